@@ -1,0 +1,89 @@
+//! Which clauses go together, and the shape that they give a rule.
+
+use super::Checker;
+use super::pattern::Lowered;
+use crate::diagnostic::Span;
+use crate::limits;
+use crate::plan::{Automaton, Matching, Mode, Pattern, Shape, StepSet, Window, Windowing};
+use crate::syntax::ast::{self, Spanned};
+
+impl Checker<'_> {
+    /// Absent if the pattern is too large to unroll.
+    pub(super) fn shape(&mut self, rule: &ast::Rule, lowered: &Lowered, span: Span) -> Option<Shape> {
+        match &rule.over {
+            Some(over) => Some(Shape::Window(self.windowing(rule, over, lowered, span))),
+            None => self.matching(rule, lowered, span).map(Shape::Pattern),
+        }
+    }
+
+    fn matching(&mut self, rule: &ast::Rule, lowered: &Lowered, span: Span) -> Option<Matching> {
+        let mode = rule.mode();
+        if let Some(hold) = &rule.hold {
+            self.error(hold.span, "`for` belongs to a closing `not`, or to a rule with `over last`");
+        }
+        if let (Some(condition), Mode::Cumulative) = (&rule.condition, mode) {
+            self.error(condition.span, "`where` does not go with `mode cumulative`");
+        }
+        if let Some(strict) = rule.strict {
+            let clash = match mode {
+                _ if lowered.first_not.is_some() => Some("`not`".into()),
+                _ if !lowered.any.is_empty() => Some("`any`".into()),
+                Mode::First | Mode::Continuous => None,
+                _ => Some(format!("`mode {}`", mode.name())),
+            };
+            if let Some(clash) = clash {
+                self.error(strict, format!("`strict` does not go with {clash}"));
+            }
+        }
+        let absent_after = lowered.absent_after.iter().map(|absence| absence.step).collect();
+        let Some(automaton) = Automaton::build(&lowered.pattern, absent_after, mode) else {
+            self.error(span, format!("this pattern unrolls to more than {} points", limits::PATTERN_POINTS))
+                .help("use smaller counts or fewer operands, or count events with `over`");
+            return None;
+        };
+        let spans_events = automaton.points[1..].iter().any(|point| !point.edges.is_empty());
+        if rule.within.is_none() && (spans_events || lowered.has_untimed_not) {
+            self.error(span, "this pattern needs a window").help("add one, such as `within 5m`");
+        }
+        Some(Matching {
+            pattern: lowered.pattern.clone(),
+            automaton,
+            absent_before: lowered.absent_before,
+            absent_after: lowered.absent_after.clone(),
+            within: rule.within.as_ref().map(|within| within.value),
+            mode,
+            strict: rule.strict.is_some(),
+            any: match mode {
+                Mode::Recent | Mode::All => StepSet::ALL,
+                _ => lowered.any,
+            },
+        })
+    }
+
+    fn windowing(&mut self, rule: &ast::Rule, over: &Spanned<Window>, lowered: &Lowered, span: Span) -> Windowing {
+        let is_plain = lowered.first_not.is_none() && lowered.any.is_empty() && rule.strict.is_none();
+        if !is_plain || !matches!(lowered.pattern, Pattern::Steps(_)) {
+            self.error(span, "with `over`, the pattern is one plain step, or steps joined by `or`")
+                .help("count with `where count(e) >= 3`, or use `within` for a sequence");
+        }
+        if let Some(within) = &rule.within {
+            self.error(within.span, "a rule has `within` or `over`, not both");
+        }
+        if let Some(mode) = rule.mode.as_ref().filter(|mode| mode.value != Mode::Continuous) {
+            self.error(mode.span, "only `mode continuous` goes with `over`");
+        }
+        let slides = matches!(over.value, Window::Last(_) | Window::LastEvents(_));
+        let episodic = slides && rule.condition.is_some() && rule.mode() != Mode::Continuous;
+        if let Some(hold) = rule.hold.as_ref().filter(|_| !episodic) {
+            self.error(
+                hold.span,
+                match rule.condition {
+                    _ if !slides => "`for` does not go with `every` or `session`",
+                    None => "`for` needs a `where`",
+                    Some(_) => "`for` does not go with `mode continuous`",
+                },
+            );
+        }
+        Windowing { window: over.value, episodic, hold: rule.hold.as_ref().map(|hold| hold.value) }
+    }
+}

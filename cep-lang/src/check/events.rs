@@ -1,0 +1,119 @@
+//! Event declarations: their fields, what they inherit, and `when`.
+
+use super::Checker;
+use super::names::{Place, RecordReads, RuleScope, Typer};
+use crate::plan::{Field, Origin, TimeLayout, TypeId, When};
+use crate::syntax::ast::{self, Name};
+use crate::{Type, parse_duration};
+
+const TYPES: [Type; 7] = [Type::Bool, Type::Int, Type::Float, Type::String, Type::Time, Type::Duration, Type::Ip];
+
+/// What other languages call our types.
+const ALIASES: [(&str, &[&str]); 4] = [
+    ("int", &["long", "i32", "i64", "u16", "u32", "u64", "bigint"]),
+    ("float", &["double", "number", "decimal", "real", "f32", "f64"]),
+    ("string", &["text", "varchar", "keyword"]),
+    ("time", &["date", "datetime", "instant"]),
+];
+
+impl Checker<'_> {
+    pub(super) fn event(&mut self, id: TypeId, event: &ast::Event) {
+        let mut parent = event.parent.as_ref().and_then(|name| self.event_type(name));
+        if let Some(name) = &event.parent
+            && self.type_ids.get(name.value.as_str()).is_some_and(|&id| id >= self.program.events.len())
+        {
+            self.error(name.span, format!("`{}` is a rule, and only an event type can be extended", name.value));
+            parent = None;
+        }
+        let mut fields = parent.map_or(Vec::new(), |parent| self.types[parent].written_fields().to_vec());
+        let inherited = fields.len();
+        self.add_fields(&event.fields, &mut fields);
+        let when = event.when.as_ref().map(|condition| self.when(id, condition, &mut fields, inherited));
+        self.types[id].parent = parent;
+        self.types[id].when = when;
+        self.set_fields(id, fields);
+    }
+
+    /// Gives a type its written fields, and the implicit ones after them.
+    pub(super) fn set_fields(&mut self, id: TypeId, mut fields: Vec<Field>) {
+        if !fields.iter().any(|field| field.name == "source") {
+            fields.push(Field::new("source", Type::String, Origin::InputName));
+        }
+        // No rule can spell an empty name.
+        fields.push(Field::new("", Type::Time, Origin::EventTime));
+        self.types[id].fields = fields;
+    }
+
+    pub(super) fn add_fields(&mut self, written: &[ast::Field], fields: &mut Vec<Field>) {
+        let inherited = fields.len();
+        for field in written {
+            let ty = self.named_type(&field.type_name);
+            let layout = field.layout.as_ref().map_or(TimeLayout::Detect, |layout| self.layout(layout, &ty));
+            let name = &field.name.value;
+            match fields.iter().position(|earlier| earlier.name == name) {
+                Some(at) if at < inherited => _ = self.error(field.name.span, format!("`{name}` is already inherited")),
+                Some(_) => _ = self.error(field.name.span, format!("`{name}` is declared twice")),
+                None => fields.push(Field {
+                    name: name.clone(),
+                    ty: if field.is_list { Type::list(ty) } else { ty },
+                    origin: Origin::Record(field.from.as_ref().unwrap_or(&field.name).value.clone()),
+                    layout,
+                }),
+            }
+        }
+    }
+
+    fn named_type(&mut self, name: &Name) -> Type {
+        let known = TYPES.map(|ty| ty.to_string());
+        if let Some(at) = known.iter().position(|known| *known == name.value) {
+            return TYPES[at].clone();
+        }
+        let alias = ALIASES.iter().find(|(_, aliases)| aliases.contains(&name.value.to_lowercase().as_str()));
+        self.error(name.span, format!("there is no type `{}`", name.value))
+            .suggest(alias.map_or(&name.value, |(meant, _)| meant), known.iter().map(String::as_str));
+        Type::Any
+    }
+
+    fn layout(&mut self, layout: &Name, ty: &Type) -> TimeLayout {
+        let unit = parse_duration(&format!("1{}", layout.value)).filter(|_| layout.value.len() <= 2);
+        match (ty, unit) {
+            (Type::Time | Type::Duration, Some(unit)) => return TimeLayout::Unit(unit),
+            (Type::Time, None) if layout.value.contains('%') => {
+                let sample = jiff::Timestamp::UNIX_EPOCH.to_zoned_datetime(jiff::tz::TimeZone::UTC);
+                match jiff::fmt::strtime::format(layout.value.as_bytes(), &sample) {
+                    Ok(_) => return TimeLayout::Format(layout.value.clone()),
+                    Err(error) => self.error(layout.span, format!("this layout is not valid: {error}")),
+                }
+            }
+            (Type::Time, None) => self
+                .error(layout.span, format!("`{}` is not a unit or a layout", layout.value))
+                .help("write s, ms, us or ns, or a layout such as \"%d.%m.%Y %H:%M\""),
+            (Type::Duration, None) => self
+                .error(layout.span, format!("`{}` is not a unit", layout.value))
+                .help("the units are ns, us, ms, s, m, h and d"),
+            (Type::Any, _) => return TimeLayout::Detect,
+            _ => self.error(layout.span, "only a time or a duration has a unit or a layout"),
+        };
+        TimeLayout::Detect
+    }
+
+    /// Checks a `when`, and lets its named groups feed `fields`.
+    fn when(&mut self, id: TypeId, condition: &ast::Expr, fields: &mut Vec<Field>, inherited: usize) -> When {
+        let mut record = RecordReads { declared: fields.clone(), inherited, ..RecordReads::default() };
+        let holds = Typer::new(self, &mut RuleScope::default(), Place::When(&mut record)).condition(condition);
+        for group in record.captures.iter().flat_map(|(_, regex)| regex.capture_names().flatten()) {
+            let origin = Origin::Group(id, group.into());
+            for field in fields[inherited..].iter_mut().filter(|field| field.origin == Origin::Record(group.into())) {
+                field.origin = origin.clone();
+            }
+            if fields.iter().any(|field| field.origin == origin) {
+                continue;
+            }
+            match fields.iter().any(|field| field.name == group) {
+                true => _ = self.error(condition.span, format!("the group `{group}` is named like another field")),
+                false => fields.push(Field::new(group, Type::String, origin)),
+            }
+        }
+        When { text: self.text(condition.span), reads: record.reads, condition: holds, captures: record.captures }
+    }
+}

@@ -1,0 +1,155 @@
+//! A syntax tree to a plan: names are resolved, types checked and patterns unrolled.
+//!
+//! Checking never stops at a mistake. Whatever is wrong gets the type `Any`, which fits
+//! everywhere, so one slip is reported once.
+
+mod aggregates;
+mod clauses;
+mod events;
+mod expr;
+mod functions;
+mod names;
+mod pattern;
+mod rule;
+mod samples;
+mod tables;
+mod typing;
+
+use std::collections::{HashMap, HashSet};
+
+use crate::diagnostic::{Diagnostic, Diagnostics, Span};
+use crate::plan::{EventType, Plan, Prepared, Table, TypeId};
+use crate::syntax::ast::{self, Name};
+use crate::{SourceFile, TableLoader, Text, limits, syntax};
+
+struct Checker<'a> {
+    files: &'a [SourceFile],
+    program: &'a ast::Program,
+    diagnostics: &'a mut Diagnostics,
+    types: Vec<EventType>,
+    type_ids: HashMap<&'a str, TypeId>,
+    tables: HashMap<Text, Prepared<Table>>,
+}
+
+pub(crate) fn check(
+    files: &[SourceFile],
+    program: &ast::Program,
+    load_table: &mut TableLoader,
+    diagnostics: &mut Diagnostics,
+) -> Plan {
+    let mut checker =
+        Checker { files, program, diagnostics, types: Vec::new(), type_ids: HashMap::new(), tables: HashMap::new() };
+    checker.declare_names();
+    for table in &program.tables {
+        checker.table(table, load_table);
+    }
+    let declared = program.events.len();
+    let mut rules = Vec::new();
+    for id in checker.in_dependency_order() {
+        match id.checked_sub(declared) {
+            None => checker.event(id, &program.events[id]),
+            Some(rule) => rules.extend(checker.rule(id, &program.rules[rule]).map(|checked| (rule, checked))),
+        }
+    }
+    rules.sort_by_key(|(place, _)| *place);
+    let tests = program.tests.iter().map(|test| checker.test(test)).collect();
+    let rules = rules.into_iter().map(|(_, rule)| rule).collect();
+    Plan { types: checker.types, rules, tests, fingerprint: program.fingerprint }
+}
+
+impl<'a> Checker<'a> {
+    fn error(&mut self, span: Span, message: impl Into<String>) -> &mut Diagnostic {
+        self.diagnostics.error(span, message)
+    }
+
+    fn text(&self, span: Span) -> String {
+        syntax::one_line(span.text(self.files))
+    }
+
+    fn type_names(&self) -> impl Iterator<Item = &'a Name> + use<'a> {
+        let program = self.program;
+        program.events.iter().map(|event| &event.name).chain(program.rules.iter().map(|rule| &rule.name))
+    }
+
+    fn declare_names(&mut self) {
+        for (id, name) in self.type_names().enumerate() {
+            self.types.push(EventType { name: name.value.clone(), ..EventType::default() });
+            self.type_ids.entry(&name.value).or_insert(id);
+        }
+        let mut names: Vec<_> = self.type_names().chain(self.program.tables.iter().map(|table| &table.name)).collect();
+        names.sort_by_key(|name| name.span);
+        let mut seen = HashMap::new();
+        for name in names {
+            let first: Span = *seen.entry(&name.value).or_insert(name.span);
+            if first != name.span {
+                let place = format!("the first is at {}:{}", self.files[first.file].name, first.line(self.files));
+                self.error(name.span, format!("`{}` is declared twice", name.value)).help(place);
+            }
+        }
+    }
+
+    /// The type of this name, unless a mistake that was reported left it without fields.
+    fn event_type(&mut self, name: &Name) -> Option<TypeId> {
+        let id = self.type_ids.get(name.value.as_str()).copied();
+        if id.is_none() && !self.program.broken.contains(&name.value) {
+            let known = self.type_names().map(|name| name.value.as_str());
+            let message = format!("there is no event type or rule `{}`", name.value);
+            self.error(name.span, message).suggest(&name.value, known);
+        }
+        id.filter(|&id| !self.types[id].fields.is_empty())
+    }
+
+    /// Types after their parents and rules after what they match. What lies on a cycle is left out.
+    fn in_dependency_order(&mut self) -> Vec<TypeId> {
+        let parents = self.program.events.iter().map(|event| event.parent.iter().collect());
+        let matched = self.program.rules.iter().map(ast::Rule::event_names);
+        let known = |names: Vec<&Name>| -> Vec<TypeId> {
+            names.iter().filter_map(|name| self.type_ids.get(name.value.as_str()).copied()).collect()
+        };
+        let needs: Vec<_> = parents.chain(matched).map(known).collect();
+        let mut users = vec![Vec::new(); needs.len()];
+        for (id, needed) in needs.iter().enumerate() {
+            needed.iter().for_each(|&needed| users[needed].push(id));
+        }
+        let names: Vec<_> = self.type_names().collect();
+        let is_rule = |id: TypeId| id >= self.program.events.len();
+        let mut missing: Vec<_> = needs.iter().map(Vec::len).collect();
+        let mut order: Vec<_> = (0..needs.len()).filter(|&id| missing[id] == 0).collect();
+        let mut depth = vec![0; needs.len()];
+        let mut next = 0;
+        while let Some(&id) = order.get(next) {
+            next += 1;
+            let same_kind = needs[id].iter().filter(|&&needed| is_rule(needed) == is_rule(id));
+            depth[id] = 1 + same_kind.map(|&needed| depth[needed]).max().unwrap_or(0);
+            if depth[id] > limits::RULE_CHAIN {
+                let chain = if is_rule(id) { "rules can feed" } else { "types can extend" };
+                let message = format!("at most {} {chain} one another in a row", limits::RULE_CHAIN);
+                self.diagnostics.error(names[id].span, message);
+                return order[..next - 1].to_vec();
+            }
+            for &user in &users[id] {
+                missing[user] -= 1;
+                order.extend((missing[user] == 0).then_some(user));
+            }
+        }
+        self.report_cycles(&needs, &missing, &names);
+        order
+    }
+
+    /// Whatever still misses something lies on a cycle or behind one, so following it finds one.
+    fn report_cycles(&mut self, needs: &[Vec<TypeId>], missing: &[usize], names: &[&Name]) {
+        let mut visited = HashSet::new();
+        for start in (0..needs.len()).filter(|&id| missing[id] > 0) {
+            let (mut path, mut id) = (Vec::new(), start);
+            while visited.insert(id) {
+                path.push(id);
+                id = needs[id].iter().copied().find(|&needed| missing[needed] > 0).unwrap_or(id);
+            }
+            if let Some(from) = path.iter().position(|&earlier| earlier == id) {
+                let cycle: Vec<_> = path[from..].iter().chain([&id]).map(|&id| names[id].value.as_str()).collect();
+                self.error(names[id].span, format!("`{}` depends on itself", names[id].value))
+                    .help(cycle.join(" needs "));
+            }
+        }
+    }
+}

@@ -1,0 +1,285 @@
+//! What a name in an expression means, which depends on where the expression stands.
+
+use regex::Regex;
+
+use super::Checker;
+use super::typing::Typed;
+use crate::diagnostic::{Diagnostic, Span};
+use crate::plan::{Aggregate, Aggregation, EventType, Expr, Field, Function, Origin, StepSet, TypeId, Var};
+use crate::{Text, Type};
+
+/// Checks the expressions of one place. Its methods are spread over the sibling modules.
+pub struct Typer<'t, 'a> {
+    pub checker: &'t mut Checker<'a>,
+    pub rule: &'t mut RuleScope,
+    pub place: Place<'t>,
+}
+
+pub enum Place<'t> {
+    When(&'t mut RecordReads),
+    /// `by` or `on`, computed from this step's event.
+    Key(usize),
+    /// This step's condition.
+    Step(usize),
+    /// `where` and `emit`.
+    Match,
+    /// An aggregate's argument, over the one of `visible` that it has named so far.
+    Argument {
+        visible: StepSet,
+        step: Option<usize>,
+    },
+}
+
+/// What a `when` can read, and what it does.
+#[derive(Default)]
+pub struct RecordReads {
+    pub declared: Vec<Field>,
+    pub inherited: usize,
+    pub reads: Vec<Field>,
+    pub captures: Vec<(Expr, Regex)>,
+}
+
+/// The names that a rule brings in.
+#[derive(Default)]
+pub struct RuleScope {
+    pub steps: Vec<StepScope>,
+    pub key: Vec<(Text, Type)>,
+    /// The steps that can hold several events.
+    pub plural: StepSet,
+    pub aggregates: Vec<Aggregate>,
+}
+
+#[derive(Default)]
+pub struct StepScope {
+    pub name: Option<Text>,
+    /// Absent if the type was reported as unknown.
+    pub event_type: Option<TypeId>,
+    /// The steps that its condition may name.
+    pub earlier: StepSet,
+    /// The steps that `prev` may stand for; none if the step can come first.
+    pub previous: StepSet,
+    pub key: Vec<Expr>,
+}
+
+impl RuleScope {
+    fn step_named(&self, name: &str) -> Option<usize> {
+        self.steps.iter().position(|step| step.name.as_deref() == Some(name))
+    }
+}
+
+impl RecordReads {
+    fn read(&mut self, field: Field) -> Typed {
+        let at = self.reads.iter().position(|read| *read == field).unwrap_or(self.reads.len());
+        let typed = Typed::new(Expr::Var(Var::Field(at)), field.ty.clone());
+        self.reads.extend((at == self.reads.len()).then_some(field));
+        typed
+    }
+
+    /// A path of the record. One that no field declares has the type that its use suggests.
+    fn path(&mut self, path: &str, hint: &Type) -> Typed {
+        let origin = Origin::Record(path.into());
+        let (inherited, own) = self.declared.split_at(self.inherited);
+        let declared =
+            inherited.iter().find(|field| field.name == path).or(own.iter().find(|field| field.origin == origin));
+        if let Some(field) = declared {
+            return self.read(field.clone());
+        }
+        let ty = match hint.item() {
+            Type::Any | Type::Object(_) => Type::String,
+            Type::Int => Type::Float,
+            other => other.clone(),
+        };
+        let own = self.read(Field::new(path, ty, origin));
+        if path != "source" || own.ty != Type::String {
+            return own;
+        }
+        let input = self.read(Field::new(path, Type::String, Origin::InputName));
+        Typed::new(Expr::Call(Function::Coalesce, vec![own.expr, input.expr]), Type::String)
+    }
+}
+
+impl<'t, 'a> Typer<'t, 'a> {
+    pub fn new(checker: &'t mut Checker<'a>, rule: &'t mut RuleScope, place: Place<'t>) -> Self {
+        Typer { checker, rule, place }
+    }
+
+    pub fn error(&mut self, span: Span, message: impl Into<String>) -> &mut Diagnostic {
+        self.checker.error(span, message)
+    }
+
+    /// The steps that may be named here.
+    pub fn visible(&self) -> StepSet {
+        match self.place {
+            Place::When(_) | Place::Key(_) => StepSet::NONE,
+            Place::Step(step) => self.rule.steps[step].earlier,
+            Place::Match => StepSet::ALL,
+            Place::Argument { visible, .. } => visible,
+        }
+    }
+
+    fn type_of(&self, step: usize) -> Option<&EventType> {
+        self.rule.steps[step].event_type.map(|id| &self.checker.types[id])
+    }
+
+    pub fn path(&mut self, path: &str, span: Span, hint: &Type) -> Typed {
+        let (head, rest) = path.split_once('.').unwrap_or((path, ""));
+        let key = self.rule.key.iter().position(|(name, _)| name == path);
+        if let Place::When(record) = &mut self.place {
+            return record.path(path, hint);
+        }
+        match (&self.place, self.rule.step_named(head), key) {
+            (&Place::Key(own), ..) => self.field(own, path, span),
+            (_, Some(step), None) => {
+                let value = if rest.is_empty() { self.whole_event(step) } else { self.field(step, rest, span) };
+                let as_list = rest.is_empty() && self.rule.plural.has(step);
+                self.of_step(step, value, as_list, span)
+            }
+            (&Place::Step(own), _, Some(part))
+                if self.type_of(own).is_none_or(|own| find_field(own, path).is_none()) =>
+            {
+                Typed::new(self.rule.steps[own].key[part].clone(), self.rule.key[part].1.clone())
+            }
+            (&Place::Step(own), ..) => self.field(own, path, span),
+            (&Place::Argument { step: Some(step), .. }, _, Some(part)) => {
+                Typed::new(self.rule.steps[step].key[part].clone(), self.rule.key[part].1.clone())
+            }
+            (_, _, Some(part)) => Typed::new(Expr::Var(Var::Key(part)), self.rule.key[part].1.clone()),
+            (_, None, None) => self.unknown_name(path, head, span),
+        }
+    }
+
+    fn unknown_name(&mut self, path: &str, head: &str, span: Span) -> Typed {
+        let mut steps = 0..self.rule.steps.len();
+        let owner = steps.find(|&step| self.type_of(step).is_some_and(|ty| find_field(ty, path).is_some()));
+        let diagnostic = self.checker.error(span, format!("`{head}` is not a key or a step's name"));
+        let names = self.rule.steps.iter().filter_map(|step| step.name.as_deref());
+        match owner.map(|step| &self.rule.steps[step].name) {
+            Some(Some(name)) => diagnostic.help(format!("did you mean `{name}.{path}`?")),
+            Some(None) => diagnostic.help(format!("name the step with `as e`, then write `e.{path}`")),
+            None => diagnostic.suggest(head, names.chain(self.rule.key.iter().map(|(name, _)| name.as_str()))),
+        };
+        Typed::INVALID
+    }
+
+    /// A field of the event at hand, which `step` takes.
+    fn field(&mut self, step: usize, path: &str, span: Span) -> Typed {
+        let Some(id) = self.rule.steps[step].event_type else { return Typed::INVALID };
+        let event_type = &self.checker.types[id];
+        find_field(event_type, path).unwrap_or_else(|| {
+            let known = event_type.fields.iter().map(|field| field.name.as_str()).filter(|name| !name.is_empty());
+            let diagnostic =
+                self.checker.diagnostics.error(span, format!("`{}` has no field `{path}`", event_type.name));
+            let head = path.split_once('.').and_then(|(head, _)| {
+                crate::closest(head, self.rule.steps.iter().filter_map(|step| step.name.as_deref()))
+            });
+            match (&self.place, head) {
+                (Place::Key(_), _) if crate::closest(path, known.clone()).is_none() => {
+                    diagnostic.help("where a step has its key in other fields, name them with `on (...)`")
+                }
+                (Place::Step(_), Some(name)) => diagnostic.help(format!("did you mean the step `{name}`?")),
+                _ => diagnostic.suggest(path, known),
+            };
+            Typed::INVALID
+        })
+    }
+
+    fn whole_event(&self, step: usize) -> Typed {
+        let Some(event_type) = self.type_of(step) else { return Typed::INVALID };
+        let fields = event_type.written_fields().iter().enumerate();
+        let members = fields.clone().map(|(at, field)| (field.name.clone(), Expr::Var(Var::Field(at))));
+        let types = fields.map(|(_, field)| (field.name.clone(), field.ty.clone()));
+        Typed::new(Expr::Object(members.collect()), Type::Object(types.collect()))
+    }
+
+    /// `value`, which reads an event of `step`, as it is seen from here.
+    fn of_step(&mut self, step: usize, value: Typed, as_list: bool, span: Span) -> Typed {
+        let name = self.rule.steps[step].name.clone().unwrap_or_default();
+        if !self.visible().has(step) {
+            let help = match self.place {
+                Place::Step(own) if own == step => "a bare name is this event's field, and `prev.x` the last one's",
+                _ => "a condition sees only the steps before it in a sequence; `where` sees them all",
+            };
+            self.error(span, format!("`{name}` has no event yet at this point")).help(help);
+            return Typed::INVALID;
+        }
+        match &mut self.place {
+            Place::Argument { step: named, .. } => {
+                if *named.get_or_insert(step) != step {
+                    self.error(span, "an aggregate takes an expression over one step");
+                }
+                value
+            }
+            _ if as_list => self.aggregate_of(Aggregation::List, step, value.clone(), Type::list(value.ty)),
+            _ => self.aggregate_of(Aggregation::Latest, step, value.clone(), value.ty),
+        }
+    }
+
+    /// `time(name)`, `time(prev)` for an empty name, or the event's own `time()`.
+    pub fn time_of(&mut self, name: Option<&str>, span: Span) -> Typed {
+        let own = match self.place {
+            Place::Key(own) | Place::Step(own) => Some(own),
+            _ => None,
+        };
+        match (name, name.and_then(|name| self.rule.step_named(name)), own) {
+            (Some(""), ..) => self.previous("", span),
+            (_, Some(step), _) => {
+                let time = self.field(step, "", span);
+                self.of_step(step, time, false, span)
+            }
+            (None, _, Some(own)) => self.field(own, "", span),
+            _ => {
+                let names = self.rule.steps.iter().filter_map(|step| step.name.as_deref());
+                self.checker.error(span, "`time` takes the name of a step").suggest(name.unwrap_or(""), names);
+                Typed::INVALID
+            }
+        }
+    }
+
+    /// `prev.path`; the empty path is the event's time.
+    pub fn previous(&mut self, path: &str, span: Span) -> Typed {
+        let previous = match self.place {
+            Place::Step(own) => self.rule.steps[own].previous,
+            _ => StepSet::NONE,
+        };
+        if previous.is_empty() {
+            self.error(span, "there is no previous event here")
+                .help("`prev` belongs in the condition of a step that cannot come first");
+            return Typed::INVALID;
+        }
+        let (mut fields, mut ty) = (Vec::new(), None);
+        for step in previous.iter() {
+            let found = self.field(step, path, span);
+            match found.expr {
+                Expr::Var(Var::Field(field)) if *ty.get_or_insert(found.ty.clone()) == found.ty => {
+                    fields.push((step, field))
+                }
+                Expr::Const(_) => return Typed::INVALID,
+                _ => {
+                    self.error(
+                        span,
+                        format!("`{path}` must be a field of one type in every step that can come before"),
+                    );
+                    return Typed::INVALID;
+                }
+            }
+        }
+        Typed::new(Expr::Var(Var::Prev(fields)), ty.unwrap_or(Type::Any))
+    }
+}
+
+/// A field, or a member of a field that holds an object.
+fn find_field(event_type: &EventType, path: &str) -> Option<Typed> {
+    let fields = event_type.fields.iter().map(|field| (field.name.as_str(), &field.ty));
+    find_member(fields.collect(), path, &|at| Expr::Var(Var::Field(at)))
+}
+
+fn find_member(members: Vec<(&str, &Type)>, path: &str, read: &dyn Fn(usize) -> Expr) -> Option<Typed> {
+    if let Some(at) = members.iter().position(|(name, _)| *name == path) {
+        return Some(Typed::new(read(at), members[at].1.clone()));
+    }
+    members.iter().enumerate().find_map(|(at, (name, ty))| {
+        let (rest, Type::Object(inner)) = (path.strip_prefix(name)?.strip_prefix('.')?, ty) else { return None };
+        let inner = inner.iter().map(|(name, ty)| (name.as_str(), ty));
+        find_member(inner.collect(), rest, &|member| Expr::Member(Box::new(read(at)), member))
+    })
+}

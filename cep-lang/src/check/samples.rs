@@ -1,0 +1,119 @@
+//! Tests: their timelines, and the events and matches written out in them.
+
+use super::Checker;
+use super::typing::{constant_as, described};
+use crate::plan::{Sample, Test};
+use crate::syntax::ast::{self, Spanned};
+use crate::{Nanos, Text, Type, Value, literal};
+
+impl Checker<'_> {
+    pub(super) fn test(&mut self, test: &ast::Test) -> Test {
+        let mut timeline = Vec::new();
+        let mut latest = Nanos::MIN;
+        for (at, event) in &test.timeline {
+            let time = self.instant(at).unwrap_or(latest);
+            if time < latest {
+                self.error(at.span, "this is earlier than the `at` before it");
+            }
+            latest = time;
+            timeline.push((time, event.as_ref().and_then(|event| self.sample(event, false))));
+        }
+        match test.expected.iter().find(|expected| expected.value.is_none()) {
+            Some(none) if test.expected.len() > 1 => _ = self.error(none.span, "`expect none` stands alone"),
+            None if test.expected.is_empty() => {
+                self.error(test.name.span, "this test expects nothing")
+                    .help("list its matches, or write `expect none`");
+            }
+            _ => {}
+        }
+        let span = test.name.span;
+        Test {
+            name: test.name.value.to_string(),
+            location: format!("{}:{}", self.files[span.file].name, span.line(self.files)),
+            timeline,
+            expected: test.expected.iter().filter_map(|expected| self.sample(expected.value.as_ref()?, true)).collect(),
+        }
+    }
+
+    fn instant(&mut self, at: &Spanned<Value>) -> Option<Nanos> {
+        let time = match &at.value {
+            Value::Null => return None,
+            Value::Duration(span) => Some(*span),
+            Value::String(text) => literal::parse_time(text),
+            _ => None,
+        };
+        if time.is_none() {
+            self.error(at.span, "this is not a time").help("write `5s`, or \"2025-01-31 12:00:00\"");
+        }
+        time
+    }
+
+    fn sample(&mut self, sample: &ast::Sample, is_match: bool) -> Option<Sample> {
+        let (id, name) = (self.event_type(&sample.name)?, &sample.name.value);
+        if is_match != (id >= self.program.events.len()) {
+            self.error(
+                sample.name.span,
+                match is_match {
+                    true => format!("`expect` takes a rule, and `{name}` is an event type"),
+                    false => format!("`at` takes an event type, and `{name}` is a rule"),
+                },
+            );
+            return None;
+        }
+        let event_type = &self.types[id];
+        let fields = &event_type.fields[..event_type.fields.len() - 1];
+        let mut values = Vec::new();
+        let mut members: Vec<_> = sample
+            .members
+            .iter()
+            .rev()
+            .map(|(name, value)| (name.value.clone(), name.span, &value.value, value.span))
+            .collect();
+        while let Some((path, path_span, value, span)) = members.pop() {
+            match (fields.iter().position(|field| field.name == path), value) {
+                (Some(at), _) if !is_match && event_type.time_field() == Some(at) => {
+                    self.diagnostics.error(path_span, format!("`{path}` is the event's time, which `at` gives"));
+                }
+                (Some(at), _) => match sample_value(value, &fields[at].ty) {
+                    Some(value) => values.push((at, value)),
+                    None => {
+                        _ = self
+                            .diagnostics
+                            .error(span, format!("`{path}` is {}, and this is not", described(&fields[at].ty)))
+                    }
+                },
+                (None, Value::Object(inner)) if !inner.is_empty() => {
+                    members.extend(
+                        inner
+                            .iter()
+                            .rev()
+                            .map(|(name, value)| (format!("{path}.{name}").into(), path_span, value, span)),
+                    );
+                }
+                (None, _) => {
+                    let known = fields.iter().map(|field| field.name.as_str());
+                    self.diagnostics.error(path_span, format!("`{name}` has no field `{path}`")).suggest(&path, known);
+                }
+            }
+        }
+        Some(Sample { event_type: id, values })
+    }
+}
+
+/// As `constant_as`, but a time may count from the epoch, and an object may leave members out.
+fn sample_value(value: &Value, ty: &Type) -> Option<Value> {
+    match (value, ty) {
+        (Value::Duration(since_epoch), Type::Time) => Some(Value::Time(*since_epoch)),
+        (Value::List(items), Type::List(item)) => {
+            items.iter().map(|value| sample_value(value, item)).collect::<Option<_>>().map(Value::List)
+        }
+        (Value::Object(members), Type::Object(types)) => {
+            let member = |(name, value): &(Text, Value)| {
+                let (_, ty) = types.iter().find(|(known, _)| known == name)?;
+                Some((name.clone(), sample_value(value, ty)?))
+            };
+            members.iter().map(member).collect::<Option<_>>().map(Value::Object)
+        }
+        _ => constant_as(value, ty),
+    }
+}

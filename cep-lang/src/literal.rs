@@ -1,0 +1,121 @@
+//! How numbers, durations, times and strings are spelled in rules.
+
+use crate::{Nanos, SECOND, Text, Value};
+
+const UNITS: [(&str, Nanos); 7] = [
+    ("d", 86_400 * SECOND),
+    ("h", 3_600 * SECOND),
+    ("m", 60 * SECOND),
+    ("s", SECOND),
+    ("ms", 1_000_000),
+    ("us", 1_000),
+    ("ns", 1),
+];
+
+/// Reads `250ms`, `1.5s` or `1h30m`.
+pub fn parse_duration(text: &str) -> Option<Nanos> {
+    let is_numeral = |c: char| c.is_ascii_digit() || c == '.';
+    let (mut rest, mut total) = (text, 0_i64);
+    loop {
+        let (number, tail) = rest.split_at(rest.find(|c| !is_numeral(c))?);
+        let (unit, tail) = tail.split_at(tail.find(is_numeral).unwrap_or(tail.len()));
+        let (_, scale) = UNITS.iter().find(|(name, _)| *name == unit)?;
+        let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+        let digits: i128 = [whole, fraction].concat().parse().ok()?;
+        let divisor = 10_i128.checked_pow(fraction.len().try_into().ok()?)?;
+        let nanos = digits.checked_mul((*scale).into())? / divisor;
+        total = total.checked_add(nanos.try_into().ok()?)?;
+        if tail.is_empty() {
+            return Some(total);
+        }
+        rest = tail;
+    }
+}
+
+/// Spells a duration as a rule would: `1h30m`.
+pub fn format_duration(span: Nanos) -> String {
+    let mut text = String::from(if span < 0 { "-" } else { "" });
+    let mut rest = span.unsigned_abs();
+    for (unit, scale) in UNITS {
+        let scale = scale.unsigned_abs();
+        if rest >= scale {
+            text += &format!("{}{unit}", rest / scale);
+            rest %= scale;
+        }
+    }
+    if span == 0 { "0s".into() } else { text }
+}
+
+/// Reads an int, a float or a duration.
+pub(crate) fn parse_quantity(text: &str) -> Result<Value, String> {
+    let plain = text.replace('_', "");
+    let (sign, size) = plain.strip_prefix('-').map_or((1, plain.as_str()), |size| (-1, size));
+    if size.bytes().all(|byte| byte.is_ascii_digit()) {
+        return plain.parse().map(Value::Int).map_err(|_| format!("`{text}` is too large for an int"));
+    }
+    let hex = size.strip_prefix("0x").and_then(|digits| i64::from_str_radix(digits, 16).ok());
+    let float = plain.parse().ok().map(Value::float).filter(|value| !value.is_null());
+    (hex.map(|number| Value::Int(sign * number)).or(float))
+        .or_else(|| parse_duration(size).map(|span| Value::Duration(sign * span)))
+        .ok_or_else(|| format!("`{text}` is not a number or a duration"))
+}
+
+/// Reads RFC 3339, or a date and time without an offset as UTC.
+pub(crate) fn parse_time(text: &str) -> Option<Nanos> {
+    let in_utc = |_| jiff::tz::Offset::UTC.to_timestamp(text.parse()?);
+    text.parse::<jiff::Timestamp>().or_else(in_utc).ok()?.as_nanosecond().try_into().ok()
+}
+
+/// The text between a literal's quotes. Only double quotes have escapes.
+pub(crate) fn unquote(literal: &str) -> Result<Text, String> {
+    let inner = &literal[1..literal.len() - 1];
+    if literal.starts_with('\'') {
+        return Ok(inner.into());
+    }
+    let mut text = Text::default();
+    let mut chars = inner.chars();
+    while let Some(c) = chars.next() {
+        if c != '\\' {
+            text.push(c);
+            continue;
+        }
+        text.push(match chars.next().unwrap_or('\\') {
+            'n' => '\n',
+            'r' => '\r',
+            't' => '\t',
+            same @ ('\\' | '"' | '\'') => same,
+            'u' => {
+                let digits: String = chars.by_ref().take(4).collect();
+                let code = u32::from_str_radix(&digits, 16).ok().and_then(char::from_u32);
+                code.ok_or("`\\u` needs four hexadecimal digits")?
+            }
+            other => return Err(format!("`\\{other}` is not an escape")),
+        });
+    }
+    Ok(text)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_are_exact() {
+        assert_eq!(parse_duration("1h30m"), Some(5_400 * SECOND));
+        assert_eq!(parse_duration("0.1s"), Some(100_000_000));
+        assert_eq!(format_duration(-90_001_000_000), "-1m30s1ms");
+        for bad in ["", "5", "s", "5min", "1.2.3s", "999999999d", "5m3"] {
+            assert_eq!(parse_duration(bad), None, "{bad}");
+        }
+    }
+
+    #[test]
+    fn quantities_keep_their_kind() {
+        assert_eq!(parse_quantity("-9223372036854775808"), Ok(Value::Int(i64::MIN)));
+        assert_eq!(parse_quantity("1_000"), Ok(Value::Int(1000)));
+        assert_eq!(parse_quantity("0x1F"), Ok(Value::Int(31)));
+        assert_eq!(parse_quantity("1e3"), Ok(Value::Float(1000.0)));
+        assert_eq!(parse_quantity("-2s"), Ok(Value::Duration(-2 * SECOND)));
+        assert!(parse_quantity("1e999").is_err());
+    }
+}

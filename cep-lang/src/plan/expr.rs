@@ -1,0 +1,264 @@
+//! Typed expressions.
+
+use std::collections::HashSet;
+use std::hash::{Hash, Hasher};
+use std::ops::Deref;
+use std::sync::Arc;
+
+use ipnet::IpNet;
+use jiff::tz::TimeZone;
+use regex::Regex;
+
+use super::Table;
+use crate::{Text, Type, Value};
+
+/// An expression whose operands are known to have fitting types.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Expr {
+    /// A constant.
+    Const(Value),
+    /// Something read from events.
+    Var(Var),
+    /// `[a, b]`.
+    List(Vec<Expr>),
+    /// An event as an object.
+    Object(Vec<(Text, Expr)>),
+    /// An object's member, by position.
+    Member(Box<Expr>, usize),
+    /// `not a`.
+    Not(Box<Expr>),
+    /// `a and b`.
+    And(Vec<Expr>),
+    /// `a or b`.
+    Or(Vec<Expr>),
+    /// `a is null`.
+    IsNull(Box<Expr>),
+    /// `a < b`. A list equals a plain value if one of its items does.
+    Compare(Comparison, Box<Expr>, Box<Expr>),
+    /// `a + b`.
+    Arithmetic(Arithmetic, Box<Expr>, Box<Expr>),
+    /// `a in [constants]`.
+    In(Box<Expr>, Prepared<HashSet<Value>>),
+    /// `a in list`, for any other list.
+    Among(Box<Expr>, Box<Expr>),
+    /// `~`, `like` and `ilike`.
+    Matches(Box<Expr>, Prepared<Regex>),
+    /// `extract(a, pattern)`.
+    Extract(Box<Expr>, Prepared<Regex>),
+    /// `cidr(a, networks)`.
+    InNetworks(Box<Expr>, Prepared<Vec<IpNet>>),
+    /// `hour(a, zone)` and its like.
+    Calendar(CalendarPart, Box<Expr>, Prepared<TimeZone>),
+    /// `Table[a].column`.
+    Lookup(Prepared<Table>, Box<Expr>, usize),
+    /// Any other function.
+    Call(Function, Vec<Expr>),
+}
+
+impl Expr {
+    /// Everything that the expression reads, with repeats.
+    pub fn vars(&self) -> Vec<&Var> {
+        match self {
+            Expr::Const(_) => Vec::new(),
+            Expr::Var(var) => vec![var],
+            Expr::Object(members) => members.iter().flat_map(|(_, member)| member.vars()).collect(),
+            Expr::List(parts) | Expr::And(parts) | Expr::Or(parts) | Expr::Call(_, parts) => {
+                parts.iter().flat_map(Expr::vars).collect()
+            }
+            Expr::Compare(_, left, right) | Expr::Among(left, right) | Expr::Arithmetic(_, left, right) => {
+                [left.vars(), right.vars()].concat()
+            }
+            Expr::Member(inner, _)
+            | Expr::Not(inner)
+            | Expr::IsNull(inner)
+            | Expr::In(inner, _)
+            | Expr::Matches(inner, _)
+            | Expr::Extract(inner, _)
+            | Expr::InNetworks(inner, _)
+            | Expr::Calendar(_, inner, _)
+            | Expr::Lookup(_, inner, _) => inner.vars(),
+        }
+    }
+
+    /// The fields that it reads of the event at hand, with repeats.
+    pub fn fields(&self) -> impl Iterator<Item = usize> {
+        self.vars().into_iter().filter_map(|var| match var {
+            Var::Field(field) => Some(*field),
+            _ => None,
+        })
+    }
+}
+
+/// What an expression can read.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Var {
+    /// A field of the event at hand.
+    Field(usize),
+    /// A part of the key.
+    Key(usize),
+    /// A field of the event that the way took last: its index, for each step that may have taken it.
+    Prev(Vec<(usize, usize)>),
+    /// One of the rule's aggregates.
+    Aggregate(usize),
+}
+
+/// A function of the events that one step holds. Plain `a.x` is one too.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Aggregate {
+    /// The function.
+    pub function: Aggregation,
+    /// The step.
+    pub step: usize,
+    /// Computed for each of the step's events.
+    pub argument: Expr,
+    /// The argument's type.
+    pub ty: Type,
+}
+
+/// The aggregate functions. `count_if` is a count of an argument that is null unless it holds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[allow(missing_docs, reason = "the variants are the manual's functions")]
+pub enum Aggregation {
+    /// The last event's value, even if null: `a.x`.
+    Latest,
+    Count,
+    CountDistinct,
+    Sum,
+    Avg,
+    Min,
+    Max,
+    First,
+    Last,
+    List,
+    Distinct,
+    Stddev,
+    Percentile(f64),
+    Slope,
+}
+
+/// The functions of plain values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs, reason = "the variants are the manual's functions")]
+pub enum Function {
+    Lower,
+    Upper,
+    Trim,
+    Length,
+    Contains,
+    StartsWith,
+    EndsWith,
+    Substring,
+    Replace,
+    Split,
+    Join,
+    Concat,
+    Abs,
+    Round,
+    Floor,
+    Ceil,
+    Sqrt,
+    Pow,
+    Exp,
+    Ln,
+    Log10,
+    Least,
+    Greatest,
+    Coalesce,
+    If,
+    Distance,
+    Seconds,
+    ToInt,
+    ToFloat,
+    ToString,
+    ToIp,
+}
+
+/// What the calendar functions give.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs, reason = "the variants are the manual's functions")]
+pub enum CalendarPart {
+    Year,
+    Month,
+    Day,
+    Weekday,
+    Hour,
+    Minute,
+}
+
+/// The comparison operators.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs, reason = "see `symbol`")]
+pub enum Comparison {
+    Equal,
+    NotEqual,
+    Less,
+    LessOrEqual,
+    Greater,
+    GreaterOrEqual,
+}
+
+impl Comparison {
+    pub(crate) const ALL: [Self; 6] =
+        [Self::Equal, Self::NotEqual, Self::Less, Self::LessOrEqual, Self::Greater, Self::GreaterOrEqual];
+
+    pub(crate) fn symbol(self) -> &'static str {
+        ["==", "!=", "<", "<=", ">", ">="][self as usize]
+    }
+}
+
+/// The arithmetic operators.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs, reason = "see `symbol`")]
+pub enum Arithmetic {
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+    Remainder,
+}
+
+impl Arithmetic {
+    pub(crate) const ALL: [Self; 5] = [Self::Add, Self::Subtract, Self::Multiply, Self::Divide, Self::Remainder];
+
+    pub(crate) fn symbol(self) -> &'static str {
+        ["+", "-", "*", "/", "%"][self as usize]
+    }
+}
+
+/// Something built once from constants, such as a regex. Two are equal if their spelling is,
+/// which lets rules share equal conditions.
+#[derive(Debug)]
+pub struct Prepared<T>(Arc<(String, T)>);
+
+impl<T> Prepared<T> {
+    pub(crate) fn new(spelling: impl Into<String>, value: T) -> Self {
+        Prepared(Arc::new((spelling.into(), value)))
+    }
+}
+
+impl<T> Deref for Prepared<T> {
+    type Target = T;
+    fn deref(&self) -> &T {
+        &self.0.1
+    }
+}
+
+impl<T> Clone for Prepared<T> {
+    fn clone(&self) -> Self {
+        Prepared(Arc::clone(&self.0))
+    }
+}
+
+impl<T> PartialEq for Prepared<T> {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.0 == other.0.0
+    }
+}
+
+impl<T> Eq for Prepared<T> {}
+
+impl<T> Hash for Prepared<T> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.0.hash(state);
+    }
+}

@@ -1,0 +1,67 @@
+//! A checked program: event types, rules and tests, with every name resolved to a number.
+
+mod automaton;
+mod event;
+mod explain;
+mod expr;
+mod rule;
+mod steps;
+
+pub use automaton::{Automaton, Edge, Point, Target};
+pub use event::{EventType, Field, Origin, Table, TimeLayout, When};
+pub use explain::Graph;
+pub use expr::{Aggregate, Aggregation, Arithmetic, CalendarPart, Comparison, Expr, Function, Prepared, Var};
+pub use rule::{Absence, Check, Condition, Matching, Mode, Pattern, Rule, Shape, Step, Window, Windowing};
+pub use steps::StepSet;
+
+use crate::{Nanos, Value};
+
+/// An index into [`Plan::types`].
+pub type TypeId = usize;
+
+/// Everything that some rule files declare.
+#[derive(Debug)]
+pub struct Plan {
+    /// The declared types in order, then one type for each rule's matches.
+    pub types: Vec<EventType>,
+    /// The rules, by file and then by place.
+    pub rules: Vec<Rule>,
+    /// The tests, likewise.
+    pub tests: Vec<Test>,
+    /// Equal for plans whose declarations differ only in layout, comments and tests.
+    pub fingerprint: u64,
+}
+
+impl Plan {
+    /// The types that `event` declares.
+    pub fn declared(&self) -> &[EventType] {
+        &self.types[..self.types.len() - self.rules.len()]
+    }
+
+    /// The type of a rule's matches.
+    pub fn match_type(&self, rule: usize) -> TypeId {
+        self.declared().len() + rule
+    }
+}
+
+/// A `test` declaration.
+#[derive(Debug)]
+pub struct Test {
+    /// Its name.
+    pub name: String,
+    /// Where it stands, as `FILE:LINE`.
+    pub location: String,
+    /// Each `at`: the time, and the event if it has one.
+    pub timeline: Vec<(Nanos, Option<Sample>)>,
+    /// Each `expect`.
+    pub expected: Vec<Sample>,
+}
+
+/// An event or a match of which a test gives some fields.
+#[derive(Debug)]
+pub struct Sample {
+    /// Its type.
+    pub event_type: TypeId,
+    /// Values by the index of their field.
+    pub values: Vec<(usize, Value)>,
+}

@@ -1,0 +1,169 @@
+//! Rule files as written, before names and types are checked.
+
+use crate::diagnostic::Span;
+use crate::plan::{Arithmetic, Comparison, Mode, Window};
+use crate::{Nanos, Text, Value};
+
+#[derive(Default)]
+pub struct Program {
+    pub events: Vec<Event>,
+    pub tables: Vec<Table>,
+    pub rules: Vec<Rule>,
+    pub tests: Vec<Test>,
+    /// Names of declarations that did not parse. Their uses are not reported as well.
+    pub broken: Vec<Text>,
+    /// A hash of the declarations other than tests, blind to layout and comments.
+    pub fingerprint: u64,
+}
+
+#[derive(Clone)]
+pub struct Spanned<T> {
+    pub value: T,
+    pub span: Span,
+}
+
+/// A name, or a path with its parts joined by dots.
+pub type Name = Spanned<Text>;
+
+pub struct Event {
+    pub name: Name,
+    pub parent: Option<Name>,
+    pub when: Option<Expr>,
+    pub fields: Vec<Field>,
+}
+
+pub struct Table {
+    pub name: Name,
+    pub path: Name,
+    pub fields: Vec<Field>,
+}
+
+pub struct Field {
+    pub name: Name,
+    pub type_name: Name,
+    pub is_list: bool,
+    pub layout: Option<Name>,
+    pub from: Option<Name>,
+}
+
+pub struct Rule {
+    pub name: Name,
+    pub pattern: Option<Pattern>,
+    pub strict: Option<Span>,
+    pub key: Vec<Named>,
+    pub within: Option<Spanned<Nanos>>,
+    pub over: Option<Spanned<Window>>,
+    pub condition: Option<Expr>,
+    pub until: Vec<Step>,
+    pub mode: Option<Spanned<Mode>>,
+    pub hold: Option<Spanned<Nanos>>,
+    pub suppress: Option<Spanned<Nanos>>,
+    pub emit: Option<Vec<Named>>,
+    pub meta: Vec<Member>,
+}
+
+impl Rule {
+    pub fn mode(&self) -> Mode {
+        self.mode.as_ref().map_or(Mode::First, |mode| mode.value)
+    }
+
+    /// The type that each of its steps names.
+    pub fn event_names(&self) -> Vec<&Name> {
+        let mut names: Vec<_> = self.until.iter().map(|step| &step.event).collect();
+        let mut patterns: Vec<_> = self.pattern.iter().collect();
+        while let Some(pattern) = patterns.pop() {
+            match &pattern.value {
+                PatternKind::Step(step) | PatternKind::Not(step, _) => names.push(&step.event),
+                PatternKind::Sequence(parts) | PatternKind::Either(parts) | PatternKind::SomeOf(_, parts) => {
+                    patterns.extend(parts)
+                }
+                PatternKind::Repeat(inner, ..) | PatternKind::Group(inner) => patterns.push(inner),
+            }
+        }
+        names
+    }
+}
+
+/// A part of a key or of `emit`, whose name may be left to follow from the expression.
+pub struct Named {
+    pub name: Option<Name>,
+    pub value: Expr,
+}
+
+pub type Pattern = Spanned<PatternKind>;
+
+pub enum PatternKind {
+    Step(Step),
+    Not(Step, Option<Spanned<Nanos>>),
+    Sequence(Vec<Pattern>),
+    Either(Vec<Pattern>),
+    /// `and` is this with every operand needed.
+    SomeOf(usize, Vec<Pattern>),
+    Repeat(Box<Pattern>, u32, Option<u32>),
+    Group(Box<Pattern>),
+}
+
+pub struct Step {
+    pub event: Name,
+    pub any: Option<Span>,
+    pub condition: Option<Expr>,
+    pub on: Option<Spanned<Vec<Expr>>>,
+    pub alias: Option<Name>,
+}
+
+pub type Expr = Spanned<ExprKind>;
+
+pub enum ExprKind {
+    /// Already reported.
+    Invalid,
+    Literal(Value),
+    Path(Text),
+    /// `prev`, and the path after it, which may be empty.
+    Prev(Text),
+    List(Vec<Expr>),
+    Call(Name, Vec<Expr>),
+    Lookup {
+        table: Name,
+        key: Box<Expr>,
+        column: Name,
+    },
+    Not(Box<Expr>),
+    Negate(Box<Expr>),
+    And(Vec<Expr>),
+    Or(Vec<Expr>),
+    IsNull(Box<Expr>),
+    Compare(Comparison, Box<Expr>, Box<Expr>),
+    Arithmetic(Arithmetic, Box<Expr>, Box<Expr>),
+    In(Box<Expr>, Box<Expr>),
+    Like {
+        subject: Box<Expr>,
+        patterns: Box<Expr>,
+        ignore_case: bool,
+    },
+    Regex(Box<Expr>, Spanned<String>),
+}
+
+impl Expr {
+    /// The parts that `and` joins, however they are bracketed.
+    pub fn conjuncts(&self) -> Vec<&Expr> {
+        match &self.value {
+            ExprKind::And(parts) => parts.iter().flat_map(Expr::conjuncts).collect(),
+            _ => vec![self],
+        }
+    }
+}
+
+pub struct Test {
+    pub name: Name,
+    pub timeline: Vec<(Spanned<Value>, Option<Sample>)>,
+    /// `None` stands for `expect none`.
+    pub expected: Vec<Spanned<Option<Sample>>>,
+}
+
+/// An event or a match, written out in a test.
+pub struct Sample {
+    pub name: Name,
+    pub members: Vec<Member>,
+}
+
+pub type Member = (Name, Spanned<Value>);

@@ -1,0 +1,205 @@
+//! The syntax trees of events, tables, rules and tests.
+
+use cep_grammar::Rule;
+
+use super::ast::{self, Member, Named, Program, Sample, Spanned};
+use super::tree::{Builder, Children, Pair, child};
+use crate::Value;
+use crate::plan::{Mode, Window};
+
+impl Builder<'_> {
+    pub(super) fn declaration(&mut self, pair: Pair, program: &mut Program) {
+        let kind = pair.as_rule();
+        let mut parts = Children::of(pair);
+        match kind {
+            Rule::event => program.events.push(ast::Event {
+                name: self.name(parts.required(Rule::name)),
+                parent: parts.optional(Rule::extends).map(|pair| self.name(child(pair, Rule::name))),
+                when: parts.optional(Rule::when).map(|pair| self.expression(child(pair, Rule::expression))),
+                fields: self.fields(parts.required(Rule::fields)),
+            }),
+            Rule::table => program.tables.push(ast::Table {
+                name: self.name(parts.required(Rule::name)),
+                path: self.string(parts.required(Rule::string)),
+                fields: self.fields(parts.required(Rule::fields)),
+            }),
+            Rule::rule => program.rules.push(self.rule(parts)),
+            _ => program.tests.push(self.test(parts)),
+        }
+    }
+
+    fn fields(&mut self, pair: Pair) -> Vec<ast::Field> {
+        let field = |pair| {
+            let mut parts = Children::of(pair);
+            let listed = parts.optional(Rule::list_type).map(|list| child(list, Rule::named_type));
+            let is_list = listed.is_some();
+            let mut named = Children::of(listed.unwrap_or_else(|| parts.required(Rule::named_type)));
+            ast::Field {
+                name: self.name(parts.required(Rule::path)),
+                type_name: self.name(named.required(Rule::word)),
+                is_list,
+                layout: match named.optional(Rule::word) {
+                    Some(unit) => Some(self.name(unit)),
+                    None => named.optional(Rule::string).map(|layout| self.string(layout)),
+                },
+                from: parts.optional(Rule::path).map(|path| self.name(path)),
+            }
+        };
+        Children::of(pair).all(Rule::field).into_iter().map(field).collect()
+    }
+
+    fn rule(&mut self, mut parts: Children) -> ast::Rule {
+        let mut rule = ast::Rule {
+            name: self.name(parts.required(Rule::name)),
+            pattern: None,
+            strict: None,
+            key: Vec::new(),
+            within: None,
+            over: None,
+            condition: None,
+            until: Vec::new(),
+            mode: None,
+            hold: None,
+            suppress: None,
+            emit: None,
+            meta: Vec::new(),
+        };
+        let mut seen = Vec::new();
+        for clause in parts.all(Rule::clause) {
+            let clause = Children::of(clause).first();
+            if clause.as_rule() != Rule::until && seen.contains(&clause.as_rule()) {
+                let keyword = Children::of(clause).first();
+                let message = format!("this rule already has `{}`", keyword.as_str());
+                self.diagnostics.error(self.span(&keyword), message);
+                continue;
+            }
+            seen.push(clause.as_rule());
+            self.clause(clause, &mut rule);
+        }
+        rule
+    }
+
+    fn clause(&mut self, clause: Pair, rule: &mut ast::Rule) {
+        let span = self.span(&clause);
+        let mut parts = Children::of(clause.clone());
+        match clause.as_rule() {
+            Rule::match_ => {
+                rule.strict = parts.optional(Rule::strict).map(|pair| self.span(&pair));
+                rule.pattern = Some(self.pattern(parts.required(Rule::pattern)));
+            }
+            Rule::by => rule.key = self.named(parts.all(Rule::key_part), Rule::name),
+            Rule::within => rule.within = Some(self.duration_in(clause)),
+            Rule::over => rule.over = Some(Spanned { value: self.window(parts.required(Rule::window)), span }),
+            Rule::where_ => rule.condition = Some(self.expression(parts.required(Rule::expression))),
+            Rule::until => rule.until.extend(parts.all(Rule::event_test).into_iter().map(|test| self.event_test(test))),
+            Rule::mode => rule.mode = self.mode(parts).map(|value| Spanned { value, span }),
+            Rule::for_ => rule.hold = Some(self.duration_in(clause)),
+            Rule::suppress => rule.suppress = Some(self.duration_in(clause)),
+            Rule::emit => rule.emit = Some(self.named(parts.all(Rule::emitted), Rule::path)),
+            _ => rule.meta = self.members(parts.required(Rule::object)),
+        }
+    }
+
+    fn named(&mut self, pairs: Vec<Pair>, naming: Rule) -> Vec<Named> {
+        let named = |pair| {
+            let mut parts = Children::of(pair);
+            Named {
+                name: parts.optional(naming).map(|name| self.name(name)),
+                value: self.expression(parts.required(Rule::expression)),
+            }
+        };
+        pairs.into_iter().map(named).collect()
+    }
+
+    fn window(&mut self, pair: Pair) -> Window {
+        let mut parts = Children::of(pair);
+        if let Some(counted) = parts.optional(Rule::last_events) {
+            let count = child(counted, Rule::count);
+            let events = self.count(&count, u32::MAX);
+            if events == 0 {
+                self.diagnostics.error(self.span(&count), "a window needs room for at least one event");
+            }
+            return Window::LastEvents(events as usize);
+        }
+        let [last, every, session] =
+            [Rule::last, Rule::every, Rule::session].map(|part| Some(self.duration_in(parts.optional(part)?).value));
+        match (last, every) {
+            (size, Some(every)) => Window::Every { size: size.unwrap_or(every), every },
+            (Some(size), None) => Window::Last(size),
+            (None, None) => Window::Session(session.unwrap_or(1)),
+        }
+    }
+
+    fn mode(&mut self, mut parts: Children) -> Option<Mode> {
+        let mut name = self.name(parts.required(Rule::word));
+        if let Some(once) = parts.optional(Rule::once) {
+            name.value.push_str(" once");
+            name.span = name.span.to(self.span(&once));
+        }
+        let mode = Mode::ALL.into_iter().find(|mode| mode.name() == name.value);
+        if mode.is_none() {
+            let message = format!("there is no mode `{}`", name.value);
+            self.diagnostics.error(name.span, message).suggest(&name.value, Mode::ALL.map(Mode::name));
+        }
+        mode
+    }
+
+    fn test(&mut self, mut parts: Children) -> ast::Test {
+        let name = self.string(parts.required(Rule::string));
+        let mut test = ast::Test { name, timeline: Vec::new(), expected: Vec::new() };
+        for at in parts.all(Rule::at) {
+            let mut parts = Children::of(at);
+            let time = parts.optional(Rule::quantity).unwrap_or_else(|| parts.required(Rule::string));
+            test.timeline.push((self.literal(time, false), self.sample(parts)));
+        }
+        for expect in parts.all(Rule::expect) {
+            let span = self.span(&expect);
+            test.expected.push(Spanned { value: self.sample(Children::of(expect)), span });
+        }
+        test
+    }
+
+    fn sample(&mut self, mut parts: Children) -> Option<Sample> {
+        Some(Sample {
+            name: self.name(parts.optional(Rule::name)?),
+            members: parts.optional(Rule::object).map(|object| self.members(object)).unwrap_or_default(),
+        })
+    }
+
+    fn members(&mut self, object: Pair) -> Vec<Member> {
+        let mut members: Vec<Member> = Vec::new();
+        for pair in Children::of(object).all(Rule::member) {
+            let mut parts = Children::of(pair);
+            let name = self.name(parts.required(Rule::path));
+            if members.iter().any(|(earlier, _)| earlier.value == name.value) {
+                self.diagnostics.error(name.span, format!("`{}` is given twice", name.value));
+            }
+            members.push((name, self.constant(parts.required(Rule::constant))));
+        }
+        members
+    }
+
+    fn constant(&mut self, pair: Pair) -> Spanned<Value> {
+        let span = self.span(&pair);
+        let mut parts = Children::of(pair);
+        let negative = parts.optional(Rule::minus).is_some();
+        let inner = parts.first();
+        let value = match inner.as_rule() {
+            Rule::constants => {
+                let items = Children::of(inner).all(Rule::constant);
+                Value::List(items.into_iter().map(|item| self.constant(item).value).collect())
+            }
+            Rule::object => {
+                let members = self.members(inner).into_iter();
+                Value::Object(members.map(|(name, value)| (name.value, value.value)).collect())
+            }
+            kind => {
+                if negative && kind != Rule::quantity {
+                    self.diagnostics.error(span, "only a number or a duration can be negative");
+                }
+                self.literal(inner, negative).value
+            }
+        };
+        Spanned { value, span }
+    }
+}
