@@ -1,1 +1,78 @@
-//! x
+//! An embeddable complex event processing engine: compile [`Rules`], push events into an
+//! [`Engine`], and take each [`Match`]. It needs no async runtime, and opens no file or socket.
+//!
+//! ```
+//! use cep_core::{Engine, Rules};
+//!
+//! let rules = Rules::compile(
+//!     "event Order { ts: time, id: int }
+//!      event Payment { ts: time, id: int }
+//!      rule Unpaid { match Order -> not Payment  by id  within 30s }",
+//! )?;
+//! let mut engine = Engine::new(&rules);
+//! engine.push_json(r#"{"type": "Order", "ts": 100, "id": 7}"#)?;
+//! engine.advance_to(std::time::UNIX_EPOCH + std::time::Duration::from_secs(130));
+//!
+//! let found = engine.matches().next().unwrap();
+//! assert_eq!(found.rule(), "Unpaid");
+//! assert_eq!(found.fields::<serde_json::Value>()?["id"], 7);
+//! # Ok::<(), cep_core::Error>(())
+//! ```
+
+// The path of an event.
+mod decode;
+mod route;
+
+mod order;
+
+mod dispatch;
+mod operator;
+
+mod detect;
+
+// What those stages share.
+mod batch;
+mod eval;
+mod limits;
+mod place;
+mod program;
+mod ring;
+mod runtime;
+mod saved;
+
+// What callers see.
+mod engine;
+mod error;
+mod matches;
+mod rules;
+mod testing;
+
+/// The version of Arrow that [`Engine::push_arrow`] takes.
+pub use arrow_array;
+pub use cep_lang::CompileError;
+pub use engine::{Counts, Engine, Options};
+pub use error::{Error, Problem, ProblemKind};
+pub use matches::Match;
+pub use rules::{Rules, RulesBuilder};
+pub use saved::RestoreError;
+
+/// For the other `cep` crates only. Anything here may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::batch::Batch;
+    pub use crate::decode::*;
+    pub use crate::dispatch::{RuleCounts, Sink};
+    pub use crate::error::late_problem;
+    pub use crate::limits::*;
+    pub use crate::matches::{Json, Reported, reported};
+    pub use crate::order::Notice;
+    pub use crate::program::{FastPaths, Program};
+    pub use crate::route::Routed;
+    pub use crate::runtime::Runtime;
+    pub use crate::testing::{Outcome, run_test};
+
+    /// The program behind some rules.
+    pub fn program(rules: &crate::Rules) -> &std::sync::Arc<Program> {
+        &rules.0
+    }
+}

@@ -1,0 +1,150 @@
+//! Events in columns, one table for each type, holding only the fields that some rule reads.
+
+use arrow_array::builder::{BooleanBuilder, Float64Builder, Int64Builder, LargeStringBuilder};
+use arrow_array::{Array, BooleanArray, Float64Array, Int64Array, LargeStringArray};
+use cep_lang::plan::TypeId;
+use cep_lang::{Nanos, Type, Value};
+
+/// The events among a run of records.
+#[derive(Default)]
+pub struct Batch {
+    /// How many records there were, events or not.
+    pub(crate) records: u32,
+    /// Each event's time, and which of the records it is.
+    pub(crate) events: Vec<(Nanos, u32)>,
+    pub(crate) tables: Vec<Table>,
+}
+
+/// The events of one type. An event of several types has a row in the table of each.
+pub struct Table {
+    pub event_type: TypeId,
+    /// Which of the batch's events each row is.
+    pub events: Vec<u32>,
+    /// One for each field.
+    pub columns: Vec<Column>,
+}
+
+impl Batch {
+    pub(crate) fn of_one(time: Nanos, event_type: TypeId, fields: impl Iterator<Item = Value>) -> Batch {
+        let table = Table { event_type, events: vec![0], columns: fields.map(Column::Constant).collect() };
+        Batch { records: 1, events: vec![(time, 0)], tables: vec![table] }
+    }
+
+    /// How many records there were.
+    pub fn records(&self) -> usize {
+        self.records as usize
+    }
+
+    /// The fields of each event, type by type.
+    pub fn rows(&self) -> impl Iterator<Item = Vec<Value>> {
+        let row = |table: &Table, row| table.columns.iter().map(|column| column.value(row)).collect();
+        self.tables.iter().flat_map(move |table| (0..table.events.len()).map(move |at| row(table, at)))
+    }
+
+    /// Each type that occurs, and for each of its fields whether it was read and ever had a value.
+    pub fn census(&self) -> Vec<(TypeId, Vec<bool>)> {
+        self.tables
+            .iter()
+            .map(|table| (table.event_type, table.columns.iter().map(Column::has_a_value).collect()))
+            .collect()
+    }
+}
+
+pub enum Column {
+    /// The same in every row. A field that no rule reads is always null.
+    Constant(Value),
+    Bool(BooleanArray),
+    /// Ints, times or durations, with what makes a value of one.
+    Whole(Int64Array, fn(i64) -> Value),
+    Float(Float64Array),
+    Text(LargeStringArray),
+    /// Addresses and lists.
+    Other(Vec<Value>),
+}
+
+impl Column {
+    #[inline]
+    pub fn value(&self, row: usize) -> Value {
+        match self {
+            Column::Constant(value) => value.clone(),
+            Column::Bool(array) if array.is_valid(row) => Value::Bool(array.value(row)),
+            Column::Whole(array, make) if array.is_valid(row) => make(array.value(row)),
+            Column::Float(array) if array.is_valid(row) => Value::Float(array.value(row)),
+            Column::Text(array) if array.is_valid(row) => Value::String(array.value(row).into()),
+            Column::Other(values) => values[row].clone(),
+            _ => Value::Null,
+        }
+    }
+
+    pub fn has_a_value(&self) -> bool {
+        let array: &dyn Array = match self {
+            Column::Constant(value) => return !value.is_null(),
+            Column::Other(values) => return values.iter().any(|value| !value.is_null()),
+            Column::Bool(array) => array,
+            Column::Whole(array, _) => array,
+            Column::Float(array) => array,
+            Column::Text(array) => array,
+        };
+        array.null_count() < array.len()
+    }
+}
+
+pub enum ColumnBuilder {
+    Constant(Value),
+    Bool(BooleanBuilder),
+    Whole(Int64Builder, fn(i64) -> Value),
+    Float(Float64Builder),
+    Text(LargeStringBuilder),
+    Other(Vec<Value>),
+}
+
+impl ColumnBuilder {
+    pub fn new(ty: &Type) -> ColumnBuilder {
+        let whole = |make| ColumnBuilder::Whole(Int64Builder::with_capacity(0), make);
+        match ty {
+            Type::Bool => ColumnBuilder::Bool(BooleanBuilder::with_capacity(0)),
+            Type::Int => whole(Value::Int),
+            Type::Time => whole(Value::Time),
+            Type::Duration => whole(Value::Duration),
+            Type::Float => ColumnBuilder::Float(Float64Builder::with_capacity(0)),
+            Type::String => ColumnBuilder::Text(LargeStringBuilder::with_capacity(0, 0)),
+            _ => ColumnBuilder::Other(Vec::new()),
+        }
+    }
+
+    /// Adds text to a column of strings, without making a value of it first.
+    #[inline]
+    pub fn push_text(&mut self, text: &str) {
+        if let ColumnBuilder::Text(builder) = self {
+            builder.append_value(text);
+        }
+    }
+
+    #[inline]
+    pub fn push(&mut self, value: Value) {
+        match (self, value) {
+            (ColumnBuilder::Constant(_), _) => {}
+            (ColumnBuilder::Bool(builder), Value::Bool(truth)) => builder.append_value(truth),
+            (ColumnBuilder::Bool(builder), _) => builder.append_null(),
+            (ColumnBuilder::Whole(builder, _), Value::Int(whole) | Value::Time(whole) | Value::Duration(whole)) => {
+                builder.append_value(whole)
+            }
+            (ColumnBuilder::Whole(builder, _), _) => builder.append_null(),
+            (ColumnBuilder::Float(builder), value) => builder.append_option(value.as_float()),
+            (ColumnBuilder::Text(builder), value) => builder.append_option(value.as_str()),
+            (ColumnBuilder::Other(values), value) => values.push(value),
+        }
+    }
+
+    /// The column so far. The builder starts again.
+    pub fn finish(&mut self) -> Column {
+        match self {
+            ColumnBuilder::Constant(value) => Column::Constant(value.clone()),
+            ColumnBuilder::Bool(builder) => Column::Bool(builder.finish()),
+            ColumnBuilder::Whole(builder, make) => Column::Whole(builder.finish(), *make),
+            ColumnBuilder::Float(builder) => Column::Float(builder.finish()),
+            ColumnBuilder::Text(builder) => Column::Text(builder.finish()),
+            ColumnBuilder::Other(values) => Column::Other(std::mem::take(values)),
+        }
+    }
+}

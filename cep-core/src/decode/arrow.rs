@@ -1,0 +1,131 @@
+//! Arrow columns into a record's slots.
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::*;
+use arrow_array::{Array, ArrayRef, ArrowPrimitiveType};
+use arrow_schema::{DataType, Fields, TimeUnit};
+use cep_lang::{Nanos, SECOND};
+
+use super::record::{Names, Raw, Record, Target};
+use super::time::timestamp;
+
+/// Gives the value in one row.
+pub type Cells<'a> = Box<dyn Fn(usize) -> Raw<'a> + 'a>;
+
+/// The columns that some type reads, with those inside structs.
+pub struct Columns<'a>(Vec<(Target, Cells<'a>)>);
+
+impl<'a> Columns<'a> {
+    pub fn new(names: &Names, parent: &str, fields: &Fields, arrays: &'a [ArrayRef]) -> Self {
+        let mut columns = Vec::new();
+        for (field, array) in fields.iter().zip(arrays) {
+            let path = format!("{parent}{}", field.name());
+            let target = names.find(&path);
+            if let Some(members) = array.as_struct_opt().filter(|_| target.is_parent) {
+                let inner = Columns::new(names, &format!("{path}."), members.fields(), members.columns());
+                columns.extend(inner.0.into_iter().map(|(target, cells)| (target, unless_null(members, cells))));
+            }
+            columns.extend(target.is_read().then(|| (target, cells(array))));
+        }
+        Columns(columns)
+    }
+
+    #[inline]
+    pub fn fill(&self, row: usize, record: &mut Record<'a>) {
+        self.0.iter().for_each(|(target, cells)| record.set(target, cells(row)));
+    }
+}
+
+fn unless_null<'a>(array: &'a dyn Array, cells: Cells<'a>) -> Cells<'a> {
+    match array.logical_nulls() {
+        Some(nulls) => Box::new(move |row| if nulls.is_null(row) { Raw::Missing } else { cells(row) }),
+        None => cells,
+    }
+}
+
+/// Reads any column.
+pub fn cells(array: &dyn Array) -> Cells<'_> {
+    use {DataType as D, TimeUnit as U};
+    let bytes = |bytes| Raw::Text(String::from_utf8_lossy(bytes));
+    let cells: Cells = match array.data_type() {
+        D::Boolean => Box::new(|row| Raw::Bool(array.as_boolean().value(row))),
+        D::Int8 => each::<Int8Type>(array, |number| Raw::Int(number.into())),
+        D::Int16 => each::<Int16Type>(array, |number| Raw::Int(number.into())),
+        D::Int32 => each::<Int32Type>(array, |number| Raw::Int(number.into())),
+        D::Int64 => each::<Int64Type>(array, Raw::Int),
+        D::UInt8 => each::<UInt8Type>(array, |number| Raw::Int(number.into())),
+        D::UInt16 => each::<UInt16Type>(array, |number| Raw::Int(number.into())),
+        D::UInt32 => each::<UInt32Type>(array, |number| Raw::Int(number.into())),
+        D::UInt64 => each::<UInt64Type>(array, Raw::from),
+        D::Float16 => each::<Float16Type>(array, |number| Raw::Float(number.into())),
+        // By its digits, so that 0.1 stays 0.1.
+        D::Float32 => each::<Float32Type>(array, |number| Raw::Float(number.to_string().parse().unwrap_or(f64::NAN))),
+        D::Float64 => each::<Float64Type>(array, Raw::Float),
+        D::Decimal32(..) => decimals::<Decimal32Type>(array),
+        D::Decimal64(..) => decimals::<Decimal64Type>(array),
+        D::Decimal128(..) => decimals::<Decimal128Type>(array),
+        D::Decimal256(..) => decimals::<Decimal256Type>(array),
+        D::Utf8 => Box::new(|row| array.as_string::<i32>().value(row).into()),
+        D::LargeUtf8 => Box::new(|row| array.as_string::<i64>().value(row).into()),
+        D::Utf8View => Box::new(|row| array.as_string_view().value(row).into()),
+        D::Binary => Box::new(move |row| bytes(array.as_binary::<i32>().value(row))),
+        D::LargeBinary => Box::new(move |row| bytes(array.as_binary::<i64>().value(row))),
+        D::BinaryView => Box::new(move |row| bytes(array.as_binary_view().value(row))),
+        D::Timestamp(unit, zone) => {
+            // Without a zone it is a reading of some wall clock, for the input's zone to place.
+            let make = if zone.is_some() { Raw::Time } else { civil };
+            match unit {
+                U::Second => counts::<TimestampSecondType>(array, SECOND, make),
+                U::Millisecond => counts::<TimestampMillisecondType>(array, 1_000_000, make),
+                U::Microsecond => counts::<TimestampMicrosecondType>(array, 1_000, make),
+                U::Nanosecond => counts::<TimestampNanosecondType>(array, 1, make),
+            }
+        }
+        D::Date32 => counts::<Date32Type>(array, 86_400 * SECOND, civil),
+        D::Date64 => counts::<Date64Type>(array, 1_000_000, civil),
+        D::Duration(U::Second) => counts::<DurationSecondType>(array, SECOND, Raw::Duration),
+        D::Duration(U::Millisecond) => counts::<DurationMillisecondType>(array, 1_000_000, Raw::Duration),
+        D::Duration(U::Microsecond) => counts::<DurationMicrosecondType>(array, 1_000, Raw::Duration),
+        D::Duration(U::Nanosecond) => counts::<DurationNanosecondType>(array, 1, Raw::Duration),
+        D::List(_) => lists::<i32>(array),
+        D::LargeList(_) => lists::<i64>(array),
+        D::Dictionary(..) if !array.as_any_dictionary().values().is_empty() => {
+            let dictionary = array.as_any_dictionary();
+            let (keys, values) = (dictionary.normalized_keys(), cells(dictionary.values()));
+            Box::new(move |row| values(keys[row]))
+        }
+        D::Struct(_) | D::Map(..) => Box::new(|_| Raw::Object),
+        other => Box::new(move |_| Raw::Junk(format!("a value of the Arrow type {other}"))),
+    };
+    unless_null(array, cells)
+}
+
+fn each<'a, T: ArrowPrimitiveType>(array: &'a dyn Array, make: impl Fn(T::Native) -> Raw<'a> + 'a) -> Cells<'a> {
+    let values = array.as_primitive::<T>().values();
+    Box::new(move |row| make(values[row]))
+}
+
+fn counts<'a, T: ArrowPrimitiveType<Native: Into<i64>>>(
+    array: &'a dyn Array,
+    unit: Nanos,
+    make: fn(Nanos) -> Raw<'a>,
+) -> Cells<'a> {
+    each::<T>(array, move |count| {
+        count.into().checked_mul(unit).map_or_else(|| Raw::Junk("a time out of range".into()), make)
+    })
+}
+
+fn civil<'a>(time: Nanos) -> Raw<'a> {
+    Raw::Text(jiff::tz::Offset::UTC.to_datetime(timestamp(time)).to_string().into())
+}
+
+fn decimals<T: DecimalType>(array: &dyn Array) -> Cells<'_> {
+    let array = array.as_primitive::<T>();
+    Box::new(|row| Raw::Text(array.value_as_string(row).into()))
+}
+
+fn lists<O: arrow_array::OffsetSizeTrait>(array: &dyn Array) -> Cells<'_> {
+    let array = array.as_list::<O>();
+    let (offsets, items) = (array.value_offsets(), cells(array.values()));
+    Box::new(move |row| Raw::List((offsets[row].as_usize()..offsets[row + 1].as_usize()).map(&items).collect()))
+}

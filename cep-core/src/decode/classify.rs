@@ -1,0 +1,73 @@
+//! Which types a record has.
+
+use cep_lang::plan::{TypeId, Var};
+use cep_lang::{Text, Value};
+
+use super::convert::Converter;
+use super::record::{Raw, Record};
+use super::schema::{Reading, Schema};
+use crate::eval::{evaluate, holds};
+
+#[derive(Default)]
+pub struct Classifier {
+    /// The types of the last record, in the order declared.
+    pub types: Vec<TypeId>,
+}
+
+impl Classifier {
+    /// Finds the record's types, and fills the slots of their named groups. If `trusted`, it is of
+    /// the `named` type whatever `when` says.
+    #[inline]
+    pub fn classify(
+        &mut self,
+        schema: &Schema,
+        converter: &Converter,
+        input_name: &Text,
+        record: &mut Record,
+        named: Option<TypeId>,
+        trusted: bool,
+    ) {
+        let lineage = named.map_or(&[][..], |named| &schema.types[named].lineage);
+        self.types.clear();
+        for &id in lineage.iter().chain(schema.conditional.iter().filter(|id| !lineage.contains(id))) {
+            let reading = &schema.types[id];
+            if reading.declared.parent.is_none_or(|parent| self.types.contains(&parent))
+                && satisfies_when(reading, converter, input_name, record, trusted && lineage.contains(&id))
+            {
+                self.types.push(id);
+            }
+        }
+        self.types.sort_unstable();
+    }
+}
+
+#[inline]
+fn satisfies_when(
+    reading: &Reading,
+    converter: &Converter,
+    input_name: &Text,
+    record: &mut Record,
+    trusted: bool,
+) -> bool {
+    let Some(when) = &reading.declared.when else { return true };
+    let read = |var: &Var| match *var {
+        Var::Field(at) if let Some(slot) = reading.when_slots[at] => {
+            converter.convert_quietly(&record.slots[slot], &when.reads[at].ty, &when.reads[at].layout)
+        }
+        _ => Value::String(input_name.clone()),
+    };
+    if !trusted && !holds(&when.condition, &read) {
+        return false;
+    }
+    let searched: Vec<_> = when.captures.iter().map(|(text, regex)| (evaluate(text, &read), regex)).collect();
+    for found in
+        searched.iter().filter_map(|(text, regex)| text.items().iter().find_map(|text| regex.captures(text.as_str()?)))
+    {
+        for (name, slot) in &reading.groups {
+            if let (Some(group), slot @ Raw::Missing) = (found.name(name), &mut record.slots[*slot]) {
+                *slot = Raw::Text(group.as_str().to_owned().into());
+            }
+        }
+    }
+    true
+}

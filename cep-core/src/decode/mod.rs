@@ -1,0 +1,288 @@
+//! From records of any format to a batch of typed events.
+//!
+//! A format fills a [`Record`] with [`Raw`] values. The [`Decoder`] finds the record's types
+//! (`classify`), converts its fields (`convert`) and adds them to the batch's columns.
+
+mod arrow;
+mod classify;
+mod convert;
+mod json;
+mod number;
+mod record;
+mod schema;
+mod time;
+
+use std::sync::Arc;
+
+use arrow_array::RecordBatch;
+use cep_lang::plan::{Field, Origin, Sample, TypeId};
+use cep_lang::{Nanos, Text, Type, Value};
+use jiff::tz::TimeZone;
+
+pub use self::json::Brackets;
+pub use self::number::DecimalMark;
+pub use self::record::{Raw, Record, Target};
+pub use self::schema::{Schema, fields_read};
+pub use self::time::{Year, timestamp};
+use self::{classify::Classifier, convert::Converter, record::NameCache, schema::Reading, time::TimeReader};
+use crate::batch::{Batch, ColumnBuilder, Table};
+use crate::detect::NEVER;
+use crate::{Problem, ProblemKind};
+
+/// Enough to show the user what an input holds, if none of it is of a declared type.
+pub const UNKNOWN_TYPES_NOTED: usize = 5;
+
+/// What is true of a whole input.
+#[derive(Clone)]
+pub struct InputOptions {
+    /// Its events' `source`.
+    pub name: Text,
+    /// The type of all its records.
+    pub bound_type: Option<TypeId>,
+    /// The zone of times that have none.
+    pub zone: TimeZone,
+    /// The year of times that have none.
+    pub year: Year,
+}
+
+impl InputOptions {
+    /// An input in UTC whose records name their types.
+    pub fn named(name: &str) -> InputOptions {
+        InputOptions { name: name.into(), bound_type: None, zone: TimeZone::UTC, year: Year::Required }
+    }
+}
+
+/// What came of a run of records.
+#[derive(Default)]
+pub struct Decoded {
+    /// The events.
+    pub batch: Batch,
+    /// What was wrong, in the order of the records.
+    pub problems: Vec<Problem>,
+    /// How many records were of no declared type.
+    pub ignored: u64,
+    /// The first few things that those had as their `type`.
+    pub unknown_types: Vec<String>,
+}
+
+impl Decoded {
+    fn report(&mut self, kind: ProblemKind, reason: String) {
+        let problem = Problem { record: self.batch.records as usize, kind, reason };
+        // A subtype reads its parent's fields again.
+        if !self.problems.iter().rev().take_while(|known| known.record == problem.record).any(|known| *known == problem)
+        {
+            self.problems.push(problem);
+        }
+    }
+}
+
+struct TableBuilder {
+    events: Vec<u32>,
+    columns: Vec<ColumnBuilder>,
+}
+
+/// Turns one input's records into batches.
+pub struct Decoder {
+    schema: Arc<Schema>,
+    name: Text,
+    pub(crate) bound_type: Option<TypeId>,
+    converter: Converter,
+    classifier: Classifier,
+    cache: NameCache,
+    /// By type, from its first event on.
+    tables: Vec<Option<TableBuilder>>,
+    decoded: Decoded,
+}
+
+impl Decoder {
+    /// A decoder at the start of an input.
+    pub fn new(schema: &Arc<Schema>, options: &InputOptions) -> Decoder {
+        let times = TimeReader { zone: options.zone.clone(), year: options.year, arrival: 0, previous: None };
+        Decoder {
+            schema: Arc::clone(schema),
+            name: options.name.clone(),
+            bound_type: options.bound_type,
+            converter: Converter { times, mark: DecimalMark::Unknown },
+            classifier: Classifier::default(),
+            cache: NameCache::default(),
+            tables: schema.types.iter().map(|_| None).collect(),
+            decoded: Decoded::default(),
+        }
+    }
+
+    /// What it decodes by.
+    pub fn schema(&self) -> &Schema {
+        &self.schema
+    }
+
+    /// Sets the time of the next events whose types have no time field.
+    pub fn set_arrival(&mut self, time: Nanos) {
+        self.converter.times.arrival = time;
+    }
+
+    /// Says how to read numbers that could be read in two ways.
+    pub fn set_decimal_mark(&mut self, mark: DecimalMark) {
+        self.converter.mark = mark;
+    }
+
+    /// An empty record, to be filled and taken again and again.
+    pub fn record<'a>(&self) -> Record<'a> {
+        Record { slots: vec![Raw::Missing; self.schema.names.slots] }
+    }
+
+    /// Where the name of a record's next field leads; `position` counts its fields from 0.
+    pub fn find(&mut self, position: usize, name: &str) -> &Target {
+        &self.cache.find(&self.schema.names, position, "", name).target
+    }
+
+    /// Takes the next record, and empties it.
+    #[inline]
+    pub fn take(&mut self, record: &mut Record) {
+        let type_name = &record.slots[self.schema.type_slot];
+        let named = self.bound_type.or_else(|| match type_name {
+            Raw::Text(name) if !name.is_empty() => self.schema.by_name.get(name.trim()).copied(),
+            Raw::Missing | Raw::Text(_) => self.schema.only_type,
+            _ => None,
+        });
+        self.classifier.classify(&self.schema, &self.converter, &self.name, record, named, false);
+        match self.classifier.types.first() {
+            None => self.ignore(&record.slots[self.schema.type_slot]),
+            Some(&first) => match self.event_time(&self.schema.types[first], record) {
+                Ok(time) => self.add_event(time, record),
+                Err(reason) => self.decoded.report(ProblemKind::Rejected, reason),
+            },
+        }
+        record.clear();
+        self.decoded.batch.records += 1;
+    }
+
+    /// Counts the next record as one that its format could not read.
+    pub fn reject(&mut self, reason: String) {
+        self.decoded.report(ProblemKind::Rejected, reason);
+        self.decoded.batch.records += 1;
+    }
+
+    /// Reports a fault in the next record that does not keep it from being read.
+    pub fn report_value(&mut self, reason: String) {
+        self.decoded.report(ProblemKind::BadValue, reason);
+    }
+
+    /// Takes one JSON object, with `record` as room to work in.
+    #[inline]
+    pub fn take_json<'a>(&mut self, text: &'a str, record: &mut Record<'a>) {
+        match json::read(text, record, &self.schema.names, &mut self.cache) {
+            Ok(()) => self.take(record),
+            Err(reason) => {
+                record.clear();
+                self.reject(reason);
+            }
+        }
+    }
+
+    /// Takes each row of a batch.
+    pub fn take_arrow(&mut self, batch: &RecordBatch) {
+        let columns = arrow::Columns::new(&self.schema.names, "", batch.schema_ref().fields(), batch.columns());
+        let mut record = self.record();
+        for row in 0..batch.num_rows() {
+            columns.fill(row, &mut record);
+            self.take(&mut record);
+        }
+    }
+
+    /// Takes a test's event, which is of its type whatever that type's `when` says.
+    pub(crate) fn take_sample(&mut self, time: Nanos, sample: &Sample) {
+        let (reading, mut record) = (&self.schema.types[sample.event_type], self.record());
+        record.slots[self.schema.type_slot] = Raw::Text(reading.declared.name.to_string().into());
+        let time_value = reading.time_field.map(|field| (field, Value::Time(time)));
+        for (field, value) in sample.values.iter().chain(&time_value) {
+            match reading.field_slots[*field] {
+                Some(slot) => record.slots[slot] = value.into(),
+                None => self.name = value.to_string().into(),
+            }
+        }
+        self.classifier.classify(&self.schema, &self.converter, &self.name, &mut record, Some(sample.event_type), true);
+        self.add_event(time, &record);
+        self.decoded.batch.records += 1;
+    }
+
+    /// What has come of the records since the last call.
+    pub fn finish(&mut self) -> Decoded {
+        for (event_type, table) in self.tables.iter_mut().enumerate() {
+            if let Some(TableBuilder { events, columns }) = table.as_mut().filter(|table| !table.events.is_empty()) {
+                let columns = columns.iter_mut().map(ColumnBuilder::finish).collect();
+                self.decoded.batch.tables.push(Table { event_type, events: std::mem::take(events), columns });
+            }
+        }
+        std::mem::take(&mut self.decoded)
+    }
+
+    fn ignore(&mut self, type_name: &Raw) {
+        let Decoded { ignored, unknown_types, .. } = &mut self.decoded;
+        *ignored += 1;
+        if *type_name != Raw::Missing && *ignored <= 100 && unknown_types.len() < UNKNOWN_TYPES_NOTED {
+            unknown_types.extend(Some(type_name.shown()).filter(|name| !unknown_types.contains(name)));
+        }
+    }
+
+    #[inline]
+    fn event_time(&self, reading: &Reading, record: &Record) -> Result<Nanos, String> {
+        let Some(at) = reading.time_field else { return Ok(self.converter.times.arrival) };
+        let (field, raw) = (&reading.declared.fields[at], record.get(reading.field_slots[at]));
+        match self.converter.convert(raw, &field.ty, &field.layout) {
+            Ok(Value::Time(NEVER | Nanos::MIN)) => Err(complaint(field, raw, time::OUT_OF_RANGE)),
+            Ok(Value::Time(time)) => Ok(time),
+            Ok(_) => Err(format!("it has no time: `{}` is missing or empty", name_in_record(field))),
+            Err(reason) => Err(complaint(field, raw, reason)),
+        }
+    }
+
+    #[inline]
+    fn add_event(&mut self, time: Nanos, record: &Record) {
+        let Decoder { schema, name, converter, classifier, tables, decoded, .. } = self;
+        let event = decoded.batch.events.len() as u32;
+        decoded.batch.events.push((time, decoded.batch.records));
+        converter.times.previous = Some(time);
+        let first = &schema.types[classifier.types[0]];
+        let time_slot = first.time_field.and_then(|field| first.field_slots[field]);
+        for &event_type in &classifier.types {
+            let reading = &schema.types[event_type];
+            let table = tables[event_type].get_or_insert_with(|| TableBuilder::new(reading, name));
+            table.events.push(event);
+            for ((field, &slot), column) in
+                reading.declared.fields.iter().zip(&reading.field_slots).zip(&mut table.columns)
+            {
+                match (record.get(slot), &field.ty) {
+                    (Raw::Text(text), Type::String) => column.push_text(text),
+                    (_, Type::Time) if slot.is_none() || slot == time_slot => column.push(Value::Time(time)),
+                    (raw, ty) => column.push(converter.convert(raw, ty, &field.layout).unwrap_or_else(|reason| {
+                        decoded.report(ProblemKind::BadValue, complaint(field, raw, reason));
+                        Value::Null
+                    })),
+                }
+            }
+        }
+    }
+}
+
+impl TableBuilder {
+    fn new(reading: &Reading, input_name: &Text) -> TableBuilder {
+        let column = |(field, &is_read): (&Field, &bool)| match field.origin {
+            _ if !is_read => ColumnBuilder::Constant(Value::Null),
+            Origin::InputName => ColumnBuilder::Constant(Value::String(input_name.clone())),
+            _ => ColumnBuilder::new(&field.ty),
+        };
+        TableBuilder {
+            events: Vec::new(),
+            columns: reading.declared.fields.iter().zip(&reading.is_read).map(column).collect(),
+        }
+    }
+}
+
+/// What the input calls a field.
+pub fn name_in_record(field: &Field) -> &str {
+    if let Origin::Record(path) = &field.origin { path } else { &field.name }
+}
+
+fn complaint(field: &Field, raw: &Raw, reason: &str) -> String {
+    format!("`{}`: {} {reason}", name_in_record(field), raw.shown())
+}

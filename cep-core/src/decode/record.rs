@@ -1,0 +1,181 @@
+//! A record as a format hands it over: untyped values, in slots for the names that types read.
+
+use std::borrow::Cow;
+
+use cep_lang::{Nanos, Text, Value};
+use foldhash::{HashMap, HashSet};
+use smallvec::SmallVec;
+
+/// A value as its format spells it, before it has a declared type.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[allow(missing_docs, reason = "the plain variants are named for what they hold")]
+pub enum Raw<'a> {
+    #[default]
+    Missing,
+    Bool(bool),
+    Int(i64),
+    Float(f64),
+    Text(Cow<'a, str>),
+    Time(Nanos),
+    Duration(Nanos),
+    List(Vec<Raw<'a>>),
+    /// Its members have slots of their own, if they are read.
+    Object,
+    /// Something that its format cannot read, as a message would show it.
+    Junk(String),
+}
+
+impl<'a> From<&'a str> for Raw<'a> {
+    fn from(text: &'a str) -> Self {
+        Raw::Text(text.into())
+    }
+}
+
+impl From<u64> for Raw<'_> {
+    #[inline]
+    fn from(number: u64) -> Self {
+        number.try_into().map_or_else(|_| Raw::Text(number.to_string().into()), Raw::Int)
+    }
+}
+
+impl From<&Value> for Raw<'_> {
+    fn from(value: &Value) -> Self {
+        match value {
+            Value::Null => Raw::Missing,
+            Value::Bool(truth) => Raw::Bool(*truth),
+            Value::Int(number) => Raw::Int(*number),
+            Value::Float(number) => Raw::Float(*number),
+            Value::String(_) | Value::Ip(_) => Raw::Text(value.to_string().into()),
+            Value::Time(time) => Raw::Time(*time),
+            Value::Duration(span) => Raw::Duration(*span),
+            Value::List(items) => Raw::List(items.iter().map(Raw::from).collect()),
+            Value::Object(_) => Raw::Object,
+        }
+    }
+}
+
+/// One record's values. It is filled, taken and filled again.
+pub struct Record<'a> {
+    pub(super) slots: Vec<Raw<'a>>,
+}
+
+impl<'a> Record<'a> {
+    /// Gives a value to the slots that its name leads to.
+    #[inline]
+    pub fn set(&mut self, target: &Target, value: Raw<'a>) {
+        for &slot in &target.alike {
+            if matches!(self.slots[slot], Raw::Missing) {
+                self.slots[slot] = value.clone();
+            }
+        }
+        if let Some(slot) = target.exact {
+            self.slots[slot] = value;
+        }
+    }
+
+    #[inline]
+    pub(super) fn get(&self, slot: Option<usize>) -> &Raw<'a> {
+        slot.map_or(&Raw::Missing, |slot| &self.slots[slot])
+    }
+
+    #[inline]
+    pub(super) fn clear(&mut self) {
+        self.slots.iter_mut().for_each(|slot| *slot = Raw::Missing);
+    }
+}
+
+/// Where a name in a record leads.
+#[derive(Clone, Default)]
+pub struct Target {
+    exact: Option<usize>,
+    /// Slots whose names are spelled a little differently. They yield to the exact name.
+    alike: SmallVec<[usize; 1]>,
+    /// Whether some path goes on below this name.
+    pub(super) is_parent: bool,
+}
+
+impl Target {
+    /// Whether some type reads the value under this name.
+    #[inline]
+    pub fn is_read(&self) -> bool {
+        self.exact.is_some() || !self.alike.is_empty()
+    }
+}
+
+/// The paths that types read, each with a slot.
+#[derive(Default)]
+pub struct Names {
+    pub(super) slots: usize,
+    by_folded: HashMap<Text, Vec<(Text, usize)>>,
+    parents: HashSet<Text>,
+}
+
+impl Names {
+    /// A slot that no name leads to.
+    pub(super) fn unnamed_slot(&mut self) -> usize {
+        self.slots += 1;
+        self.slots - 1
+    }
+
+    pub(super) fn slot(&mut self, path: &str) -> usize {
+        self.find(path).exact.unwrap_or_else(|| {
+            let (folded, slot) = (fold(path), self.unnamed_slot());
+            self.parents.extend(folded.match_indices('.').map(|(dot, _)| folded[..dot].into()));
+            self.by_folded.entry(folded).or_default().push((path.into(), slot));
+            slot
+        })
+    }
+
+    pub(super) fn find(&self, path: &str) -> Target {
+        let folded = fold(path);
+        let mut target = Target { is_parent: self.parents.contains(&folded), ..Target::default() };
+        for (known, slot) in self.by_folded.get(&folded).into_iter().flatten() {
+            match known == path {
+                true => target.exact = Some(*slot),
+                false => target.alike.push(*slot),
+            }
+        }
+        target
+    }
+}
+
+/// Makes `Order ID`, `order_id` and `orderId` one name. `_id` stays apart from `id`, as it is in
+/// the stores that write both.
+fn fold(path: &str) -> Text {
+    let path = path.trim();
+    let (marks, name) = path.split_at(path.len() - path.trim_start_matches('_').len());
+    let letters = name.chars().filter(|&c| !c.is_whitespace() && c != '_' && c != '-');
+    marks.chars().chain(letters.flat_map(char::to_lowercase)).collect()
+}
+
+/// The names of the last record, in order. The next record most likely has the same.
+#[derive(Default)]
+pub struct NameCache(Vec<Cached>);
+
+pub(super) struct Cached {
+    parent: Text,
+    name: Text,
+    pub path: Text,
+    pub target: Target,
+}
+
+impl NameCache {
+    /// Looks up the record's name at `position`. Positions are asked for in order, from 0.
+    #[inline]
+    pub(super) fn find(&mut self, names: &Names, position: usize, parent: &str, name: &str) -> &Cached {
+        let same = |cached: &Cached| cached.name == name && cached.parent == parent;
+        if !self.0.get(position).is_some_and(same) {
+            self.replace(names, position, parent, name);
+        }
+        &self.0[position]
+    }
+
+    fn replace(&mut self, names: &Names, position: usize, parent: &str, name: &str) {
+        let path: Text = [parent, if parent.is_empty() { "" } else { "." }, name].into_iter().collect();
+        let cached = Cached { parent: parent.into(), name: name.into(), target: names.find(&path), path };
+        match self.0.get_mut(position) {
+            Some(stale) => *stale = cached,
+            None => self.0.push(cached),
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! Event declarations, arranged for reading records.
+
+use cep_lang::plan::{EventType, Expr, Field, Origin, Plan, Rule, TimeLayout, TypeId, Var};
+use cep_lang::{Text, closest};
+use foldhash::HashMap;
+
+use super::record::{Names, Target};
+use crate::Error;
+
+/// Which records are events of which types, and where their fields come from.
+pub struct Schema {
+    pub(super) names: Names,
+    pub(super) type_slot: usize,
+    pub(super) types: Vec<Reading>,
+    pub(super) by_name: HashMap<Text, TypeId>,
+    /// The types that have a `when`, parents first.
+    pub(super) conditional: Vec<TypeId>,
+    /// The type of records that name none, if only one can be meant.
+    pub(super) only_type: Option<TypeId>,
+}
+
+/// How one type is read.
+pub(super) struct Reading {
+    pub declared: EventType,
+    /// Its ancestors from the root down, and itself.
+    pub lineage: Vec<TypeId>,
+    pub time_field: Option<usize>,
+    /// The slot of each field that comes from the record.
+    pub field_slots: Vec<Option<usize>>,
+    /// Likewise for what its `when` reads.
+    pub when_slots: Vec<Option<usize>>,
+    /// The slots that its `when` fills from named groups.
+    pub groups: Vec<(Text, usize)>,
+    /// Whether each field goes into a column.
+    pub is_read: Vec<bool>,
+}
+
+impl Schema {
+    pub(crate) fn of_plan(plan: &Plan) -> Schema {
+        let mut schema = Schema::of_types(plan.declared());
+        for (event_type, field) in plan.rules.iter().flat_map(fields_read) {
+            if let Some(reading) = schema.types.get_mut(event_type) {
+                reading.is_read[field] = true;
+            }
+        }
+        schema
+    }
+
+    /// Reads a table's rows as the events of type 0, none of which needs a time.
+    pub fn of_table(fields: &[Field]) -> Schema {
+        let mut schema = Schema::of_types(&[EventType { fields: fields.to_vec(), ..EventType::default() }]);
+        schema.types[0].is_read.fill(true);
+        schema.types[0].time_field = None;
+        schema
+    }
+
+    fn of_types(declared: &[EventType]) -> Schema {
+        let (mut names, mut groups) = (Names::default(), HashMap::default());
+        let type_slot = names.slot("type");
+        let mut slot_of = |field: &Field| match &field.origin {
+            Origin::Record(path) => Some(names.slot(path)),
+            Origin::Group(..) => Some(*groups.entry(field.origin.clone()).or_insert_with(|| names.unnamed_slot())),
+            Origin::Emitted | Origin::InputName | Origin::EventTime => None,
+        };
+        let reading = |(id, event_type): (TypeId, &EventType)| {
+            let mut lineage: Vec<_> = std::iter::successors(Some(id), |&id| declared[id].parent).collect();
+            lineage.reverse();
+            let own_group = |field: &Field| match &field.origin {
+                Origin::Group(owner, name) if *owner == id => Some((name.clone(), slot_of(field)?)),
+                _ => None,
+            };
+            Reading {
+                groups: event_type.fields.iter().filter_map(own_group).collect(),
+                field_slots: event_type.fields.iter().map(&mut slot_of).collect(),
+                when_slots: event_type.when.iter().flat_map(|when| &when.reads).map(&mut slot_of).collect(),
+                time_field: event_type.time_field(),
+                is_read: vec![false; event_type.fields.len()],
+                declared: event_type.clone(),
+                lineage,
+            }
+        };
+        let types: Vec<_> = declared.iter().enumerate().map(reading).collect();
+        let (mut conditional, plain): (Vec<_>, Vec<_>) = (0..types.len()).partition(|&id| declared[id].when.is_some());
+        conditional.sort_by_key(|&id| types[id].lineage.len());
+        let is_root_of_all = |&root: &TypeId| plain.len() == 1 && types.iter().all(|other| other.lineage[0] == root);
+        Schema {
+            only_type: plain.first().copied().filter(is_root_of_all),
+            by_name: declared.iter().enumerate().map(|(id, event_type)| (event_type.name.clone(), id)).collect(),
+            names,
+            type_slot,
+            types,
+            conditional,
+        }
+    }
+
+    /// Where a column or a key of this name leads.
+    pub fn find(&self, name: &str) -> Target {
+        self.names.find(name)
+    }
+
+    /// The declared type of this name.
+    pub fn type_named(&self, name: &str) -> Result<TypeId, Error> {
+        self.by_name.get(name).copied().ok_or_else(|| Error::UnknownType {
+            name: name.into(),
+            closest: closest(name, self.by_name.keys().map(Text::as_str)).map(String::from),
+        })
+    }
+
+    /// Whether some layout leaves the year to be worked out from the records before.
+    pub fn lacks_years(&self) -> bool {
+        let has_year = |layout: &str| ["%Y", "%y", "%F", "%D", "%G", "%s"].iter().any(|year| layout.contains(year));
+        let mut fields = self.types.iter().flat_map(|reading| &reading.declared.fields);
+        fields.any(|field| matches!(&field.layout, TimeLayout::Format(layout) if !has_year(layout)))
+    }
+}
+
+/// The fields that a rule reads, each with its type, and with repeats.
+pub fn fields_read(rule: &Rule) -> Vec<(TypeId, usize)> {
+    let mut read = Vec::new();
+    let mut note = |step: usize, expr: &Expr| {
+        for var in expr.vars() {
+            match var {
+                Var::Field(field) => read.push((rule.steps[step].event_type, *field)),
+                Var::Prev(fields) => {
+                    read.extend(fields.iter().map(|&(step, field)| (rule.steps[step].event_type, field)))
+                }
+                Var::Key(_) | Var::Aggregate(_) => {}
+            }
+        }
+    };
+    for (at, step) in rule.steps.iter().enumerate() {
+        let conditions = step.filters.iter().chain(&step.relations).map(|condition| &condition.expr);
+        conditions.chain(&step.key).for_each(|expr| note(at, expr));
+    }
+    rule.aggregates.iter().for_each(|aggregate| note(aggregate.step, &aggregate.argument));
+    read
+}

@@ -1,0 +1,91 @@
+//! All of a way's past that bears on its future. Ways at one point with equal memories move as one.
+
+use std::sync::Arc;
+
+use cep_lang::plan::{Matching, StepSet};
+use cep_lang::{Nanos, Value};
+use serde::{Deserialize, Serialize};
+
+use super::logic::Logic;
+use crate::detect::{Compiled, match_reader};
+use crate::eval::accumulator::Accumulator;
+use crate::eval::holds;
+
+/// By aggregate; absent where it is empty or no longer read.
+pub type Tallies = Vec<Option<Arc<Accumulator>>>;
+
+/// Each part is left at its default where nothing reads it.
+#[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Memory {
+    /// The steps that `where` has been able to check.
+    pub settled: StepSet,
+    /// The event that the way took last, and the step that took it.
+    pub prev: Option<(u64, u8)>,
+    /// The time of the way's first event.
+    pub start: Nanos,
+    /// When the way began to wait out a `for`.
+    pub entered: Nanos,
+    pub tallies: Tallies,
+}
+
+impl Memory {
+    /// When each closing `not` has lasted long enough, if one of them has a `for`.
+    pub fn silence_ends(&self, matching: &Matching, logic: &Logic) -> impl Iterator<Item = (usize, Nanos)> {
+        matching.absent_after.iter().map(|absence| match absence.lasting {
+            Some(lasting) => (absence.step, self.entered.saturating_add(lasting)),
+            None => (absence.step, self.start.saturating_add(logic.within)),
+        })
+    }
+
+    /// When the last of them has.
+    pub fn due(&self, logic: &Logic) -> Nanos {
+        let by_window = if logic.remembers_start { self.start.saturating_add(logic.within) } else { Nanos::MIN };
+        self.entered.saturating_add(logic.longest_silence).max(by_window)
+    }
+
+    /// Whether the parts of `where` that are left for completion hold.
+    pub fn may_complete(&self, compiled: Compiled, key: &[Value]) -> bool {
+        checks_hold(compiled, key, &self.tallies, |steps| !self.settled.covers(steps))
+    }
+}
+
+pub fn tally(compiled: Compiled, tallies: &Tallies, at: usize) -> Value {
+    let aggregate = &compiled.rule.aggregates[at];
+    match tallies.get(at) {
+        Some(Some(accumulator)) => accumulator.value(aggregate),
+        _ => Accumulator::new(aggregate).value(aggregate),
+    }
+}
+
+/// Whether the parts of `where` hold that `is_due` picks by the steps they name.
+#[inline]
+pub fn checks_hold(compiled: Compiled, key: &[Value], tallies: &Tallies, is_due: impl Fn(StepSet) -> bool) -> bool {
+    let read = match_reader(key, |at| tally(compiled, tallies, at));
+    compiled.rule.checks.iter().all(|check| !is_due(check.steps) || holds(&check.condition.expr, &read))
+}
+
+/// Counts in an event that `step` takes.
+#[inline]
+pub fn add(compiled: Compiled, tallies: &mut Tallies, step: usize, time: Nanos, row: &[Value]) {
+    let remembered = &compiled.rule.aggregates[..compiled.logic.readers.len()];
+    for (at, aggregate) in remembered.iter().enumerate().filter(|(_, aggregate)| aggregate.step == step) {
+        tallies.resize(tallies.len().max(at + 1), None);
+        let accumulator = tallies[at].get_or_insert_with(|| Arc::new(Accumulator::new(aggregate)));
+        Arc::make_mut(accumulator).add(
+            aggregate.function,
+            time,
+            compiled.layout.argument(at, |slot| &row[slot]),
+            false,
+        );
+    }
+}
+
+/// The tallies that are still read from `point` on.
+#[inline]
+pub fn still_read(logic: &Logic, tallies: &Tallies, point: usize, settled: StepSet) -> Tallies {
+    let is_read = |at: usize| {
+        logic.readers[at].steps.meets(logic.ahead[point]) || !settled.covers(logic.readers[at].until_settled)
+    };
+    let count = (0..tallies.len()).rfind(|&at| tallies[at].is_some() && is_read(at)).map_or(0, |last| last + 1);
+    (0..count).map(|at| tallies[at].clone().filter(|_| is_read(at))).collect()
+}

@@ -1,0 +1,192 @@
+//! Running every rule on events that are in order: hits and deadlines in, matches out.
+
+use std::cmp::Reverse;
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use cep_lang::{Nanos, Value};
+use serde::{Deserialize, Serialize};
+
+use crate::batch::Batch;
+use crate::detect::{Event, Found};
+use crate::matches::{Match, Reported};
+use crate::operator::{Bench, KeyState, Operator, Timers};
+use crate::place::Place;
+use crate::program::Program;
+use crate::route::{Hit, Routed};
+
+/// Where matches go.
+pub type Sink<'s> = dyn FnMut(Match) + 's;
+
+/// What has happened to one rule.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RuleCounts {
+    /// Its matches.
+    pub matches: u64,
+    /// Events that fitted a step, but had a null in their key.
+    pub null_keys: u64,
+    /// Matches that rested on time after the end of the input.
+    pub still_open: u64,
+    /// Attempts, or events in windows, given up at the limit on state.
+    pub dropped: u64,
+    /// How often `mode all` had more matches at once than the limit allows.
+    pub overflows: u64,
+}
+
+/// What a match's id is made from, beside its rule and key.
+#[derive(Serialize)]
+enum Cause {
+    Input { time: Nanos, source: u32, ordinal: u64 },
+    Match(u64),
+}
+
+pub struct Dispatcher {
+    pub program: Arc<Program>,
+    operators: Vec<Operator>,
+    timers: Timers,
+    pub counts: Vec<RuleCounts>,
+    /// The time of the last event or deadline.
+    pub now: Nanos,
+    /// After this time no input vouches for silence.
+    pub vouched_until: Nanos,
+    pub max_state: usize,
+    state_bytes: usize,
+    /// The matches of the event or deadline at hand, and the rule of each.
+    found: Vec<Found>,
+    finders: Vec<u32>,
+    /// Matches that other rules take, with their places and ids.
+    queue: VecDeque<(Place, u64, Routed)>,
+}
+
+impl Dispatcher {
+    pub fn new(program: &Arc<Program>, max_state: usize) -> Dispatcher {
+        Dispatcher {
+            program: Arc::clone(program),
+            operators: program.plan.rules.iter().map(|_| Operator::default()).collect(),
+            timers: Timers::new(),
+            counts: vec![RuleCounts::default(); program.plan.rules.len()],
+            now: Nanos::MIN,
+            vouched_until: Nanos::MAX,
+            max_state,
+            state_bytes: 0,
+            found: Vec::new(),
+            finders: Vec::new(),
+            queue: VecDeque::new(),
+        }
+    }
+
+    #[inline]
+    pub fn event(&mut self, place: &Place, hits: &[Hit], values: &[Value], sink: &mut Sink) {
+        self.pass_deadlines(place.time, sink);
+        self.now = place.time;
+        self.deliver(place, hits, values);
+        self.conclude(place, sink);
+    }
+
+    /// Lets every deadline up to and at `time` pass.
+    #[inline]
+    pub fn pass_deadlines(&mut self, time: Nanos, sink: &mut Sink) {
+        while let Some(&Reverse((due, ..))) = self.timers.peek().filter(|timer| timer.0.0 <= time) {
+            self.now = due;
+            while let Some(&Reverse((_, rule, slot))) = self.timers.peek().filter(|timer| timer.0.0 == due) {
+                self.timers.pop();
+                self.operate(rule, |operator, bench| {
+                    operator.wake(bench, slot);
+                    operator.compact(bench);
+                });
+            }
+            self.conclude(&Place::of_deadline(due), sink);
+        }
+    }
+
+    pub fn count_null_keys(&mut self, routed: &Routed) {
+        routed.null_keys.iter().for_each(|&rule| self.counts[rule as usize].null_keys += 1);
+    }
+
+    /// Lets one operator work, and keeps the books.
+    #[inline]
+    pub fn operate<T>(&mut self, rule: u32, work: impl FnOnce(&mut Operator, &mut Bench) -> T) -> T {
+        let Dispatcher { program, operators, timers, found, now, .. } = self;
+        let operator = &mut operators[rule as usize];
+        self.state_bytes -= operator.bytes;
+        let result = work(operator, &mut Bench { rule, compiled: program.compiled(rule), now: *now, timers, found });
+        self.state_bytes += operator.bytes;
+        if self.found.len() > self.finders.len() {
+            self.finders.resize(self.found.len(), rule);
+            self.counts[rule as usize].overflows += std::mem::take(&mut operator.overflows);
+        }
+        result
+    }
+
+    pub fn states(&self) -> Vec<Vec<&KeyState>> {
+        self.operators.iter().map(Operator::states).collect()
+    }
+
+    #[inline]
+    fn deliver(&mut self, place: &Place, hits: &[Hit], values: &[Value]) {
+        for hit in hits {
+            self.operate(hit.rule, |operator, bench| {
+                let (key, rest) = values[hit.values..].split_at(bench.compiled.rule.key.len());
+                operator.event(
+                    bench,
+                    key,
+                    &Event { place, fits: hit.fits, row: &rest[..bench.compiled.layout.slots.len()] },
+                );
+            });
+        }
+    }
+
+    /// Reports what an event or a deadline yielded, and all that follows from that.
+    #[inline]
+    fn conclude(&mut self, place: &Place, sink: &mut Sink) {
+        if !self.found.is_empty() {
+            self.report(place, &Cause::Input { time: place.time, source: place.source, ordinal: place.ordinal }, sink);
+            while let Some((place, id, routed)) = self.queue.pop_front() {
+                self.deliver(&place, &routed.hits, &routed.values);
+                self.report(&place, &Cause::Match(id), sink);
+            }
+        }
+        if self.state_bytes > self.max_state {
+            self.shed();
+        }
+    }
+
+    fn report(&mut self, place: &Place, cause: &Cause, sink: &mut Sink) {
+        let mut found: Vec<_> = self.finders.drain(..).zip(self.found.drain(..)).collect();
+        found.sort_by(|(rule, one), (other_rule, other)| {
+            (rule, &one.trail, &one.key).cmp(&(other_rule, &other.trail, &other.key))
+        });
+        for (rule, Found { key, ordinal, start, trail, fields, rests_on_silence }) in found {
+            if rests_on_silence && place.time > self.vouched_until {
+                self.counts[rule as usize].still_open += 1;
+                continue;
+            }
+            self.counts[rule as usize].matches += 1;
+            let plan = &self.program.plan;
+            let (name, event_type) = (&plan.rules[rule as usize].name, plan.match_type(rule as usize));
+            let id = xxhash_rust::xxh3::xxh3_64(&crate::saved::encode(&(name, &key, cause, ordinal)));
+            if self.program.router.takes(event_type) {
+                // The implicit fields: `source`, unless the rule emits one, and the time.
+                let implicit = [Value::String(name.clone()), Value::Time(place.time)];
+                let implicit = &implicit[fields.len() + 2 - plan.types[event_type].fields.len()..];
+                let routed =
+                    self.program.route(&Batch::of_one(place.time, event_type, fields.iter().chain(implicit).cloned()));
+                self.count_null_keys(&routed);
+                self.queue.push_back((place.of_match(rule, trail, key), id, routed));
+            }
+            sink(Match {
+                program: Arc::clone(&self.program),
+                reported: Reported { rule, id, start, end: place.time, fields },
+            });
+        }
+    }
+
+    /// Frees a quarter of the limit, so that the next event does not bring it back here.
+    #[cold]
+    fn shed(&mut self) {
+        while self.state_bytes > self.max_state / 4 * 3 {
+            let hungriest = (0..self.operators.len()).max_by_key(|&rule| self.operators[rule].bytes).unwrap_or(0);
+            self.counts[hungriest].dropped += self.operate(hungriest as u32, Operator::shed_oldest);
+        }
+    }
+}

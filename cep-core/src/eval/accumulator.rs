@@ -1,0 +1,216 @@
+//! Aggregates, kept up to date as values arrive and, in a sliding window, as the oldest leave.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use cep_lang::plan::{Aggregate, Aggregation};
+use cep_lang::{Nanos, Type, Value};
+use serde::{Deserialize, Serialize};
+
+use super::moments::Series;
+use super::to_int;
+
+/// The state of one [`Aggregate`]. Where values never leave (`slides` is false), it keeps no more
+/// than the result needs.
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Accumulator {
+    /// Counts, and exact sums of ints and durations.
+    Total {
+        count: u64,
+        sum: i128,
+    },
+    Newest {
+        count: u64,
+        value: Value,
+    },
+    /// The values of `list`, or those that may yet be the first, the least or the greatest.
+    Queue(VecDeque<Value>),
+    Distinct(Bag, VecDeque<Value>),
+    /// The values up to the percentile's rank, and those above it.
+    Ranked(Bag, Bag),
+    Series(Box<Series>),
+}
+
+impl Accumulator {
+    pub fn new(aggregate: &Aggregate) -> Accumulator {
+        use Aggregation::*;
+        match aggregate.function {
+            Sum | Avg if aggregate.ty == Type::Float => Accumulator::Series(Box::default()),
+            Count | Sum | Avg => Accumulator::Total { count: 0, sum: 0 },
+            Latest | Last => Accumulator::Newest { count: 0, value: Value::Null },
+            First | Min | Max | List => Accumulator::Queue(VecDeque::new()),
+            CountDistinct | Distinct => Accumulator::Distinct(Bag::default(), VecDeque::new()),
+            Percentile(_) => Accumulator::Ranked(Bag::default(), Bag::default()),
+            Stddev | Slope => Accumulator::Series(Box::default()),
+        }
+    }
+
+    #[inline]
+    pub fn add(&mut self, function: Aggregation, time: Nanos, value: &Value, slides: bool) {
+        if value.is_null() && function != Aggregation::Latest {
+            return;
+        }
+        match self {
+            Accumulator::Total { count, sum } => (*count, *sum) = (*count + 1, *sum + whole(function, value)),
+            Accumulator::Newest { count, value: newest } => {
+                (*count, *newest) = (if slides { *count + 1 } else { 1 }, value.clone())
+            }
+            Accumulator::Queue(queue) => {
+                let beats = |older: &mut Value| match function {
+                    Aggregation::Min => value < older,
+                    Aggregation::Max => value > older,
+                    _ => false,
+                };
+                while queue.pop_back_if(beats).is_some() {}
+                if slides || queue.is_empty() || function == Aggregation::List {
+                    queue.push_back(value.clone());
+                }
+            }
+            Accumulator::Distinct(bag, order) if slides || !bag.counts.contains_key(value) => {
+                bag.add(value.clone());
+                order.extend((function == Aggregation::Distinct).then(|| value.clone()));
+            }
+            Accumulator::Distinct(..) => {}
+            Accumulator::Ranked(low, high) => {
+                if high.least().is_some_and(|least| value >= least) { &mut *high } else { &mut *low }
+                    .add(value.clone());
+                rebalance(function, low, high);
+            }
+            Accumulator::Series(series) => {
+                series.add(if function == Aggregation::Slope { time } else { 0 }, real(value), slides)
+            }
+        }
+    }
+
+    /// Takes out `value`, the oldest that was added.
+    #[inline]
+    pub fn remove(&mut self, function: Aggregation, value: &Value) {
+        if value.is_null() && function != Aggregation::Latest {
+            return;
+        }
+        match self {
+            Accumulator::Total { count, sum } => (*count, *sum) = (*count - 1, *sum - whole(function, value)),
+            Accumulator::Newest { count, .. } => *count -= 1,
+            Accumulator::Queue(queue) => _ = queue.pop_front_if(|oldest| oldest == value),
+            Accumulator::Distinct(bag, order) => {
+                bag.remove(value);
+                order.pop_front();
+            }
+            Accumulator::Ranked(low, high) => {
+                if low.counts.contains_key(value) { &mut *low } else { &mut *high }.remove(value);
+                rebalance(function, low, high);
+            }
+            Accumulator::Series(series) => series.remove_oldest(),
+        }
+    }
+
+    #[inline]
+    pub fn value(&self, aggregate: &Aggregate) -> Value {
+        let is_duration = aggregate.ty == Type::Duration;
+        let amount = |amount: f64| match is_duration {
+            true => to_int(amount.round()).map_or(Value::Null, Value::Duration),
+            false => Value::float(amount),
+        };
+        match (self, aggregate.function) {
+            (Accumulator::Total { count, .. }, Aggregation::Count) => Value::Int(*count as i64),
+            (Accumulator::Total { count: 0, .. } | Accumulator::Newest { count: 0, .. }, _) => Value::Null,
+            (Accumulator::Total { count, sum }, Aggregation::Avg) => amount(*sum as f64 / *count as f64),
+            (Accumulator::Total { sum, .. }, _) => {
+                i64::try_from(*sum).map_or(Value::Null, if is_duration { Value::Duration } else { Value::Int })
+            }
+            (Accumulator::Newest { value, .. }, _) => value.clone(),
+            (Accumulator::Queue(queue), Aggregation::List) => Value::List(queue.iter().cloned().collect()),
+            (Accumulator::Queue(queue), _) => queue.front().cloned().unwrap_or_default(),
+            (Accumulator::Distinct(bag, _), Aggregation::CountDistinct) => Value::Int(bag.counts.len() as i64),
+            (Accumulator::Distinct(_, order), _) => {
+                let mut seen = BTreeSet::new();
+                Value::List(order.iter().filter(|value| seen.insert(*value)).cloned().collect())
+            }
+            (Accumulator::Ranked(low, high), function) => low.greatest().map_or(Value::Null, |below| {
+                let (below, above) = (real(below), real(high.least().unwrap_or(below)));
+                amount(below + (above - below) * rank(function, low.len + high.len).fract())
+            }),
+            (Accumulator::Series(series), function) => match (series.moments(), function) {
+                (moments, _) if moments.count == 0.0 => Value::Null,
+                (moments, Aggregation::Sum) => amount(moments.sum),
+                (moments, Aggregation::Avg) => amount(moments.sum / moments.count),
+                (moments, Aggregation::Stddev) => amount(moments.stddev()),
+                (moments, _) => amount(moments.slope()),
+            },
+        }
+    }
+
+    /// How many values it holds.
+    #[inline]
+    pub fn len(&self) -> usize {
+        match self {
+            Accumulator::Total { .. } | Accumulator::Newest { .. } => 0,
+            Accumulator::Queue(queue) => queue.len(),
+            Accumulator::Distinct(bag, order) => bag.counts.len() + order.len(),
+            Accumulator::Ranked(low, high) => low.counts.len() + high.counts.len(),
+            Accumulator::Series(series) => series.len(),
+        }
+    }
+}
+
+fn whole(function: Aggregation, value: &Value) -> i128 {
+    match value {
+        Value::Int(number) | Value::Duration(number) if function != Aggregation::Count => (*number).into(),
+        _ => 0,
+    }
+}
+
+fn real(value: &Value) -> f64 {
+    match value {
+        Value::Duration(span) => *span as f64,
+        other => other.as_float().unwrap_or_default(),
+    }
+}
+
+/// Where among `count` sorted values, counted from 0, the percentile lies.
+fn rank(function: Aggregation, count: u64) -> f64 {
+    let percent = if let Aggregation::Percentile(percent) = function { percent } else { 0.0 };
+    percent * count.saturating_sub(1) as f64 / 100.0
+}
+
+fn rebalance(function: Aggregation, low: &mut Bag, high: &mut Bag) {
+    let wanted = rank(function, low.len + high.len) as u64 + 1;
+    let (moved, from, to) = match low.len.cmp(&wanted) {
+        std::cmp::Ordering::Less => (high.least().cloned(), high, low),
+        std::cmp::Ordering::Greater => (low.greatest().cloned(), low, high),
+        std::cmp::Ordering::Equal => return,
+    };
+    if let Some(moved) = moved {
+        from.remove(&moved);
+        to.add(moved);
+    }
+}
+
+/// Values in order, each with how often it occurs.
+#[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Bag {
+    counts: BTreeMap<Value, u64>,
+    len: u64,
+}
+
+impl Bag {
+    fn add(&mut self, value: Value) {
+        *self.counts.entry(value).or_default() += 1;
+        self.len += 1;
+    }
+
+    fn remove(&mut self, value: &Value) {
+        match self.counts.get_mut(value) {
+            Some(count @ 2..) => *count -= 1,
+            _ => _ = self.counts.remove(value),
+        }
+        self.len -= 1;
+    }
+
+    fn least(&self) -> Option<&Value> {
+        self.counts.keys().next()
+    }
+
+    fn greatest(&self) -> Option<&Value> {
+        self.counts.keys().next_back()
+    }
+}

@@ -1,0 +1,96 @@
+//! Conditions on one event, computed for a whole table at once.
+
+use arrow_array::Array;
+use arrow_buffer::BooleanBuffer;
+use cep_lang::Value;
+use cep_lang::plan::{Comparison, Expr, Var};
+
+use super::{compare, satisfies, truth};
+use crate::batch::{Column, Table};
+
+/// What an expression over one event reads, from one row.
+#[inline]
+pub fn row_reader(table: &Table, row: usize) -> impl Fn(&Var) -> Value {
+    move |var| match var {
+        Var::Field(field) => table.columns[*field].value(row),
+        _ => Value::Null,
+    }
+}
+
+/// The rows in which `expr` is `wanted`. Asking for one truth at a time leaves out the nulls.
+pub fn select(expr: &Expr, wanted: bool, table: &Table) -> BooleanBuffer {
+    let each = |parts: &[Expr], all: bool| {
+        let selected = parts.iter().map(|part| select(part, wanted, table));
+        selected.reduce(|one, other| if all { &one & &other } else { &one | &other })
+    };
+    let selected = match expr {
+        Expr::Not(inner) => Some(select(inner, !wanted, table)),
+        Expr::And(parts) => each(parts, wanted),
+        Expr::Or(parts) => each(parts, !wanted),
+        _ => kernel(expr, wanted, table),
+    };
+    selected.unwrap_or_else(|| select_by_row(expr, wanted, table))
+}
+
+pub fn select_by_row(expr: &Expr, wanted: bool, table: &Table) -> BooleanBuffer {
+    BooleanBuffer::collect_bool(table.events.len(), |row| truth(expr, &row_reader(table, row)) == Some(wanted))
+}
+
+/// The common tests of a field against a constant, as loops over plain arrays.
+fn kernel(expr: &Expr, wanted: bool, table: &Table) -> Option<BooleanBuffer> {
+    let column = |expr: &Expr| match expr {
+        Expr::Var(Var::Field(field)) => Some(&table.columns[*field]),
+        _ => None,
+    };
+    let rows = table.events.len();
+    let (tested, array, if_null): (_, &dyn Array, _) = match expr {
+        Expr::Compare(comparison, field, constant) => {
+            let Expr::Const(constant) = &**constant else { return None };
+            let (tested, array) = compare_column(*comparison, column(field)?, constant)?;
+            (tested, array, compare(*comparison, &Value::Null, constant))
+        }
+        Expr::Matches(field, regex) => {
+            let Column::Text(array) = column(field)? else { return None };
+            (BooleanBuffer::collect_bool(rows, |row| regex.is_match(array.value(row))), array, Some(false))
+        }
+        _ => {
+            let Column::Bool(array) = column(expr)? else { return None };
+            (array.values().clone(), array, None)
+        }
+    };
+    let selected = if wanted { tested } else { !&tested };
+    Some(match array.nulls() {
+        None => selected,
+        Some(valid) if if_null == Some(wanted) => &selected | &!valid.inner(),
+        Some(valid) => &selected & valid.inner(),
+    })
+}
+
+fn compare_column<'c>(
+    comparison: Comparison,
+    column: &'c Column,
+    constant: &Value,
+) -> Option<(BooleanBuffer, &'c dyn Array)> {
+    fn each<T: PartialOrd>(
+        comparison: Comparison,
+        rows: usize,
+        value: impl Fn(usize) -> T,
+        constant: T,
+    ) -> BooleanBuffer {
+        BooleanBuffer::collect_bool(rows, |row| {
+            value(row).partial_cmp(&constant).is_some_and(|order| satisfies(comparison, order))
+        })
+    }
+    Some(match (column, constant) {
+        (Column::Whole(array, _), Value::Int(whole) | Value::Time(whole) | Value::Duration(whole)) => {
+            (each(comparison, array.len(), |row| array.value(row), *whole), array)
+        }
+        (Column::Float(array), Value::Float(number)) => {
+            (each(comparison, array.len(), |row| array.value(row), *number), array)
+        }
+        (Column::Text(array), Value::String(text)) => {
+            (each(comparison, array.len(), |row| array.value(row), text.as_str()), array)
+        }
+        _ => return None,
+    })
+}

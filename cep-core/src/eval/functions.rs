@@ -1,0 +1,126 @@
+//! The functions of plain values. `None` is null.
+
+use cep_lang::Value::{self, Bool, Duration, Float, Int, List, String as Str};
+use cep_lang::plan::{CalendarPart, Function};
+use jiff::tz::TimeZone;
+use regex::Regex;
+use smallvec::SmallVec;
+
+use super::{seconds, to_int};
+use crate::limits;
+
+/// The mean radius of the Earth.
+const EARTH_KM: f64 = 6371.0088;
+
+pub fn call(function: Function, arguments: SmallVec<[Value; 4]>) -> Option<Value> {
+    use Function as F;
+    let mut given = arguments.iter().filter(|argument| !argument.is_null());
+    Some(match (function, &arguments[..]) {
+        (F::Lower, [Str(text)]) => Str(text.to_lowercase()),
+        (F::Upper, [Str(text)]) => Str(text.to_uppercase()),
+        (F::Trim, [Str(text)]) => Str(text.trim().into()),
+        (F::Length, [Str(text)]) => Int(text.chars().count() as i64),
+        (F::Length, [List(items)]) => Int(items.len() as i64),
+        (F::Contains, [Str(text), Str(part)]) => Bool(text.contains(part.as_str())),
+        (F::StartsWith, [Str(text), Str(part)]) => Bool(text.starts_with(part.as_str())),
+        (F::EndsWith, [Str(text), Str(part)]) => Bool(text.ends_with(part.as_str())),
+        // Like `==`, so that a missing field can't satisfy an exclusion.
+        (F::Contains | F::StartsWith | F::EndsWith, _) => Bool(false),
+        (F::Substring, [Str(text), Int(from)]) => substring(text, *from, i64::MAX),
+        (F::Substring, [Str(text), Int(from), Int(length)]) => substring(text, *from, *length),
+        (F::Replace, [Str(text), Str(part), Str(_)]) if part.is_empty() => Str(text.clone()),
+        (F::Replace, [Str(text), Str(part), Str(with)]) => joined(text.split(part.as_str()), with)?,
+        (F::Split, [Str(text), Str(at)]) if at.is_empty() => {
+            List(text.matches(|_| true).map(|part| Str(part.into())).collect())
+        }
+        (F::Split, [Str(text), Str(at)]) => List(text.split(at.as_str()).map(|part| Str(part.into())).collect()),
+        (F::Join, [List(items), Str(with)]) => {
+            joined(items.iter().filter(|item| !item.is_null()).map(Value::to_string), with)?
+        }
+        (F::Concat, _) => joined(given.map(Value::to_string), "")?,
+        (F::Abs, [Int(number)]) => Int(number.checked_abs()?),
+        (F::Abs, [Duration(span)]) => Duration(span.checked_abs()?),
+        (F::Abs, [Float(number)]) => Value::float(number.abs()),
+        (F::Round, [Float(number)]) => Int(to_int(number.round())?),
+        (F::Round, [Float(number), Int(digits)]) => {
+            let scale = 10_f64.powi((*digits).clamp(-300, 300) as i32);
+            Value::float(if (number * scale).is_finite() { (number * scale).round() / scale } else { *number })
+        }
+        (F::Floor, [Float(number)]) => Int(to_int(number.floor())?),
+        (F::Ceil, [Float(number)]) => Int(to_int(number.ceil())?),
+        (F::Sqrt, [Float(number)]) => Value::float(number.sqrt()),
+        // The system's own versions of these differ in the last bit from one machine to the next.
+        (F::Pow, [Float(base), Float(exponent)]) => Value::float(libm::pow(*base, *exponent)),
+        (F::Exp, [Float(number)]) => Value::float(libm::exp(*number)),
+        (F::Ln, [Float(number)]) => Value::float(libm::log(*number)),
+        (F::Log10, [Float(number)]) => Value::float(libm::log10(*number)),
+        (F::Distance, [Float(north), Float(east), Float(to_north), Float(to_east)]) => {
+            distance([*north, *east], [*to_north, *to_east])
+        }
+        (F::Least, _) => given.min()?.clone(),
+        (F::Greatest, _) => given.max()?.clone(),
+        (F::Coalesce, _) => given.next()?.clone(),
+        (F::If, [Bool(true), chosen, _] | [_, _, chosen]) => chosen.clone(),
+        (F::Seconds, [Duration(span)]) => Value::float(seconds(*span)),
+        (F::ToInt, [Int(number)]) => Int(*number),
+        (F::ToInt, [Str(text)]) if text.trim().parse::<i64>().is_ok() => Int(text.trim().parse().ok()?),
+        (F::ToInt, [value]) => Int(to_int(to_float(value).as_float()?)?),
+        (F::ToFloat, [value]) => to_float(value),
+        (F::ToString, [_]) => Str(given.next()?.to_string().into()),
+        (F::ToIp, [Str(text)]) => Value::Ip(text.trim().parse::<std::net::IpAddr>().ok()?.to_canonical()),
+        _ => return None,
+    })
+}
+
+fn to_float(value: &Value) -> Value {
+    match value {
+        Bool(truth) => Float(u8::from(*truth).into()),
+        Str(text) => text.trim().parse().map_or(Value::Null, Value::float),
+        List(items) => List(items.iter().map(to_float).collect()),
+        other => other.as_float().map_or(Value::Null, Value::float),
+    }
+}
+
+/// Counts characters from 0; a negative `from` counts from the end.
+fn substring(text: &str, from: i64, length: i64) -> Value {
+    let from = if from < 0 { (text.chars().count() as i64).saturating_add(from).max(0) } else { from };
+    Str(text.chars().skip(from as usize).take(length.max(0) as usize).collect())
+}
+
+fn joined(parts: impl Iterator<Item = impl AsRef<str>>, with: &str) -> Option<Value> {
+    let mut text = String::new();
+    for (at, part) in parts.enumerate() {
+        text.extend([if at == 0 { "" } else { with }, part.as_ref()]);
+        if text.len() > limits::COMPUTED_TEXT_BYTES {
+            return None;
+        }
+    }
+    Some(Str(text.into()))
+}
+
+/// The haversine formula, in kilometres.
+fn distance(from: [f64; 2], to: [f64; 2]) -> Value {
+    let [north, east, to_north, to_east] = [from[0], from[1], to[0], to[1]].map(f64::to_radians);
+    let haversine = |angle: f64| libm::sin(angle / 2.0) * libm::sin(angle / 2.0);
+    let chord = haversine(to_north - north) + libm::cos(north) * libm::cos(to_north) * haversine(to_east - east);
+    Value::float(2.0 * EARTH_KM * libm::asin(chord.clamp(0.0, 1.0).sqrt()))
+}
+
+/// The first group, or the whole match if the regex has none.
+pub fn extract(text: &Value, regex: &Regex) -> Option<Value> {
+    let found = regex.captures(text.as_str()?)?;
+    Some(Str(found.get(usize::from(found.len() > 1))?.as_str().into()))
+}
+
+pub fn calendar(part: CalendarPart, time: &Value, zone: &TimeZone) -> Option<Value> {
+    let Value::Time(time) = time else { return None };
+    let local = zone.to_datetime(jiff::Timestamp::from_nanosecond((*time).into()).ok()?);
+    Some(Int(match part {
+        CalendarPart::Year => local.year().into(),
+        CalendarPart::Month => local.month().into(),
+        CalendarPart::Day => local.day().into(),
+        CalendarPart::Weekday => local.weekday().to_monday_one_offset().into(),
+        CalendarPart::Hour => local.hour().into(),
+        CalendarPart::Minute => local.minute().into(),
+    }))
+}

@@ -1,0 +1,149 @@
+//! Computing expressions: one event at a time here, whole columns in `columnar`.
+
+pub mod accumulator;
+pub mod columnar;
+mod functions;
+mod moments;
+
+use std::cmp::Ordering;
+
+use cep_lang::plan::{Arithmetic, Comparison, Expr, Var};
+use cep_lang::{Nanos, Value};
+
+/// Whether `expr` is true, with `read` giving what it reads.
+#[inline]
+pub fn holds(expr: &Expr, read: &impl Fn(&Var) -> Value) -> bool {
+    truth(expr, read) == Some(true)
+}
+
+fn truth(expr: &Expr, read: &impl Fn(&Var) -> Value) -> Option<bool> {
+    match evaluate(expr, read) {
+        Value::Bool(truth) => Some(truth),
+        _ => None,
+    }
+}
+
+/// The value of `expr`, with `read` giving what it reads. Whatever has no result is null.
+pub fn evaluate(expr: &Expr, read: &impl Fn(&Var) -> Value) -> Value {
+    let of = |inner: &Expr| evaluate(inner, read);
+    let any_item = |inner: &Expr, test: &dyn Fn(&Value) -> bool| Value::Bool(of(inner).items().iter().any(test));
+    match expr {
+        Expr::Const(value) => value.clone(),
+        Expr::Var(var) => read(var),
+        Expr::List(items) => Value::List(items.iter().map(of).collect()),
+        Expr::Object(members) => {
+            Value::Object(members.iter().map(|(name, member)| (name.clone(), of(member))).collect())
+        }
+        Expr::Member(object, at) => match of(object) {
+            Value::Object(members) => members.get(*at).map_or(Value::Null, |(_, member)| member.clone()),
+            _ => Value::Null,
+        },
+        Expr::Not(inner) => truth(inner, read).map_or(Value::Null, |truth| Value::Bool(!truth)),
+        Expr::And(parts) => connect(parts, false, read),
+        Expr::Or(parts) => connect(parts, true, read),
+        Expr::IsNull(inner) => Value::Bool(of(inner).is_null()),
+        Expr::Compare(comparison, left, right) => {
+            compare(*comparison, &of(left), &of(right)).map_or(Value::Null, Value::Bool)
+        }
+        Expr::Arithmetic(operator, left, right) => arithmetic(*operator, &of(left), &of(right)).unwrap_or_default(),
+        Expr::In(item, set) => any_item(item, &|item| set.contains(item)),
+        Expr::Among(item, list) => {
+            let list = of(list);
+            any_item(item, &|item| !item.is_null() && list.items().contains(item))
+        }
+        Expr::Matches(text, regex) => any_item(text, &|text| text.as_str().is_some_and(|text| regex.is_match(text))),
+        Expr::Extract(text, regex) => functions::extract(&of(text), regex).unwrap_or_default(),
+        Expr::InNetworks(address, networks) => any_item(
+            address,
+            &|address| matches!(address, Value::Ip(address) if networks.iter().any(|network| network.contains(address))),
+        ),
+        Expr::Calendar(part, time, zone) => functions::calendar(*part, &of(time), zone).unwrap_or_default(),
+        Expr::Lookup(table, key, column) => table.rows.get(&of(key)).map_or(Value::Null, |row| row[*column].clone()),
+        Expr::Call(function, arguments) => {
+            functions::call(*function, arguments.iter().map(of).collect()).unwrap_or_default()
+        }
+    }
+}
+
+/// SQL's `and` and `or`: one `decisive` part settles it; failing that, one null makes it null.
+fn connect(parts: &[Expr], decisive: bool, read: &impl Fn(&Var) -> Value) -> Value {
+    let mut result = Value::Bool(!decisive);
+    for part in parts {
+        match truth(part, read) {
+            Some(truth) if truth == decisive => return Value::Bool(decisive),
+            Some(_) => {}
+            None => result = Value::Null,
+        }
+    }
+    result
+}
+
+#[inline]
+fn compare(comparison: Comparison, left: &Value, right: &Value) -> Option<bool> {
+    let equal = || match (left, right) {
+        (Value::Null, _) | (_, Value::Null) => false,
+        (Value::List(_), Value::List(_)) => left == right,
+        (Value::List(items), item) | (item, Value::List(items)) => items.contains(item),
+        _ => left == right,
+    };
+    match comparison {
+        Comparison::Equal => Some(equal()),
+        Comparison::NotEqual => Some(!equal()),
+        _ if left.is_null() || std::mem::discriminant(left) != std::mem::discriminant(right) => None,
+        _ => Some(satisfies(comparison, left.cmp(right))),
+    }
+}
+
+#[inline]
+fn satisfies(comparison: Comparison, order: Ordering) -> bool {
+    match comparison {
+        Comparison::Equal => order.is_eq(),
+        Comparison::NotEqual => order.is_ne(),
+        Comparison::Less => order.is_lt(),
+        Comparison::LessOrEqual => order.is_le(),
+        Comparison::Greater => order.is_gt(),
+        Comparison::GreaterOrEqual => order.is_ge(),
+    }
+}
+
+#[inline]
+fn arithmetic(operator: Arithmetic, left: &Value, right: &Value) -> Option<Value> {
+    use Value::{Duration, Float, Int, Time};
+    let whole = |left: i64, right: i64| match operator {
+        Arithmetic::Add => left.checked_add(right),
+        Arithmetic::Subtract => left.checked_sub(right),
+        Arithmetic::Multiply => left.checked_mul(right),
+        Arithmetic::Divide => left.checked_div(right),
+        Arithmetic::Remainder => (right != 0).then(|| left.wrapping_rem(right)),
+    };
+    let real = |left: f64, right: f64| match operator {
+        Arithmetic::Add => left + right,
+        Arithmetic::Subtract => left - right,
+        Arithmetic::Multiply => left * right,
+        Arithmetic::Divide => left / right,
+        Arithmetic::Remainder => left % right,
+    };
+    match (left, right) {
+        (&Int(left), &Int(right)) | (&Duration(left), &Duration(right)) if operator == Arithmetic::Divide => {
+            Some(Value::float(left as f64 / right as f64))
+        }
+        (&Int(left), &Int(right)) => whole(left, right).map(Int),
+        (&Time(left), &Duration(right)) | (&Duration(left), &Time(right)) => whole(left, right).map(Time),
+        (&Time(left), &Time(right))
+        | (&Duration(left), &(Duration(right) | Int(right)))
+        | (&Int(left), &Duration(right)) => whole(left, right).map(Duration),
+        (&Duration(span), &Float(factor)) | (&Float(factor), &Duration(span)) => {
+            to_int(real(span as f64, factor).round()).map(Duration)
+        }
+        _ => Some(Value::float(real(left.as_float()?, right.as_float()?))),
+    }
+}
+
+/// The whole part of a float, if an int can hold it.
+pub fn to_int(number: f64) -> Option<i64> {
+    (i64::MIN as f64..i64::MAX as f64).contains(&number).then_some(number as i64)
+}
+
+pub fn seconds(span: Nanos) -> f64 {
+    span as f64 / cep_lang::SECOND as f64
+}

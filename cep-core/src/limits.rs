@@ -1,0 +1,10 @@
+//! What the engine refuses at run time. The compiler's limits are in `cep_lang::limits`.
+
+/// Objects and arrays inside one another in a record.
+pub const RECORD_NESTING: usize = 100;
+/// Text that one function may build. Past it, the result is null.
+pub const COMPUTED_TEXT_BYTES: usize = 16 << 20;
+/// Under `mode all`, the events in all the matches that one event completes for one key.
+pub const EVENTS_IN_MATCHES_AT_ONCE: usize = 4_000_000;
+/// What attempts and windows may hold, unless the user says otherwise.
+pub const DEFAULT_STATE_BYTES: usize = 2 << 30;

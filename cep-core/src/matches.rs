@@ -1,0 +1,148 @@
+//! A match, and its form as JSON.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use cep_lang::{Nanos, SECOND, Value};
+use serde::de::DeserializeOwned;
+use serde::ser::{SerializeStruct, Serializer};
+use serde::{Deserialize, Serialize};
+
+use crate::Error;
+use crate::program::Program;
+
+/// One match of one rule. It displays, and serializes, as the JSON object that `cep run` prints.
+#[derive(Clone)]
+pub struct Match {
+    pub(crate) program: Arc<Program>,
+    pub(crate) reported: Reported,
+}
+
+/// A match without its program, which has its names.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Reported {
+    /// The rule's number.
+    pub rule: u32,
+    /// The id.
+    pub id: u64,
+    /// When it began.
+    pub start: Nanos,
+    /// When it completed.
+    pub end: Nanos,
+    /// The values of the rule's `emit`.
+    pub fields: Vec<Value>,
+}
+
+impl Match {
+    /// The rule's name.
+    pub fn rule(&self) -> &str {
+        &self.program.plan.rules[self.reported.rule as usize].name
+    }
+
+    /// Sixteen hexadecimal digits, the same for this match in every run on the same input.
+    pub fn id(&self) -> String {
+        format!("{:016x}", self.reported.id)
+    }
+
+    /// The time of its first event, or the start of its window or episode.
+    pub fn start(&self) -> SystemTime {
+        system_time(self.reported.start)
+    }
+
+    /// The time at which it completed.
+    pub fn end(&self) -> SystemTime {
+        system_time(self.reported.end)
+    }
+
+    /// What the rule emits, as a struct of yours or as a `serde_json::Value`.
+    ///
+    /// # Errors
+    /// [`Error::Serde`] if `T` does not fit the fields' JSON.
+    pub fn fields<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        Ok(serde_json::from_value(serde_json::to_value(Members(self.named_fields()))?)?)
+    }
+
+    /// The rule's `meta`, likewise.
+    ///
+    /// # Errors
+    /// [`Error::Serde`] if `T` does not fit.
+    pub fn meta<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        Ok(serde_json::from_value(serde_json::to_value(Members(self.named_meta()))?)?)
+    }
+
+    pub(crate) fn named_fields(&self) -> impl Iterator<Item = (&str, &Value)> + Clone {
+        let plan = &self.program.plan;
+        let fields = &plan.types[plan.match_type(self.reported.rule as usize)].fields;
+        fields.iter().map(|field| field.name.as_str()).zip(&self.reported.fields)
+    }
+
+    fn named_meta(&self) -> impl Iterator<Item = (&str, &Value)> + Clone {
+        self.program.plan.rules[self.reported.rule as usize].meta.iter().map(|(name, value)| (name.as_str(), value))
+    }
+}
+
+fn system_time(time: Nanos) -> SystemTime {
+    let distance = Duration::from_nanos(time.unsigned_abs());
+    if time < 0 { SystemTime::UNIX_EPOCH - distance } else { SystemTime::UNIX_EPOCH + distance }
+}
+
+/// What a match holds, for output formats.
+pub fn reported(found: &Match) -> &Reported {
+    &found.reported
+}
+
+impl Serialize for Match {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut object = serializer.serialize_struct("Match", 6)?;
+        object.serialize_field("rule", self.rule())?;
+        object.serialize_field("id", &self.id())?;
+        object.serialize_field("start", &Json(&Value::Time(self.reported.start)))?;
+        object.serialize_field("end", &Json(&Value::Time(self.reported.end)))?;
+        object.serialize_field("fields", &Members(self.named_fields()))?;
+        object.serialize_field("meta", &Members(self.named_meta()))?;
+        object.end()
+    }
+}
+
+impl fmt::Display for Match {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&serde_json::to_string(self).map_err(|_| fmt::Error)?)
+    }
+}
+
+impl fmt::Debug for Match {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// A value as users see it in JSON: times in RFC 3339, durations in seconds.
+pub struct Json<'v>(pub &'v Value);
+
+impl Serialize for Json<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.0 {
+            Value::Null => serializer.serialize_none(),
+            Value::Bool(truth) => serializer.serialize_bool(*truth),
+            Value::Int(number) => serializer.serialize_i64(*number),
+            Value::Float(number) => serializer.serialize_f64(*number),
+            Value::String(text) => serializer.serialize_str(text),
+            Value::Time(_) | Value::Ip(_) => serializer.collect_str(self.0),
+            Value::Duration(span) if span % SECOND == 0 => serializer.serialize_i64(span / SECOND),
+            Value::Duration(span) => serializer.serialize_f64(crate::eval::seconds(*span)),
+            Value::List(items) => serializer.collect_seq(items.iter().map(Json)),
+            Value::Object(members) => {
+                Members(members.iter().map(|(name, value)| (name.as_str(), value))).serialize(serializer)
+            }
+        }
+    }
+}
+
+struct Members<I>(I);
+
+impl<'v, I: Iterator<Item = (&'v str, &'v Value)> + Clone> Serialize for Members<I> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.clone().map(|(name, value)| (name, Json(value))))
+    }
+}

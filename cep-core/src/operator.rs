@@ -1,0 +1,207 @@
+//! One rule's state: a detector for each key that holds something.
+//!
+//! Keys never affect one another, so an operator can be split by key, saved, moved and merged.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::hash::BuildHasher;
+
+use cep_lang::{Nanos, Value};
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+use serde::{Deserialize, Serialize};
+
+use crate::detect::{Compiled, Detector, Event, Found, NEVER, Turn};
+use crate::place::Key;
+
+/// Below this many places for keys, giving back the empty ones gains nothing.
+const SMALL: usize = 1024;
+
+/// When to look at a key again, as (time, rule, slot). A timer is never taken out or put off:
+/// when it rings early, it is set again.
+pub type Timers = BinaryHeap<Reverse<(Nanos, u32, u32)>>;
+
+/// What an operator works with, and where its matches go.
+pub struct Bench<'b> {
+    pub rule: u32,
+    pub compiled: Compiled<'b>,
+    pub now: Nanos,
+    pub timers: &'b mut Timers,
+    pub found: &'b mut Vec<Found>,
+}
+
+/// All that one key holds.
+#[derive(Serialize, Deserialize)]
+pub struct KeyState {
+    key: Key,
+    detector: Detector,
+    quiet_until: Nanos,
+    /// When it last had an event.
+    touched: Nanos,
+}
+
+struct Slot {
+    state: KeyState,
+    hash: u64,
+    /// The earliest timer that is set for it. It outlives the key, and serves the next one here.
+    timer: Nanos,
+    /// What is counted for it; 0 if the slot is free.
+    bytes: usize,
+}
+
+#[derive(Default)]
+pub struct Operator {
+    index: HashTable<u32>,
+    hasher: RandomState,
+    slots: Vec<Slot>,
+    free: Vec<u32>,
+    pub bytes: usize,
+    /// How often `mode all` had more matches at once than the limit allows.
+    pub overflows: u64,
+}
+
+impl Operator {
+    #[inline]
+    pub fn event(&mut self, bench: &mut Bench, key: &[Value], event: &Event) {
+        let hash = self.hasher.hash_one(key);
+        let at = match self.index.find(hash, |&at| self.slots[at as usize].state.key[..] == *key) {
+            Some(&at) => at,
+            None if Detector::is_begun_by(bench.compiled.rule, event.fits) => self.begin(bench.compiled, hash, key),
+            None => return,
+        };
+        self.slots[at as usize].state.touched = bench.now;
+        self.act(bench, at, Some(event));
+    }
+
+    /// Answers a timer that rings at `bench.now`.
+    #[inline]
+    pub fn wake(&mut self, bench: &mut Bench, at: u32) {
+        let Some(slot) = self.slots.get_mut(at as usize).filter(|slot| slot.timer == bench.now) else { return };
+        slot.timer = NEVER;
+        if slot.bytes == 0 {
+            return;
+        }
+        match slot.state.detector.next_wake(bench.compiled).is_some_and(|wake| wake <= bench.now) {
+            true => self.act(bench, at, None),
+            false => self.settle(bench, at),
+        }
+    }
+
+    #[inline]
+    fn act(&mut self, bench: &mut Bench, at: u32, event: Option<&Event>) {
+        let KeyState { key, detector, quiet_until, .. } = &mut self.slots[at as usize].state;
+        let mut turn = Turn {
+            compiled: bench.compiled,
+            key,
+            now: bench.now,
+            quiet_until,
+            found: bench.found,
+            reported: 0,
+            overflowed: false,
+        };
+        detector.act(&mut turn, event);
+        self.overflows += u64::from(turn.overflowed);
+        self.settle(bench, at);
+    }
+
+    /// A free slot keeps its empty detector, whose room the next key is glad of.
+    fn begin(&mut self, compiled: Compiled, hash: u64, key: &[Value]) -> u32 {
+        let key = key.iter().cloned().collect();
+        let Some(at) = self.free.pop() else {
+            return self.insert(KeyState {
+                key,
+                detector: Detector::new(compiled.rule),
+                quiet_until: Nanos::MIN,
+                touched: 0,
+            });
+        };
+        let slot = &mut self.slots[at as usize];
+        (slot.state.key, slot.state.quiet_until, slot.hash) = (key, Nanos::MIN, hash);
+        self.index.insert_unique(hash, at, |&at| self.slots[at as usize].hash);
+        at
+    }
+
+    fn insert(&mut self, state: KeyState) -> u32 {
+        let (at, hash) = (self.slots.len() as u32, self.hasher.hash_one(&state.key[..]));
+        self.slots.push(Slot { state, hash, timer: NEVER, bytes: 0 });
+        self.index.insert_unique(hash, at, |&at| self.slots[at as usize].hash);
+        at
+    }
+
+    /// Counts what a key now holds and sets its timer, or frees it if it holds nothing.
+    #[inline]
+    fn settle(&mut self, bench: &mut Bench, at: u32) {
+        let Slot { state, hash, timer, bytes } = &mut self.slots[at as usize];
+        self.bytes -= std::mem::take(bytes);
+        let Some(wake) =
+            state.detector.next_wake(bench.compiled).or((state.quiet_until > bench.now).then_some(state.quiet_until))
+        else {
+            if let Ok(entry) = self.index.find_entry(*hash, |&known| known == at) {
+                entry.remove();
+            }
+            return self.free.push(at);
+        };
+        *bytes = size_of::<Slot>() + state.key.iter().map(Value::heap_bytes).sum::<usize>() + state.detector.bytes();
+        self.bytes += *bytes;
+        if wake < *timer {
+            *timer = wake;
+            bench.timers.push(Reverse((wake, bench.rule, at)));
+        }
+    }
+
+    /// Gives back the room of a burst of keys that has passed.
+    #[inline]
+    pub fn compact(&mut self, bench: &mut Bench) {
+        if self.slots.len() > SMALL && self.index.len() < self.slots.len() / 8 {
+            self.merge(bench, Vec::new());
+        }
+    }
+
+    /// Every key's state, in the order of the keys.
+    pub fn states(&self) -> Vec<&KeyState> {
+        let mut states: Vec<_> = self.slots.iter().filter(|slot| slot.bytes > 0).map(|slot| &slot.state).collect();
+        states.sort_unstable_by_key(|state| &state.key);
+        states
+    }
+
+    /// Takes out the keys that `leaves` picks.
+    pub fn split(&mut self, bench: &mut Bench, leaves: impl Fn(&[Value]) -> bool) -> Vec<KeyState> {
+        let (leaving, staying) = self.take_all().partition(|state| leaves(&state.key));
+        self.merge(bench, staying);
+        leaving
+    }
+
+    /// Takes in keys that it does not hold.
+    pub fn merge(&mut self, bench: &mut Bench, arriving: Vec<KeyState>) {
+        for state in self.take_all().chain(arriving) {
+            let at = self.insert(state);
+            self.settle(bench, at);
+        }
+    }
+
+    fn take_all(&mut self) -> impl Iterator<Item = KeyState> + use<> {
+        let emptied = Operator { overflows: self.overflows, ..Operator::default() };
+        std::mem::replace(self, emptied).slots.into_iter().filter(|slot| slot.bytes > 0).map(|slot| slot.state)
+    }
+
+    /// Gives up what began in the oldest eighth of the time that it covers, and counts that.
+    pub fn shed_oldest(&mut self, bench: &mut Bench) -> u64 {
+        let began = |state: &KeyState| state.detector.oldest().unwrap_or(state.touched);
+        let oldest =
+            self.slots.iter().filter(|slot| slot.bytes > 0).map(|slot| began(&slot.state)).min().unwrap_or(bench.now);
+        let cutoff = oldest.saturating_add((bench.now.abs_diff(oldest) / 8) as Nanos);
+        let mut dropped = 0;
+        for at in 0..self.slots.len() {
+            let Slot { state, bytes: 1.., .. } = &mut self.slots[at] else { continue };
+            if state.detector.oldest().is_some() {
+                dropped += state.detector.shed(bench.compiled, cutoff);
+            } else if state.touched <= cutoff {
+                // All that it remembers is a `suppress` or a leading `not`.
+                (state.detector, state.quiet_until) = (Detector::new(bench.compiled.rule), Nanos::MIN);
+                dropped += 1;
+            }
+            self.settle(bench, at as u32);
+        }
+        dropped
+    }
+}

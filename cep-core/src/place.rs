@@ -1,0 +1,84 @@
+//! Where an event stands in the one order of all events.
+//!
+//! A place is computed from the inputs alone, never counted by whoever runs a rule, so it is the
+//! same wherever that rule runs.
+
+use std::cmp::Ordering;
+use std::sync::Arc;
+
+use cep_lang::{Nanos, Value};
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+/// The values of a rule's `by`.
+pub type Key = SmallVec<[Value; 1]>;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Place {
+    pub time: Nanos,
+    /// One more than the input's number. Deadlines have 0, so they pass before their time's events.
+    pub source: u32,
+    /// How many records came before in that input.
+    pub ordinal: u64,
+    /// For a match, how it descends from the event or deadline above.
+    pub lineage: Option<Arc<Lineage>>,
+}
+
+/// Matches queue breadth first, which is the order of these fields.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Lineage {
+    depth: u32,
+    parent: Option<Arc<Lineage>>,
+    rule: u32,
+    trail: Trail<Place>,
+    key: Key,
+}
+
+impl Place {
+    pub fn of_event(time: Nanos, input: usize, ordinal: u64) -> Place {
+        Place { time, source: input as u32 + 1, ordinal, lineage: None }
+    }
+
+    pub fn of_deadline(time: Nanos) -> Place {
+        Place { time, source: 0, ordinal: 0, lineage: None }
+    }
+
+    /// The place of a match that this event or deadline caused.
+    pub fn of_match(&self, rule: u32, trail: Trail<Place>, key: Key) -> Place {
+        let depth = self.lineage.as_ref().map_or(0, |parent| parent.depth + 1);
+        Place { lineage: Some(Arc::new(Lineage { depth, parent: self.lineage.clone(), rule, trail, key })), ..*self }
+    }
+}
+
+/// A match's events with the steps that took them, ordered by *earliest events*.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Trail<E>(pub Vec<(E, u8)>);
+
+impl<E: Ord> Trail<E> {
+    fn steps(&self) -> impl Iterator<Item = u8> {
+        self.0.iter().map(|(_, step)| *step)
+    }
+
+    /// The order of `mode recent`: the newest is the least.
+    pub fn cmp_newest(&self, other: &Self) -> Ordering {
+        let events = self.0.iter().rev().zip(other.0.iter().rev()).map(|(own, other)| other.0.cmp(&own.0));
+        first_difference(events).then(self.0.len().cmp(&other.0.len())).then_with(|| self.steps().cmp(other.steps()))
+    }
+}
+
+impl<E: Ord> Ord for Trail<E> {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let events = self.0.iter().zip(&other.0).map(|(own, other)| own.0.cmp(&other.0));
+        first_difference(events).then(other.0.len().cmp(&self.0.len())).then_with(|| self.steps().cmp(other.steps()))
+    }
+}
+
+impl<E: Ord> PartialOrd for Trail<E> {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+fn first_difference(mut orders: impl Iterator<Item = Ordering>) -> Ordering {
+    orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
+}

@@ -1,0 +1,113 @@
+//! What a rule needs of each event: a key, and a row of values computed once, on the way in.
+
+use cep_lang::Value;
+use cep_lang::plan::{Expr, Rule, Shape, StepSet, TypeId, Var};
+
+pub struct Layout {
+    pub ports: Vec<Port>,
+    /// The values of a row.
+    pub slots: Vec<Slot>,
+    /// How many of them, from the first, are read after the event has passed.
+    pub kept: usize,
+    /// The slot of each aggregate's argument, unless that is just a count of events.
+    arguments: Vec<Option<usize>>,
+    /// For each step, the slots of the fields that conditions across steps read.
+    fields: Vec<Vec<(usize, usize)>>,
+}
+
+/// The steps that take one type and compute their key alike.
+pub struct Port {
+    pub event_type: TypeId,
+    pub key: Vec<Expr>,
+    pub steps: StepSet,
+    /// Under `strict`, even events that fit no step matter.
+    pub takes_all: bool,
+}
+
+pub struct Slot {
+    pub event_type: TypeId,
+    pub expr: Expr,
+    /// It is computed only for events that fit one of these.
+    pub steps: StepSet,
+}
+
+impl Layout {
+    pub fn of(rule: &Rule) -> Layout {
+        let mut layout = Layout {
+            ports: Vec::new(),
+            slots: Vec::new(),
+            kept: 0,
+            arguments: Vec::new(),
+            fields: vec![Vec::new(); rule.steps.len()],
+        };
+        let strict = matches!(&rule.shape, Shape::Pattern(matching) if matching.strict);
+        for (at, step) in rule.steps.iter().enumerate() {
+            let ports = &mut layout.ports;
+            let port = match ports.iter().position(|port| port.event_type == step.event_type && port.key == step.key) {
+                Some(known) => &mut ports[known],
+                None => ports.push_mut(Port {
+                    event_type: step.event_type,
+                    key: step.key.clone(),
+                    steps: StepSet::NONE,
+                    takes_all: false,
+                }),
+            };
+            port.steps |= StepSet::of(at);
+            port.takes_all |= strict && !rule.until.has(at);
+        }
+        for aggregate in &rule.aggregates {
+            let counts_events = aggregate.argument == Expr::Const(Value::Bool(true));
+            let slot = (!counts_events).then(|| layout.slot(rule, aggregate.step, aggregate.argument.clone()));
+            layout.arguments.push(slot);
+        }
+        let read: Vec<_> = rule
+            .steps
+            .iter()
+            .enumerate()
+            .flat_map(|(at, step)| {
+                step.relations.iter().flat_map(|relation| relation.expr.vars()).map(move |var| (at, var))
+            })
+            .collect();
+        for (_, var) in &read {
+            if let Var::Prev(fields) = var {
+                fields.iter().for_each(|&(step, field)| layout.add_field(rule, step, field));
+            }
+        }
+        layout.kept = layout.slots.len();
+        for (step, var) in read {
+            if let Var::Field(field) = var {
+                layout.add_field(rule, step, *field);
+            }
+        }
+        layout
+    }
+
+    fn slot(&mut self, rule: &Rule, step: usize, expr: Expr) -> usize {
+        let event_type = rule.steps[step].event_type;
+        let at = self.slots.iter().position(|slot| slot.event_type == event_type && slot.expr == expr).unwrap_or_else(
+            || {
+                self.slots.push(Slot { event_type, expr, steps: StepSet::NONE });
+                self.slots.len() - 1
+            },
+        );
+        self.slots[at].steps |= StepSet::of(step);
+        at
+    }
+
+    fn add_field(&mut self, rule: &Rule, step: usize, field: usize) {
+        let slot = self.slot(rule, step, Expr::Var(Var::Field(field)));
+        self.fields[step].push((field, slot));
+    }
+
+    #[inline]
+    pub fn field_slot(&self, step: usize, field: usize) -> Option<usize> {
+        self.fields[step].iter().find(|(known, _)| *known == field).map(|(_, slot)| *slot)
+    }
+
+    /// An aggregate's argument, out of the row that `slot` reads.
+    #[inline]
+    pub fn argument<'v>(&self, aggregate: usize, slot: impl FnOnce(usize) -> &'v Value) -> &'v Value {
+        static AN_EVENT: Value = Value::Bool(true);
+        self.arguments[aggregate].map_or(&AN_EVENT, slot)
+    }
+}

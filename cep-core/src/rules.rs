@@ -1,0 +1,83 @@
+//! Compiling rules for an embedded engine.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
+use cep_lang::{SourceFile, TableRequest, Value};
+use serde::Serialize;
+
+use crate::Error;
+use crate::decode::{Decoder, InputOptions, Schema};
+use crate::program::{FastPaths, Program};
+
+/// Compiled rules. They are cheap to clone, and any number of engines can share them.
+#[derive(Clone)]
+pub struct Rules(pub(crate) Arc<Program>);
+
+impl Rules {
+    /// Compiles the text of one rule file.
+    ///
+    /// # Errors
+    /// [`Error::Compile`], with every mistake in it.
+    pub fn compile(text: &str) -> Result<Rules, Error> {
+        Rules::builder().file("rules.cep", text).compile()
+    }
+
+    /// For rules in several files, or with tables.
+    pub fn builder() -> RulesBuilder {
+        RulesBuilder::default()
+    }
+}
+
+impl fmt::Debug for Rules {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_list().entries(self.0.plan.rules.iter().map(|rule| &rule.name)).finish()
+    }
+}
+
+/// Gathers rule files and the rows of their tables.
+#[derive(Debug, Default)]
+#[must_use]
+pub struct RulesBuilder {
+    files: Vec<SourceFile>,
+    /// Each row as JSON.
+    tables: HashMap<String, serde_json::Result<Vec<String>>>,
+}
+
+impl RulesBuilder {
+    /// Adds the text of a rule file, which messages call `name`.
+    pub fn file(mut self, name: &str, text: &str) -> Self {
+        self.files.push(SourceFile { name: name.into(), text: text.into() });
+        self
+    }
+
+    /// Gives the table `name` its rows. The library opens no files, so the table's `from` is unused.
+    pub fn table(mut self, name: &str, rows: impl IntoIterator<Item = impl Serialize>) -> Self {
+        self.tables.insert(name.into(), rows.into_iter().map(|row| serde_json::to_string(&row)).collect());
+        self
+    }
+
+    /// Compiles all the files together.
+    ///
+    /// # Errors
+    /// [`Error::Compile`], with every mistake in them and in the tables' rows.
+    pub fn compile(self) -> Result<Rules, Error> {
+        self.compile_with(FastPaths::default())
+    }
+
+    #[doc(hidden)]
+    pub fn compile_with(self, fast: FastPaths) -> Result<Rules, Error> {
+        Ok(Rules(Program::new(cep_lang::compile(&self.files, &mut |table| self.rows_of(table))?, fast)))
+    }
+
+    fn rows_of(&self, table: &TableRequest) -> Result<Vec<Vec<Value>>, String> {
+        let rows = self.tables.get(table.name).ok_or("give its rows with `Rules::builder().table(..)`")?;
+        let options = InputOptions { bound_type: Some(0), ..InputOptions::named(table.name) };
+        let mut decoder = Decoder::new(&Arc::new(Schema::of_table(table.fields)), &options);
+        let mut record = decoder.record();
+        rows.as_ref().map_err(ToString::to_string)?.iter().for_each(|row| decoder.take_json(row, &mut record));
+        let decoded = decoder.finish();
+        decoded.problems.first().map_or_else(|| Ok(decoded.batch.rows().collect()), |problem| Err(problem.to_string()))
+    }
+}

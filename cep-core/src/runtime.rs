@@ -1,0 +1,119 @@
+//! Rules running over several inputs: ordering, then dispatch. Every host is built on this.
+
+use std::sync::Arc;
+
+use cep_lang::{Nanos, Value};
+use serde::{Deserialize, Serialize};
+
+use crate::detect::NEVER;
+use crate::dispatch::{Dispatcher, RuleCounts, Sink};
+use crate::operator::KeyState;
+use crate::order::{Notice, Order};
+use crate::program::Program;
+use crate::route::Routed;
+use crate::saved::{self, RestoreError};
+
+/// The running state of a program.
+pub struct Runtime {
+    order: Order,
+    dispatcher: Dispatcher,
+}
+
+/// A runtime as it is saved: borrowed on the way out, and owned on the way in.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Saved<O = Order, K = KeyState> {
+    order: O,
+    now: Nanos,
+    max_state: usize,
+    counts: Vec<RuleCounts>,
+    operators: Vec<Vec<K>>,
+}
+
+impl Runtime {
+    /// Without a `lateness`, inputs may be in any order and nothing happens before they end.
+    pub fn new(program: &Arc<Program>, inputs: usize, lateness: Option<Nanos>, max_state: usize) -> Runtime {
+        Runtime {
+            order: Order::new(inputs, lateness.unwrap_or(NEVER)),
+            dispatcher: Dispatcher::new(program, max_state),
+        }
+    }
+
+    /// Takes an input's next records.
+    pub fn push(&mut self, input: usize, routed: Routed, sink: &mut Sink) -> Vec<Notice> {
+        self.dispatcher.count_null_keys(&routed);
+        let notices = self.order.admit(input, routed);
+        self.run(sink);
+        notices
+    }
+
+    /// Moves an input's clock as an event of that time would.
+    pub fn tick(&mut self, input: usize, time: Nanos, sink: &mut Sink) {
+        self.order.tick(input, time);
+        self.run(sink);
+    }
+
+    /// Stops waiting for an input.
+    pub fn end(&mut self, input: usize, sink: &mut Sink) {
+        self.order.end(input);
+        self.run(sink);
+    }
+
+    /// Ends every input and lets time run on. Silence after their end counts only if `drain`.
+    pub fn finish(&mut self, drain: bool, sink: &mut Sink) {
+        self.order.end_all();
+        self.run(sink);
+        self.dispatcher.vouched_until = if drain { NEVER } else { self.order.covered() };
+        self.dispatcher.pass_deadlines(NEVER, sink);
+    }
+
+    fn run(&mut self, sink: &mut Sink) {
+        let passed = self.order.release(|place, hits, values| self.dispatcher.event(place, hits, values, sink));
+        self.dispatcher.pass_deadlines(passed, sink);
+    }
+
+    /// The input to read next, unless all have ended.
+    pub fn slowest_input(&self) -> Option<usize> {
+        self.order.slowest()
+    }
+
+    /// The latest time that an input has had.
+    pub fn clock(&self, input: usize) -> Option<Nanos> {
+        self.order.clock(input)
+    }
+
+    /// What has happened to each rule.
+    pub fn counts(&self) -> &[RuleCounts] {
+        &self.dispatcher.counts
+    }
+
+    /// Takes the keys that `leaves` picks out of a rule's operator, as saved state.
+    pub fn split(&mut self, rule: usize, leaves: impl Fn(&[Value]) -> bool) -> Vec<u8> {
+        let states = self.dispatcher.operate(rule as u32, |operator, bench| operator.split(bench, leaves));
+        saved::seal(self.part_fingerprint(rule), &states)
+    }
+
+    /// Takes in keys that were split off the same rule at the same place in the inputs.
+    pub fn merge(&mut self, rule: usize, part: &[u8]) -> Result<(), RestoreError> {
+        let states = saved::open(self.part_fingerprint(rule), part)?;
+        self.dispatcher.operate(rule as u32, |operator, bench| operator.merge(bench, states));
+        Ok(())
+    }
+
+    fn part_fingerprint(&self, rule: usize) -> u64 {
+        self.dispatcher.program.plan.fingerprint.wrapping_add(rule as u64 + 1)
+    }
+
+    pub(crate) fn save(&self) -> Saved<&Order, &KeyState> {
+        let Dispatcher { now, max_state, ref counts, .. } = self.dispatcher;
+        Saved { order: &self.order, now, max_state, counts: counts.clone(), operators: self.dispatcher.states() }
+    }
+
+    pub(crate) fn restore(program: &Arc<Program>, saved: Saved) -> Runtime {
+        let mut dispatcher = Dispatcher::new(program, saved.max_state);
+        (dispatcher.now, dispatcher.counts) = (saved.now, saved.counts);
+        for (rule, states) in saved.operators.into_iter().enumerate() {
+            dispatcher.operate(rule as u32, |operator, bench| operator.merge(bench, states));
+        }
+        Runtime { order: saved.order, dispatcher }
+    }
+}

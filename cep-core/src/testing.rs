@@ -1,0 +1,75 @@
+//! Running a `test` declaration.
+
+use std::sync::Arc;
+
+use cep_lang::plan::{Sample, Test};
+use cep_lang::{Text, Value};
+
+use crate::decode::{Decoder, InputOptions};
+use crate::program::Program;
+use crate::runtime::Runtime;
+use crate::{Match, limits};
+
+/// How a test went, with both sides spelled as an `expect` would.
+pub struct Outcome {
+    /// What it expects.
+    pub expected: Vec<String>,
+    /// The matches that there were, each with its end.
+    pub found: Vec<(String, cep_lang::Nanos)>,
+    /// The first place at which the two differ, unless the test passed.
+    pub first_difference: Option<usize>,
+}
+
+/// Runs one of the program's tests.
+pub fn run_test(program: &Arc<Program>, test: &Test) -> Outcome {
+    let mut runtime = Runtime::new(program, 1, Some(0), limits::DEFAULT_STATE_BYTES);
+    let mut found = Vec::new();
+    for (time, sample) in &test.timeline {
+        let mut decoder = Decoder::new(&program.schema, &InputOptions::named("test"));
+        sample.iter().for_each(|sample| decoder.take_sample(*time, sample));
+        runtime.push(0, program.route(&decoder.finish().batch), &mut |one| found.push(one));
+        runtime.tick(0, *time, &mut |one| found.push(one));
+    }
+    let agree =
+        |at: &usize| test.expected.get(*at).zip(found.get(*at)).is_some_and(|(sample, found)| fulfils(found, sample));
+    let expected = test.expected.iter().map(|sample| {
+        let event_type = &program.plan.types[sample.event_type];
+        spelled(
+            &event_type.name,
+            sample.values.iter().map(|(field, value)| (event_type.fields[*field].name.as_str(), value)),
+        )
+    });
+    Outcome {
+        first_difference: (0..test.expected.len().max(found.len())).find(|at| !agree(at)),
+        expected: expected.collect(),
+        found: found.iter().map(|found| (spelled(found.rule(), found.named_fields()), found.reported.end)).collect(),
+    }
+}
+
+fn spelled<'v>(name: &str, fields: impl Iterator<Item = (&'v str, &'v Value)>) -> String {
+    format!("{name} {}", Value::Object(fields.map(|(name, value)| (Text::from(name), value.clone())).collect()))
+}
+
+fn fulfils(found: &Match, sample: &Sample) -> bool {
+    let source = Value::String(found.rule().into());
+    found.program.plan.match_type(found.reported.rule as usize) == sample.event_type
+        && sample
+            .values
+            .iter()
+            .all(|(field, expected)| is_like(found.reported.fields.get(*field).unwrap_or(&source), expected))
+}
+
+/// Floats may differ by rounding, and an expected object may leave members out.
+fn is_like(found: &Value, expected: &Value) -> bool {
+    match (found, expected) {
+        (Value::Float(found), Value::Float(expected)) => (found - expected).abs() <= 1e-9 * expected.abs(),
+        (Value::List(found), Value::List(expected)) => {
+            found.len() == expected.len()
+                && found.iter().zip(expected.iter()).all(|(found, expected)| is_like(found, expected))
+        }
+        (Value::Object(found), Value::Object(expected)) => expected
+            .iter()
+            .all(|(name, expected)| found.iter().any(|(known, found)| known == name && is_like(found, expected))),
+        _ => found == expected,
+    }
+}
