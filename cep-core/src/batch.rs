@@ -35,6 +35,11 @@ impl Batch {
         self.records as usize
     }
 
+    /// The latest time among the events.
+    pub fn latest_time(&self) -> Option<Nanos> {
+        self.events.iter().map(|(time, _)| *time).max()
+    }
+
     /// The fields of each event, type by type.
     pub fn rows(&self) -> impl Iterator<Item = Vec<Value>> {
         let row = |table: &Table, row| table.columns.iter().map(|column| column.value(row)).collect();

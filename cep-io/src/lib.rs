@@ -1,1 +1,41 @@
-//! x
+//! Files in and files out for the `cep` engine.
+//!
+//! `input` cuts bytes into blocks of records, `parse` reads each format's records, `feed` does
+//! both on other threads, [`run`] drives the engine with the result, and `output` writes matches.
+//!
+//! This crate serves the other `cep` crates and promises nothing to other users; embed
+//! `cep-core` instead.
+
+mod feed;
+mod format;
+mod input;
+mod output;
+mod parse;
+mod report;
+mod run;
+mod table;
+
+use std::io;
+
+pub use format::Format;
+pub use input::{Input, RECORD_BYTES};
+pub use output::{Output, OutputFormat};
+pub use report::{Fault, Leap, Report};
+pub use run::{Observer, Settings, run};
+pub use table::load_table;
+
+/// Why a run cannot go on.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// An input cannot be read at all.
+    #[error("cannot read {name}: {cause}")]
+    Input {
+        /// The input's name.
+        name: String,
+        /// What went wrong.
+        cause: io::Error,
+    },
+    /// Matches or rejected records cannot be written.
+    #[error("cannot write: {0}")]
+    Output(#[from] io::Error),
+}

@@ -2,8 +2,8 @@
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::*;
-use arrow_array::{Array, ArrayRef, ArrowPrimitiveType};
-use arrow_schema::{DataType, Fields, TimeUnit};
+use arrow_array::{Array, ArrayRef, ArrowPrimitiveType, RecordBatch};
+use arrow_schema::{DataType, FieldRef, Fields, TimeUnit};
 use cep_lang::{Nanos, SECOND};
 
 use super::record::{Names, Raw, Record, Target};
@@ -36,6 +36,14 @@ impl<'a> Columns<'a> {
     }
 }
 
+/// One row as a JSON object of texts, to show where a fault is.
+pub fn row_text(batch: &RecordBatch, row: usize) -> String {
+    let member = |(field, array): (&FieldRef, &ArrayRef)| {
+        (field.name().clone(), cells(&array.slice(row, 1))(0).to_text().into())
+    };
+    serde_json::Value::Object(batch.schema_ref().fields().iter().zip(batch.columns()).map(member).collect()).to_string()
+}
+
 fn unless_null<'a>(array: &'a dyn Array, cells: Cells<'a>) -> Cells<'a> {
     match array.logical_nulls() {
         Some(nulls) => Box::new(move |row| if nulls.is_null(row) { Raw::Missing } else { cells(row) }),
@@ -44,7 +52,7 @@ fn unless_null<'a>(array: &'a dyn Array, cells: Cells<'a>) -> Cells<'a> {
 }
 
 /// Reads any column.
-pub fn cells(array: &dyn Array) -> Cells<'_> {
+fn cells(array: &dyn Array) -> Cells<'_> {
     use {DataType as D, TimeUnit as U};
     let bytes = |bytes| Raw::Text(String::from_utf8_lossy(bytes));
     let cells: Cells = match array.data_type() {

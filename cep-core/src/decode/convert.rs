@@ -51,6 +51,7 @@ impl Converter {
             }
             (_, Type::List(item)) => Ok(Value::List([self.convert(raw, item, layout)?].into())),
             (Raw::Text(text), _) => self.parse(text.trim(), ty, layout, self.mark),
+            (Raw::Coded(_, name), Type::String) => Ok(Value::String((*name).into())),
             (Raw::List(_), _) => Err("is a list: declare the field as one, as in [string]"),
             (Raw::Object, _) => Err("is an object: declare its members, as in user.name"),
             (Raw::Junk(_), _) => Err("cannot be read"),
@@ -127,11 +128,11 @@ fn spelled_duration(text: &str) -> Option<Nanos> {
 }
 
 impl Raw<'_> {
-    fn to_text(&self) -> String {
+    pub(super) fn to_text(&self) -> String {
         match self {
             Raw::Missing => "null".into(),
             Raw::Bool(truth) => truth.to_string(),
-            Raw::Int(number) => number.to_string(),
+            Raw::Int(number) | Raw::Coded(number, _) => number.to_string(),
             Raw::Float(number) => format!("{number:?}"),
             Raw::Text(text) => text.to_string(),
             Raw::Time(time) => Value::Time(*time).to_string(),

@@ -19,6 +19,7 @@ use cep_lang::plan::{Field, Origin, Sample, TypeId};
 use cep_lang::{Nanos, Text, Type, Value};
 use jiff::tz::TimeZone;
 
+pub use self::arrow::row_text;
 pub use self::json::Brackets;
 pub use self::number::DecimalMark;
 pub use self::record::{Raw, Record, Target};

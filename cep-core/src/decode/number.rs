@@ -39,7 +39,7 @@ pub fn plain(text: &str, mark: DecimalMark) -> Result<Cow<'_, str>, &'static str
     }
     match (respell(text, '.', ','), respell(text, ',', '.'), mark) {
         (Some(one), Some(other), DecimalMark::Unknown) if one != other => {
-            Err("is ambiguous: its comma may mark decimals or thousands")
+            Err("is ambiguous: its comma may mark decimals or thousands; write a decimal point, or no comma")
         }
         (_, Some(number), DecimalMark::Comma) | (Some(number), ..) | (None, Some(number), _) => Ok(number.into()),
         (None, None, _) => Err("is not a number"),

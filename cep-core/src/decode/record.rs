@@ -18,6 +18,8 @@ pub enum Raw<'a> {
     Text(Cow<'a, str>),
     Time(Nanos),
     Duration(Nanos),
+    /// A number that has a name, such as a syslog severity. A string takes the name.
+    Coded(i64, &'static str),
     List(Vec<Raw<'a>>),
     /// Its members have slots of their own, if they are read.
     Object,
@@ -78,8 +80,9 @@ impl<'a> Record<'a> {
         slot.map_or(&Raw::Missing, |slot| &self.slots[slot])
     }
 
+    /// Empties every slot.
     #[inline]
-    pub(super) fn clear(&mut self) {
+    pub fn clear(&mut self) {
         self.slots.iter_mut().for_each(|slot| *slot = Raw::Missing);
     }
 }
@@ -91,7 +94,7 @@ pub struct Target {
     /// Slots whose names are spelled a little differently. They yield to the exact name.
     alike: SmallVec<[usize; 1]>,
     /// Whether some path goes on below this name.
-    pub(super) is_parent: bool,
+    pub is_parent: bool,
 }
 
 impl Target {
@@ -99,6 +102,10 @@ impl Target {
     #[inline]
     pub fn is_read(&self) -> bool {
         self.exact.is_some() || !self.alike.is_empty()
+    }
+
+    pub(super) fn slots(&self) -> impl Iterator<Item = usize> {
+        self.exact.into_iter().chain(self.alike.iter().copied())
     }
 }
 

@@ -1,7 +1,7 @@
 //! Event declarations, arranged for reading records.
 
 use cep_lang::plan::{EventType, Expr, Field, Origin, Plan, Rule, TimeLayout, TypeId, Var};
-use cep_lang::{Text, closest};
+use cep_lang::{Text, Type, closest};
 use foldhash::HashMap;
 
 use super::record::{Names, Target};
@@ -96,6 +96,14 @@ impl Schema {
     /// Where a column or a key of this name leads.
     pub fn find(&self, name: &str) -> Target {
         self.names.find(name)
+    }
+
+    /// Whether some field that `target` feeds is an int or a float.
+    pub fn reads_number(&self, target: &Target) -> bool {
+        let mut fields = self.types.iter().flat_map(|reading| reading.declared.fields.iter().zip(&reading.field_slots));
+        fields.any(|(field, slot)| {
+            matches!(field.ty, Type::Int | Type::Float) && target.slots().any(|fed| Some(fed) == *slot)
+        })
     }
 
     /// The declared type of this name.

@@ -1,0 +1,40 @@
+//! Why a command could not do its work.
+
+use std::io::{self, IsTerminal};
+use std::process::ExitCode;
+
+use cep_lang::CompileError;
+
+use crate::words::tell;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error("{0}")]
+    Usage(String),
+    #[error(transparent)]
+    Rules(#[from] CompileError),
+    #[error(transparent)]
+    Io(#[from] cep_io::Error),
+}
+
+impl From<io::Error> for Failure {
+    fn from(cause: io::Error) -> Self {
+        Failure::Io(cause.into())
+    }
+}
+
+impl Failure {
+    pub fn announce(self) -> ExitCode {
+        let in_colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+        match self {
+            // Whoever reads our output, such as `head`, has had enough.
+            Failure::Io(cep_io::Error::Output(cause)) if cause.kind() == io::ErrorKind::BrokenPipe => {
+                return ExitCode::SUCCESS;
+            }
+            Failure::Rules(mistakes) if in_colour => tell(mistakes.colored()),
+            Failure::Rules(mistakes) => tell(mistakes),
+            other => tell(format_args!("error: {other}")),
+        }
+        ExitCode::from(2)
+    }
+}

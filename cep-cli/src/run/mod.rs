@@ -1,0 +1,30 @@
+//! `cep run`.
+
+mod arguments;
+mod console;
+mod summary;
+
+use std::io::{self, IsTerminal};
+
+use cep_io::OutputFormat;
+
+use crate::failure::Failure;
+use crate::rule_files;
+use crate::words::tell;
+pub use arguments::Arguments;
+use console::Console;
+
+/// Says whether everything was read, and nothing given up.
+pub fn run(arguments: &Arguments) -> Result<bool, Failure> {
+    let program = rule_files::compile(&arguments.rule_files()?)?;
+    let inputs = arguments.inputs(&program)?;
+    if arguments.output == OutputFormat::Parquet && io::stdout().is_terminal() {
+        return Err(Failure::Usage("Parquet is not for a terminal: add `> matches.parquet`".into()));
+    }
+    let mut console = Console::open(arguments, &program, &inputs)?;
+    let report = cep_io::run(&program, &inputs, arguments.settings(), &mut console)?;
+    console.close()?;
+    summary::lines(&program.plan, &inputs, arguments, &report).iter().for_each(tell);
+    let counts = report.counts();
+    Ok(counts.rejected + counts.bad_values + counts.late + counts.dropped == 0)
+}

@@ -1,0 +1,140 @@
+//! What the user is told when a run ends: what may have gone wrong, the cure, and the totals.
+
+use std::collections::BTreeMap;
+
+use cep_core::internal::{EVENTS_IN_MATCHES_AT_ONCE, RuleCounts, fields_read, name_in_record};
+use cep_io::{Format, Input, Report};
+use cep_lang::plan::{Plan, TypeId};
+use cep_lang::{SECOND, Value, format_duration};
+use indicatif::HumanCount;
+
+use super::Arguments;
+use crate::words::{counted, listed};
+
+pub fn lines(plan: &Plan, inputs: &[Input], arguments: &Arguments, report: &Report) -> Vec<String> {
+    let counts = report.counts();
+    let warnings =
+        [absent_types(plan, inputs, report), empty_fields(plan, report), limits_reached(plan, arguments, report)]
+            .concat();
+    let mut lines: Vec<_> = warnings.iter().map(|warning| format!("warning: {warning}")).collect();
+    let mut totals = vec![
+        format!("{} read", counted(counts.read, "record")),
+        format!("{} ignored", HumanCount(counts.ignored)),
+        format!("{} rejected", HumanCount(counts.rejected)),
+        format!("{} late", HumanCount(counts.late)),
+    ];
+    totals.extend((counts.bad_values > 0).then(|| counted(counts.bad_values, "bad value")));
+    totals.extend((counts.null_keys > 0).then(|| counted(counts.null_keys, "null key")));
+    let dropped = if counts.dropped > 0 { format!(", {} dropped", HumanCount(counts.dropped)) } else { String::new() };
+    lines.push(format!(
+        "{}; {}, {} still open{dropped}",
+        totals.join(", "),
+        counted(counts.matches, "match"),
+        HumanCount(counts.still_open)
+    ));
+    lines.extend(cures(inputs, arguments, report).iter().map(|cure| format!("hint: {cure}")));
+    lines
+}
+
+/// The names of the rules that have each thing.
+fn rules_by<K: Ord>(plan: &Plan, things: impl Fn(usize) -> Vec<K>) -> BTreeMap<K, Vec<&str>> {
+    let mut rules = BTreeMap::<K, Vec<&str>>::new();
+    for (at, rule) in plan.rules.iter().enumerate() {
+        things(at).into_iter().for_each(|thing| rules.entry(thing).or_default().push(&rule.name));
+    }
+    rules.values_mut().for_each(Vec::dedup);
+    rules
+}
+
+fn absent_types(plan: &Plan, inputs: &[Input], report: &Report) -> Vec<String> {
+    let is_absent = |event_type: &TypeId| report.filled.get(*event_type).is_some_and(Option::is_none);
+    let absent =
+        rules_by(plan, |rule| plan.rules[rule].steps.iter().map(|step| step.event_type).filter(is_absent).collect());
+    let warning = |(event_type, rules): (TypeId, Vec<&str>)| {
+        let event_type = &plan.types[event_type];
+        let unbound = inputs.iter().find(|input| input.options.bound_type.is_none());
+        let cure = match (&event_type.when, unbound) {
+            (Some(_), _) => "; no record with a good time satisfied its `when`".into(),
+            (None, Some(input)) if report.counts().ignored > 0 => {
+                let seen = match report.unknown_types.is_empty() {
+                    true => "the ignored records have no `type`".into(),
+                    false => format!("the ignored records' `type` is {}", report.unknown_types.join(", ")),
+                };
+                let path = if input.path.is_some() { input.options.name.as_str() } else { "-" };
+                format!("; {seen}. To give a whole input that type, write {}={path}", event_type.name)
+            }
+            (None, _) => String::new(),
+        };
+        format!("no `{}` occurred, which {} can match{cure}", event_type.name, listed(&rules))
+    };
+    absent.into_iter().map(warning).collect()
+}
+
+fn empty_fields(plan: &Plan, report: &Report) -> Vec<String> {
+    let is_empty = |&(event_type, field): &(TypeId, usize)| matches!(report.filled.get(event_type), Some(Some(filled)) if !filled[field]);
+    let empty = rules_by(plan, |rule| fields_read(&plan.rules[rule]).into_iter().filter(is_empty).collect());
+    let warning = |((event_type, field), rules): ((TypeId, usize), Vec<&str>)| {
+        let (event_type, field) = (&plan.types[event_type], &plan.types[event_type].fields[field]);
+        let (name, written) = (&field.name, name_in_record(field));
+        format!(
+            "`{name}` was null in every `{}`, and {} read it; does the input call it `{written}`?",
+            event_type.name,
+            listed(&rules)
+        )
+    };
+    empty.into_iter().map(warning).collect()
+}
+
+fn limits_reached(plan: &Plan, arguments: &Arguments, report: &Report) -> Vec<String> {
+    let warning = |count: fn(&RuleCounts) -> u64, text: &dyn Fn(String, HumanCount) -> String| {
+        let rules = plan.rules.iter().zip(&report.rules).filter(|(_, counts)| count(counts) > 0);
+        let names: Vec<_> = rules.map(|(rule, _)| rule.name.as_str()).collect();
+        (!names.is_empty()).then(|| text(listed(&names), HumanCount(report.rules.iter().map(count).sum())))
+    };
+    let dropped = warning(|counts| counts.dropped, &|rules, count| {
+        format!(
+            "at --max-state {}, {count} of the oldest attempts or window events of {rules} were dropped; raise it, or shorten the window",
+            arguments.max_state
+        )
+    });
+    let overflowed = warning(|counts| counts.overflows, &|rules, count| {
+        let limit = HumanCount(EVENTS_IN_MATCHES_AT_ONCE as u64);
+        format!(
+            "{count} times, the matches of {rules} at one event held more than {limit} events and the rest were dropped; narrow the pattern or its window"
+        )
+    });
+    dropped.into_iter().chain(overflowed).collect()
+}
+
+fn cures(inputs: &[Input], arguments: &Arguments, report: &Report) -> Vec<String> {
+    let (counts, mut cures) = (report.counts(), Vec::new());
+    if let Some(leap) = report.worst_leap {
+        let (input, time, late) =
+            (&inputs[leap.input].options.name, Value::Time(leap.to), counted(leap.made_late, "record"));
+        cures.push(format!(
+            "{input}:{} threw the clock ahead to {time}, which made {late} late; is its date right?",
+            leap.line
+        ));
+    }
+    if counts.late > 0 {
+        let lateness = format_duration(report.needed_lateness.saturating_add(SECOND - 1) / SECOND * SECOND);
+        let sort = if arguments.follow { "" } else { ", and --sort takes any order" };
+        cures.push(format!("--lateness {lateness} would have admitted the late records{sort}"));
+    }
+    if counts.still_open > 0 {
+        cures.push("what is still open rests on time after the input's end; --drain reports it".into());
+    }
+    let lacks_fields = counts.rejected > 0 || counts.read > 0 && counts.read == counts.ignored;
+    if let Some(input) =
+        inputs.iter().find(|input| input.format == Format::Lines && arguments.format.is_none() && lacks_fields)
+    {
+        let name = &input.options.name;
+        cures.push(format!(
+            "{name} was read as plain lines, which have only `message`; try --format syslog, clf, logfmt or jsonl"
+        ));
+    }
+    if counts.rejected + counts.bad_values + counts.late > 0 && arguments.rejects.is_none() {
+        cures.push("--rejects FILE keeps every bad or late record, with its place and reason".into());
+    }
+    cures
+}

@@ -1,0 +1,28 @@
+//! Small helps for talking to the user.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use indicatif::HumanCount;
+
+/// Prints a line on standard error. Unlike `eprintln!`, it does not panic if nobody listens.
+pub fn tell(line: impl Display) {
+    _ = writeln!(io::stderr(), "{line}");
+}
+
+/// `1 rule`, `1,200 rules`, `2 matches`.
+pub fn counted(count: u64, noun: &str) -> String {
+    let ending = match count {
+        1 => "",
+        _ if noun.ends_with("ch") => "es",
+        _ => "s",
+    };
+    format!("{} {noun}{ending}", HumanCount(count))
+}
+
+/// The first few names, each in backticks.
+pub fn listed(names: &[&str]) -> String {
+    const SHOWN: usize = 3;
+    let shown = format!("`{}`", names[..names.len().min(SHOWN)].join("`, `"));
+    if names.len() > SHOWN { format!("{shown} and {} more", HumanCount((names.len() - SHOWN) as u64)) } else { shown }
+}
