@@ -50,13 +50,12 @@ pub struct Outcome {
 impl Advance<'_> {
     /// Begins an attempt, if the event fits an opening step.
     #[inline]
-    pub fn open(&self, ways: &mut Ways, outcome: &mut Outcome) {
+    pub fn open(&self, events: &KeptEvents, ways: &mut Ways, outcome: &mut Outcome) {
         let start = &self.matching.automaton.points[Automaton::START];
-        let mut memory =
+        let memory =
             Memory { start: if self.compiled.logic.remembers_start { self.time } else { 0 }, ..Memory::default() };
-        for step in (self.fits & start.awaited).iter() {
-            let tallies = std::mem::take(&mut memory.tallies);
-            outcome.opens |= self.take(start, step, StepSet::NONE, (None, &memory, tallies), ways, outcome);
+        for step in self.fitting(start.awaited, &memory, events).iter() {
+            outcome.opens |= self.take(start, step, StepSet::NONE, (None, &memory, Tallies::new()), ways, outcome);
         }
     }
 
@@ -78,13 +77,14 @@ impl Advance<'_> {
         {
             return false;
         }
-        let candidates = self.fits & judged_at(point);
-        let unrelated = (candidates & logic.related).iter().filter(|&step| !self.relates(step, &group.memory, events));
-        let fitting = candidates - unrelated.collect();
+        let fitting = self.fitting(judged_at(point), &group.memory, events);
         let mut struck = fitting & point.forbidden;
         if is_timed {
             let over = group.memory.silence_ends(self.matching, logic).filter(|(_, end)| *end <= self.time);
             struck = struck - over.map(|(step, _)| step).collect();
+        }
+        if is_timed && struck.is_empty() && fitting.meets(point.left_early) {
+            outcome.arrivals.extend(self.past_window(group, events, ways));
         }
         let mut moved_on = false;
         for step in (fitting & point.awaited).iter() {
@@ -104,6 +104,15 @@ impl Advance<'_> {
         self.edges == Edges::Completing || passes_over && !self.matching.strict
     }
 
+    /// The ways of `group` whose window is over, which owe this event to no repeat.
+    fn past_window(&self, group: &Group, events: &KeptEvents, ways: &mut Ways) -> Option<(usize, Group)> {
+        let within = self.compiled.logic.within;
+        let in_window = events.ring.partition_point(|event| event.place.time <= self.time.saturating_sub(within));
+        let past = Group { ways: ways.began_before(group.ways, in_window)?, memory: group.memory.clone() };
+        let is_live = past.is_live(events, ways, past.memory.entered.saturating_sub(within));
+        is_live.then_some((self.matching.automaton.points.len(), past))
+    }
+
     fn surely_moves_on(&self, point: &Point, step: usize, fitting: StepSet) -> bool {
         let is_sure = |edge: &Edge| {
             edge.step == step && !edge.settles.meets(self.compiled.logic.checked) && edge.target != Target::Complete
@@ -113,6 +122,14 @@ impl Advance<'_> {
             && !self.matching.any.has(step)
             && !point.forbidden.has(step)
             && point.edges.iter().any(is_sure)
+    }
+
+    /// Those of `steps` whose whole condition the event meets.
+    #[inline]
+    fn fitting(&self, steps: StepSet, memory: &Memory, events: &KeptEvents) -> StepSet {
+        let candidates = self.fits & steps;
+        let related = (candidates & self.compiled.logic.related).iter();
+        candidates - related.filter(|&step| !self.relates(step, memory, events)).collect()
     }
 
     /// Whether the conditions of `step` that read earlier events hold.

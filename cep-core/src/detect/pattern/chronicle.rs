@@ -44,8 +44,9 @@ impl Attempts {
         let (logic, numbers) = (turn.compiled.logic, self.events.ring.numbers());
         let mut alive = vec![false; self.events.ring.len()];
         for (point, group) in self.waiting.groups() {
-            let window_end = if logic.timed_point == Some(point) { group.memory.entered } else { alive_at };
-            if logic.timed_point != Some(point) || group.memory.due(logic) > alive_at {
+            let is_timed = logic.is_timed_at(point);
+            let window_end = if is_timed { group.memory.entered } else { alive_at };
+            if !is_timed || group.memory.due(logic) > alive_at {
                 let starts = self.first_after(window_end.saturating_sub(logic.within))..numbers.end;
                 for start in self.select(&[group.ways], starts).starts() {
                     alive[(start - numbers.start) as usize] = true;
@@ -65,8 +66,6 @@ impl Attempts {
             (kept.opens, kept.continues) = (outcome.opens, outcome.continues);
         }
         // A silence that would have ended in the past is not reported now.
-        if let Some(timed) = self.waiting.timed(logic) {
-            self.waiting.stops[timed].groups.retain(|group| group.memory.due(logic) > alive_at);
-        }
+        self.waiting.drop_due(logic, alive_at);
     }
 }

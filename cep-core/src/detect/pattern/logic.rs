@@ -9,8 +9,13 @@ pub struct Logic {
     pub within: Nanos,
     /// The longest `for` of a closing `not`, or 0.
     pub longest_silence: Nanos,
-    /// The point at which ways wait out that `for`.
-    pub timed_point: Option<usize>,
+    /// How long after its first event an attempt can last.
+    pub reach: Nanos,
+    /// The points at which ways wait out that `for`, in order. They differ in the repeats left early.
+    timed_points: Vec<usize>,
+    /// One more of those, numbered after the automaton's, for ways whose window is over: no repeat
+    /// has a claim on them any more.
+    pub past_window: Point,
     /// Whether closing `not`s with and without `for` are mixed, so a way must know its start.
     pub remembers_start: bool,
     /// Whether ways complete as their window ends.
@@ -45,12 +50,17 @@ impl Logic {
         let Shape::Pattern(matching) = &rule.shape else { return Logic::default() };
         let silences = || matching.absent_after.iter().map(|absence| absence.lasting);
         let longest_silence = silences().flatten().max().unwrap_or(0);
+        let (within, points) = (matching.within.unwrap_or(1), &matching.automaton.points);
+        let is_timed = |at: &usize| longest_silence > 0 && points.get(*at).is_none_or(|point| point.closes);
+        let forbidden = matching.absent_after.iter().map(|absence| absence.step).collect();
         let mut logic = Logic {
-            within: matching.within.unwrap_or(1),
+            within,
             longest_silence,
-            timed_point: matching.automaton.points.iter().position(|point| point.closes && longest_silence > 0),
+            reach: within.saturating_add(longest_silence),
+            timed_points: (0..=points.len()).filter(is_timed).collect(),
+            past_window: Point { forbidden, closes: true, ..Point::default() },
             remembers_start: longest_silence > 0 && silences().any(|lasting| lasting.is_none()),
-            closes_with_window: longest_silence == 0 && matching.automaton.points.iter().any(|point| point.closes),
+            closes_with_window: longest_silence == 0 && points.iter().any(|point| point.closes),
             checked: rule.checks.iter().map(|check| check.steps).collect(),
             ahead: ahead(matching),
             ..Logic::default()
@@ -84,6 +94,12 @@ impl Logic {
     #[inline]
     pub fn is_timed(&self, point: &Point) -> bool {
         self.longest_silence > 0 && point.closes
+    }
+
+    /// The same, by the point's number.
+    #[inline]
+    pub fn is_timed_at(&self, point: usize) -> bool {
+        self.timed_points.binary_search(&point).is_ok()
     }
 }
 

@@ -68,7 +68,7 @@ impl Attempts {
                 self.events.push(event, compiled.layout.kept).opens = true;
             }
         }
-        self.trim(now.saturating_sub(compiled.logic.within + compiled.logic.longest_silence));
+        self.trim(now.saturating_sub(compiled.logic.reach));
     }
 
     /// Offers an event to every group that it concerns, and files the ways that took it.
@@ -77,13 +77,13 @@ impl Attempts {
         let Attempts { events, ways, waiting, .. } = self;
         let (matching, mut outcome) = (advance.matching, Outcome::default());
         for stop in &mut waiting.stops {
-            let point = &matching.automaton.points[stop.point];
+            let point = matching.automaton.points.get(stop.point).unwrap_or(&advance.compiled.logic.past_window);
             if !stop.groups.is_empty() && (matching.strict || advance.fits.meets(judged_at(point))) {
                 stop.groups.retain_mut(|group| advance.offer(point, group, events, ways, &mut outcome));
             }
         }
         if may_open {
-            advance.open(ways, &mut outcome);
+            advance.open(events, ways, &mut outcome);
         }
         for (point, group) in outcome.arrivals.drain(..) {
             waiting.arrive(matching, advance.compiled.logic, ways, point, group);
@@ -116,25 +116,19 @@ impl Attempts {
                 _ => break,
             }
         }
-        if let Some(timed) = self.waiting.timed(logic) {
-            while self.waiting.stops[timed].groups.pop_front_if(|group| group.memory.due(logic) <= now).is_some() {}
-        }
+        self.waiting.drop_due(logic, now);
         self.barred_until.take_if(|until| *until <= now);
-        self.trim(now.saturating_sub(logic.within + logic.longest_silence));
+        self.trim(now.saturating_sub(logic.reach));
     }
 
     /// The groups that complete by the clock just now, and the starts for which they do.
     fn falling_due(&self, turn: &Turn, matching: &Matching) -> (Vec<NodeId>, Range<u64>) {
         let (logic, now) = (turn.compiled.logic, turn.now);
         let may_complete = |group: &&waiting::Group| group.memory.may_complete(turn.compiled, turn.key);
-        if let Some(timed) = self.waiting.timed(logic) {
-            let groups = &self.waiting.stops[timed].groups;
-            let due = || {
-                groups
-                    .iter()
-                    .take_while(|group| group.memory.due(logic) <= now)
-                    .filter(|group| group.memory.due(logic) == now)
-            };
+        if logic.longest_silence > 0 {
+            let is_over = |group: &&waiting::Group| group.memory.due(logic) <= now;
+            let over = || self.waiting.timed(logic).flat_map(|groups| groups.iter().take_while(is_over));
+            let due = || over().filter(|group| group.memory.due(logic) == now);
             let entered = due().map(|group| group.memory.entered).min().unwrap_or(now);
             let starts = self.first_after(entered.saturating_sub(logic.within))..self.events.ring.numbers().end;
             return (due().filter(may_complete).map(|group| group.ways).collect(), starts);
@@ -162,12 +156,8 @@ impl Attempts {
             return self.barred_until;
         };
         let expires = if logic.closes_with_window { first } else { last }.place.time;
-        let timed = self.waiting.timed(logic).and_then(|timed| self.waiting.stops[timed].groups.front());
-        Some(
-            expires
-                .saturating_add(logic.within + logic.longest_silence)
-                .min(timed.map_or(NEVER, |group| group.memory.due(logic))),
-        )
+        let due = self.waiting.timed(logic).filter_map(|groups| Some(groups.front()?.memory.due(logic))).min();
+        Some(expires.saturating_add(logic.reach).min(due.unwrap_or(NEVER)))
     }
 
     /// Frees what only attempts that have ended, or that began by `cutoff`, needed.

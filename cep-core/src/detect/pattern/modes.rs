@@ -39,8 +39,8 @@ impl Attempts {
                 for start in self.select(completed, starts).starts() {
                     if let Some(way) = self.select(completed, start..start + 1).earliest() {
                         self.report(turn, matching, &way);
+                        self.events.ring[start].opens = false;
                     }
-                    self.events.ring[start].opens = false;
                 }
             }
             Mode::Recent | Mode::RecentOnce => {

@@ -60,9 +60,18 @@ impl Waiting {
         self.stops.iter().flat_map(|stop| stop.groups.iter().map(|group| (stop.point, group)))
     }
 
-    /// The groups that wait out a `for`.
-    pub fn timed(&self, logic: &Logic) -> Option<usize> {
-        self.stops.iter().position(|stop| Some(stop.point) == logic.timed_point)
+    /// The groups that wait out a `for`, by point.
+    #[inline]
+    pub fn timed<'w>(&'w self, logic: &'w Logic) -> impl Iterator<Item = &'w VecDeque<Group>> {
+        let stops = if logic.longest_silence > 0 { &self.stops[..] } else { &[] };
+        stops.iter().filter(|stop| logic.is_timed_at(stop.point)).map(|stop| &stop.groups)
+    }
+
+    /// Drops the groups whose `for` is over at `time`.
+    pub fn drop_due(&mut self, logic: &Logic, time: Nanos) {
+        for stop in self.stops.iter_mut().filter(|stop| logic.is_timed_at(stop.point)) {
+            while stop.groups.pop_front_if(|group| group.memory.due(logic) <= time).is_some() {}
+        }
     }
 
     #[inline]
@@ -78,7 +87,7 @@ impl Waiting {
             }
         } else if let Some(alike) = groups.iter_mut().rev().take(FEW).find(|held| held.memory == group.memory) {
             alike.ways = ways.union(alike.ways, group.ways);
-        } else if logic.timed_point == Some(point) {
+        } else if logic.is_timed_at(point) {
             let due = group.memory.due(logic);
             groups.insert(groups.partition_point(|held| held.memory.due(logic) <= due), group);
         } else {

@@ -19,7 +19,7 @@ pub type Way = Trail<u64>;
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Node {
     link: Link,
-    /// The least and the greatest start among its ways.
+    /// No start among its ways lies outside these.
     pub oldest: u64,
     pub newest: u64,
 }
@@ -30,6 +30,8 @@ enum Link {
     Begin { step: u8 },
     Take { before: NodeId, event: u64, step: u8 },
     Union { older: NodeId, newer: NodeId, leaves: u32 },
+    // The ways of `all` that began no later than this node's `newest`.
+    Older { all: NodeId },
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -46,6 +48,12 @@ impl Ways {
             Some(before) => Node { link: Link::Take { before, event, step }, ..self.nodes[before] },
             None => Node { link: Link::Begin { step }, oldest: event, newest: event },
         })
+    }
+
+    /// The ways of `all` whose start is before `end`, unless there can be none.
+    pub fn began_before(&mut self, all: NodeId, end: u64) -> Option<NodeId> {
+        let Node { oldest, newest, .. } = self.nodes[all];
+        (oldest < end).then(|| self.nodes.push(Node { link: Link::Older { all }, oldest, newest: newest.min(end - 1) }))
     }
 
     /// Unions carry like a binary counter, so that any one start is few links from the top.
@@ -98,7 +106,7 @@ impl Ways {
                     taken.push((oldest, step));
                     break;
                 }
-                Link::Union { newer, .. } => node = newer,
+                Link::Union { newer: all, .. } | Link::Older { all } => node = all,
             }
         }
         taken.reverse();
@@ -123,7 +131,7 @@ impl Ways {
             reached.push(id);
             match node.link {
                 Link::Begin { .. } => {}
-                Link::Take { before, .. } => waiting.push(before),
+                Link::Take { before, .. } | Link::Older { all: before } => waiting.push(before),
                 Link::Union { older, newer, .. } => waiting.extend([older, newer]),
             }
         }
@@ -134,6 +142,7 @@ impl Ways {
                 Link::Begin { .. } => is_open(node.oldest).then_some(Earliest { start: node.oldest, end: id }),
                 Link::Take { before, .. } => selection.get(before).map(|before| Earliest { end: id, ..before }),
                 Link::Union { older, newer, .. } => selection.earlier(selection.get(older), selection.get(newer)),
+                Link::Older { all } => selection.get(all).filter(|earliest| earliest.start <= node.newest),
             };
             selection.live.extend(earliest.map(|earliest| (id, earliest)));
         }
@@ -178,7 +187,7 @@ impl Selection<'_> {
                     taken.push((event, step));
                     next = self.get(before);
                 }
-                Link::Union { .. } => {}
+                Link::Union { .. } | Link::Older { .. } => {}
             }
         }
         taken.reverse();
@@ -190,7 +199,7 @@ impl Selection<'_> {
         earliest.map(|earliest| self.way(earliest))
     }
 
-    /// The attempts that have a way here, oldest first.
+    /// The attempts that have a way here, oldest first, and any that [`Ways::began_before`] cut off.
     pub fn starts(&self) -> Vec<u64> {
         let mut starts: Vec<_> = self.live.iter().map(|(_, earliest)| earliest.start).collect();
         starts.sort_unstable();
@@ -200,12 +209,14 @@ impl Selection<'_> {
 
     /// Every way, in no order. One that the pattern can reach in two manners comes twice.
     pub fn all(&self) -> impl Iterator<Item = Way> {
-        let mut waiting: Vec<_> = self.roots.iter().map(|&root| (root, 0)).collect();
+        let mut waiting: Vec<_> = self.roots.iter().map(|&root| (root, 0, u64::MAX)).collect();
         let mut taken = Vec::new();
         std::iter::from_fn(move || {
             loop {
-                let (id, depth) = waiting.pop()?;
-                let Some(Earliest { start, .. }) = self.get(id) else { continue };
+                let (id, depth, newest) = waiting.pop()?;
+                let Some(Earliest { start, .. }) = self.get(id).filter(|earliest| earliest.start <= newest) else {
+                    continue;
+                };
                 taken.truncate(depth);
                 match self.ways.nodes[id].link {
                     Link::Begin { step } => {
@@ -213,9 +224,12 @@ impl Selection<'_> {
                     }
                     Link::Take { before, event, step } => {
                         taken.push((event, step));
-                        waiting.push((before, depth + 1));
+                        waiting.push((before, depth + 1, newest));
                     }
-                    Link::Union { older, newer, .. } => waiting.extend([(newer, depth), (older, depth)]),
+                    Link::Union { older, newer, .. } => {
+                        waiting.extend([(newer, depth, newest), (older, depth, newest)])
+                    }
+                    Link::Older { all } => waiting.push((all, depth, newest.min(self.ways.nodes[id].newest))),
                 }
             }
         })
