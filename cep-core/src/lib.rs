@@ -63,6 +63,7 @@ pub mod internal {
     pub use crate::decode::*;
     pub use crate::dispatch::{RuleCounts, Sink};
     pub use crate::error::late_problem;
+    pub use crate::eval::evaluate;
     pub use crate::limits::*;
     pub use crate::matches::{Json, Reported, reported};
     pub use crate::order::Notice;

@@ -46,7 +46,9 @@ impl Attempts {
         if event.fits.meets(compiled.rule.until) {
             self.clear();
         }
-        let may_open = self.barred_until.is_none_or(|until| until <= now);
+        // A bar that is over would set a timer in the past.
+        self.barred_until.take_if(|until| *until <= now);
+        let may_open = self.barred_until.is_none();
         if event.fits.meets(matching.absent_before) {
             self.barred_until = Some(now.saturating_add(compiled.logic.within));
         }

@@ -1,0 +1,42 @@
+//! The interpreter is only a witness if it passes the language's own tests.
+
+use std::fs;
+
+use cep_core::Rules;
+use cep_core::internal::program;
+use cep_lang::plan::{Origin, Plan, Sample};
+
+use crate::compare::is_close;
+use crate::interpreter::{Ending, Output, Record, interpret};
+
+#[test]
+fn the_interpreter_passes_every_rule_file() {
+    for entry in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/conformance")).unwrap() {
+        let path = entry.unwrap().path();
+        let file = Rules::builder().file(&path.to_string_lossy(), &fs::read_to_string(&path).unwrap());
+        let rules = file.compile().unwrap();
+        let plan = &program(&rules).plan;
+        for test in &plan.tests {
+            let timeline =
+                test.timeline.iter().map(|(time, sample)| (*time, sample.as_ref().map(|one| record(plan, one))));
+            let found = interpret(plan, &timeline.collect::<Vec<_>>(), Ending::Stop).unwrap();
+            let passes = found.len() == test.expected.len()
+                && found.iter().zip(&test.expected).all(|(found, expected)| fulfils(plan, found, expected));
+            assert!(passes, "{}: found {found:?}", test.location);
+        }
+    }
+}
+
+fn record(plan: &Plan, sample: &Sample) -> Record {
+    let declared = &plan.types[sample.event_type];
+    let values = sample.values.iter().filter_map(|(field, value)| match &declared.fields[*field].origin {
+        Origin::Record(path) => Some((path.clone(), value.clone())),
+        _ => None,
+    });
+    Record { type_name: declared.name.clone(), source: "test".into(), values: values.collect() }
+}
+
+fn fulfils(plan: &Plan, found: &Output, expected: &Sample) -> bool {
+    plan.match_type(found.rule) == expected.event_type
+        && expected.values.iter().all(|(field, value)| is_close(&found.fields[*field], value))
+}

@@ -1,0 +1,106 @@
+//! Conditions and aggregates over the events that steps hold.
+
+use cep_core::internal::evaluate;
+use cep_lang::plan::{Aggregate, Aggregation, Expr, Rule, StepSet, Var};
+use cep_lang::{Nanos, SECOND, Type, Value};
+
+use super::events::{Event, Key, Taken};
+
+/// A rule and one of its keys.
+pub struct Scope<'p> {
+    pub rule: &'p Rule,
+    pub key: Key,
+}
+
+impl Scope<'_> {
+    /// Those of `steps` whose type, key and condition `event` meets after `taken`.
+    pub fn fitting(&self, steps: StepSet, event: &Event, taken: &[Taken]) -> StepSet {
+        let fits = |step: &usize| {
+            let step = &self.rule.steps[*step];
+            event.key(step).as_ref() == Some(&self.key)
+                && step.filters.iter().chain(&step.relations).all(|condition| {
+                    self.value(&condition.expr, taken, Some(&event.types[&step.event_type])) == Value::Bool(true)
+                })
+        };
+        steps.iter().filter(fits).collect()
+    }
+
+    /// Whether the parts of `where` that name only `settled` steps hold.
+    pub fn passes(&self, settled: StepSet, taken: &[Taken]) -> bool {
+        let mut due = self.rule.checks.iter().filter(|check| settled.covers(check.steps));
+        due.all(|check| self.value(&check.condition.expr, taken, None) == Value::Bool(true))
+    }
+
+    pub fn value(&self, expr: &Expr, taken: &[Taken], at_hand: Option<&[Value]>) -> Value {
+        evaluate(expr, &|var| match var {
+            Var::Field(field) => at_hand.unwrap()[*field].clone(),
+            Var::Key(part) => self.key[*part].clone(),
+            Var::Prev(fields) => {
+                let last = taken.last().unwrap();
+                let (_, field) = fields.iter().find(|(step, _)| *step == last.step).unwrap();
+                last.event.types[&self.rule.steps[last.step].event_type][*field].clone()
+            }
+            Var::Aggregate(at) => {
+                let aggregate = &self.rule.aggregates[*at];
+                let events = taken.iter().filter(|one| one.step == aggregate.step).map(|one| &one.event);
+                let step = &self.rule.steps[aggregate.step];
+                compute(aggregate, events.map(|event| (event.time, event.value(step, &aggregate.argument))).collect())
+            }
+        })
+    }
+}
+
+fn compute(aggregate: &Aggregate, mut samples: Vec<(Nanos, Value)>) -> Value {
+    samples.retain(|(_, value)| !value.is_null() || aggregate.function == Aggregation::Latest);
+    let values = || samples.iter().map(|(_, value)| value.clone());
+    let distinct = || values().enumerate().filter(|(at, value)| !values().take(*at).any(|earlier| earlier == *value));
+    let numbers = || values().map(|value| value.as_float().unwrap_or_else(|| whole(&value) as f64)).collect::<Vec<_>>();
+    let amount = |number: f64| match aggregate.ty {
+        Type::Duration if number.is_finite() => Value::Duration(number.round() as Nanos),
+        _ => Value::float(number),
+    };
+    match aggregate.function {
+        Aggregation::Count => Value::Int(samples.len() as i64),
+        Aggregation::CountDistinct => Value::Int(distinct().count() as i64),
+        Aggregation::List => Value::List(values().collect()),
+        Aggregation::Distinct => Value::List(distinct().map(|(_, value)| value).collect()),
+        _ if samples.is_empty() => Value::Null,
+        Aggregation::First => values().next().unwrap(),
+        Aggregation::Latest | Aggregation::Last => values().next_back().unwrap(),
+        Aggregation::Min => values().min().unwrap(),
+        Aggregation::Max => values().max().unwrap(),
+        Aggregation::Sum if aggregate.ty == Type::Float => Value::float(numbers().iter().sum()),
+        Aggregation::Sum => {
+            let sum = i64::try_from(values().map(|value| whole(&value)).sum::<i128>());
+            sum.map_or(Value::Null, if aggregate.ty == Type::Duration { Value::Duration } else { Value::Int })
+        }
+        Aggregation::Avg => amount(mean(&numbers())),
+        Aggregation::Stddev => amount((comoment(&numbers(), &numbers()) / (samples.len() - 1) as f64).sqrt()),
+        Aggregation::Percentile(percent) => {
+            let mut sorted = numbers();
+            sorted.sort_by(f64::total_cmp);
+            let rank = percent / 100.0 * (sorted.len() - 1) as f64;
+            let (below, above) = (sorted[rank.floor() as usize], sorted[rank.ceil() as usize]);
+            amount(below + (above - below) * rank.fract())
+        }
+        Aggregation::Slope => {
+            let seconds: Vec<_> =
+                samples.iter().map(|(time, _)| (time - samples[0].0) as f64 / SECOND as f64).collect();
+            Value::float(comoment(&seconds, &numbers()) / comoment(&seconds, &seconds))
+        }
+    }
+}
+
+fn whole(value: &Value) -> i128 {
+    let (Value::Int(number) | Value::Duration(number)) = value else { unreachable!("{value:?} is not whole") };
+    (*number).into()
+}
+
+fn mean(numbers: &[f64]) -> f64 {
+    numbers.iter().sum::<f64>() / numbers.len() as f64
+}
+
+fn comoment(xs: &[f64], ys: &[f64]) -> f64 {
+    let (mean_x, mean_y) = (mean(xs), mean(ys));
+    xs.iter().zip(ys).map(|(x, y)| (x - mean_x) * (y - mean_y)).sum()
+}

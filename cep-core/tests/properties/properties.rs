@@ -1,0 +1,131 @@
+//! What must hold of every case.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use cep_core::internal::{FastPaths, program};
+use cep_core::{Engine, Match, Options, Rules};
+use cep_lang::{SECOND, Value};
+
+use crate::compare::{Verdict, same_bytes, same_outputs};
+use crate::drive::{outputs, run, run_inputs};
+use crate::generate::Timeline;
+use crate::seeds::{Trial, for_each_seed};
+
+impl Trial<'_> {
+    fn run(&self, rules: &Rules, batch_size: usize, between: impl FnMut(&mut Engine)) -> (Vec<Match>, Engine) {
+        run(rules, Options::default(), (&self.case.timeline, self.case.ending), batch_size, between)
+    }
+
+    /// Compares a run with one that takes all the events at once.
+    fn is_as_usual(&self, (matches, engine): (Vec<Match>, Engine)) -> Verdict {
+        let (usual_matches, usual) = self.run(&self.rules, usize::MAX, |_| {});
+        same_bytes(&matches, &usual_matches)?;
+        let (counts, usual) = (engine.counts(), usual.counts());
+        if counts == usual { Ok(()) } else { Err(format!("found {counts:?}, but expected {usual:?}")) }
+    }
+
+    fn is_as_interpreted(&self, matches: &[Match]) -> Verdict {
+        same_outputs(&program(&self.rules).plan, &outputs(matches), &self.expected)
+    }
+}
+
+#[test]
+fn the_engine_finds_what_the_interpreter_finds_and_ids_are_unique() {
+    for_each_seed(1500, |trial, _| {
+        let (matches, _) = trial.run(&trial.rules, usize::MAX, |_| {});
+        trial.is_as_interpreted(&matches)?;
+        let mut ids = BTreeSet::new();
+        matches.iter().find(|one| !ids.insert(one.id())).map_or(Ok(()), |one| Err(format!("id taken: {one}")))
+    });
+}
+
+#[test]
+fn fast_paths_and_batch_sizes_change_nothing() {
+    for_each_seed(200, |trial, rng| {
+        let rules = trial.case.compile(FastPaths { index: rng.bool(), columnar: rng.bool() }).unwrap();
+        trial.is_as_usual(trial.run(&rules, rng.choice([1, 2, 7, 65, usize::MAX]).unwrap(), |_| {}))
+    });
+}
+
+#[test]
+fn saving_and_restoring_changes_nothing() {
+    for_each_seed(200, |trial, rng| {
+        trial.is_as_usual(trial.run(&trial.rules, rng.usize(1..5), |engine| {
+            if rng.usize(..trial.case.timeline.len()) < 20 {
+                *engine = Engine::restore(&trial.rules, &engine.save()).unwrap();
+            }
+        }))
+    });
+}
+
+#[test]
+fn splitting_keys_off_and_merging_them_changes_nothing() {
+    for_each_seed(200, |trial, rng| {
+        trial.is_as_usual(trial.run(&trial.rules, rng.usize(1..5), |engine| {
+            let rule = rng.usize(..trial.case.rules.len().max(1));
+            let mut parts = Vec::new();
+            for _ in 0..rng.usize(..3).min(trial.case.rules.len()) {
+                let leaving = Value::Int(rng.i64(0..3));
+                parts.push(engine.runtime().split(rule, |key| key.first().is_none_or(|part| *part == leaving)));
+            }
+            rng.shuffle(&mut parts);
+            parts.iter().for_each(|part| engine.runtime().merge(rule, part).unwrap());
+        }))
+    });
+}
+
+#[test]
+fn disorder_within_the_lateness_changes_only_ids() {
+    for_each_seed(200, |trial, rng| {
+        let lateness = rng.u64(1..6);
+        let mut arrivals = Vec::new();
+        // Events of one time are ordered by their place in the input, so they keep it.
+        for together in trial.case.timeline.chunk_by(|one, other| one.0 == other.0) {
+            let mut delays: Vec<_> = together.iter().map(|_| rng.i64(0..=lateness as i64) * SECOND).collect();
+            delays.sort();
+            arrivals.extend(together.iter().zip(delays).map(|(entry, delay)| (entry.0 + delay, entry.clone())));
+        }
+        arrivals.sort_by_key(|(arrival, _)| *arrival);
+        let timeline: Timeline = arrivals.into_iter().map(|(_, entry)| entry).collect();
+        let options = Options::default().lateness(Duration::from_secs(lateness));
+        let (matches, _) = run(&trial.rules, options, (&timeline, trial.case.ending), rng.usize(1..9), |engine| {
+            if rng.usize(..timeline.len()) < 5 {
+                *engine = Engine::restore(&trial.rules, &engine.save()).unwrap();
+            }
+        });
+        trial.is_as_interpreted(&matches)
+    });
+}
+
+#[test]
+fn inputs_merge_by_time_however_their_pushes_interleave() {
+    for_each_seed(200, |trial, rng| {
+        let mut inputs = vec![Timeline::new(); rng.usize(2..5)];
+        // Events of one time are ordered by input, so they are dealt out in that order.
+        for together in trial.case.timeline.chunk_by(|one, other| one.0 == other.0) {
+            let mut owners: Vec<_> = together.iter().map(|_| rng.usize(..inputs.len())).collect();
+            owners.sort();
+            together.iter().zip(owners).for_each(|(entry, owner)| inputs[owner].push(entry.clone()));
+        }
+        let case = (&inputs[..], trial.case.ending);
+        let one_by_one = run_inputs(&trial.rules, None, case, |left| {
+            left.iter().copied().enumerate().find(|(_, left)| *left > 0).unwrap()
+        });
+        trial.is_as_interpreted(&one_by_one)?;
+        let interleaved = run_inputs(&trial.rules, Some(rng.i64(0..2) * SECOND), case, |left| {
+            let input = rng.choice((0..left.len()).filter(|input| left[*input] > 0).collect::<Vec<_>>()).unwrap();
+            (input, rng.usize(1..=left[input].min(4)))
+        });
+        same_bytes(&interleaved, &one_by_one)
+    });
+}
+
+#[test]
+fn a_tiny_limit_on_state_loses_nothing_uncounted() {
+    for_each_seed(200, |trial, rng| {
+        let options = Options::default().max_state(rng.choice([0, 1, 300, 700, 1500, 4000, 10_000]).unwrap());
+        let (matches, engine) = run(&trial.rules, options, (&trial.case.timeline, trial.case.ending), 3, |_| {});
+        if engine.counts().dropped == 0 { trial.is_as_interpreted(&matches) } else { Ok(()) }
+    });
+}
