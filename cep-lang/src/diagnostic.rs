@@ -25,17 +25,15 @@ impl Span {
     pub fn text(self, files: &[SourceFile]) -> &str {
         &files[self.file].text[self.start..self.end]
     }
-
-    pub fn line(self, files: &[SourceFile]) -> usize {
-        1 + files[self.file].text[..self.start].matches('\n').count()
-    }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub(crate) struct Diagnostic {
     span: Span,
     message: String,
     help: Option<String>,
+    /// Whether so many came before it that a search for the name meant is not worth its time.
+    is_late: bool,
 }
 
 impl Diagnostic {
@@ -44,8 +42,12 @@ impl Diagnostic {
         self
     }
 
-    /// Names the closest of `known` as the fix, or lists them if none is close.
+    /// Names the closest of `known` as the fix, or lists them if none is close. Failing both, an
+    /// earlier help stays.
     pub fn suggest<'a>(&mut self, typed: &str, known: impl IntoIterator<Item = &'a str>) -> &mut Self {
+        if self.is_late {
+            return self;
+        }
         let known: Vec<_> = known.into_iter().collect();
         match closest(typed, known.iter().copied()) {
             Some(name) => self.help(format!("did you mean `{name}`?")),
@@ -58,7 +60,7 @@ impl Diagnostic {
 /// The name that `typed` is most likely a slip for.
 pub fn closest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let typed = typed.to_lowercase();
-    let tolerated = typed.len().div_ceil(3).min(4);
+    let tolerated = ((typed.len() + 1) / 3).clamp(1, 4);
     let distance = |name: &str| {
         let name = name.to_lowercase();
         let abbreviates = typed.len().min(name.len()) >= 3 && (name.starts_with(&typed) || typed.starts_with(&name));
@@ -76,54 +78,84 @@ pub(crate) struct Diagnostics(Vec<Diagnostic>);
 
 impl Diagnostics {
     pub fn error(&mut self, span: Span, message: impl Into<String>) -> &mut Diagnostic {
-        self.0.push_mut(Diagnostic { span, message: message.into(), help: None })
+        let is_late = self.0.len() > 2 * SHOWN;
+        self.0.push_mut(Diagnostic { span, message: message.into(), help: None, is_late })
     }
 
     pub fn count(&self) -> usize {
         self.0.len()
     }
 
-    pub fn into_result(mut self, files: &[SourceFile]) -> Result<(), CompileError> {
-        if self.0.is_empty() {
-            return Ok(());
-        }
+    pub fn into_result(self, files: &[SourceFile]) -> Result<(), CompileError> {
+        self.into_report(files, false).map_or(Ok(()), |report| Err(CompileError(report)))
+    }
+
+    pub fn into_warnings(self, files: &[SourceFile]) -> Option<Warnings> {
+        self.into_report(files, true).map(Warnings)
+    }
+
+    fn into_report(mut self, files: &[SourceFile], only_warns: bool) -> Option<Report> {
         self.0.sort_by_key(|diagnostic| diagnostic.span);
-        self.0.dedup();
-        Err(CompileError { diagnostics: self.0, files: files.to_vec() })
+        self.0.dedup_by(|later, earlier| (later.span, &later.message) == (earlier.span, &earlier.message));
+        (!self.0.is_empty()).then(|| Report { diagnostics: self.0, files: files.to_vec(), only_warns })
     }
 }
 
-/// Every mistake found in the rules. It displays them beside the lines they are in.
-#[derive(Clone)]
-pub struct CompileError {
+#[derive(Clone, Debug)]
+struct Report {
     diagnostics: Vec<Diagnostic>,
     files: Vec<SourceFile>,
+    only_warns: bool,
 }
 
-impl CompileError {
-    /// The same text as `Display` gives, coloured for a terminal.
-    pub fn colored(&self) -> String {
-        self.render(&Renderer::styled())
-    }
-
+impl Report {
     fn render(&self, renderer: &Renderer) -> String {
-        let render_one = |Diagnostic { span, message, help }: &Diagnostic| {
+        let (level, noun) = if self.only_warns { (Level::WARNING, "warnings") } else { (Level::ERROR, "errors") };
+        let render_one = |Diagnostic { span, message, help, .. }: &Diagnostic| {
             let file = &self.files[span.file];
             let marked = AnnotationKind::Primary.span(span.start..span.end).label(help.as_deref());
             let snippet = Snippet::source(&file.text).path(&file.name).annotation(marked);
-            renderer.render(&[Level::ERROR.primary_title(message).element(snippet)])
+            renderer.render(&[level.clone().primary_title(message).element(snippet)])
         };
         let mut parts: Vec<_> = self.diagnostics.iter().take(SHOWN).map(render_one).collect();
         if self.diagnostics.len() > SHOWN {
-            parts.push(format!("and {} more errors", self.diagnostics.len() - SHOWN));
+            parts.push(format!("and {} more {noun}", self.diagnostics.len() - SHOWN));
         }
         parts.join("\n\n")
     }
 }
 
+/// What rules say that is allowed but probably not meant. It displays like a [`CompileError`].
+#[derive(Clone, Debug)]
+pub struct Warnings(Report);
+
+impl Warnings {
+    /// The same text as `Display` gives, coloured for a terminal.
+    pub fn colored(&self) -> String {
+        self.0.render(&Renderer::styled())
+    }
+}
+
+impl fmt::Display for Warnings {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.0.render(&Renderer::plain()))
+    }
+}
+
+/// Every mistake found in the rules. It displays them beside the lines they are in.
+#[derive(Clone)]
+pub struct CompileError(Report);
+
+impl CompileError {
+    /// The same text as `Display` gives, coloured for a terminal.
+    pub fn colored(&self) -> String {
+        self.0.render(&Renderer::styled())
+    }
+}
+
 impl fmt::Display for CompileError {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&self.render(&Renderer::plain()))
+        f.write_str(&self.0.render(&Renderer::plain()))
     }
 }
 

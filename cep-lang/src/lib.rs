@@ -13,7 +13,7 @@ pub mod plan;
 mod syntax;
 mod value;
 
-pub use diagnostic::{CompileError, closest};
+pub use diagnostic::{CompileError, Warnings, closest};
 pub use literal::{format_duration, parse_duration};
 pub use value::{Nanos, SECOND, Text, Type, Value};
 

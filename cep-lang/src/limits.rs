@@ -14,6 +14,8 @@ pub const REPEAT_COUNT: u32 = 10_000;
 pub const PATTERN_POINTS: usize = 30_000;
 /// Rules that feed one another in a row.
 pub const RULE_CHAIN: usize = 32;
+/// Fields of a match, counting those of the events and matches inside it. Each rule in a chain could double them.
+pub const MATCH_FIELDS: usize = 10_000;
 /// Bytes of one compiled regular expression or list of wildcards.
 pub const REGEX_BYTES: usize = 10 << 20;
 /// The longest window or wait: a hundred years.

@@ -85,9 +85,10 @@ pub(crate) fn unquote(literal: &str) -> Result<Text, String> {
             't' => '\t',
             same @ ('\\' | '"' | '\'') => same,
             'u' => {
-                let digits: String = chars.by_ref().take(4).collect();
-                let code = u32::from_str_radix(&digits, 16).ok().and_then(char::from_u32);
-                code.ok_or("`\\u` needs four hexadecimal digits")?
+                let digits: String = chars.by_ref().take(4).filter(char::is_ascii_hexdigit).collect();
+                let code = u32::from_str_radix(&digits, 16).ok().filter(|_| digits.len() == 4);
+                let code = code.ok_or("`\\u` needs four hexadecimal digits")?;
+                char::from_u32(code).ok_or("this `\\u` is half of a character; type the character itself")?
             }
             other => return Err(format!("`\\{other}` is not an escape")),
         });

@@ -41,6 +41,15 @@ impl Type {
         matches!(self, Type::Int | Type::Float | Type::Any)
     }
 
+    /// How many members it has, at every depth.
+    pub(crate) fn members(&self) -> usize {
+        match self {
+            Type::List(item) => item.members(),
+            Type::Object(members) => members.iter().map(|(_, member)| 1 + member.members()).sum(),
+            _ => 0,
+        }
+    }
+
     /// The type of a list's items; any other type is its own.
     pub fn item(&self) -> &Type {
         match self {

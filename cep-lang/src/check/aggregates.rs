@@ -28,7 +28,16 @@ impl Typer<'_, '_> {
     pub fn aggregate(&mut self, name: &Name, arguments: &[ast::Expr], span: Span) -> Option<Typed> {
         let called = name.value.as_str();
         if !matches!(self.place, Place::Step(_) | Place::Match) {
-            self.error(span, format!("`{called}` takes the events of a step, and there are none to take here"));
+            let help = match self.place {
+                Place::Argument { .. } => "emit the inner one, and aggregate it in a rule that matches this rule",
+                _ => "aggregates belong in `where`, in `emit` or in a later step",
+            };
+            self.error(span, format!("`{called}` takes the events of a step, and there are none to take here"))
+                .help(help);
+            return None;
+        }
+        if arguments.is_empty() {
+            self.not_over_a_step(called, span);
             return None;
         }
         let wanted = if called == "percentile" { 2 } else { 1 };
@@ -64,7 +73,15 @@ impl Typer<'_, '_> {
             _ => (Aggregation::Percentile(self.percent(&arguments[1])?), is_amount, mean),
         };
         if !takes_it {
-            self.error(arguments[0].span, format!("`{called}` does not take {}", described(&ty)));
+            let text = self.checker.excerpt(arguments[0].span);
+            let help = match ty {
+                Type::Object(_) => format!("name a field: `{text}.x`"),
+                Type::Bool => format!("did you mean `count_if({text})`?"),
+                Type::String => format!("did you mean `float({text})`?"),
+                Type::Duration => format!("did you mean `seconds({text})`?"),
+                _ => "it takes numbers".into(),
+            };
+            self.error(arguments[0].span, format!("`{called}` does not take {}", described(&ty))).help(help);
             return None;
         }
         Some(self.aggregate_of(function, step, argument, result))
@@ -79,12 +96,17 @@ impl Typer<'_, '_> {
             return None;
         }
         let Place::Argument { step: Some(step), .. } = inner.place else {
-            self.error(written.span, format!("`{called}` takes an expression over a named step"))
-                .help(format!("name the step with `as e`, then write `{called}(e.field)`"));
+            self.not_over_a_step(called, written.span);
             return None;
         };
         // Now that the step is known, a key's name can read that step's own fields.
         Some((step, inner.expr(written, &Type::Any)))
+    }
+
+    fn not_over_a_step(&mut self, called: &str, span: Span) {
+        let argument = if called == "count" { "e" } else { "e.field" };
+        self.error(span, format!("`{called}` takes an expression over a named step"))
+            .help(format!("name the step with `as e`, then write `{called}({argument})`"));
     }
 
     fn percent(&mut self, written: &ast::Expr) -> Option<f64> {
@@ -93,7 +115,7 @@ impl Typer<'_, '_> {
             _ => None,
         };
         if percent.is_none() {
-            self.error(written.span, "expected a number from 0 to 100");
+            self.error(written.span, "expected a number from 0 to 100").help("the median is `percentile(e.x, 50)`");
         }
         percent
     }

@@ -7,6 +7,17 @@ use crate::limits;
 use crate::plan::{Automaton, Matching, Mode, Pattern, Shape, StepSet, Window, Windowing};
 use crate::syntax::ast::{self, Spanned};
 
+/// The most steps in a row, with each repeat written out. All but the first need a point.
+fn written_out(pattern: &Pattern) -> usize {
+    match pattern {
+        Pattern::Steps(_) => 1,
+        Pattern::Not(_) => 0,
+        Pattern::Sequence(parts) => parts.iter().map(written_out).fold(0, usize::saturating_add),
+        Pattern::Either(parts) | Pattern::SomeOf(_, parts) => parts.iter().map(written_out).max().unwrap_or(0),
+        Pattern::Repeat { body, min, max, .. } => written_out(body).saturating_mul(max.unwrap_or(*min).max(1) as usize),
+    }
+}
+
 impl Checker<'_> {
     /// Absent if the pattern is too large to unroll.
     pub(super) fn shape(&mut self, rule: &ast::Rule, lowered: &Lowered, span: Span) -> Option<Shape> {
@@ -19,10 +30,12 @@ impl Checker<'_> {
     fn matching(&mut self, rule: &ast::Rule, lowered: &Lowered, span: Span) -> Option<Matching> {
         let mode = rule.mode();
         if let Some(hold) = &rule.hold {
-            self.error(hold.span, "`for` belongs to a closing `not`, or to a rule with `over last`");
+            self.error(hold.span, "`for` belongs to a closing `not`, or to a rule with `over last`")
+                .help("did you mean `within`?");
         }
         if let (Some(condition), Mode::Cumulative) = (&rule.condition, mode) {
-            self.error(condition.span, "`where` does not go with `mode cumulative`");
+            self.error(condition.span, "`where` does not go with `mode cumulative`")
+                .help("move the condition into its step");
         }
         if let Some(strict) = rule.strict {
             let clash = match mode {
@@ -32,11 +45,14 @@ impl Checker<'_> {
                 _ => Some(format!("`mode {}`", mode.name())),
             };
             if let Some(clash) = clash {
-                self.error(strict, format!("`strict` does not go with {clash}"));
+                self.error(strict, format!("`strict` does not go with {clash}")).help("leave out one of the two");
             }
         }
         let absent_after = lowered.absent_after.iter().map(|absence| absence.step).collect();
-        let Some(automaton) = Automaton::build(&lowered.pattern, absent_after, mode) else {
+        // Nested repeats are slow to unroll, so those that are sure to be too large are not tried.
+        let may_fit = written_out(&lowered.pattern) <= limits::PATTERN_POINTS + 1;
+        let automaton = may_fit.then(|| Automaton::build(&lowered.pattern, absent_after, mode)).flatten();
+        let Some(automaton) = automaton else {
             self.error(span, format!("this pattern unrolls to more than {} points", limits::PATTERN_POINTS))
                 .help("use smaller counts or fewer operands, or count events with `over`");
             return None;
@@ -67,10 +83,11 @@ impl Checker<'_> {
                 .help("count with `where count(e) >= 3`, or use `within` for a sequence");
         }
         if let Some(within) = &rule.within {
-            self.error(within.span, "a rule has `within` or `over`, not both");
+            self.error(within.span, "a rule has `within` or `over`, not both")
+                .help("`within` bounds a sequence, `over` gathers events to aggregate");
         }
         if let Some(mode) = rule.mode.as_ref().filter(|mode| mode.value != Mode::Continuous) {
-            self.error(mode.span, "only `mode continuous` goes with `over`");
+            self.error(mode.span, "only `mode continuous` goes with `over`").help("leave this out");
         }
         let slides = matches!(over.value, Window::Last(_) | Window::LastEvents(_));
         let episodic = slides && rule.condition.is_some() && rule.mode() != Mode::Continuous;
@@ -82,7 +99,8 @@ impl Checker<'_> {
                     None => "`for` needs a `where`",
                     Some(_) => "`for` does not go with `mode continuous`",
                 },
-            );
+            )
+            .help("`for` delays the report of a rule with `over last` and `where`");
         }
         Windowing { window: over.value, episodic, hold: rule.hold.as_ref().map(|hold| hold.value) }
     }

@@ -1,5 +1,7 @@
 //! Event declarations: their fields, what they inherit, and `when`.
 
+use std::collections::HashMap;
+
 use super::Checker;
 use super::names::{Place, RecordReads, RuleScope, Typer};
 use crate::plan::{Field, Origin, TimeLayout, TypeId, When};
@@ -22,7 +24,8 @@ impl Checker<'_> {
         if let Some(name) = &event.parent
             && self.type_ids.get(name.value.as_str()).is_some_and(|&id| id >= self.program.events.len())
         {
-            self.error(name.span, format!("`{}` is a rule, and only an event type can be extended", name.value));
+            self.error(name.span, format!("`{}` is a rule, and only an event type can be extended", name.value))
+                .help("write a rule that matches it instead");
             parent = None;
         }
         let mut fields = parent.map_or(Vec::new(), |parent| self.types[parent].written_fields().to_vec());
@@ -46,14 +49,19 @@ impl Checker<'_> {
 
     pub(super) fn add_fields(&mut self, written: &[ast::Field], fields: &mut Vec<Field>) {
         let inherited = fields.len();
+        let mut places: HashMap<_, _> = fields.iter().map(|field| field.name.clone()).zip(0..).collect();
         for field in written {
             let ty = self.named_type(&field.type_name);
             let layout = field.layout.as_ref().map_or(TimeLayout::Detect, |layout| self.layout(layout, &ty));
             let name = &field.name.value;
-            match fields.iter().position(|earlier| earlier.name == name) {
-                Some(at) if at < inherited => _ = self.error(field.name.span, format!("`{name}` is already inherited")),
-                Some(_) => _ = self.error(field.name.span, format!("`{name}` is declared twice")),
-                None => fields.push(Field {
+            match *places.entry(name.clone()).or_insert(fields.len()) {
+                at if at < inherited => {
+                    _ = self.error(field.name.span, format!("`{name}` is already inherited")).help("leave it out")
+                }
+                at if at < fields.len() => {
+                    _ = self.error(field.name.span, format!("`{name}` is declared twice")).help("keep one of the two")
+                }
+                _ => fields.push(Field {
                     name: name.clone(),
                     ty: if field.is_list { Type::list(ty) } else { ty },
                     origin: Origin::Record(field.from.as_ref().unwrap_or(&field.name).value.clone()),
@@ -82,7 +90,15 @@ impl Checker<'_> {
                 let sample = jiff::Timestamp::UNIX_EPOCH.to_zoned_datetime(jiff::tz::TimeZone::UTC);
                 match jiff::fmt::strtime::format(layout.value.as_bytes(), &sample) {
                     Ok(_) => return TimeLayout::Format(layout.value.clone()),
-                    Err(error) => self.error(layout.span, format!("this layout is not valid: {error}")),
+                    Err(error) => self
+                        .error(
+                            layout.span,
+                            format!(
+                                "this layout is not valid: {}",
+                                error.to_string().rsplit(": ").next().unwrap_or("")
+                            ),
+                        )
+                        .help("write it like \"%d.%m.%Y %H:%M\""),
                 }
             }
             (Type::Time, None) => self
@@ -92,7 +108,7 @@ impl Checker<'_> {
                 .error(layout.span, format!("`{}` is not a unit", layout.value))
                 .help("the units are ns, us, ms, s, m, h and d"),
             (Type::Any, _) => return TimeLayout::Detect,
-            _ => self.error(layout.span, "only a time or a duration has a unit or a layout"),
+            _ => self.error(layout.span, "only a time or a duration has a unit or a layout").help("leave this out"),
         };
         TimeLayout::Detect
     }
@@ -110,7 +126,11 @@ impl Checker<'_> {
                 continue;
             }
             match fields.iter().any(|field| field.name == group) {
-                true => _ = self.error(condition.span, format!("the group `{group}` is named like another field")),
+                true => {
+                    _ = self
+                        .error(condition.span, format!("the group `{group}` is named like another field"))
+                        .help("give the group another name")
+                }
                 false => fields.push(Field::new(group, Type::String, origin)),
             }
         }

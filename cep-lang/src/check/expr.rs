@@ -7,7 +7,15 @@ use super::typing::{Typed, arithmetic_result, described, is_ordered, wider};
 use crate::diagnostic::Span;
 use crate::plan::{Arithmetic, Comparison, Expr, Prepared, Table};
 use crate::syntax::ast::{self, ExprKind, Name};
-use crate::{Text, Type, Value, limits};
+use crate::{Text, Type, Value, limits, literal};
+
+/// Whether a quoted constant would be a `wanted` without its quotes.
+fn reads_as(quoted: &str, wanted: &Type) -> bool {
+    match quoted.trim_matches(['"', '\'']) {
+        "true" | "false" => *wanted == Type::Bool,
+        bare => literal::parse_quantity(bare).is_ok_and(|value| Typed::literal(&value).converted(wanted).is_some()),
+    }
+}
 
 impl Typer<'_, '_> {
     pub fn condition(&mut self, written: &ast::Expr) -> Expr {
@@ -22,15 +30,21 @@ impl Typer<'_, '_> {
     pub fn convert(&mut self, typed: &Typed, wanted: &Type, span: Span) -> Expr {
         typed.converted(wanted).unwrap_or_else(|| {
             let message = format!("expected {}, found {}", described(wanted), described(&typed.ty));
-            let text = self.checker.text(span);
+            let text = self.checker.excerpt(span);
             let is_constant = matches!(typed.expr, Expr::Const(_));
             let help = match (typed.ty.item(), wanted.item()) {
                 (Type::String, Type::Time) if is_constant => "a time is written like \"2025-01-31T12:00:00Z\"".into(),
                 (Type::String, Type::Ip) if is_constant => "this is not an address; for a network, use `cidr`".into(),
-                (Type::String, Type::Int | Type::Float | Type::Bool) if is_constant => "leave out the quotes".into(),
+                (Type::String, _) if is_constant && reads_as(&text, wanted.item()) => "leave out the quotes".into(),
+                (Type::Int, Type::Bool) if text == "0" || text == "1" => "write `true` or `false`".into(),
+                (_, Type::Bool) if is_constant => "for one of several values, write `x in [a, b]`".into(),
+                (Type::String, _) if is_constant => format!("the values here must all be of type {}", wanted.item()),
                 (Type::Int | Type::Float, Type::Duration) if is_constant => format!("did you mean `{text}s`?"),
                 (Type::Int | Type::Float | Type::Bool, Type::String) if is_constant => "text goes in quotes".into(),
+                (found, _) if found != &typed.ty && found == wanted => format!("`x in {text}` tests for an item"),
                 _ if typed.ty.item() != &typed.ty || wanted.item() != wanted => String::new(),
+                (Type::Duration, Type::Int | Type::Float) => format!("did you mean `seconds({text})`?"),
+                (Type::Int | Type::Float, Type::Duration) => format!("did you mean `{text} * 1s`?"),
                 (Type::String, Type::Int | Type::Float | Type::Ip) | (Type::Float, Type::Int) | (_, Type::String) => {
                     format!("did you mean `{wanted}({text})`?")
                 }
@@ -63,6 +77,11 @@ impl Typer<'_, '_> {
             ExprKind::Not(inner) => Typed::boolean(Expr::Not(Box::new(self.condition(inner)))),
             ExprKind::Negate(inner) => {
                 let inner = self.expr(inner, &Type::Float);
+                if !inner.ty.is_number() && inner.ty != Type::Duration {
+                    self.error(span, format!("{} cannot be negative", described(&inner.ty)))
+                        .help("`-` takes a number or a duration, and `not` a condition");
+                    return Typed::INVALID;
+                }
                 self.arithmetic(Arithmetic::Multiply, Typed::literal(&Value::Int(-1)), inner, span)
             }
             ExprKind::And(parts) => Typed::boolean(Expr::And(parts.iter().map(|part| self.condition(part)).collect())),
@@ -112,6 +131,9 @@ impl Typer<'_, '_> {
                 (Type::Time | Type::Duration, Type::Int | Type::Float) => {
                     diagnostic.help("a duration has a unit: `5s`")
                 }
+                (Type::String, _) | (_, Type::String) => {
+                    diagnostic.help("`float(x)` reads text as a number, and `concat(a, b)` joins it")
+                }
                 _ => diagnostic,
             };
             return Typed::INVALID;
@@ -147,10 +169,18 @@ impl Typer<'_, '_> {
     }
 
     fn compare(&mut self, comparison: Comparison, left: &ast::Expr, right: &ast::Expr) -> Typed {
+        if let Some(null) = [left, right].into_iter().find(|side| matches!(side.value, ExprKind::Literal(Value::Null)))
+        {
+            let test = if comparison == Comparison::NotEqual { "is not null" } else { "is null" };
+            self.error(null.span, "comparing with `null` gives the same answer for every value")
+                .help(format!("write `x {test}`"));
+            return Typed::INVALID;
+        }
         let (one, other) = self.pair(left, right);
         let unordered = [&one.ty, &other.ty].into_iter().find(|ty| !is_ordered(ty));
         if let Some(ty) = unordered.filter(|_| !matches!(comparison, Comparison::Equal | Comparison::NotEqual)) {
-            self.error(left.span.to(right.span), format!("`{}` cannot order {}", comparison.symbol(), described(ty)));
+            self.error(left.span.to(right.span), format!("`{}` cannot order {}", comparison.symbol(), described(ty)))
+                .help("only `==` and `!=` compare these");
             return Typed::INVALID;
         }
         let (one, other) = self.meet((&one, left.span), (&other, right.span));
@@ -194,7 +224,12 @@ impl Typer<'_, '_> {
         let table = self.checker.tables.get(&name.value).cloned();
         if table.is_none() && !self.checker.program.broken.contains(&name.value) {
             let known = self.checker.program.tables.iter().map(|table| table.name.value.as_str());
-            self.error(name.span, format!("there is no table `{}`", name.value)).suggest(&name.value, known);
+            let is_step = self.rule.step_named(&name.value).is_some();
+            let diagnostic = self.error(name.span, format!("there is no table `{}`", name.value));
+            match is_step {
+                true => diagnostic.help("a step has no index; write `first(e.x)` or `last(e.x)`"),
+                false => diagnostic.help("declare it with `table`").suggest(&name.value, known),
+            };
         }
         table.filter(|table| !table.fields.is_empty())
     }
@@ -228,7 +263,7 @@ impl Typer<'_, '_> {
             _ => None,
         };
         if texts.is_none() && self.checker.diagnostics.count() == errors {
-            self.error(written.span, "expected text in quotes");
+            self.error(written.span, "expected text in quotes").help("this must be a constant, or a list of constants");
         }
         texts
     }
@@ -253,17 +288,22 @@ impl Typer<'_, '_> {
     }
 
     pub fn regex(&mut self, source: &str, span: Span) -> Option<Prepared<Regex>> {
-        let message = match RegexBuilder::new(source).size_limit(limits::REGEX_BYTES).build() {
+        let (message, help) = match RegexBuilder::new(source).size_limit(limits::REGEX_BYTES).build() {
             Ok(regex) => return Some(Prepared::new(source, regex)),
-            Err(regex::Error::CompiledTooBig(_)) => {
-                format!("this pattern needs more than {} MiB", limits::REGEX_BYTES >> 20)
-            }
+            Err(regex::Error::CompiledTooBig(_)) => (
+                format!("this pattern needs more than {} MiB", limits::REGEX_BYTES >> 20),
+                "use smaller counts, or split it in two",
+            ),
             Err(error) => {
                 let error = error.to_string();
-                format!("this regex is not valid: {}", error.rsplit("error: ").next().unwrap_or(&error))
+                let help = match error.contains("not supported") {
+                    true => "test the parts one by one: `x ~ /a/ and not x ~ /b/`",
+                    false => r"a backslash makes a sign plain text: `\(`",
+                };
+                (format!("this regex is not valid: {}", error.rsplit("error: ").next().unwrap_or(&error)), help)
             }
         };
-        self.error(span, message);
+        self.error(span, message).help(help);
         None
     }
 }

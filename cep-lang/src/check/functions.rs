@@ -53,6 +53,47 @@ const CALENDAR: [(&str, CalendarPart); 6] = [
 
 const OTHERS: [&str; 6] = ["time", "if", "coalesce", "concat", "cidr", "extract"];
 
+/// What other languages call our functions, and what to write instead.
+const ALIASES: &[(&[&str], &str)] = &[
+    (&["len", "size", "strlen"], "length(x)"),
+    (&["ifnull", "nvl"], "coalesce(x, default)"),
+    (&["isnull", "exists"], "x is null"),
+    (&["now"], "time(step)"),
+    (&["mean", "average"], "avg(e.x)"),
+    (&["median"], "percentile(e.x, 50)"),
+    (&["least"], "min(a, b)"),
+    (&["greatest"], "max(a, b)"),
+    (&["matches", "regex", "regexp"], "x ~ /regex/"),
+    (&["log"], "ln(x)"),
+];
+
+/// How messages spell a function's parameters.
+fn parameters_of(name: &str) -> &'static str {
+    match name {
+        "lower" | "upper" | "trim" | "ip" => "text",
+        "length" => "text or list",
+        "contains" | "starts_with" | "ends_with" => "text, part",
+        "substring" => "text, from, length",
+        "replace" => "text, part, with",
+        "split" => "text, separator",
+        "join" => "list, separator",
+        "extract" => "text, 'regex'",
+        "round" => "number, digits",
+        "pow" => "base, exponent",
+        "distance" => "lat1, lon1, lat2, lon2",
+        "seconds" => "duration",
+        "int" | "float" => "number, text or bool",
+        "string" => "value",
+        "if" => "condition, then, otherwise",
+        "coalesce" => "value, default",
+        "cidr" => "ip, [networks]",
+        "percentile" => "e.x, percent",
+        _ if AGGREGATES.contains(&name) => "e.x",
+        _ if CALENDAR.iter().any(|(known, _)| *known == name) => "time, zone",
+        _ => "number",
+    }
+}
+
 /// Whether a parameter that takes several types takes this one.
 fn check_open(function: Function, ty: &Type) -> bool {
     match function {
@@ -113,7 +154,8 @@ impl Typer<'_, '_> {
             _ if least == most => format!("{least} arguments"),
             _ => format!("{least} or {most} arguments"),
         };
-        self.error(name.span, format!("`{}` takes {wanted}, not {}", name.value, arguments.len()));
+        let help = format!("write `{}({})`", name.value, parameters_of(&name.value));
+        self.error(name.span, format!("`{}` takes {wanted}, not {}", name.value, arguments.len())).help(help);
         None
     }
 
@@ -121,7 +163,11 @@ impl Typer<'_, '_> {
         let Some((_, function, parameters, required, result)) = FIXED.iter().find(|known| known.0 == name.value) else {
             let known =
                 FIXED.iter().map(|known| known.0).chain(CALENDAR.map(|known| known.0)).chain(OTHERS).chain(AGGREGATES);
-            self.error(name.span, format!("there is no function `{}`", name.value)).suggest(&name.value, known);
+            let diagnostic = self.error(name.span, format!("there is no function `{}`", name.value));
+            match ALIASES.iter().find(|(aliases, _)| aliases.contains(&name.value.to_lowercase().as_str())) {
+                Some((_, meant)) => diagnostic.help(format!("did you mean `{meant}`?")),
+                None => diagnostic.suggest(&name.value, known),
+            };
             return None;
         };
         self.takes(name, arguments, *required, parameters.len())?;
@@ -134,8 +180,13 @@ impl Typer<'_, '_> {
         for (argument, parameter) in arguments.iter().zip(*parameters) {
             let typed = self.expr(argument, if *function == Function::Abs { &Float } else { parameter });
             if *parameter == Any && !check_open(*function, &typed.ty) {
-                self.error(argument.span, format!("`{}` does not take {}", name.value, described(&typed.ty)));
+                self.error(argument.span, format!("`{}` does not take {}", name.value, described(&typed.ty)))
+                    .help(format!("write `{}({})`", name.value, parameters_of(&name.value)));
                 return None;
+            }
+            // An int is whole already, and a float could not hold a large one.
+            if typed.ty == Int && result == Int && *parameter == Float {
+                return Some(typed);
             }
             checked.push(self.convert(&typed, parameter, argument.span));
             if result == Any {
@@ -148,7 +199,8 @@ impl Typer<'_, '_> {
     fn extreme(&mut self, name: &str, arguments: &[ast::Expr], span: Span) -> Typed {
         let (choices, ty) = self.alike(arguments, &Float);
         if !is_ordered(&ty) {
-            self.error(span, format!("`{name}` cannot order {}", described(&ty)));
+            self.error(span, format!("`{name}` cannot order {}", described(&ty)))
+                .help("it takes numbers, text, times, durations or addresses");
         }
         Typed::new(Expr::Call(if name == "min" { Function::Least } else { Function::Greatest }, choices), ty)
     }
@@ -180,6 +232,7 @@ impl Typer<'_, '_> {
             let Ok(found) = TimeZone::get(&name) else {
                 let known: Vec<_> = jiff::tz::db().available().collect();
                 self.error(written.span, format!("there is no time zone {name:?}"))
+                    .help("name it like \"Europe/Berlin\"")
                     .suggest(&name, known.iter().map(|zone| zone.as_str()));
                 return None;
             };

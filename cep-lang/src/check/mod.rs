@@ -5,6 +5,7 @@
 
 mod aggregates;
 mod clauses;
+mod decoys;
 mod events;
 mod expr;
 mod functions;
@@ -26,6 +27,9 @@ struct Checker<'a> {
     files: &'a [SourceFile],
     program: &'a ast::Program,
     diagnostics: &'a mut Diagnostics,
+    warnings: Diagnostics,
+    /// For each file, where its lines end.
+    newlines: Vec<Vec<usize>>,
     types: Vec<EventType>,
     type_ids: HashMap<&'a str, TypeId>,
     tables: HashMap<Text, Prepared<Table>>,
@@ -37,8 +41,17 @@ pub(crate) fn check(
     load_table: &mut TableLoader,
     diagnostics: &mut Diagnostics,
 ) -> Plan {
-    let mut checker =
-        Checker { files, program, diagnostics, types: Vec::new(), type_ids: HashMap::new(), tables: HashMap::new() };
+    let newlines = files.iter().map(|file| file.text.match_indices('\n').map(|(at, _)| at).collect()).collect();
+    let mut checker = Checker {
+        files,
+        program,
+        diagnostics,
+        warnings: Diagnostics::default(),
+        newlines,
+        types: Vec::new(),
+        type_ids: HashMap::new(),
+        tables: HashMap::new(),
+    };
     checker.declare_names();
     for table in &program.tables {
         checker.table(table, load_table);
@@ -54,7 +67,13 @@ pub(crate) fn check(
     rules.sort_by_key(|(place, _)| *place);
     let tests = program.tests.iter().map(|test| checker.test(test)).collect();
     let rules = rules.into_iter().map(|(_, rule)| rule).collect();
-    Plan { types: checker.types, rules, tests, fingerprint: program.fingerprint }
+    Plan {
+        types: checker.types,
+        rules,
+        tests,
+        fingerprint: program.fingerprint,
+        warnings: checker.warnings.into_warnings(files),
+    }
 }
 
 impl<'a> Checker<'a> {
@@ -64,6 +83,17 @@ impl<'a> Checker<'a> {
 
     fn text(&self, span: Span) -> String {
         syntax::one_line(span.text(self.files))
+    }
+
+    /// The text at `span`, if it is short enough to stand in a message.
+    fn excerpt(&self, span: Span) -> String {
+        if span.end - span.start <= 60 { self.text(span) } else { "...".into() }
+    }
+
+    /// `FILE:LINE`.
+    fn location(&self, span: Span) -> String {
+        let line = 1 + self.newlines[span.file].partition_point(|&newline| newline < span.start);
+        format!("{}:{line}", self.files[span.file].name)
     }
 
     fn type_names(&self) -> impl Iterator<Item = &'a Name> + use<'a> {
@@ -82,7 +112,7 @@ impl<'a> Checker<'a> {
         for name in names {
             let first: Span = *seen.entry(&name.value).or_insert(name.span);
             if first != name.span {
-                let place = format!("the first is at {}:{}", self.files[first.file].name, first.line(self.files));
+                let place = format!("the first is at {}", self.location(first));
                 self.error(name.span, format!("`{}` is declared twice", name.value)).help(place);
             }
         }
@@ -94,7 +124,12 @@ impl<'a> Checker<'a> {
         if id.is_none() && !self.program.broken.contains(&name.value) {
             let known = self.type_names().map(|name| name.value.as_str());
             let message = format!("there is no event type or rule `{}`", name.value);
-            self.error(name.span, message).suggest(&name.value, known);
+            match self.tables.contains_key(&name.value) {
+                true => self
+                    .error(name.span, message)
+                    .help(format!("this is a table; test `x in {}` in a step", name.value)),
+                false => self.error(name.span, message).help("declare it with `event`").suggest(&name.value, known),
+            };
         }
         id.filter(|&id| !self.types[id].fields.is_empty())
     }
@@ -124,7 +159,7 @@ impl<'a> Checker<'a> {
             if depth[id] > limits::RULE_CHAIN {
                 let chain = if is_rule(id) { "rules can feed" } else { "types can extend" };
                 let message = format!("at most {} {chain} one another in a row", limits::RULE_CHAIN);
-                self.diagnostics.error(names[id].span, message);
+                self.diagnostics.error(names[id].span, message).help("merge some of them");
                 return order[..next - 1].to_vec();
             }
             for &user in &users[id] {
@@ -146,9 +181,12 @@ impl<'a> Checker<'a> {
                 id = needs[id].iter().copied().find(|&needed| missing[needed] > 0).unwrap_or(id);
             }
             if let Some(from) = path.iter().position(|&earlier| earlier == id) {
-                let cycle: Vec<_> = path[from..].iter().chain([&id]).map(|&id| names[id].value.as_str()).collect();
+                let mut cycle: Vec<_> = path[from..].iter().chain([&id]).map(|&id| names[id].value.as_str()).collect();
+                if cycle.len() > 10 {
+                    cycle.splice(8..cycle.len() - 1, ["..."]);
+                }
                 self.error(names[id].span, format!("`{}` depends on itself", names[id].value))
-                    .help(cycle.join(" needs "));
+                    .help(format!("break this cycle: {}", cycle.join(" needs ")));
             }
         }
     }

@@ -46,6 +46,7 @@ pub struct RuleScope {
     pub key: Vec<(Text, Type)>,
     /// The steps that can hold several events.
     pub plural: StepSet,
+    pub until: StepSet,
     pub aggregates: Vec<Aggregate>,
 }
 
@@ -62,7 +63,7 @@ pub struct StepScope {
 }
 
 impl RuleScope {
-    fn step_named(&self, name: &str) -> Option<usize> {
+    pub fn step_named(&self, name: &str) -> Option<usize> {
         self.steps.iter().position(|step| step.name.as_deref() == Some(name))
     }
 }
@@ -148,15 +149,39 @@ impl<'t, 'a> Typer<'t, 'a> {
         }
     }
 
+    /// The fix for a path that is no field, if it looks like something else that the author knows.
+    fn mistaken_for(&self, path: &str) -> Option<String> {
+        let (head, rest) = path.split_once('.').unwrap_or((path, ""));
+        let lowered = path.to_lowercase();
+        let of_type = |step: &usize| self.type_of(*step).is_some_and(|ty| ty.name == head);
+        let dotted = |name: &str| if rest.is_empty() { name.into() } else { format!("{name}.{rest}") };
+        Some(match (&self.place, (0..self.rule.steps.len()).find(of_type)) {
+            _ if ["true", "false", "null"].contains(&lowered.as_str()) => format!("did you mean `{lowered}`?"),
+            (Place::Key(_), step) if step.is_some() || self.rule.step_named(head).is_some() => {
+                "a key is read from each step's own event, so its fields stand bare".into()
+            }
+            (&Place::Step(own), Some(step)) if own == step => "a bare name is this event's field".into(),
+            (_, Some(step)) => match &self.rule.steps[step].name {
+                Some(name) => format!("did you mean `{}`?", dotted(name)),
+                None => format!("name the step with `as e`, then write `{}`", dotted("e")),
+            },
+            _ => return None,
+        })
+    }
+
     fn unknown_name(&mut self, path: &str, head: &str, span: Span) -> Typed {
+        let mistaken = self.mistaken_for(path);
         let mut steps = 0..self.rule.steps.len();
         let owner = steps.find(|&step| self.type_of(step).is_some_and(|ty| find_field(ty, path).is_some()));
         let diagnostic = self.checker.error(span, format!("`{head}` is not a key or a step's name"));
         let names = self.rule.steps.iter().filter_map(|step| step.name.as_deref());
         match owner.map(|step| &self.rule.steps[step].name) {
+            _ if let Some(help) = mistaken => diagnostic.help(help),
             Some(Some(name)) => diagnostic.help(format!("did you mean `{name}.{path}`?")),
             Some(None) => diagnostic.help(format!("name the step with `as e`, then write `e.{path}`")),
-            None => diagnostic.suggest(head, names.chain(self.rule.key.iter().map(|(name, _)| name.as_str()))),
+            None => diagnostic
+                .help("name a step with `as`, or a key with `by`")
+                .suggest(head, names.chain(self.rule.key.iter().map(|(name, _)| name.as_str()))),
         };
         Typed::INVALID
     }
@@ -165,29 +190,38 @@ impl<'t, 'a> Typer<'t, 'a> {
     fn field(&mut self, step: usize, path: &str, span: Span) -> Typed {
         let Some(id) = self.rule.steps[step].event_type else { return Typed::INVALID };
         let event_type = &self.checker.types[id];
-        find_field(event_type, path).unwrap_or_else(|| {
-            let known = event_type.fields.iter().map(|field| field.name.as_str()).filter(|name| !name.is_empty());
-            let diagnostic =
-                self.checker.diagnostics.error(span, format!("`{}` has no field `{path}`", event_type.name));
-            let head = path.split_once('.').and_then(|(head, _)| {
-                crate::closest(head, self.rule.steps.iter().filter_map(|step| step.name.as_deref()))
-            });
-            match (&self.place, head) {
-                (Place::Key(_), _) if crate::closest(path, known.clone()).is_none() => {
-                    diagnostic.help("where a step has its key in other fields, name them with `on (...)`")
-                }
-                (Place::Step(_), Some(name)) => diagnostic.help(format!("did you mean the step `{name}`?")),
-                _ => diagnostic.suggest(path, known),
-            };
-            Typed::INVALID
-        })
+        if let Some(found) = find_field(event_type, path) {
+            return found;
+        }
+        let mistaken = self.mistaken_for(path);
+        let known = event_type.fields.iter().map(|field| field.name.as_str()).filter(|name| !name.is_empty());
+        let diagnostic = self.checker.diagnostics.error(span, format!("`{}` has no field `{path}`", event_type.name));
+        let head = path
+            .split_once('.')
+            .and_then(|(head, _)| crate::closest(head, self.rule.steps.iter().filter_map(|step| step.name.as_deref())));
+        let tables = self.checker.program.tables.iter().map(|table| table.name.value.as_str());
+        let is_like_a_field = crate::closest(path, known.clone()).is_some();
+        match (&self.place, head) {
+            _ if let Some(help) = mistaken => diagnostic.help(help),
+            _ if !is_like_a_field && let Some(table) = crate::closest(path, tables) => {
+                diagnostic.help(format!("did you mean the table `{table}`?"))
+            }
+            (Place::Key(_), _) if !is_like_a_field => {
+                diagnostic.help("where a step has its key in other fields, name them with `on (...)`")
+            }
+            (Place::Step(_), Some(name)) if !is_like_a_field => {
+                diagnostic.help(format!("did you mean the step `{name}`?"))
+            }
+            _ => diagnostic.help("only declared fields can be read; text goes in quotes").suggest(path, known),
+        };
+        Typed::INVALID
     }
 
     fn whole_event(&self, step: usize) -> Typed {
         let Some(event_type) = self.type_of(step) else { return Typed::INVALID };
-        let fields = event_type.written_fields().iter().enumerate();
-        let members = fields.clone().map(|(at, field)| (field.name.clone(), Expr::Var(Var::Field(at))));
-        let types = fields.map(|(_, field)| (field.name.clone(), field.ty.clone()));
+        let fields = event_type.written_fields().iter();
+        let members = fields.clone().enumerate().map(|(at, field)| (field.name.clone(), Expr::Var(Var::Field(at))));
+        let types = fields.map(|field| (field.name.clone(), field.ty.clone()));
         Typed::new(Expr::Object(members.collect()), Type::Object(types.collect()))
     }
 
@@ -197,6 +231,7 @@ impl<'t, 'a> Typer<'t, 'a> {
         if !self.visible().has(step) {
             let help = match self.place {
                 Place::Step(own) if own == step => "a bare name is this event's field, and `prev.x` the last one's",
+                Place::Step(own) if self.rule.until.has(own) => "`until` sees only its own event and the key",
                 _ => "a condition sees only the steps before it in a sequence; `where` sees them all",
             };
             self.error(span, format!("`{name}` has no event yet at this point")).help(help);
@@ -205,7 +240,8 @@ impl<'t, 'a> Typer<'t, 'a> {
         match &mut self.place {
             Place::Argument { step: named, .. } => {
                 if *named.get_or_insert(step) != step {
-                    self.error(span, "an aggregate takes an expression over one step");
+                    self.error(span, "an aggregate takes an expression over one step")
+                        .help("aggregate each step by itself: `sum(a.x) + sum(b.x)`");
                 }
                 value
             }
@@ -229,7 +265,10 @@ impl<'t, 'a> Typer<'t, 'a> {
             (None, _, Some(own)) => self.field(own, "", span),
             _ => {
                 let names = self.rule.steps.iter().filter_map(|step| step.name.as_deref());
-                self.checker.error(span, "`time` takes the name of a step").suggest(name.unwrap_or(""), names);
+                self.checker
+                    .error(span, "`time` takes the name of a step")
+                    .help("name the step with `as e`, then write `time(e)`")
+                    .suggest(name.unwrap_or(""), names);
                 Typed::INVALID
             }
         }
@@ -243,7 +282,7 @@ impl<'t, 'a> Typer<'t, 'a> {
         };
         if previous.is_empty() {
             self.error(span, "there is no previous event here")
-                .help("`prev` belongs in the condition of a step that cannot come first");
+                .help("`prev` needs a step before its own, as in `T -> T(x > prev.x)+`");
             return Typed::INVALID;
         }
         let (mut fields, mut ty) = (Vec::new(), None);
@@ -258,7 +297,8 @@ impl<'t, 'a> Typer<'t, 'a> {
                     self.error(
                         span,
                         format!("`{path}` must be a field of one type in every step that can come before"),
-                    );
+                    )
+                    .help("name the steps with `as`, and read them by name");
                     return Typed::INVALID;
                 }
             }

@@ -84,7 +84,9 @@ impl<'p> Lowering<'_, '_, 'p> {
             parts.push(match &term.value {
                 PatternKind::Not(step, lasting) => {
                     if let Some(lasting) = lasting.as_ref().filter(|_| at < closing) {
-                        self.checker.error(lasting.span, "only a `not` that closes the pattern takes `for`");
+                        self.checker
+                            .error(lasting.span, "only a `not` that closes the pattern takes `for`")
+                            .help("leave this out: the next term ends the `not`");
                     }
                     self.lowered.first_not.get_or_insert(term.span);
                     self.lowered.has_untimed_not |= lasting.is_none();
@@ -96,7 +98,9 @@ impl<'p> Lowering<'_, '_, 'p> {
         }
         for (at, term) in terms.iter().enumerate().filter(|(at, term)| !is_not(term) && parts[*at].can_be_empty()) {
             if terms[at.saturating_sub(1)..terms.len().min(at + 2)].iter().any(is_not) {
-                self.checker.error(term.span, "a term beside a `not` must take an event");
+                self.checker
+                    .error(term.span, "a term beside a `not` must take an event")
+                    .help("require at least one, or write a rule for each case");
             }
         }
         parts
@@ -108,7 +112,9 @@ impl<'p> Lowering<'_, '_, 'p> {
     }
 
     fn misplaced_not(&mut self, span: Span) {
-        self.checker.error(span, "`not` stands between two terms of a sequence, or at either end of the whole pattern");
+        self.checker
+            .error(span, "`not` stands between two terms of a sequence, or at either end of the whole pattern")
+            .help("write `A -> not B -> C`, `A -> not B` or `not B -> A`");
     }
 
     fn term(&mut self, written: &'p ast::Pattern, earlier: StepSet) -> Pattern {
@@ -143,8 +149,12 @@ impl<'p> Lowering<'_, '_, 'p> {
                 Pattern::SomeOf(*needed, operands)
             }
             PatternKind::Repeat(body, min, max) => {
-                let body = self.term(body, earlier);
+                let mut body = self.term(body, earlier);
                 self.check_repeat(&body, Some(*min) != *max, written.span);
+                if body.can_be_empty() {
+                    // It was reported, and unrolling it would never end.
+                    body = Pattern::Steps(body.steps());
+                }
                 Pattern::Repeat { body: Box::new(body), min: *min, max: *max, closing: false }
             }
         }
@@ -152,7 +162,9 @@ impl<'p> Lowering<'_, '_, 'p> {
 
     fn check_repeat(&mut self, body: &Pattern, is_variable: bool, span: Span) {
         if body.can_be_empty() {
-            self.checker.error(span, "a repeat's body must take an event");
+            self.checker
+                .error(span, "a repeat's body must take an event")
+                .help("let the outer repeat alone be optional: `T{0,2}`");
         }
         if matches!(body, Pattern::Steps(steps) if steps.meets(self.lowered.any)) {
             self.checker.error(span, "`any` does not go with a repeat").help("`mode all` tries every choice of events");

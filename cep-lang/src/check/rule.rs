@@ -7,15 +7,21 @@ use crate::plan::{Automaton, Check, Condition, Field, Mode, Origin, Rule, Shape,
 use crate::syntax::ast::{self, ExprKind, Name, Named};
 use crate::{Text, Type, limits};
 
+fn in_parts(count: usize) -> String {
+    format!("{count} part{}", if count == 1 { "" } else { "s" })
+}
+
 impl Checker<'_> {
     /// Checks a rule, and gives its match type `id` its fields.
     pub(super) fn rule(&mut self, id: TypeId, rule: &ast::Rule) -> Option<Rule> {
         let Some(written) = &rule.pattern else {
-            self.error(rule.name.span, format!("`{}` has no `match`", rule.name.value));
+            self.error(rule.name.span, format!("`{}` has no `match`", rule.name.value))
+                .help("add one, such as `match T(condition)`");
             return None;
         };
         if rule.event_names().len() > limits::STEPS {
-            self.error(rule.name.span, format!("a rule can have at most {} steps", limits::STEPS));
+            self.error(rule.name.span, format!("a rule can have at most {} steps", limits::STEPS))
+                .help("split it: one rule can match the matches of another");
             return None;
         }
         let mut lowered = pattern::lower(self, written, rule.mode());
@@ -25,19 +31,25 @@ impl Checker<'_> {
         let written_steps: Vec<_> = lowered.steps.iter().map(|(step, _)| *step).collect();
 
         let mut scope = self.scope(&lowered.steps, &shape);
+        scope.until = until;
         self.key(&rule.key, &written_steps, &mut scope);
         self.check_step_names(&written_steps, &scope);
         let steps =
             written_steps.iter().enumerate().map(|(at, step)| self.step(at, step, rule.mode(), &mut scope)).collect();
         let parts = rule.condition.iter().flat_map(ast::Expr::conjuncts);
         let checks = parts.map(|part| self.check(part, rule.mode(), &mut scope)).collect();
-        let (fields, emit) = self
+        let (fields, emit): (Vec<_>, _) = self
             .emit(rule, &mut scope)
             .into_iter()
             .map(|(name, Typed { expr, ty })| (Field::new(&name, ty, Origin::Emitted), expr))
             .unzip();
+        if fields.iter().map(|field| 1 + field.ty.members()).sum::<usize>() > limits::MATCH_FIELDS {
+            let message = format!("a match can have at most {} fields, counting nested ones", limits::MATCH_FIELDS);
+            self.error(rule.name.span, message).help("`emit` single fields instead of whole steps");
+            return None;
+        }
         self.set_fields(id, fields);
-        Some(Rule {
+        let checked = Rule {
             name: rule.name.value.clone(),
             steps,
             until,
@@ -49,7 +61,9 @@ impl Checker<'_> {
             suppress: rule.suppress.as_ref().map(|span| span.value),
             meta: rule.meta.iter().map(|(name, value)| (name.value.clone(), value.value.clone())).collect(),
             text: self.text(written.span),
-        })
+        };
+        self.warn_of_decoys(&checked, &lowered.steps);
+        Some(checked)
     }
 
     fn scope(&mut self, steps: &[(&ast::Step, StepSet)], shape: &Shape) -> RuleScope {
@@ -79,9 +93,11 @@ impl Checker<'_> {
                 let in_step = |step: &StepScope| path.strip_prefix(step.name.as_deref()?)?.strip_prefix('.');
                 Name { value: steps.iter().find_map(in_step).unwrap_or(path).into(), span: part.value.span }
             }
-            (None, _) => {
-                let text = self.text(part.value.span);
-                self.error(part.value.span, "this needs a name").help(format!("write `{example} {text}`"));
+            (None, value) => {
+                let text = self.excerpt(part.value.span);
+                if !matches!(value, ExprKind::Invalid) {
+                    self.error(part.value.span, "this needs a name").help(format!("write `{example} {text}`"));
+                }
                 return text.into();
             }
         };
@@ -94,7 +110,9 @@ impl Checker<'_> {
 
     fn key(&mut self, parts: &[Named], steps: &[&ast::Step], scope: &mut RuleScope) {
         for on in steps.iter().filter_map(|step| step.on.as_ref()).filter(|on| on.value.len() != parts.len()) {
-            self.error(on.span, format!("`on` must give one value for each part of `by`, which has {}", parts.len()));
+            let message =
+                format!("`on` gives {} of a key, and `by` has {}", in_parts(on.value.len()), in_parts(parts.len()));
+            self.error(on.span, message).help("`by` names the key's parts, and `on` gives this step's value for each");
         }
         for (at, part) in parts.iter().enumerate() {
             let name = self.name_of(part, &scope.key, &[], "name =");
@@ -107,7 +125,8 @@ impl Checker<'_> {
             }
             let ty = values.iter().fold(Type::Any, |ty, (value, _)| wider(&ty, &value.ty));
             if matches!(ty, Type::List(_) | Type::Object(_)) {
-                self.error(part.value.span, format!("{} cannot be a key", described(&ty)));
+                self.error(part.value.span, format!("{} cannot be a key", described(&ty)))
+                    .help("a key is a single value, such as `name = join(list, \",\")`");
             }
             for (step, (value, span)) in values.iter().enumerate() {
                 scope.steps[step].key.push(value.converted(&ty).unwrap_or_else(|| {
@@ -115,7 +134,8 @@ impl Checker<'_> {
                     self.error(
                         *span,
                         format!("this key is {here} in `{}` and {there} in another step", steps[step].event.value),
-                    );
+                    )
+                    .help("convert it in that step's `on (...)`");
                     Typed::INVALID.expr
                 }));
             }
@@ -146,8 +166,8 @@ impl Checker<'_> {
     fn condition(&mut self, written: &ast::Expr, scope: &mut RuleScope, step: Option<usize>) -> Condition {
         let place = step.map_or(Place::Match, Place::Step);
         let text = self.text(written.span);
-        let text =
-            if matches!(written.value, ExprKind::Or(_)) && !text.starts_with('(') { format!("({text})") } else { text };
+        let is_bare_or = matches!(&written.value, ExprKind::Or(sides) if sides[0].span.start == written.span.start);
+        let text = if is_bare_or { format!("({text})") } else { text };
         Condition { expr: Typer::new(self, scope, place).condition(written), text }
     }
 

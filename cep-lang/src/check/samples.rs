@@ -13,23 +13,25 @@ impl Checker<'_> {
         for (at, event) in &test.timeline {
             let time = self.instant(at).unwrap_or(latest);
             if time < latest {
-                self.error(at.span, "this is earlier than the `at` before it");
+                self.error(at.span, "this is earlier than the `at` before it")
+                    .help("times count from the start, and must not go back");
             }
             latest = time;
             timeline.push((time, event.as_ref().and_then(|event| self.sample(event, false))));
         }
         match test.expected.iter().find(|expected| expected.value.is_none()) {
-            Some(none) if test.expected.len() > 1 => _ = self.error(none.span, "`expect none` stands alone"),
+            Some(none) if test.expected.len() > 1 => {
+                _ = self.error(none.span, "`expect none` stands alone").help("leave out this, or the other `expect`s")
+            }
             None if test.expected.is_empty() => {
                 self.error(test.name.span, "this test expects nothing")
                     .help("list its matches, or write `expect none`");
             }
             _ => {}
         }
-        let span = test.name.span;
         Test {
             name: test.name.value.to_string(),
-            location: format!("{}:{}", self.files[span.file].name, span.line(self.files)),
+            location: self.location(test.name.span),
             timeline,
             expected: test.expected.iter().filter_map(|expected| self.sample(expected.value.as_ref()?, true)).collect(),
         }
@@ -51,13 +53,15 @@ impl Checker<'_> {
     fn sample(&mut self, sample: &ast::Sample, is_match: bool) -> Option<Sample> {
         let (id, name) = (self.event_type(&sample.name)?, &sample.name.value);
         if is_match != (id >= self.program.events.len()) {
-            self.error(
-                sample.name.span,
-                match is_match {
-                    true => format!("`expect` takes a rule, and `{name}` is an event type"),
-                    false => format!("`at` takes an event type, and `{name}` is a rule"),
-                },
-            );
+            let span = sample.name.span;
+            match is_match {
+                true => self
+                    .error(span, format!("`expect` takes a rule, and `{name}` is an event type"))
+                    .help("name the rule that should match"),
+                false => self
+                    .error(span, format!("`at` takes an event type, and `{name}` is a rule"))
+                    .help("give the events that make it match"),
+            };
             return None;
         }
         let event_type = &self.types[id];
@@ -72,14 +76,17 @@ impl Checker<'_> {
         while let Some((path, path_span, value, span)) = members.pop() {
             match (fields.iter().position(|field| field.name == path), value) {
                 (Some(at), _) if !is_match && event_type.time_field() == Some(at) => {
-                    self.diagnostics.error(path_span, format!("`{path}` is the event's time, which `at` gives"));
+                    self.diagnostics
+                        .error(path_span, format!("`{path}` is the event's time, which `at` gives"))
+                        .help("leave it out");
                 }
                 (Some(at), _) => match sample_value(value, &fields[at].ty) {
                     Some(value) => values.push((at, value)),
                     None => {
-                        _ = self
-                            .diagnostics
-                            .error(span, format!("`{path}` is {}, and this is not", described(&fields[at].ty)))
+                        let message = format!("this does not fit `{path}`, which is {}", described(&fields[at].ty));
+                        self.diagnostics
+                            .error(span, message)
+                            .help(format!("write it like {}", example(&fields[at].ty)));
                     }
                 },
                 (None, Value::Object(inner)) if !inner.is_empty() => {
@@ -97,6 +104,24 @@ impl Checker<'_> {
             }
         }
         Some(Sample { event_type: id, values })
+    }
+}
+
+fn example(ty: &Type) -> String {
+    match ty {
+        Type::Any => "null".into(),
+        Type::Bool => "true".into(),
+        Type::Int => "3".into(),
+        Type::Float => "2.5".into(),
+        Type::String => "\"text\"".into(),
+        Type::Time => "5s or \"2025-01-31 12:00:00\"".into(),
+        Type::Duration => "5s".into(),
+        Type::Ip => "\"10.0.0.1\"".into(),
+        Type::List(item) => format!("[{}]", example(item)),
+        Type::Object(members) => {
+            let members: Vec<_> = members.iter().take(12).map(|(name, _)| format!("{name}: ...")).collect();
+            format!("{{ {} }}", members.join(", "))
+        }
     }
 }
 

@@ -1,8 +1,9 @@
 //! The operator graph of a plan, as text, DOT and Mermaid.
 
 use std::collections::HashMap;
+use std::iter::once;
 
-use super::{Plan, Rule, Shape, Step, TypeId, Window};
+use super::{Condition, Field, Plan, Rule, Shape, StepSet, Window};
 use crate::format_duration;
 
 /// A plan's operators: event types feed filters, which feed rules, whose matches are events again.
@@ -13,10 +14,18 @@ pub struct Graph {
 
 struct Node {
     kind: Kind,
-    title: String,
+    /// For a filter, its condition.
+    name: String,
     details: Vec<String>,
-    /// The nodes that feed this one, each with the steps that it serves.
-    inputs: Vec<(usize, String)>,
+    inputs: Vec<Input>,
+}
+
+struct Input {
+    from: usize,
+    /// What its events are to the node, such as `step 2`.
+    role: String,
+    /// The part of a step's condition that reads earlier steps, so that no filter can decide it.
+    relation: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -29,28 +38,35 @@ enum Kind {
 impl Graph {
     /// The graph of `plan`.
     pub fn of(plan: &Plan) -> Graph {
+        let input = |from, role: &str| Input { from, role: role.into(), relation: None };
         let declared = plan.declared().iter().map(|event_type| Node {
             kind: Kind::Events,
-            title: format!("event {}", event_type.name),
+            name: event_type.name.to_string(),
             details: event_type.when.iter().map(|when| format!("when {}", when.text)).collect(),
-            inputs: event_type.parent.iter().map(|parent| (*parent, "extends".into())).collect(),
+            inputs: event_type.parent.iter().map(|&parent| input(parent, "extends")).collect(),
+        });
+        let rules = plan.rules.iter().enumerate().map(|(index, rule)| Node {
+            kind: Kind::Rule,
+            name: rule.name.to_string(),
+            details: clauses(rule, plan.types[plan.match_type(index)].written_fields()),
+            inputs: Vec::new(),
         });
         // Node numbers are type ids, up to the filters.
-        let mut nodes: Vec<_> = declared.chain(plan.rules.iter().map(rule_node)).collect();
+        let mut nodes: Vec<_> = declared.chain(rules).collect();
+        #[allow(clippy::mutable_key_type, reason = "a regex is hashed by its spelling")]
         let mut filters = HashMap::new();
         for (index, rule) in plan.rules.iter().enumerate() {
             for (number, step) in rule.steps.iter().enumerate() {
                 let conditions: Vec<_> = step.filters.iter().map(|filter| &filter.expr).collect();
-                let from = match conditions.is_empty() {
-                    true => step.event_type,
-                    false => *filters.entry((step.event_type, conditions)).or_insert_with(|| {
-                        nodes.push(filter_node(step.event_type, step));
+                let from = joined(&step.filters).map_or(step.event_type, |name| {
+                    *filters.entry((step.event_type, conditions)).or_insert_with(|| {
+                        let inputs = vec![input(step.event_type, "")];
+                        nodes.push(Node { kind: Kind::Filter, name, details: Vec::new(), inputs });
                         nodes.len() - 1
-                    }),
-                };
-                let role = if rule.until.has(number) { "until".into() } else { format!("step {}", number + 1) };
-                let role = step.name.as_ref().map_or(role.clone(), |name| format!("{role} as {name}"));
-                nodes[plan.match_type(index)].inputs.push((from, role));
+                    })
+                });
+                let input = Input { from, role: role(rule, number), relation: joined(&step.relations) };
+                nodes[plan.match_type(index)].inputs.push(input);
             }
         }
         Graph { nodes }
@@ -58,17 +74,31 @@ impl Graph {
 
     /// One paragraph for each event type and rule, for a terminal.
     pub fn to_text(&self) -> String {
-        let name = |node: usize| self.nodes[node].title.split_once(' ').map_or("", |(_, name)| name);
-        let paragraph = |node: &Node| {
-            let mut lines = vec![node.title.clone()];
-            lines.extend(node.inputs.iter().map(|(from, role)| match &self.nodes[*from] {
-                Node { kind: Kind::Filter, title, inputs, .. } => {
-                    format!("  {role} <- {title} <- {}", name(inputs[0].0))
+        let mut uses = vec![0; self.nodes.len()];
+        self.nodes.iter().flat_map(|node| &node.inputs).for_each(|input| uses[input.from] += 1);
+        let path = |input: &Input| {
+            let from = &self.nodes[input.from];
+            let mut stages = match (from.kind, uses[input.from]) {
+                (Kind::Filter, uses) => {
+                    let shared = if uses > 1 { format!(" (shared by {uses} steps)") } else { String::new() };
+                    vec![self.nodes[from.inputs[0].from].name.clone(), from.title() + &shared]
                 }
-                _ => format!("  {role} <- {}", name(*from)),
-            }));
-            lines.extend(node.details.iter().map(|detail| format!("  {detail}")));
-            lines.join("\n") + "\n"
+                _ => vec![from.name.clone()],
+            };
+            stages.extend(input.relation.iter().map(|relation| format!("check {relation}")));
+            stages.join(" | ")
+        };
+        let paragraph = |node: &Node| {
+            let width = node.inputs.iter().map(|input| input.role.chars().count()).max().unwrap_or(0);
+            let inputs = node.inputs.iter().map(|input| match node.kind {
+                Kind::Rule => format!("    {:width$}  {}", input.role, path(input)),
+                _ => format!("  {} {}", input.role, path(input)),
+            });
+            let mut lines: Vec<_> = node.details.iter().map(|detail| format!("  {detail}")).collect();
+            // A rule's steps stand under its pattern.
+            let at = usize::from(node.kind == Kind::Rule);
+            lines.splice(at..at, inputs);
+            once(node.title()).chain(lines).map(|line| visible(&line) + "\n").collect::<String>()
         };
         let shown = self.nodes.iter().filter(|node| node.kind != Kind::Filter);
         shown.map(paragraph).collect::<Vec<_>>().join("\n")
@@ -76,13 +106,18 @@ impl Graph {
 
     /// The graph in Graphviz's language.
     pub fn to_dot(&self) -> String {
-        let escape = |text: &str| text.replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;");
+        let escape = |line: &str| line.replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;");
         let mut text = String::from("digraph plan {\n  rankdir=LR;\n");
         for (number, node) in self.nodes.iter().enumerate() {
-            let shape = ["ellipse", "hexagon", "box"][node.kind as usize];
-            text += &format!("  n{number} [shape={shape}, label=\"{}\"];\n", node.label(escape, "\\n"));
-            for (from, role) in &node.inputs {
-                text += &format!("  n{from} -> n{number} [label=\"{}\"];\n", escape(role));
+            // `\l` ends a line that is flush left.
+            let (shape, line_break, end) =
+                [("ellipse", "\\n", ""), ("hexagon", "\\n", ""), ("box", "\\l", "\\l")][node.kind as usize];
+            text +=
+                &format!("  n{number} [shape={shape}, label=\"{}{end}\"];\n", label(node.lines(), escape, line_break));
+            for input in &node.inputs {
+                let label = label(input.lines(), escape, "\\n");
+                let label = if label.is_empty() { label } else { format!(" [label=\"{label}\"]") };
+                text += &format!("  n{} -> n{number}{label};\n", input.from);
             }
         }
         text + "}\n"
@@ -90,18 +125,20 @@ impl Graph {
 
     /// The graph as a Mermaid flowchart.
     pub fn to_mermaid(&self) -> String {
-        // Labels are HTML and Markdown to Mermaid, so all but the plainest characters go by number.
-        let escape = |text: &str| -> String {
-            let plain = |c: char| c.is_alphanumeric() || " .,:()=+-/!?".contains(c);
-            text.chars().map(|c| if plain(c) { c.to_string() } else { format!("#{};", u32::from(c)) }).collect()
+        // Labels are HTML and Markdown to Mermaid, and `fa:` begins an icon, so all but the
+        // plainest characters go by number.
+        let escape = |line: &str| -> String {
+            let plain = |c: char| c.is_alphanumeric() || " .,()=+-/!?".contains(c);
+            line.chars().map(|c| if plain(c) { c.to_string() } else { format!("#{};", u32::from(c)) }).collect()
         };
         let mut text = String::from("flowchart LR\n");
         for (number, node) in self.nodes.iter().enumerate() {
             let (open, close) = [("([", "])"), ("{{", "}}"), ("[", "]")][node.kind as usize];
-            text += &format!("  n{number}{open}\"{}\"{close}\n", node.label(escape, "<br>"));
-            for (from, role) in &node.inputs {
-                let label = if role.is_empty() { String::new() } else { format!("|\"{}\"|", escape(role)) };
-                text += &format!("  n{from} -->{label} n{number}\n");
+            text += &format!("  n{number}{open}\"{}\"{close}\n", label(node.lines(), escape, "<br>"));
+            for input in &node.inputs {
+                let label = label(input.lines(), escape, "<br>");
+                let label = if label.is_empty() { label } else { format!("|\"{label}\"|") };
+                text += &format!("  n{} -->{label} n{number}\n", input.from);
             }
         }
         text
@@ -109,48 +146,75 @@ impl Graph {
 }
 
 impl Node {
-    fn label(&self, escape: impl Fn(&str) -> String, line_break: &str) -> String {
-        let lines = std::iter::once(&self.title).chain(&self.details);
-        lines.map(|line| escape(line)).collect::<Vec<_>>().join(line_break)
+    fn title(&self) -> String {
+        format!("{} {}", ["event", "filter", "rule"][self.kind as usize], self.name)
+    }
+
+    fn lines(&self) -> impl Iterator<Item = String> {
+        once(self.title()).chain(self.details.iter().cloned())
     }
 }
 
-fn filter_node(from: TypeId, step: &Step) -> Node {
-    let conditions: Vec<_> = step.filters.iter().map(|filter| filter.text.as_str()).collect();
-    Node {
-        kind: Kind::Filter,
-        title: format!("filter {}", conditions.join(" and ")),
-        details: Vec::new(),
-        inputs: vec![(from, String::new())],
+impl Input {
+    fn lines(&self) -> impl Iterator<Item = String> {
+        once(self.role.clone()).chain(self.relation.iter().map(|relation| format!("check {relation}")))
     }
 }
 
-fn rule_node(rule: &Rule) -> Node {
-    let mut details = Vec::new();
-    if !rule.key.is_empty() {
-        details.push(format!("by {}", rule.key.join(", ")));
+fn label(lines: impl Iterator<Item = String>, escape: impl Fn(&str) -> String, line_break: &str) -> String {
+    lines.map(|line| escape(&visible(&line))).collect::<Vec<_>>().join(line_break)
+}
+
+/// Spells out control characters, which a terminal or a renderer would act on.
+fn visible(line: &str) -> String {
+    line.chars().map(|c| if c.is_control() { c.escape_debug().to_string() } else { c.to_string() }).collect()
+}
+
+fn joined(conditions: &[Condition]) -> Option<String> {
+    let texts: Vec<_> = conditions.iter().map(|condition| condition.text.as_str()).collect();
+    (!texts.is_empty()).then(|| texts.join(" and "))
+}
+
+fn role(rule: &Rule, step: usize) -> String {
+    let taking = match &rule.shape {
+        Shape::Pattern(matching) => matching.pattern.steps(),
+        Shape::Window(_) => StepSet::ALL,
+    };
+    match &rule.steps[step].name {
+        _ if rule.until.has(step) => "until".into(),
+        _ if !taking.has(step) => format!("step {} (not)", step + 1),
+        Some(name) => format!("step {} as {name}", step + 1),
+        None => format!("step {}", step + 1),
     }
+}
+
+fn clauses(rule: &Rule, emitted: &[Field]) -> Vec<String> {
     let timed = |clause: &str, span: Option<_>| span.map(|span| format!("{clause} {}", format_duration(span)));
+    let listed = |clause: &str, names: Vec<&str>| (!names.is_empty()).then(|| format!("{clause} {}", names.join(", ")));
+    let strict = matches!(&rule.shape, Shape::Pattern(matching) if matching.strict);
+    let mut lines = vec![format!("match {}{}", if strict { "strict " } else { "" }, rule.text)];
+    lines.extend(listed("by", rule.key.iter().map(|name| name.as_str()).collect()));
+    let checks = rule.checks.iter().map(|check| format!("where {}", check.condition.text));
     match &rule.shape {
         Shape::Pattern(matching) => {
-            details.push(format!("match {}{}", if matching.strict { "strict " } else { "" }, rule.text));
-            details.extend(timed("within", matching.within));
-            details.push(format!("mode {}", matching.mode.name()));
+            lines.extend(timed("within", matching.within).into_iter().chain(checks));
+            lines.push(format!("mode {}", matching.mode.name()));
         }
         Shape::Window(windowing) => {
-            details.push(match windowing.window {
+            lines.push(match windowing.window {
                 Window::Last(size) => format!("over last {}", format_duration(size)),
                 Window::LastEvents(count) => format!("over last {count} events"),
+                Window::Every { size, every } if size == every => format!("over every {}", format_duration(every)),
                 Window::Every { size, every } => {
                     format!("over last {} every {}", format_duration(size), format_duration(every))
                 }
                 Window::Session(gap) => format!("over session {}", format_duration(gap)),
             });
-            details.extend(windowing.episodic.then(|| "once an episode".into()));
-            details.extend(timed("for", windowing.hold));
+            lines.extend(checks.chain(timed("for", windowing.hold)));
+            lines.extend(windowing.episodic.then(|| "once an episode".into()));
         }
     }
-    details.extend(rule.checks.iter().map(|check| format!("where {}", check.condition.text)));
-    details.extend(timed("suppress", rule.suppress));
-    Node { kind: Kind::Rule, title: format!("rule {}", rule.name), details, inputs: Vec::new() }
+    lines.extend(timed("suppress", rule.suppress));
+    lines.extend(listed("emit", emitted.iter().map(|field| field.name.as_str()).collect()));
+    lines
 }

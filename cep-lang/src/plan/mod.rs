@@ -14,7 +14,7 @@ pub use expr::{Aggregate, Aggregation, Arithmetic, CalendarPart, Comparison, Exp
 pub use rule::{Absence, Check, Condition, Matching, Mode, Pattern, Rule, Shape, Step, Window, Windowing};
 pub use steps::StepSet;
 
-use crate::{Nanos, Value};
+use crate::{Nanos, Value, Warnings};
 
 /// An index into [`Plan::types`].
 pub type TypeId = usize;
@@ -30,6 +30,8 @@ pub struct Plan {
     pub tests: Vec<Test>,
     /// Equal for plans whose declarations differ only in layout, comments and tests.
     pub fingerprint: u64,
+    /// What is allowed, but probably not meant.
+    pub warnings: Option<Warnings>,
 }
 
 impl Plan {

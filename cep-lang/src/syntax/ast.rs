@@ -1,5 +1,7 @@
 //! Rule files as written, before names and types are checked.
 
+use std::collections::HashSet;
+
 use crate::diagnostic::Span;
 use crate::plan::{Arithmetic, Comparison, Mode, Window};
 use crate::{Nanos, Text, Value};
@@ -11,7 +13,7 @@ pub struct Program {
     pub rules: Vec<Rule>,
     pub tests: Vec<Test>,
     /// Names of declarations that did not parse. Their uses are not reported as well.
-    pub broken: Vec<Text>,
+    pub broken: HashSet<Text>,
     /// A hash of the declarations other than tests, blind to layout and comments.
     pub fingerprint: u64,
 }

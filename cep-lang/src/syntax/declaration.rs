@@ -1,8 +1,10 @@
 //! The syntax trees of events, tables, rules and tests.
 
+use std::collections::HashSet;
+
 use cep_grammar::Rule;
 
-use super::ast::{self, Member, Named, Program, Sample, Spanned};
+use super::ast::{self, ExprKind, Member, Named, Program, Sample, Spanned};
 use super::tree::{Builder, Children, Pair, child};
 use crate::Value;
 use crate::plan::{Mode, Window};
@@ -70,7 +72,12 @@ impl Builder<'_> {
             if clause.as_rule() != Rule::until && seen.contains(&clause.as_rule()) {
                 let keyword = Children::of(clause).first();
                 let message = format!("this rule already has `{}`", keyword.as_str());
-                self.diagnostics.error(self.span(&keyword), message);
+                let help = match keyword.as_rule() {
+                    Rule::k_where => "join the conditions with `and`",
+                    Rule::k_match => "join the patterns with `->`, `and` or `or`",
+                    _ => "keep one of the two",
+                };
+                self.diagnostics.error(self.span(&keyword), message).help(help);
                 continue;
             }
             seen.push(clause.as_rule());
@@ -103,10 +110,23 @@ impl Builder<'_> {
     fn named(&mut self, pairs: Vec<Pair>, naming: Rule) -> Vec<Named> {
         let named = |pair| {
             let mut parts = Children::of(pair);
-            Named {
-                name: parts.optional(naming).map(|name| self.name(name)),
-                value: self.expression(parts.required(Rule::expression)),
+            let mut name = parts.optional(naming).map(|name| self.name(name));
+            let written = parts.required(Rule::expression);
+            let after_word =
+                written.as_str().trim_start_matches(|c: char| c.is_alphanumeric() || c == '_').trim_start();
+            if naming == Rule::path && name.is_none() && after_word.starts_with('=') && !after_word.starts_with("==") {
+                let span = self.span(&written);
+                self.diagnostics.error(span, "in `emit`, a name is followed by `:`").help("write `name: value`");
+                return Named { name, value: Spanned { value: ExprKind::Invalid, span } };
             }
+            let value = self.expression(written);
+            if let Some(alias) = parts.optional(Rule::alias) {
+                let (span, meant) = (self.span(&alias), self.name(child(alias, Rule::name)));
+                let help = format!("write `{}: ...`", meant.value);
+                self.diagnostics.error(span, "in `emit`, a name comes before its value").help(help);
+                name = Some(meant);
+            }
+            Named { name, value }
         };
         pairs.into_iter().map(named).collect()
     }
@@ -117,7 +137,9 @@ impl Builder<'_> {
             let count = child(counted, Rule::count);
             let events = self.count(&count, u32::MAX);
             if events == 0 {
-                self.diagnostics.error(self.span(&count), "a window needs room for at least one event");
+                self.diagnostics
+                    .error(self.span(&count), "a window needs room for at least one event")
+                    .help("write `1` or more");
             }
             return Window::LastEvents(events as usize);
         }
@@ -167,12 +189,14 @@ impl Builder<'_> {
     }
 
     fn members(&mut self, object: Pair) -> Vec<Member> {
-        let mut members: Vec<Member> = Vec::new();
+        let (mut members, mut seen) = (Vec::new(), HashSet::new());
         for pair in Children::of(object).all(Rule::member) {
             let mut parts = Children::of(pair);
             let name = self.name(parts.required(Rule::path));
-            if members.iter().any(|(earlier, _)| earlier.value == name.value) {
-                self.diagnostics.error(name.span, format!("`{}` is given twice", name.value));
+            if !seen.insert(name.value.clone()) {
+                self.diagnostics
+                    .error(name.span, format!("`{}` is given twice", name.value))
+                    .help("keep one of the two");
             }
             members.push((name, self.constant(parts.required(Rule::constant))));
         }
@@ -195,7 +219,9 @@ impl Builder<'_> {
             }
             kind => {
                 if negative && kind != Rule::quantity {
-                    self.diagnostics.error(span, "only a number or a duration can be negative");
+                    self.diagnostics
+                        .error(span, "only a number or a duration can be negative")
+                        .help("leave out the `-`");
                 }
                 self.literal(inner, negative).value
             }

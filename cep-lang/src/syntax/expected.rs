@@ -3,6 +3,7 @@
 use cep_grammar::Rule;
 use pest::error::{Error, ErrorVariant, InputLocation};
 
+use super::habits;
 use super::tree::Builder;
 use crate::closest;
 
@@ -53,9 +54,15 @@ fn describe(kind: Rule) -> Option<(&'static str, &'static [&'static str])> {
     Some((what, &[]))
 }
 
+/// The byte at which parsing stopped.
+pub(super) fn place(error: &Error<Rule>) -> usize {
+    let (InputLocation::Pos(at) | InputLocation::Span((at, _))) = error.location;
+    at
+}
+
 impl Builder<'_> {
     pub(super) fn syntax_error(&mut self, text: &str, error: &Error<Rule>) {
-        let (InputLocation::Pos(at) | InputLocation::Span((at, _))) = error.location;
+        let at = place(error);
         let (mut wanted, mut keywords) = (Vec::new(), Vec::new());
         if let ErrorVariant::ParsingError { positives, .. } = &error.variant {
             for (what, words) in positives.iter().filter_map(|kind| describe(*kind)) {
@@ -65,6 +72,9 @@ impl Builder<'_> {
                 }
             }
         }
+        if wanted.contains(&"a type") {
+            wanted.retain(|what| *what != "a name");
+        }
         wanted.sort_by_key(|what| what.len() == 3);
         let token = super::tokens(&text[at..]).next();
         let found = token.map_or("", |token| token.as_str());
@@ -72,35 +82,42 @@ impl Builder<'_> {
             Some(token) => self.span_of(at + token.start(), at + token.end()),
             None => self.span_of(text.trim_end().len(), text.trim_end().len()),
         };
+        let is_invisible = found.starts_with(|c: char| !c.is_ascii_graphic() && c.escape_debug().len() > 1);
         let shown = match found {
             "" => "the end of the file".into(),
+            _ if is_invisible => format!("`{}`", found.escape_unicode()),
             _ => format!("`{}`", found.chars().take(40).collect::<String>()),
         };
         let message = match wanted.is_empty() {
             true => format!("{shown} cannot stand here"),
             false => format!("expected {}, found {shown}", wanted.join(" or ")),
         };
+        // In a list of fields, the next declaration's keyword passes for a name.
+        let line = text[..at].rfind('\n').map_or(0, |newline| newline + 1);
+        let overran = super::tokens(&text[..line]).next().is_some()
+            && super::DECLARATION.find(&text[line..token.map_or(at, |token| at + token.end())]).is_some();
+        let misspelt = closest(found, keywords.iter().copied()).filter(|keyword| *keyword != found);
         let diagnostic = self.diagnostics.error(span, message);
-        if wanted.contains(&"a name") && RESERVED.contains(&found) {
-            diagnostic.help(format!("as a name, {found} needs backticks: `{found}`"));
-        } else if keywords.contains(&"match") && DECLARATIONS.contains(&found) {
-            diagnostic.help("is a `}` missing before this?");
-        } else if let Some(keyword) = closest(found, keywords).filter(|keyword| *keyword != found) {
-            diagnostic.help(format!("did you mean `{keyword}`?"));
-        } else if let Some(help) = common_slip(found) {
+        if is_invisible {
+            diagnostic.help("delete this invisible character");
+        } else if overran || keywords.contains(&"match") && DECLARATIONS.contains(&found) {
+            diagnostic.help("is a `}` missing before this declaration?");
+        } else if let Some(help) = habits::fix(text, at) {
             diagnostic.help(help);
+        } else if wanted.contains(&"a name") && RESERVED.contains(&found) {
+            diagnostic.help(format!("as a name, {found} needs backticks: `{found}`"));
+        } else if let Some(keyword) = misspelt {
+            diagnostic.help(format!("did you mean `{keyword}`?"));
+        } else if let [.., closing @ ("`)`" | "`]`" | "`}`")] = wanted[..]
+            && (found.is_empty() || wanted.len() == 1 && CLAUSES.contains(&found))
+        {
+            diagnostic.help(format!("is a {closing} missing?"));
+        } else if keywords.contains(&"match") {
+            diagnostic.help(format!("the clauses are {}", CLAUSES.join(", ")));
+        } else if wanted == ["`{`"] {
+            diagnostic.help("is a `{` missing before this?");
+        } else if keywords.contains(&"rule") && found == "}" {
+            diagnostic.help("this closes nothing");
         }
     }
-}
-
-fn common_slip(found: &str) -> Option<&'static str> {
-    Some(match found {
-        "\"" | "'" | "`" => "this quote is not closed on its line",
-        "“" | "”" | "‘" | "’" => "use straight quotes",
-        "!" => "write `not`",
-        "/" => "a comment begins with `#`, and a regex follows `~`",
-        "@" | "$" => "a name that is not a word goes in backticks",
-        ";" => "no semicolon is needed",
-        _ => return None,
-    })
 }

@@ -37,7 +37,7 @@ impl Builder<'_> {
                 let negative = parts.optional(Rule::minus).is_some();
                 match parts.first() {
                     inner if !negative => self.operand(inner).value,
-                    inner if inner.as_rule() == Rule::quantity => ExprKind::Literal(self.literal(inner, true).value),
+                    inner if inner.as_rule() == Rule::quantity => self.constant_operand(inner, true),
                     inner => ExprKind::Negate(Box::new(self.operand(inner))),
                 }
             }
@@ -54,9 +54,15 @@ impl Builder<'_> {
                 (Some(_), path) => ExprKind::Prev(path.strip_prefix("prev.").unwrap_or("").into()),
                 (None, path) => ExprKind::Path(path),
             },
-            _ => ExprKind::Literal(self.literal(pair, false).value),
+            _ => self.constant_operand(pair, false),
         };
         Spanned { value, span }
+    }
+
+    fn constant_operand(&mut self, pair: Pair, negative: bool) -> ExprKind {
+        let errors = self.diagnostics.count();
+        let value = self.literal(pair, negative).value;
+        if self.diagnostics.count() > errors { ExprKind::Invalid } else { ExprKind::Literal(value) }
     }
 
     fn operands(&mut self, pairs: Vec<Pair>) -> Vec<Expr> {
@@ -69,7 +75,7 @@ impl Builder<'_> {
         if self.operators == limits::OPERATORS + 1 {
             let message =
                 format!("an expression can have at most {} arithmetic operators and `not`s", limits::OPERATORS);
-            self.diagnostics.error(span, message);
+            self.diagnostics.error(span, message).help("compute a part of it in another rule's `emit`");
         }
         let value = if self.operators > limits::OPERATORS { ExprKind::Invalid } else { value };
         Spanned { value, span }

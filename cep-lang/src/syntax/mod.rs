@@ -4,6 +4,7 @@ pub(crate) mod ast;
 mod declaration;
 mod expected;
 mod expression;
+mod habits;
 mod pattern;
 mod tree;
 
@@ -12,17 +13,18 @@ use std::sync::LazyLock;
 use cep_grammar::{Grammar, Rule};
 use pest::Parser;
 use regex::Regex;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::diagnostic::{Diagnostics, Span};
 use crate::{SourceFile, limits};
-use tree::Builder;
+use tree::{Builder, Pair};
 
 /// Just enough of a lexer to tell brackets and words from comments and the insides of literals.
-static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
-    let token =
-        r#"#.*|"(?:\\(?s:.)|[^"\\\n])*"|'[^'\n]*'|`[^`\n]*`|~(?:\s|#.*)*/(?:\\(?s:.)|[^/\\\n])*/|[0-9A-Za-z_]+|\S"#;
-    Regex::new(token).expect("the pattern is constant")
-});
+const TOKENS: &str = r#"#.*|"(?:\\.|[^"\\\n])*"|'[^'\n]*'|`[^`\n]*`|\w+|->|[^ \t\r\n\u{a0}\u{feff}]"#;
+static TOKEN: LazyLock<Regex> = LazyLock::new(|| Regex::new(TOKENS).expect("the pattern is constant"));
+/// Only after `~` does a slash begin a regex.
+static TOKEN_OR_REGEX: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(&format!(r"/(?:\\.|[^/\\\n])*/|{TOKENS}")).expect("the pattern is constant"));
 
 /// A line that begins a declaration.
 static DECLARATION: LazyLock<Regex> = LazyLock::new(|| {
@@ -31,7 +33,17 @@ static DECLARATION: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 fn tokens(text: &str) -> impl Iterator<Item = regex::Match<'_>> {
-    TOKEN.find_iter(text).filter(|token| !token.as_str().starts_with('#'))
+    let (mut at, mut after_tilde) = (0, false);
+    std::iter::from_fn(move || {
+        loop {
+            let token = if after_tilde { &TOKEN_OR_REGEX } else { &TOKEN }.find_at(text, at)?;
+            at = token.end();
+            if !token.as_str().starts_with('#') {
+                after_tilde = token.as_str() == "~";
+                return Some(token);
+            }
+        }
+    })
 }
 
 /// Source text on one line and without comments, as `cep explain` shows it.
@@ -50,21 +62,15 @@ pub(crate) fn one_line(text: &str) -> String {
 pub(crate) fn parse(files: &[SourceFile], diagnostics: &mut Diagnostics) -> ast::Program {
     let mut program = ast::Program::default();
     for (file, SourceFile { text, .. }) in files.iter().enumerate() {
-        match too_deep(text) {
-            Some(start) => {
-                let message = format!("brackets are nested more than {} deep", limits::NESTING);
-                diagnostics.error(Span { file, start, end: start + 1 }, message);
-            }
-            None => parse_file(file, text, &mut program, diagnostics),
-        }
+        parse_file(file, text, &mut program, diagnostics);
     }
     program
 }
 
-/// The parser recurses at each bracket, so depth is measured before it runs.
-fn too_deep(text: &str) -> Option<usize> {
+/// Where the first bracket that is nested too deeply stands, or else the end of the text.
+fn shallow_end(text: &str, from: usize) -> usize {
     let mut depth = 0_usize;
-    let found = tokens(text).find(|token| {
+    let found = tokens(&text[from..]).find(|token| {
         match token.as_str() {
             "(" | "[" | "{" => depth += 1,
             ")" | "]" | "}" => depth = depth.saturating_sub(1),
@@ -72,36 +78,52 @@ fn too_deep(text: &str) -> Option<usize> {
         }
         depth > limits::NESTING
     });
-    found.map(|token| token.start())
+    found.map_or(text.len(), |token| from + token.start())
 }
 
 fn parse_file(file: usize, text: &str, program: &mut ast::Program, diagnostics: &mut Diagnostics) {
-    let mut offset = 0;
+    // The parser recurses at each bracket, so it is never shown one that is too deep.
+    let (mut offset, mut end) = (0, shallow_end(text, 0));
     loop {
-        let mut builder = Builder::new(file, offset, diagnostics);
-        match Grammar::parse(Rule::next, &text[offset..]).map(|mut pairs| pairs.next()) {
+        let (rest, mut builder) = (&text[offset..], Builder::new(file, offset, diagnostics));
+        let error = match Grammar::parse(Rule::next, &text[offset..end]).map(|mut pairs| pairs.next()) {
             Ok(Some(pair)) if pair.as_rule() != Rule::EOI => {
                 offset += pair.as_span().end();
-                if pair.as_rule() != Rule::test {
-                    for token in tokens(pair.as_str()).filter(|token| token.as_str() != ",") {
-                        program.fingerprint =
-                            xxhash_rust::xxh3::xxh3_64_with_seed(token.as_str().as_bytes(), program.fingerprint);
-                    }
-                }
+                program.fingerprint = fingerprint(&pair, program.fingerprint);
                 builder.declaration(pair, program);
+                continue;
             }
-            Ok(_) => return,
-            Err(error) => {
-                let rest = &text[offset..];
-                builder.syntax_error(rest, &error);
-                let start = tokens(rest).next().map_or(0, |token| token.end());
-                let name = tokens(rest).nth(1);
-                program.broken.extend(name.map(|name| name.as_str().trim_matches('`').into()));
-                match DECLARATION.find_at(rest, start) {
-                    Some(next) => offset += next.start(),
-                    None => return,
-                }
+            Ok(_) if end == text.len() => return,
+            Ok(_) => None,
+            Err(error) => Some(error).filter(|error| end == text.len() || offset + expected::place(error) < end),
+        };
+        match error {
+            Some(error) => builder.syntax_error(rest, &error),
+            // Brackets that earlier declarations left open don't count against this one.
+            None if std::mem::replace(&mut end, shallow_end(text, offset)) < end => continue,
+            None => {
+                let message = format!("brackets are nested more than {} deep", limits::NESTING);
+                diagnostics.error(Span { file, start: end, end: end + 1 }, message).help("leave some of them out");
             }
         }
+        let start = tokens(rest).next().map_or(rest.len(), |token| token.end());
+        program.broken.extend(tokens(rest).nth(1).map(|name| name.as_str().trim_matches('`').into()));
+        let Some(next) = DECLARATION.find_at(rest, start) else { return };
+        offset += next.start();
+        if offset > end {
+            end = shallow_end(text, offset);
+        }
     }
+}
+
+/// Adds a declaration to a hash.
+fn fingerprint(declaration: &Pair, earlier: u64) -> u64 {
+    if declaration.as_rule() == Rule::test {
+        return earlier;
+    }
+    let words = tokens(declaration.as_str()).map(|token| token.as_str()).filter(|&token| token != ",");
+    let hash = words.fold(earlier, |hash, word| xxh3_64_with_seed(word.as_bytes(), hash));
+    // Most commas are optional. Those that matter, as in `{3,}`, show in the shape of the tree.
+    let shape = declaration.clone().into_inner().flatten().map(|node| node.into_inner().len() as u64);
+    shape.fold(hash, |hash, children| xxh3_64_with_seed(&children.to_le_bytes(), hash))
 }

@@ -16,7 +16,11 @@ impl Builder<'_> {
         };
         if let Some(other) = joints.iter().find(|other| other.as_rule() != joint.as_rule()) {
             let message = format!("mixing `{}` and `{}` needs parentheses", joint.as_str(), other.as_str());
-            self.diagnostics.error(self.span(other), message).help("say which of them binds first");
+            self.diagnostics.error(self.span(other), message).help(format!(
+                "write `(P {0} Q) {1} R` or `P {0} (Q {1} R)`",
+                joint.as_str(),
+                other.as_str()
+            ));
         }
         let value = match joint.as_rule() {
             Rule::arrow => PatternKind::Sequence(terms),
@@ -37,7 +41,9 @@ impl Builder<'_> {
             Rule::absence => {
                 let (step, repeat) = self.step(Children::of(parts.required(Rule::step)));
                 if repeat.is_some() || step.alias.is_some() || step.any.is_some() {
-                    self.diagnostics.error(span, "`not` takes a plain step, without `any`, a count or a name");
+                    self.diagnostics
+                        .error(span, "`not` takes a plain step, without `any`, a count or a name")
+                        .help("write `not T` or `not T(condition)`");
                 }
                 PatternKind::Not(
                     Step { alias: None, any: None, ..step },
@@ -56,7 +62,7 @@ impl Builder<'_> {
                 if needed.is_none() {
                     let message =
                         format!("this count must be between 1 and {}, the number of operands", operands.len());
-                    self.diagnostics.error(self.span(&count), message);
+                    self.diagnostics.error(self.span(&count), message).help("to repeat a step, write `T{3}`");
                 }
                 PatternKind::SomeOf(needed.unwrap_or(1), operands)
             }
@@ -107,7 +113,9 @@ impl Builder<'_> {
             }
         };
         if max.is_some_and(|max| max < min.max(1)) {
-            self.diagnostics.error(counted, "a repeat's maximum must be at least 1, and at least its minimum");
+            self.diagnostics
+                .error(counted, "a repeat's maximum must be at least 1, and at least its minimum")
+                .help("write `{least,most}`; for no event at all, write `not T`");
             max = Some(min.max(1));
         }
         let span = if counted.end > body.span.end { body.span.to(counted) } else { body.span };

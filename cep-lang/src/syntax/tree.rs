@@ -75,7 +75,8 @@ impl<'a> Builder<'a> {
     pub fn string(&mut self, pair: Pair) -> Name {
         let span = self.span(&pair);
         let value = literal::unquote(pair.as_str()).unwrap_or_else(|message| {
-            self.diagnostics.error(span, message).help("'single quotes' keep backslashes as they are");
+            let help = r#"the escapes are \n \r \t \\ \" \' \uXXXX; 'single quotes' keep backslashes"#;
+            self.diagnostics.error(span, message).help(help);
             Text::default()
         });
         Spanned { value, span }
@@ -93,6 +94,7 @@ impl<'a> Builder<'a> {
                 literal::parse_quantity(&text).unwrap_or_else(|message| {
                     let help = match text.parse::<std::net::Ipv4Addr>() {
                         Ok(_) => "an address goes in quotes",
+                        Err(_) if text.parse::<f64>().is_ok() => "an int has 64 bits; `1e19` is a float",
                         Err(_) => "the units are ns, us, ms, s, m, h and d",
                     };
                     self.diagnostics.error(span, message).help(help);
@@ -106,15 +108,22 @@ impl<'a> Builder<'a> {
     /// The duration in a clause such as `within 5m`.
     pub fn duration_in(&mut self, clause: Pair) -> Spanned<Nanos> {
         let whole = self.span(&clause);
+        let may_count = clause.as_rule() == Rule::last;
         let Spanned { value, span } = self.literal(child(clause, Rule::duration), false);
         match value {
             Value::Duration(value @ 1..=limits::LONGEST_SPAN) => return Spanned { value, span: whole },
             Value::Duration(_) => {
-                _ = self.diagnostics.error(span, "this must be longer than zero and at most 100 years")
+                _ = self
+                    .diagnostics
+                    .error(span, "this must be longer than zero and at most 100 years")
+                    .help("write one from `1ns` to `36525d`")
             }
             Value::Null => {}
             number => {
-                _ = self.diagnostics.error(span, "a duration needs a unit").help(format!("did you mean `{number}s`?"))
+                let or_count = if may_count { format!(" or `{number} events`") } else { String::new() };
+                self.diagnostics
+                    .error(span, "a duration needs a unit")
+                    .help(format!("did you mean `{number}s`{or_count}?"));
             }
         }
         Spanned { value: 1, span: whole }
@@ -122,7 +131,9 @@ impl<'a> Builder<'a> {
 
     pub fn count(&mut self, pair: &Pair, most: u32) -> u32 {
         pair.as_str().parse().ok().filter(|count| *count <= most).unwrap_or_else(|| {
-            self.diagnostics.error(self.span(pair), format!("this count can be at most {most}"));
+            self.diagnostics
+                .error(self.span(pair), format!("this count can be at most {most}"))
+                .help("to count many events, use `over` with `where count(e) >= ...`");
             1
         })
     }
