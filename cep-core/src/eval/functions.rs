@@ -42,10 +42,7 @@ pub fn call(function: Function, arguments: SmallVec<[Value; 4]>) -> Option<Value
         (F::Abs, [Duration(span)]) => Duration(span.checked_abs()?),
         (F::Abs, [Float(number)]) => Value::float(number.abs()),
         (F::Round, [Float(number)]) => Int(to_int(number.round())?),
-        (F::Round, [Float(number), Int(digits)]) => {
-            let scale = 10_f64.powi((*digits).clamp(-300, 300) as i32);
-            Value::float(if (number * scale).is_finite() { (number * scale).round() / scale } else { *number })
-        }
+        (F::Round, [Float(number), Int(digits)]) => Value::float(round(*number, *digits)),
         (F::Floor, [Float(number)]) => Int(to_int(number.floor())?),
         (F::Ceil, [Float(number)]) => Int(to_int(number.ceil())?),
         (F::Sqrt, [Float(number)]) => Value::float(number.sqrt()),
@@ -81,6 +78,16 @@ fn to_float(value: &Value) -> Value {
     }
 }
 
+fn round(number: f64, digits: i64) -> f64 {
+    // Only the positive powers of ten are exact, so they divide where a negative one would multiply.
+    let scale = libm::pow(10.0, digits.unsigned_abs().min(308) as f64);
+    match digits {
+        ..0 => (number / scale).round() * scale,
+        _ if (number * scale).abs() < 2_f64.powi(52) => (number * scale).round() / scale,
+        _ => number,
+    }
+}
+
 /// Counts characters from 0; a negative `from` counts from the end.
 fn substring(text: &str, from: i64, length: i64) -> Value {
     let from = if from < 0 { (text.chars().count() as i64).saturating_add(from).max(0) } else { from };
@@ -106,10 +113,10 @@ fn distance(from: [f64; 2], to: [f64; 2]) -> Value {
     Value::float(2.0 * EARTH_KM * libm::asin(chord.clamp(0.0, 1.0).sqrt()))
 }
 
-/// The first group, or the whole match if the regex has none.
+/// The first group that took part, or the whole match if the regex has none.
 pub fn extract(text: &Value, regex: &Regex) -> Option<Value> {
     let found = regex.captures(text.as_str()?)?;
-    Some(Str(found.get(usize::from(found.len() > 1))?.as_str().into()))
+    Some(Str(found.iter().skip(usize::from(found.len() > 1)).flatten().next()?.as_str().into()))
 }
 
 pub fn calendar(part: CalendarPart, time: &Value, zone: &TimeZone) -> Option<Value> {
