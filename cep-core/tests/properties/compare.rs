@@ -11,7 +11,8 @@ pub type Verdict = Result<(), String>;
 /// Equal, but for the rounding of floats and of durations computed through them.
 pub fn is_close(one: &Value, other: &Value) -> bool {
     match (one, other) {
-        (Value::Float(one), Value::Float(other)) => (one - other).abs() <= 1e-9 * one.abs().max(1.0),
+        // A level slope over a few nanoseconds is off by some millionths.
+        (Value::Float(one), Value::Float(other)) => (one - other).abs() <= 1e-5 + 1e-9 * one.abs(),
         (Value::Duration(one), Value::Duration(other)) => one.abs_diff(*other) <= 1,
         (Value::List(one), Value::List(other)) => are_close(one.iter(), other.iter()),
         (Value::Object(one), Value::Object(other)) => {

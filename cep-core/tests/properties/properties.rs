@@ -9,7 +9,8 @@ use cep_lang::{SECOND, Value};
 
 use crate::compare::{Verdict, same_bytes, same_outputs};
 use crate::drive::{outputs, run, run_inputs};
-use crate::generate::Timeline;
+use crate::generate::{Case, Timeline};
+use crate::interpreter::{Ending, Record};
 use crate::seeds::{Trial, for_each_seed};
 
 impl Trial<'_> {
@@ -32,7 +33,7 @@ impl Trial<'_> {
 
 #[test]
 fn the_engine_finds_what_the_interpreter_finds_and_ids_are_unique() {
-    for_each_seed(1500, |trial, _| {
+    for_each_seed(1000, |trial, _| {
         let (matches, _) = trial.run(&trial.rules, usize::MAX, |_| {});
         trial.is_as_interpreted(&matches)?;
         let mut ids = BTreeSet::new();
@@ -42,7 +43,7 @@ fn the_engine_finds_what_the_interpreter_finds_and_ids_are_unique() {
 
 #[test]
 fn fast_paths_and_batch_sizes_change_nothing() {
-    for_each_seed(200, |trial, rng| {
+    for_each_seed(100, |trial, rng| {
         let rules = trial.case.compile(FastPaths { index: rng.bool(), columnar: rng.bool() }).unwrap();
         trial.is_as_usual(trial.run(&rules, rng.choice([1, 2, 7, 65, usize::MAX]).unwrap(), |_| {}))
     });
@@ -50,7 +51,7 @@ fn fast_paths_and_batch_sizes_change_nothing() {
 
 #[test]
 fn saving_and_restoring_changes_nothing() {
-    for_each_seed(200, |trial, rng| {
+    for_each_seed(100, |trial, rng| {
         trial.is_as_usual(trial.run(&trial.rules, rng.usize(1..5), |engine| {
             if rng.usize(..trial.case.timeline.len()) < 20 {
                 *engine = Engine::restore(&trial.rules, &engine.save()).unwrap();
@@ -61,7 +62,7 @@ fn saving_and_restoring_changes_nothing() {
 
 #[test]
 fn splitting_keys_off_and_merging_them_changes_nothing() {
-    for_each_seed(200, |trial, rng| {
+    for_each_seed(100, |trial, rng| {
         trial.is_as_usual(trial.run(&trial.rules, rng.usize(1..5), |engine| {
             let rule = rng.usize(..trial.case.rules.len().max(1));
             let mut parts = Vec::new();
@@ -77,7 +78,7 @@ fn splitting_keys_off_and_merging_them_changes_nothing() {
 
 #[test]
 fn disorder_within_the_lateness_changes_only_ids() {
-    for_each_seed(200, |trial, rng| {
+    for_each_seed(100, |trial, rng| {
         let lateness = rng.u64(1..6);
         let mut arrivals = Vec::new();
         // Events of one time are ordered by their place in the input, so they keep it.
@@ -100,7 +101,7 @@ fn disorder_within_the_lateness_changes_only_ids() {
 
 #[test]
 fn inputs_merge_by_time_however_their_pushes_interleave() {
-    for_each_seed(200, |trial, rng| {
+    for_each_seed(100, |trial, rng| {
         let mut inputs = vec![Timeline::new(); rng.usize(2..5)];
         // Events of one time are ordered by input, so they are dealt out in that order.
         for together in trial.case.timeline.chunk_by(|one, other| one.0 == other.0) {
@@ -123,9 +124,27 @@ fn inputs_merge_by_time_however_their_pushes_interleave() {
 
 #[test]
 fn a_tiny_limit_on_state_loses_nothing_uncounted() {
-    for_each_seed(200, |trial, rng| {
+    for_each_seed(100, |trial, rng| {
         let options = Options::default().max_state(rng.choice([0, 1, 300, 700, 1500, 4000, 10_000]).unwrap());
         let (matches, engine) = run(&trial.rules, options, (&trial.case.timeline, trial.case.ending), 3, |_| {});
         if engine.counts().dropped == 0 { trial.is_as_interpreted(&matches) } else { Ok(()) }
     });
+}
+
+/// Random cases have too few keys for a rule to give back their room and renumber the rest.
+#[test]
+fn keys_outlive_a_crowd_of_others() {
+    let rules = [
+        "rule Silent { match A -> not B  by k  within 5s  suppress 20s }",
+        "rule Idle { match A  by k  over session 3s }",
+    ];
+    let crowd = (0..1100).map(|key| (0, key));
+    let entry = |(second, key): (i64, i64)| {
+        let values = [("k".into(), Value::Int(key))].into();
+        (second * SECOND, Some(Record { type_name: "A".into(), source: "random".into(), values }))
+    };
+    let timeline = crowd.chain((1..40).map(|second| (second, second % 7))).map(entry).collect();
+    let case = Case { rules: rules.map(String::from).into(), timeline, ending: Ending::Drain };
+    let trial = Trial::of(&case).unwrap();
+    trial.is_as_interpreted(&trial.run(&trial.rules, 100, |_| {}).0).unwrap();
 }

@@ -33,9 +33,11 @@ pub fn on_previous(rng: &mut Rng) -> String {
 
 /// A condition that reads the earlier step `name`.
 pub fn on_earlier(rng: &mut Rng, name: &str) -> String {
-    match rng.u32(..5) {
+    match rng.u32(..7) {
         0 => format!("time() - time({name}) {} 2s", comparison(rng)),
         1 => format!("f {} {name}.f", comparison(rng)),
+        // Seldom true, so many ways wait, and not all alike.
+        2 | 3 => format!("f == {name}.f"),
         _ => format!("x {} {}", comparison(rng), whole_number(rng, name)),
     }
 }
@@ -48,7 +50,7 @@ pub fn check(rng: &mut Rng, one: &str, other: Option<&str>) -> String {
         (Some(other), 1) => format!("({} or {})", check(rng, one, None), check(rng, other, None)),
         (Some(other), _) => format!("{left} {comparison} {}", whole_number(rng, other)),
         (None, 0) => format!("{} {} 0.7312345", real_number(rng, one), pick(rng, &["<", ">"])),
-        (None, 1) => format!("count({one}) >= {}", rng.u32(1..4)),
+        (None, 1 | 2) => format!("count({one}) >= {}", rng.u32(1..4)),
         (None, _) => format!("{left} {comparison} {}", rng.u32(0..4)),
     }
 }

@@ -43,13 +43,10 @@ pub struct Case {
 impl Case {
     pub fn new(seed: u64) -> Case {
         let rng = &mut Rng::with_seed(seed);
-        let is_long = seed.is_multiple_of(16);
+        let is_long = seed.is_multiple_of(12);
         let length = if is_long { rng.usize(100..400) } else { rng.usize(10..45) };
         let (in_rules, in_records) = pick(rng, &ALPHABETS);
-        let (rules, mut timeline) = (rules::rules(rng, in_rules, is_long), timeline(rng, in_records, length));
-        if seed % 500 == 499 {
-            add_crowd(&mut timeline);
-        }
+        let (rules, timeline) = (rules::rules(rng, in_rules, is_long), timeline(rng, in_records, length));
         Case { rules, timeline, ending: pick(rng, &[Ending::Finish, Ending::Drain]) }
     }
 
@@ -101,18 +98,6 @@ fn timeline(rng: &mut Rng, types: &[&str], length: usize) -> Timeline {
     }
     timeline.sort_by_key(|(time, _)| *time);
     timeline
-}
-
-/// Adds so many keys at one time that a rule gives their room back once they have gone.
-fn add_crowd(timeline: &mut Timeline) {
-    let (at, records) = (timeline.len() / 4, timeline.iter().filter_map(|(_, record)| record.clone()).cycle());
-    let crowd = records.zip(10..2000).map(|(mut record, key)| {
-        record.values.insert("k".into(), Value::Int(key));
-        record.values.insert("j".into(), Value::Int(key));
-        (timeline[at].0, Some(record))
-    });
-    let crowd: Vec<_> = crowd.collect();
-    timeline.splice(at..at, crowd);
 }
 
 fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {

@@ -17,7 +17,10 @@ pub fn rules(rng: &mut Rng, types: &[&str], is_long: bool) -> Vec<String> {
         let mut writer = Writer {
             mode: pick(rng, &MODES),
             key: pick(rng, &[0, 1, 1, 2]),
-            conditions: pick(rng, &[0, 25, 60]),
+            filters: pick(rng, &[0, 20, 50]),
+            relations: pick(rng, if is_long { &[0, 30, 70] } else { &[0, 10, 40] }),
+            repeats: pick(rng, &[5, 20, 50]),
+            nots: pick(rng, &[0, 20, 50]),
             scale: if is_long { pick(rng, &[1, 3, 8]) } else { 1 },
             is_indexed,
             is_strict: false,
@@ -41,8 +44,13 @@ struct Writer<'w> {
     mode: &'static str,
     /// How many parts the key has.
     key: usize,
-    /// How many steps in a hundred have each kind of condition.
-    conditions: u32,
+    /// How many steps in a hundred have a condition on their own event, and how many on others.
+    filters: u32,
+    relations: u32,
+    /// How many terms in a hundred repeat.
+    repeats: u32,
+    /// How many gaps in a hundred hold a `not`.
+    nots: u32,
     /// Stretches the windows.
     scale: u32,
     is_indexed: bool,
@@ -102,9 +110,9 @@ impl Writer<'_> {
         let mut clauses = vec![format!("match {}", steps.join(" or ")), format!("over {window}")];
         if self.chance(70) {
             clauses.push(self.checks());
-            match self.rng.u32(..5) {
+            match self.rng.u32(..6) {
                 0 => clauses.push("mode continuous".into()),
-                1 | 2 if slides => clauses.push(format!("for {}", self.duration())),
+                1..4 if slides => clauses.push(format!("for {}s", self.rng.u32(1..6) * self.scale)),
                 _ => {}
             }
         }
@@ -113,20 +121,22 @@ impl Writer<'_> {
 
     fn pattern(&mut self) -> Vec<String> {
         self.is_strict = matches!(self.mode, "first" | "continuous") && self.chance(25);
-        let context = Context { depth: pick(self.rng, &[0, 1, 1, 2]), ..Context::default() };
+        let context = Context { depth: pick(self.rng, &[0, 0, 1, 1, 2]), ..Context::default() };
         let has_not = [12, 25].map(|percent| !self.is_strict && self.chance(percent));
         let mut terms = Vec::new();
         for _ in 0..if has_not[0] { pick(self.rng, &[1, 1, 2]) } else { 0 } {
-            terms.push(format!("not {}", self.test(&context)));
+            terms.push(self.absence(&context));
         }
-        let length = pick(self.rng, &[1, 2, 2, 2, 3, 3, 4]);
+        // Deep patterns are short, or they would seldom match.
+        let length = pick(self.rng, if context.depth > 0 { &[1, 1, 2, 2, 3] } else { &[1, 2, 2, 3, 4] });
         terms.push(self.sequence(&context, length, has_not));
         let mut needs_window = has_not[0] || self.names.len() > 1 || terms[0].contains(['+', '{']);
         for _ in 0..if has_not[1] { pick(self.rng, &[1, 1, 2]) } else { 0 } {
-            let test = self.test(&Context { earlier: self.names.clone(), has_previous: true, ..Context::default() });
+            let absence =
+                self.absence(&Context { earlier: self.names.clone(), has_previous: true, ..Context::default() });
             let lasting = if self.chance(50) { format!(" for {}", self.duration()) } else { String::new() };
             needs_window |= lasting.is_empty();
-            terms.push(format!("not {test}{lasting}"));
+            terms.push(absence + &lasting);
         }
         let mut clauses = vec![
             format!("match {}{}", if self.is_strict { "strict " } else { "" }, terms.join(" -> ")),
@@ -143,12 +153,12 @@ impl Writer<'_> {
 
     /// `has_not` says whether a `not` stands before it and after it.
     fn sequence(&mut self, context: &Context, length: usize, has_not: [bool; 2]) -> String {
-        let inner: Vec<_> = (1..length).map(|_| !self.is_strict && self.chance(18)).collect();
+        let inner: Vec<_> = (1..length).map(|_| !self.is_strict && self.chance(self.nots)).collect();
         let nots = [&has_not[..1], &inner, &has_not[1..]].concat();
         let (mut context, required, mut terms) = (context.clone(), self.rng.usize(..length), Vec::new());
         for at in 0..length {
             if at > 0 && nots[at] {
-                terms.push(format!("not {}", self.test(&context)));
+                terms.push(self.absence(&context));
             }
             let may_be_empty = at != required && !nots[at] && !nots[at + 1] && self.chance(40);
             let known = self.names.len();
@@ -165,9 +175,12 @@ impl Writer<'_> {
             true => &["+", "+", "{2}", "{2,}", "{1,2}", "{1,3}", "{2,3}"],
             false => &["{2}", "{2}", "{3}", "{1}"],
         };
-        let percent = if counts.contains(&"*") { 80 } else { 22 };
+        let percent = if counts.contains(&"*") { 80 } else { self.repeats };
         let count = if self.chance(percent) { pick(self.rng, counts) } else { "" };
-        if context.depth == 0 || self.chance(60) {
+        if context.is_operand && self.chance(20) {
+            return format!("({}){count}", self.sequence(&Context { depth: 0, ..context.clone() }, 2, [false; 2]));
+        }
+        if context.depth == 0 || self.chance(45) {
             return self.step(context, count);
         }
         let inner = Context { depth: context.depth - 1, ..context.clone() };
@@ -192,19 +205,27 @@ impl Writer<'_> {
         format!("{}{test}{count} as {name}", if is_any { "any " } else { "" })
     }
 
+    /// A `not`. Most have a condition, since one that any event fits lets little through.
+    fn absence(&mut self, context: &Context) -> String {
+        let usual = std::mem::replace(&mut self.filters, 70);
+        let test = self.test(context);
+        self.filters = usual;
+        format!("not {test}")
+    }
+
     /// A type, with its condition and its `on`.
     fn test(&mut self, context: &Context) -> String {
         let mut parts = Vec::new();
         if self.is_indexed {
             parts.push(pick(self.rng, &["x == 0", "x == 1", "x in [1, 2]", "x in [0, 2, 3]"]).into());
         }
-        if self.chance(self.conditions) {
+        if self.chance(self.filters) {
             parts.push(conditions::filter(self.rng));
         }
-        if self.relates_steps() && context.has_previous && self.chance(self.conditions / 2) {
+        if self.relates_steps() && context.has_previous && self.chance(self.relations / 2) {
             parts.push(conditions::on_previous(self.rng));
         }
-        if self.relates_steps() && !context.earlier.is_empty() && self.chance(self.conditions / 2) {
+        if self.relates_steps() && !context.earlier.is_empty() && self.chance(self.relations) {
             let name = pick(self.rng, &context.earlier);
             parts.push(conditions::on_earlier(self.rng, &name));
         }

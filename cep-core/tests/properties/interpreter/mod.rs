@@ -23,7 +23,7 @@ use self::events::{Event, Key, Taken};
 use self::{attempts::Attempts, values::Scope, window::Watch};
 
 /// Some patterns have exponentially many ways. Past this many for one key, a run is given up.
-const MOST_WAYS: usize = 400;
+const MOST_WAYS: usize = 250;
 
 /// A reported match.
 #[derive(Clone, Debug)]
