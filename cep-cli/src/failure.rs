@@ -1,11 +1,11 @@
 //! Why a command could not do its work.
 
-use std::io::{self, IsTerminal};
+use std::io;
 use std::process::ExitCode;
 
 use cep_lang::CompileError;
 
-use crate::words::tell;
+use crate::words::{in_colour, tell};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
@@ -25,13 +25,12 @@ impl From<io::Error> for Failure {
 
 impl Failure {
     pub fn announce(self) -> ExitCode {
-        let in_colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
         match self {
             // Whoever reads our output, such as `head`, has had enough.
             Failure::Io(cep_io::Error::Output(cause)) if cause.kind() == io::ErrorKind::BrokenPipe => {
                 return ExitCode::SUCCESS;
             }
-            Failure::Rules(mistakes) if in_colour => tell(mistakes.colored()),
+            Failure::Rules(mistakes) if in_colour() => tell(mistakes.colored()),
             Failure::Rules(mistakes) => tell(mistakes),
             other => tell(format_args!("error: {other}")),
         }

@@ -14,7 +14,7 @@ use cep_lang::plan::Graph;
 use clap::{Parser, Subcommand, ValueEnum};
 
 use failure::Failure;
-use words::counted;
+use words::{counted, in_colour, tell};
 
 /// Finds patterns in streams of events: sequences, absences, and windows over them.
 #[derive(Parser)]
@@ -71,6 +71,9 @@ fn execute(command: Command) -> Result<bool, Failure> {
         Command::Test(files) => Ok(test::run(&rule_files::compile(&files.rules)?, &mut io::stdout())?),
         Command::Check(files) => {
             let plan = &rule_files::compile(&files.rules)?.plan;
+            if let Some(warnings) = &plan.warnings {
+                tell(if in_colour() { warnings.colored() } else { warnings.to_string() });
+            }
             let parts = [(plan.declared().len(), "event type"), (plan.rules.len(), "rule"), (plan.tests.len(), "test")];
             writeln!(io::stdout(), "ok: {}", parts.map(|(count, noun)| counted(count as u64, noun)).join(", "))?;
             Ok(true)

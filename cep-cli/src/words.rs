@@ -1,13 +1,18 @@
 //! Small helps for talking to the user.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 
 use indicatif::HumanCount;
 
 /// Prints a line on standard error. Unlike `eprintln!`, it does not panic if nobody listens.
 pub fn tell(line: impl Display) {
     _ = writeln!(io::stderr(), "{line}");
+}
+
+/// Whether what is told may be coloured.
+pub fn in_colour() -> bool {
+    io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none()
 }
 
 /// `1 rule`, `1,200 rules`, `2 matches`.

@@ -56,6 +56,10 @@ pub use matches::Match;
 pub use rules::{Rules, RulesBuilder};
 pub use saved::RestoreError;
 
+#[cfg(doctest)]
+#[doc = concat!(include_str!("../../README.md"), include_str!("../../docs/embedding.md"))]
+struct ExamplesInTheDocs;
+
 /// For the other `cep` crates only. Anything here may change in any release.
 #[doc(hidden)]
 pub mod internal {

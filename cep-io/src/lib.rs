@@ -1,7 +1,7 @@
 //! Files in and files out for the `cep` engine.
 //!
 //! `input` cuts bytes into blocks of records, `parse` reads each format's records, `feed` does
-//! both on other threads, [`run`] drives the engine with the result, and `output` writes matches.
+//! both on other threads, [`Run`] drives the engine with the result, and `output` writes matches.
 //!
 //! This crate serves the other `cep` crates and promises nothing to other users; embed
 //! `cep-core` instead.
@@ -21,7 +21,7 @@ pub use format::Format;
 pub use input::{Input, RECORD_BYTES};
 pub use output::{Output, OutputFormat};
 pub use report::{Fault, Leap, Report};
-pub use run::{Observer, Settings, run};
+pub use run::{Observer, Run, Settings};
 pub use table::load_table;
 
 /// Why a run cannot go on.

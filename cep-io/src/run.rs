@@ -46,45 +46,14 @@ pub trait Observer {
     fn caught_up(&mut self, report: &Report) -> io::Result<ControlFlow<()>>;
 }
 
-/// Runs `program` over `inputs`.
-pub fn run(
-    program: &Arc<Program>,
-    inputs: &[Input],
-    settings: Settings,
-    observer: &mut impl Observer,
-) -> Result<Report, Error> {
-    let mut run = Run {
-        feeds: feed::open(program, inputs, settings.follow, settings.threads)?,
-        runtime: Runtime::new(program, inputs.len(), settings.lateness, settings.max_state),
-        report: Report { filled: vec![None; program.plan.declared().len()], ..Report::default() },
-        states: vec![
-            InputState { newest: None, heard: Instant::now(), leap: Leap::default(), has_ended: false };
-            inputs.len()
-        ],
-        inputs,
-        observer,
-    };
-    while let Some(slowest) = run.runtime.slowest_input() {
-        if let Some(at) = if settings.follow { run.next_followed() } else { Some(slowest) } {
-            run.read(at)?;
-        }
-        run.update_report();
-        if run.observer.caught_up(&run.report)?.is_break() {
-            break;
-        }
-    }
-    run.runtime.finish(settings.drain, &mut |found| run.observer.matched(found));
-    run.update_report();
-    Ok(run.report)
-}
-
-struct Run<'r, O> {
+/// A program with its inputs open.
+pub struct Run<'r> {
     inputs: &'r [Input],
+    settings: Settings,
     feeds: Vec<Feed>,
     states: Vec<InputState>,
     runtime: Runtime,
     report: Report,
-    observer: &'r mut O,
 }
 
 #[derive(Clone)]
@@ -97,20 +66,49 @@ struct InputState {
     has_ended: bool,
 }
 
-impl<O: Observer> Run<'_, O> {
-    fn read(&mut self, at: usize) -> Result<(), Error> {
+impl<'r> Run<'r> {
+    /// Opens the inputs, so that a wrong path is known before anything is written.
+    pub fn open(program: &Arc<Program>, inputs: &'r [Input], settings: Settings) -> Result<Run<'r>, Error> {
+        let fresh = InputState { newest: None, heard: Instant::now(), leap: Leap::default(), has_ended: false };
+        Ok(Run {
+            feeds: feed::open(program, inputs, settings.follow, settings.threads)?,
+            runtime: Runtime::new(program, inputs.len(), settings.lateness, settings.max_state),
+            report: Report { filled: vec![None; program.plan.declared().len()], ..Report::default() },
+            states: vec![fresh; inputs.len()],
+            inputs,
+            settings,
+        })
+    }
+
+    /// Runs until the inputs end, or the observer has had enough.
+    pub fn complete(mut self, observer: &mut impl Observer) -> Result<Report, Error> {
+        while let Some(slowest) = self.runtime.slowest_input() {
+            if let Some(at) = if self.settings.follow { self.next_followed(observer) } else { Some(slowest) } {
+                self.read(at, observer)?;
+            }
+            self.update_report();
+            if observer.caught_up(&self.report)?.is_break() {
+                break;
+            }
+        }
+        self.runtime.finish(self.settings.drain, &mut |found| observer.matched(found));
+        self.update_report();
+        Ok(self.report)
+    }
+
+    fn read(&mut self, at: usize, observer: &mut impl Observer) -> Result<(), Error> {
         let (state, name) = (&mut self.states[at], &self.inputs[at].options.name);
         let Some(Chunk { block, mut decoded, routed }) = self.feeds[at].next().transpose()? else {
             state.has_ended = true;
-            self.runtime.end(at, &mut |found| self.observer.matched(found));
+            self.runtime.end(at, &mut |found| observer.matched(found));
             return Ok(());
         };
         if let Body::Text(text) = &block.body
             && text.title_lines > 0
         {
-            self.observer.title_skipped(name, text.title_lines);
+            observer.title_skipped(name, text.title_lines);
         }
-        for notice in self.runtime.push(at, routed, &mut |found| self.observer.matched(found)) {
+        for notice in self.runtime.push(at, routed, &mut |found| observer.matched(found)) {
             match notice {
                 Notice::Leap { record, to } => {
                     state.leap = Leap { input: at, line: block.line(record), to, made_late: 0 }
@@ -126,7 +124,7 @@ impl<O: Observer> Run<'_, O> {
             }
         }
         decoded.problems.sort_by_key(|problem| problem.record);
-        decoded.problems.iter().for_each(|problem| self.observer.fault(&Fault { input: name, problem, block: &block }));
+        decoded.problems.iter().for_each(|problem| observer.fault(&Fault { input: name, problem, block: &block }));
         self.report.add(&decoded);
         state.heard = Instant::now();
         if let Some(time) =
@@ -141,13 +139,13 @@ impl<O: Observer> Run<'_, O> {
     ///
     /// Idle time counts on from the latest event of any input, not by the wall clock, so a log with
     /// old dates or a wrong zone works as well as any.
-    fn next_followed(&mut self) -> Option<usize> {
+    fn next_followed(&mut self, observer: &mut impl Observer) -> Option<usize> {
         let open = (0..self.feeds.len()).filter(|&at| !self.states[at].has_ended);
         let (idle, busy): (Vec<_>, Vec<_>) =
             open.partition(|&at| self.states[at].heard.elapsed() >= IDLE && self.feeds[at].is_starved());
         let run_on = |(time, read): (Nanos, Instant)| time.saturating_add(read.elapsed().as_nanos() as Nanos);
         if let Some(now) = self.states.iter().filter_map(|state| state.newest).map(run_on).max() {
-            idle.iter().for_each(|&at| self.runtime.tick(at, now, &mut |found| self.observer.matched(found)));
+            idle.iter().for_each(|&at| self.runtime.tick(at, now, &mut |found| observer.matched(found)));
         }
         // An input that is ahead waits its turn, or its events would pile up in memory.
         let slowest = busy.iter().copied().min_by_key(|&at| self.runtime.clock(at));

@@ -6,7 +6,7 @@ mod summary;
 
 use std::io::{self, IsTerminal};
 
-use cep_io::OutputFormat;
+use cep_io::{OutputFormat, Run};
 
 use crate::failure::Failure;
 use crate::rule_files;
@@ -21,8 +21,9 @@ pub fn run(arguments: &Arguments) -> Result<bool, Failure> {
     if arguments.output == OutputFormat::Parquet && io::stdout().is_terminal() {
         return Err(Failure::Usage("Parquet is not for a terminal: add `> matches.parquet`".into()));
     }
+    let run = Run::open(&program, &inputs, arguments.settings())?;
     let mut console = Console::open(arguments, &program, &inputs)?;
-    let report = cep_io::run(&program, &inputs, arguments.settings(), &mut console)?;
+    let report = run.complete(&mut console)?;
     console.close()?;
     summary::lines(&program.plan, &inputs, arguments, &report).iter().for_each(tell);
     let counts = report.counts();

@@ -31,7 +31,9 @@ impl<W: Write> Table<W> {
 
     fn write_page(&mut self) -> io::Result<()> {
         if self.widths.is_empty() && !self.rows.is_empty() {
-            self.rows.insert(0, shown(self.columns.heads.iter().map(|(name, _)| name.clone())));
+            // The match's own id is not shown, which frees that name.
+            let head = |name: &str| if name == "fields.id" { "id".into() } else { name.into() };
+            self.rows.insert(0, shown(self.columns.heads.iter().map(|(name, _)| head(name))));
             self.widths = vec![0; self.rows[0].len()];
         }
         for row in &self.rows {

@@ -97,7 +97,9 @@ impl Header {
                 Some(column) => record.set(column, Raw::Text(cell)),
                 None if cell.is_empty() => {}
                 None => {
-                    return Err("it has more cells than the header: put quotes around a value that holds the separator");
+                    return Err(
+                        "it has more cells than the header: put quotes around a value that holds the separator",
+                    );
                 }
             }
         }

@@ -1,0 +1,74 @@
+//! `check` and `test`, and what keeps `run` from starting.
+
+use crate::folder::Folder;
+
+const HOT: &str =
+    "event Reading { ts: time, temp: float }\nrule Hot { match Reading(temp > 30) as r emit { r.temp } }\n";
+
+#[test]
+fn check_counts_what_it_found_or_shows_every_mistake() {
+    let folder = Folder::with_rules(&format!("\u{feff}{}", HOT.replace('\n', "\r\n")));
+    assert_eq!(folder.cep("check rules.cep").out, "ok: 1 event type, 1 rule, 0 tests\n");
+    let ran = folder
+        .file("more.cep", "rule A { match Reading(tmep > 1) }\nrule B { match Hat }")
+        .cep("check rules.cep more.cep");
+    assert_eq!((ran.code, ran.told(" --> ")), (2, vec![" --> more.cep:1:24", " --> more.cep:2:16"]));
+}
+
+#[test]
+fn check_points_out_a_decoy_and_still_succeeds() {
+    let rule = "rule Back { match Hot -> Reading as b -> Reading(temp == b.temp) within 1m }";
+    let ran = Folder::with_rules(&format!("{HOT}{rule}")).cep("check rules.cep");
+    assert_eq!((ran.code, ran.told("warning").len(), ran.told(" --> ")), (0, 1, vec![" --> rules.cep:3:26"]));
+}
+
+#[test]
+fn a_failed_test_shows_expected_against_found() {
+    let tests = r#"test "cool" { at 0s Reading { temp: 3.0 } expect none }
+        test "hot" { at 1s Reading { temp: 31.0 } at 2m Reading { temp: 32.5 } expect Hot { temp: 31.0 } expect Hot { temp: 33.0 } }
+        test "missing" { at 0s expect Hot {} }"#;
+    let ran = Folder::with_rules(&format!("{HOT}{tests}")).cep("test rules.cep");
+    assert_eq!(ran.code, 1);
+    assert_eq!(
+        ran.out,
+        r#"ok      "cool"
+FAILED  "hot" at rules.cep:4
+  expected:
+    Hot { temp: 31.0 }
+  > Hot { temp: 33.0 }
+  found:
+    Hot { temp: 31.0 }  # at 1s
+  > Hot { temp: 32.5 }  # at 2m
+FAILED  "missing" at rules.cep:5
+  expected:
+  > Hot {}
+  found: none
+1 passed, 2 failed
+"#
+    );
+}
+
+#[test]
+fn a_run_that_cannot_start_says_why_and_touches_nothing() {
+    let folder = Folder::with_rules(HOT);
+    folder.file("a.csv", "ts,temp\n1,40").file("a.dat", "");
+    for (arguments, reason) in [
+        ("run a.csv", "no rules: name a file that ends in .cep"),
+        ("run rules.cep", "no input: name a file, or `-` for standard input"),
+        ("run rules.cep - -", "standard input can be read only once"),
+        ("run rules.cep a.csv b.csv --output csv", "cannot read b.csv: No such file or directory (os error 2)"),
+        ("run rules.cep a.dat", "the name of a.dat does not tell its format: give --format"),
+        ("run rules.cep Raeding=a.csv", "there is no event type `Raeding`; did you mean `Reading`?"),
+        ("run rules.cep a.csv --rejects ./a.csv", "--rejects would overwrite ./a.csv, which this run reads"),
+        ("run rules.cep - --rejects a.csv <a.csv", "--rejects would overwrite a.csv, which this run reads"),
+        ("run rules.cep a.csv --rejects rules.cep", "--rejects would overwrite rules.cep, which this run reads"),
+        (
+            "run rules.cep a.csv --lateness 5",
+            "invalid value '5' for '--lateness <DURATION>': write a number with a unit, such as 500ms, 30s, 5m or 2h",
+        ),
+    ] {
+        let ran = folder.cep(arguments);
+        assert_eq!((ran.code, ran.out.as_str(), ran.told("error")), (2, "", vec![&*format!("error: {reason}")]));
+    }
+    assert_eq!(folder.run("a.csv").clean_rows(), serde_json::json!([[40.0]]));
+}

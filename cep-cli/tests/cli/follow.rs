@@ -1,0 +1,78 @@
+//! `--follow`. Each step waits for its match, so nothing here depends on how fast the machine is.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Read, Write};
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{Receiver, channel};
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use crate::folder::{Folder, fields_of};
+
+struct Following(Child, Receiver<String>);
+
+impl Following {
+    fn start(folder: &Folder, arguments: &str) -> Following {
+        let mut command = folder.command(&format!("run rules.cep --follow --lateness 0s {arguments}"));
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let (out, (lines, received)) = (BufReader::new(child.stdout.take().unwrap()), channel());
+        std::thread::spawn(move || out.lines().try_for_each(|line| lines.send(line.unwrap())));
+        Following(child, received)
+    }
+
+    fn next(&self) -> Value {
+        fields_of(&self.1.recv_timeout(Duration::from_secs(60)).expect("a match"))
+    }
+
+    /// Presses Ctrl-C, and returns standard error.
+    fn interrupt(mut self) -> String {
+        Command::new("sh").args(["-c", &format!("kill -INT {}", self.0.id())]).status().unwrap();
+        let mut err = String::new();
+        self.0.stderr.take().unwrap().read_to_string(&mut err).unwrap();
+        err
+    }
+}
+
+impl Drop for Following {
+    fn drop(&mut self) {
+        _ = self.0.kill();
+        _ = self.0.wait();
+    }
+}
+
+#[test]
+fn a_file_is_followed_as_it_grows_is_renamed_and_is_cut_back() {
+    let folder = Folder::with_rules("event E { ts: time, n: int } rule Echo { match E as e emit { e.n } }");
+    let following = Following::start(folder.file("a.csv", "ts,n\n1000,1\n2000,"), "a.csv");
+    let mut file = File::options().append(true).open(folder.path("a.csv")).unwrap();
+    assert_eq!(following.next(), json!([1]));
+    write!(file, "22\n").unwrap();
+    assert_eq!(following.next(), json!([22]));
+
+    fs::rename(folder.path("a.csv"), folder.path("a.csv.1")).unwrap();
+    write!(file, "3000,3").unwrap();
+    folder.file("a.csv", "n;ts\n4;4000\nx;5000\n");
+    assert_eq!([following.next(), following.next(), following.next()], [json!([3]), json!([4]), json!([null])]);
+
+    folder.file("a.csv", "ts,n\n6000,6\n");
+    assert_eq!(following.next(), json!([6]));
+    assert_eq!(
+        following.interrupt().lines().take(2).collect::<Vec<_>>(),
+        [
+            "a.csv:3: bad value: `n`: \"x\" is not a number",
+            "6 records read, 0 ignored, 0 rejected, 0 late, 1 bad value; 6 matches, 0 still open"
+        ]
+    );
+}
+
+#[test]
+fn an_absence_is_reported_while_every_input_is_idle() {
+    let folder = Folder::with_rules(
+        "event Order { ts: time, id: int } event Payment { ts: time, id: int }
+         rule Unpaid { match Order -> not Payment by id within 500ms }",
+    );
+    let mut following = Following::start(folder.file("payments.csv", ""), "Order=- Payment=payments.csv");
+    writeln!(following.0.stdin.as_mut().unwrap(), r#"{{"ts":1000,"id":7}}"#).unwrap();
+    assert_eq!(following.next(), json!([7]));
+}
