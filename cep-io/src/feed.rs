@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::thread;
+use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use cep_core::internal::{Decoded, Program, Routed};
@@ -34,7 +34,7 @@ enum Source {
     /// Made when asked for.
     Inline(Box<dyn Iterator<Item = Prepared>>),
     /// Each comes through a channel of its own, from whichever thread made it.
-    Ahead(Receiver<Receiver<Prepared>>),
+    Ahead(Receiver<Receiver<Prepared>>, Option<JoinHandle<()>>),
 }
 
 /// Opens every input. A followed one always has a thread, since reading it may wait for good.
@@ -58,8 +58,8 @@ pub fn open(program: &Arc<Program>, inputs: &[Input], follow: bool, threads: usi
         }
         let (promises, chunks) = bounded(depth);
         let jobs = (threads > 1 && !parser.is_sequential).then(|| jobs.clone());
-        thread::spawn(move || read_ahead(blocks, parser, &input, &program, jobs.as_ref(), &promises));
-        Feed { gauge, source: Source::Ahead(chunks) }
+        let reader = thread::spawn(move || read_ahead(blocks, parser, &input, &program, jobs.as_ref(), &promises));
+        Feed { gauge, source: Source::Ahead(chunks, Some(reader)) }
     };
     Ok(inputs.iter().zip(opened).map(feed).collect())
 }
@@ -98,13 +98,17 @@ impl Feed {
     pub fn next(&mut self) -> Option<Prepared> {
         match &mut self.source {
             Source::Inline(chunks) => chunks.next(),
-            Source::Ahead(promises) => Some(promises.recv().ok()?.recv().expect("every job sends its chunk")),
+            Source::Ahead(promises, reader) => match promises.recv() {
+                Ok(promise) => Some(promise.recv().expect("every job sends its chunk")),
+                // A reader that died must not pass for the input's end.
+                Err(_) => reader.take()?.join().map_or_else(|cause| std::panic::resume_unwind(cause), |()| None),
+            },
         }
     }
 
     /// Whether all that the input holds has been handed over, and its reader waits for more.
     pub fn is_starved(&self) -> bool {
-        self.gauge.waiting.load(Relaxed) && matches!(&self.source, Source::Ahead(promises) if promises.is_empty())
+        self.gauge.waiting.load(Relaxed) && matches!(&self.source, Source::Ahead(promises, _) if promises.is_empty())
     }
 }
 
@@ -114,7 +118,7 @@ pub fn first_ready(feeds: &[Feed], among: &[usize], patience: Duration) -> Optio
     for &at in among {
         match &feeds[at].source {
             Source::Inline(_) => return Some(at),
-            Source::Ahead(promises) => _ = select.recv(promises),
+            Source::Ahead(promises, _) => _ = select.recv(promises),
         }
     }
     select.ready_timeout(patience).ok().map(|ready| among[ready])

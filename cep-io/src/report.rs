@@ -53,6 +53,8 @@ pub struct Report {
     pub filled: Vec<Option<Vec<bool>>>,
     /// A few things that ignored records had as their `type`.
     pub unknown_types: Vec<String>,
+    /// The latest time of any event.
+    pub latest_time: Option<Nanos>,
     /// The lateness that would have admitted every late record.
     pub needed_lateness: Nanos,
     /// The leap that made the most records late.
@@ -67,6 +69,7 @@ impl Report {
 
     pub(crate) fn add(&mut self, decoded: &Decoded) {
         self.records.read += decoded.batch.records() as u64;
+        self.latest_time = self.latest_time.max(decoded.batch.latest_time());
         self.records.ignored += decoded.ignored;
         decoded.problems.iter().for_each(|problem| self.records.count(problem.kind));
         for (event_type, filled) in decoded.batch.census() {

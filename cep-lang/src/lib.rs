@@ -46,7 +46,11 @@ pub type TableLoader<'a> = dyn FnMut(&TableRequest) -> Result<Vec<Vec<Value>>, S
 
 /// Compiles rule files into one plan, or reports every mistake in them.
 pub fn compile(files: &[SourceFile], load_table: &mut TableLoader) -> Result<Plan, CompileError> {
-    let mut diagnostics = Diagnostics::default();
+    // With one kind of line break, no comment can run on over the lines after it.
+    let unify = |text: &str| text.replace("\r\n", "\n").replace('\r', "\n");
+    let files: Vec<_> =
+        files.iter().map(|file| SourceFile { name: file.name.clone(), text: unify(&file.text) }).collect();
+    let (files, mut diagnostics) = (&files[..], Diagnostics::default());
     let program = syntax::parse(files, &mut diagnostics);
     let plan = check::check(files, &program, load_table, &mut diagnostics);
     diagnostics.into_result(files).map(|()| plan)

@@ -13,9 +13,13 @@ use crate::words::{counted, listed};
 
 pub fn lines(plan: &Plan, inputs: &[Input], arguments: &Arguments, report: &Report) -> Vec<String> {
     let counts = report.counts();
-    let warnings =
-        [absent_types(plan, inputs, report), empty_fields(plan, report), limits_reached(plan, arguments, report)]
-            .concat();
+    let warnings = [
+        absent_types(plan, inputs, report),
+        empty_fields(plan, report),
+        odd_times(inputs, report),
+        limits_reached(plan, arguments, report),
+    ]
+    .concat();
     let mut lines: Vec<_> = warnings.iter().map(|warning| format!("warning: {warning}")).collect();
     let mut totals = vec![
         format!("{} read", counted(counts.read, "record")),
@@ -83,6 +87,19 @@ fn empty_fields(plan: &Plan, report: &Report) -> Vec<String> {
         )
     };
     empty.into_iter().map(warning).collect()
+}
+
+/// Numbers are times since the epoch, but a spreadsheet may have meant dates by them.
+fn odd_times(inputs: &[Input], report: &Report) -> Vec<String> {
+    let Some(latest) = report.latest_time.filter(|_| inputs.iter().any(|input| input.format == Format::Csv)) else {
+        return Vec::new();
+    };
+    let cure = match latest / SECOND {
+        36_526..55_000 => "a spreadsheet's day numbers, save them as dates",
+        19_700_101..21_000_000 => "dates such as 20250131, declare time(\"%Y%m%d\")",
+        _ => return Vec::new(),
+    };
+    vec![format!("the times were read as seconds, and end at {}; if they are {cure}", Value::Time(latest))]
 }
 
 fn limits_reached(plan: &Plan, arguments: &Arguments, report: &Report) -> Vec<String> {

@@ -7,7 +7,7 @@ const HOT: &str =
 
 #[test]
 fn check_counts_what_it_found_or_shows_every_mistake() {
-    let folder = Folder::with_rules(&format!("\u{feff}{}", HOT.replace('\n', "\r\n")));
+    let folder = Folder::with_rules(&format!("\u{feff}# saved oddly\r{}", HOT.replace('\n', "\r\n")));
     assert_eq!(folder.cep("check rules.cep").out, "ok: 1 event type, 1 rule, 0 tests\n");
     let ran = folder
         .file("more.cep", "rule A { match Reading(tmep > 1) }\nrule B { match Hat }")

@@ -76,6 +76,11 @@ fn what_has_two_readings_is_not_guessed() {
         told("ts,total\n1,\"1,234\""),
         "a.csv:2: bad value: `total`: \"1,234\" is ambiguous: its comma may mark decimals or thousands; write a decimal point, or no comma"
     );
+    assert_eq!(
+        told("ts,total\n45688.5,1"),
+        "warning: the times were read as seconds, and end at 1970-01-01T12:41:28.5Z; if they are a spreadsheet's day \
+         numbers, save them as dates"
+    );
     assert_eq!(told("ts,total,total\n1,2,3"), "error: cannot read a.csv: two columns are named \"total\": rename one");
     assert_eq!(
         told("1,2\n3,4"),

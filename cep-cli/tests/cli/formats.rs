@@ -34,6 +34,8 @@ fn every_layout_of_json_gives_the_same_matches_and_ids() {
     let spread = |object: &str| object.replacen('{', "{\n  ", 1);
     let layouts = [
         ("a.ndjson", format!("\u{feff}\r\n{one}\r\n  \r\n{two}").into_bytes()),
+        ("mac.jsonl", lines.replace('\n', "\r").into_bytes()),
+        ("python.jsonl", lines.replace("\"ts\"", "\"x\":[NaN,-Infinity],\"ts\"").into_bytes()),
         ("a.json", format!("[{one},{two}]").into_bytes()),
         ("A.JSON", format!("\n[\n  {},\n  {}\n]\n", spread(one), spread(two)).into_bytes()),
         ("b.json", format!("{}\n{}\n", spread(one), spread(two)).into_bytes()),

@@ -26,6 +26,21 @@ pub fn read<'a>(text: &'a str, record: &mut Record<'a>, names: &Names, cache: &m
     }
 }
 
+/// Python writes `NaN` and `Infinity` bare, which JSON forbids. In quotes they spoil only their own
+/// field. Gives nothing if there are none.
+pub fn quote_non_numbers(text: &str) -> Option<String> {
+    let (mut brackets, mut mended, mut copied) = (Brackets::default(), String::new(), 0);
+    for (at, byte) in text.bytes().enumerate() {
+        let is_bare = brackets.after(byte).is_some_and(|depth| depth > 0) && at >= copied;
+        let is_here = |word: &&str| is_bare && text.as_bytes()[at..].starts_with(word.as_bytes());
+        if let Some(word) = ["NaN", "Infinity", "-Infinity"].into_iter().find(is_here) {
+            mended.extend([&text[copied..at], "\"", word, "\""]);
+            copied = at + word.len();
+        }
+    }
+    (copied > 0).then(|| mended + &text[copied..])
+}
+
 /// The list that a cell such as `["a", "b"]` holds.
 pub fn list_in(text: &str) -> Option<Raw<'_>> {
     text.trim_start().starts_with('[').then(|| parse(text, Member::LEAF).ok()).flatten()

@@ -175,7 +175,10 @@ impl Decoder {
             Ok(()) => self.take(record),
             Err(reason) => {
                 record.clear();
-                self.reject(reason);
+                match json::quote_non_numbers(text) {
+                    Some(mended) => self.take_json(&mended, &mut self.record()),
+                    None => self.reject(reason),
+                }
             }
         }
     }

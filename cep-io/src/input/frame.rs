@@ -56,6 +56,8 @@ pub struct Framer {
     line: u64,
     /// Set while passing over a record that is past the limit.
     skipping: Option<End>,
+    /// Whether a carriage return alone ends a line. Elsewhere one is just a character in a message.
+    is_old_mac: bool,
     at_end: bool,
 }
 
@@ -69,6 +71,7 @@ impl Framer {
             pending: Vec::new(),
             line: 1,
             skipping: None,
+            is_old_mac: false,
             at_end: false,
         }
     }
@@ -85,6 +88,11 @@ impl Framer {
         };
         self.pending.truncate(held + count);
         self.at_end = count == 0;
+        let has_only_returns = |text: &[u8]| text.trim_ascii_end().contains(&b'\r') && !text.contains(&b'\n');
+        self.is_old_mac |= self.framing.is_none() && has_only_returns(&self.pending);
+        if self.is_old_mac {
+            self.pending.iter_mut().filter(|byte| **byte == b'\r').for_each(|byte| *byte = b'\n');
+        }
         Ok(())
     }
 
