@@ -102,8 +102,9 @@ impl Framer {
         let beginning = self.pending.trim_ascii_start();
         self.framing = match (self.format, beginning) {
             (_, []) => return Ok(self.pending.len()),
-            (Format::Jsonl, [b'{']) if !is_all => None,
-            (Format::Jsonl, [b'[', ..] | [b'{', b'\r' | b'\n', ..]) => Some(Framing::Values { in_array: false }),
+            (Format::Jsonl, [b'[', ..]) => Some(Framing::Values { in_array: false }),
+            _ if !is_all && !beginning.contains(&b'\n') => None,
+            (Format::Jsonl, [b'{', b'\r' | b'\n', ..]) => Some(Framing::Values { in_array: false }),
             (Format::Csv, _) => {
                 let Some((header, above, end)) = Header::find(&self.pending, is_all, &self.schema)? else {
                     return Ok(0);
