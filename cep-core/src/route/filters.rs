@@ -45,6 +45,7 @@ pub type Wanted<'p> = (u32, StepSet, &'p [Condition]);
 
 impl Filters {
     /// `is_plain` tells the fields that are not lists.
+    #[allow(clippy::mutable_key_type, reason = "a regex is hashed by its spelling, not by its cache")]
     pub fn new(wanted: &[Wanted], is_plain: impl Fn(usize) -> bool, fast: FastPaths) -> Filters {
         let mut tests = HashMap::<usize, usize>::default();
         for (field, _) in wanted.iter().flat_map(|(.., conditions)| *conditions).filter_map(equality) {
