@@ -43,7 +43,11 @@ impl Console {
         let rejects = arguments.rejects.as_ref().map(|path| create_rejects(path, arguments, inputs)).transpose()?;
         if arguments.follow {
             // A second Ctrl-C does not wait.
-            let stop = || _ = INTERRUPTED.swap(true, Relaxed) && std::process::exit(130);
+            let stop = || {
+                if INTERRUPTED.swap(true, Relaxed) {
+                    std::process::exit(130);
+                }
+            };
             ctrlc::set_handler(stop).map_err(|cause| Failure::Usage(format!("cannot listen for Ctrl-C: {cause}")))?;
         }
         let size = |input: &Input| Some(input.path.as_ref()?.metadata().ok().filter(|about| about.is_file())?.len());

@@ -47,7 +47,7 @@ fn a_file_is_followed_as_it_grows_is_renamed_and_is_cut_back() {
     let following = Following::start(folder.file("a.csv", "ts,n\n1000,1\n2000,"), "a.csv");
     let mut file = File::options().append(true).open(folder.path("a.csv")).unwrap();
     assert_eq!(following.next(), json!([1]));
-    write!(file, "22\n").unwrap();
+    writeln!(file, "22").unwrap();
     assert_eq!(following.next(), json!([22]));
 
     fs::rename(folder.path("a.csv"), folder.path("a.csv.1")).unwrap();
