@@ -11,6 +11,8 @@ use crate::words::{in_colour, tell};
 pub enum Failure {
     #[error("{0}")]
     Usage(String),
+    #[error("stopped before the end of the input")]
+    Interrupted,
     #[error(transparent)]
     Rules(#[from] CompileError),
     #[error(transparent)]

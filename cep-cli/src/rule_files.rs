@@ -12,6 +12,11 @@ use encoding_rs_io::DecodeReaderBytes;
 use crate::failure::Failure;
 
 pub fn compile(paths: &[PathBuf]) -> Result<Arc<Program>, Failure> {
+    Ok(compile_noting_tables(paths)?.0)
+}
+
+/// Also gives the files of the tables.
+pub fn compile_noting_tables(paths: &[PathBuf]) -> Result<(Arc<Program>, Vec<PathBuf>), Failure> {
     let read = |path: &PathBuf| {
         let name = path.to_string_lossy().into_owned();
         match File::open(path).and_then(|file| io::read_to_string(DecodeReaderBytes::new(file))) {
@@ -20,5 +25,10 @@ pub fn compile(paths: &[PathBuf]) -> Result<Arc<Program>, Failure> {
         }
     };
     let files = paths.iter().map(read).collect::<Result<Vec<_>, _>>()?;
-    Ok(Program::new(cep_lang::compile(&files, &mut cep_io::load_table)?, FastPaths::default()))
+    let mut tables = Vec::new();
+    let plan = cep_lang::compile(&files, &mut |table| {
+        tables.push(cep_io::table_path(table));
+        cep_io::load_table(table)
+    })?;
+    Ok((Program::new(plan, FastPaths::default()), tables))
 }

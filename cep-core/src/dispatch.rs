@@ -172,7 +172,7 @@ impl Dispatcher {
                 let routed =
                     self.program.route(&Batch::of_one(place.time, event_type, fields.iter().chain(implicit).cloned()));
                 self.count_null_keys(&routed);
-                self.queue.push_back((place.of_match(rule, trail, key), id, routed));
+                self.queue.push_back((place.of_match(rule, trail, key, ordinal), id, routed));
             }
             sink(Match {
                 program: Arc::clone(&self.program),

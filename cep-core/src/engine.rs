@@ -6,15 +6,13 @@ use std::time::{Duration, SystemTime};
 
 use arrow_array::RecordBatch;
 use cep_lang::Nanos;
-use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
+use serde::Serialize;
 
-use crate::decode::{Decoder, InputOptions};
-use crate::error::late_problem;
+use crate::counts::RecordCounts;
+use crate::decode::{Decoder, InputOptions, json_records};
 use crate::matches::Reported;
-use crate::order::Notice;
 use crate::runtime::{self, Runtime};
-use crate::{Error, Match, ProblemKind, Rules, limits, saved};
+use crate::{Counts, Error, Match, Rules, limits, saved};
 
 /// The `source` of pushed events.
 const INPUT_NAME: &str = "embedded";
@@ -47,52 +45,6 @@ impl Options {
     }
 }
 
-/// What has become of the records that an [`Engine`] was given.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Counts {
-    /// All records.
-    pub read: u64,
-    /// Records of no declared type.
-    pub ignored: u64,
-    /// Records that could not be read, or had no good time.
-    pub rejected: u64,
-    /// Values that were not of their declared type, and became null.
-    pub bad_values: u64,
-    /// Events older than the lateness allows.
-    pub late: u64,
-    /// How often a rule passed over an event because its key had a null.
-    pub null_keys: u64,
-    /// Matches.
-    pub matches: u64,
-    /// Absences that [`Engine::finish`] could not confirm.
-    pub still_open: u64,
-    /// What was given up at a limit. While this is zero, every match is exact.
-    pub dropped: u64,
-}
-
-impl Counts {
-    #[doc(hidden)]
-    pub fn count(&mut self, kind: ProblemKind) {
-        *match kind {
-            ProblemKind::Rejected => &mut self.rejected,
-            ProblemKind::BadValue => &mut self.bad_values,
-            ProblemKind::Late => &mut self.late,
-        } += 1;
-    }
-
-    #[doc(hidden)]
-    pub fn with_rules(mut self, rules: &[crate::dispatch::RuleCounts]) -> Counts {
-        for rule in rules {
-            self.null_keys += rule.null_keys;
-            self.matches += rule.matches;
-            self.still_open += rule.still_open;
-            self.dropped += rule.dropped + rule.overflows;
-        }
-        self
-    }
-}
-
 /// Runs [`Rules`] on the events that you push.
 ///
 /// It has no thread and reads no clock: time moves with events and with [`Engine::advance_to`].
@@ -101,7 +53,7 @@ pub struct Engine {
     rules: Rules,
     runtime: Runtime,
     decoder: Decoder,
-    counts: Counts,
+    counts: RecordCounts,
     matches: VecDeque<Match>,
 }
 
@@ -118,17 +70,18 @@ impl Engine {
 
     fn around(rules: &Rules, runtime: Runtime) -> Engine {
         let decoder = Decoder::new(&rules.0.schema, &InputOptions::named(INPUT_NAME));
-        Engine { rules: rules.clone(), runtime, decoder, counts: Counts::default(), matches: VecDeque::new() }
+        Engine { rules: rules.clone(), runtime, decoder, counts: RecordCounts::default(), matches: VecDeque::new() }
     }
 
     /// Takes one event of the declared type `event_type`. Its fields are read as its JSON would be;
-    /// `SystemTime` and `Duration` are understood too.
+    /// `SystemTime` and `Duration` are understood too, and a float that is not finite is null. If the
+    /// type has a `when` that fails, the event is only counted in [`Counts::ignored`].
     ///
     /// # Errors
     /// [`Error::Input`] if it is late, has no good time or has a bad value; [`Error::UnknownType`];
     /// [`Error::Serde`]; [`Error::Finished`].
     pub fn push(&mut self, event_type: &str, event: &(impl Serialize + ?Sized)) -> Result<(), Error> {
-        let json = serde_json::to_string(event)?;
+        let json = serde_json::to_string(event).map_err(Error::serde)?;
         self.take(Some(event_type), |decoder| decoder.take_json(&json, &mut decoder.record()))
     }
 
@@ -138,17 +91,9 @@ impl Engine {
     /// # Errors
     /// [`Error::Input`], with each record that has a fault; [`Error::Finished`].
     pub fn push_json(&mut self, json: &str) -> Result<(), Error> {
-        let json = json.trim_start_matches('\u{feff}').trim();
-        let whole = match json.starts_with('[') {
-            true => {
-                serde_json::from_str::<Vec<&RawValue>>(json).map(|items| items.into_iter().map(RawValue::get).collect())
-            }
-            false => serde_json::from_str::<&RawValue>(json).map(|_| vec![json]),
-        };
-        let texts = whole.unwrap_or_else(|_| json.lines().filter(|line| !line.trim().is_empty()).collect());
         self.take(None, |decoder| {
             let mut record = decoder.record();
-            texts.into_iter().for_each(|text| decoder.take_json(text, &mut record));
+            json_records(json.trim_start_matches('\u{feff}')).for_each(|text| decoder.take_json(text, &mut record));
         })
     }
 
@@ -166,22 +111,15 @@ impl Engine {
         self.decoder.set_arrival(self.runtime.clock(0).unwrap_or(0));
         decode(&mut self.decoder);
         let mut decoded = self.decoder.finish();
-        for notice in
-            self.runtime.push(0, self.rules.0.route(&decoded.batch), &mut |found| self.matches.push_back(found))
-        {
-            if let Notice::Late { record, by, .. } = notice {
-                decoded.problems.push(late_problem(record, by));
-            }
-        }
-        self.counts.read += decoded.batch.records() as u64;
-        self.counts.ignored += decoded.ignored;
-        decoded.problems.sort_by_key(|problem| problem.record);
-        decoded.problems.iter().for_each(|problem| self.counts.count(problem.kind));
-        if decoded.problems.is_empty() { Ok(()) } else { Err(Error::Input(decoded.problems)) }
+        let routed = self.rules.0.route(&decoded.batch);
+        decoded.add_late(&self.runtime.push(0, routed, &mut |found| self.matches.push_back(found)));
+        self.counts.add(&decoded);
+        if decoded.problems.is_empty() { Ok(()) } else { Err(Error::Input { problems: decoded.problems }) }
     }
 
     /// Moves the clock as an event of that time would, so that windows end and absences are
-    /// reported. The clock never goes back.
+    /// reported. The clock never goes back. If you move it by the wall clock, set a
+    /// [lateness](Options::lateness) that covers the time from stamping an event to pushing it.
     pub fn advance_to(&mut self, time: SystemTime) {
         let time = match time.duration_since(SystemTime::UNIX_EPOCH) {
             Ok(after) => after.as_nanos().try_into().unwrap_or(Nanos::MAX),
@@ -198,7 +136,7 @@ impl Engine {
 
     /// As [`Engine::finish`], but takes it that nothing happens afterwards, and so reports those
     /// absences too.
-    pub fn drain(&mut self) {
+    pub fn finish_and_drain(&mut self) {
         self.runtime.finish(true, &mut |found| self.matches.push_back(found));
     }
 
@@ -209,7 +147,7 @@ impl Engine {
 
     /// What has become of the records so far.
     pub fn counts(&self) -> Counts {
-        self.counts.with_rules(self.runtime.counts())
+        self.counts.with(self.runtime.counts())
     }
 
     /// The whole engine as bytes: its options, clock, attempts and windows, the events that wait
@@ -229,11 +167,11 @@ impl Engine {
         let matches = matches.into_iter().map(|reported| Match { program: rules.0.clone(), reported }).collect();
         Ok(Engine { counts, matches, ..Engine::around(rules, Runtime::restore(&rules.0, runtime)) })
     }
+}
 
-    #[doc(hidden)]
-    pub fn runtime(&mut self) -> &mut Runtime {
-        &mut self.runtime
-    }
+/// The runtime inside an engine.
+pub fn runtime(engine: &mut Engine) -> &mut Runtime {
+    &mut engine.runtime
 }
 
 impl fmt::Debug for Engine {

@@ -2,8 +2,6 @@
 
 use std::fmt;
 
-use cep_lang::CompileError;
-
 use crate::RestoreError;
 
 /// Any failure of this crate.
@@ -12,9 +10,9 @@ use crate::RestoreError;
 pub enum Error {
     /// The rules have mistakes.
     #[error(transparent)]
-    Compile(#[from] CompileError),
+    Compile(CompileError),
     /// An event was pushed under a name that no `event` declares.
-    #[error("there is no event type `{name}`{}", closest.iter().map(|name| format!("; did you mean `{name}`?")).collect::<String>())]
+    #[error("there is no event type `{name}`{}", suggestion(closest.as_deref()))]
     #[non_exhaustive]
     UnknownType {
         /// The name given.
@@ -23,11 +21,19 @@ pub enum Error {
         closest: Option<String>,
     },
     /// Some of the records pushed had faults. All the rest was taken, so do not push them again.
-    #[error("{}{}", .0.first().map(Problem::to_string).unwrap_or_default(), if .0.len() > 1 { format!(" (and {} more)", .0.len() - 1) } else { String::new() })]
-    Input(Vec<Problem>),
+    #[error("{}", first_of(problems))]
+    #[non_exhaustive]
+    Input {
+        /// The faults, in the order of their records.
+        problems: Vec<Problem>,
+    },
     /// A value could not be serialized, or a match does not fit the type asked for.
-    #[error(transparent)]
-    Serde(#[from] serde_json::Error),
+    #[error("{reason}")]
+    #[non_exhaustive]
+    Serde {
+        /// What serde said.
+        reason: String,
+    },
     /// Saved state cannot be restored.
     #[error(transparent)]
     Restore(#[from] RestoreError),
@@ -35,6 +41,29 @@ pub enum Error {
     #[error("the engine has finished, and takes no more events")]
     Finished,
 }
+
+impl Error {
+    pub(crate) fn serde(cause: impl ToString) -> Error {
+        Error::Serde { reason: cause.to_string() }
+    }
+}
+
+fn suggestion(name: Option<&str>) -> String {
+    name.map_or(String::new(), |name| format!("; did you mean `{name}`?"))
+}
+
+fn first_of(problems: &[Problem]) -> String {
+    match problems {
+        [] => String::new(),
+        [only] => only.to_string(),
+        [first, rest @ ..] => format!("{first} (and {} more)", rest.len()),
+    }
+}
+
+/// Every mistake in some rules. It displays each beside its line, with a likely fix.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct CompileError(pub(crate) cep_lang::CompileError);
 
 /// A fault in one record.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -74,10 +103,4 @@ impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "record {}: {}: {}", self.record, self.kind, self.reason)
     }
-}
-
-/// Why a record is late that lies `by` behind its input's clock.
-pub fn late_problem(record: usize, by: cep_lang::Nanos) -> Problem {
-    let reason = format!("it is {} older than the latest time so far", cep_lang::format_duration(by));
-    Problem { record, kind: ProblemKind::Late, reason }
 }

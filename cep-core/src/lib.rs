@@ -41,17 +41,19 @@ mod runtime;
 mod saved;
 
 // What callers see.
+mod counts;
 mod engine;
 mod error;
+mod json;
 mod matches;
 mod rules;
 mod testing;
 
-/// The version of Arrow that [`Engine::push_arrow`] takes.
+/// Version 60 of Arrow, which [`Engine::push_arrow`] takes.
 pub use arrow_array;
-pub use cep_lang::CompileError;
-pub use engine::{Counts, Engine, Options};
-pub use error::{Error, Problem, ProblemKind};
+pub use counts::Counts;
+pub use engine::{Engine, Options};
+pub use error::{CompileError, Error, Problem, ProblemKind};
 pub use matches::Match;
 pub use rules::{Rules, RulesBuilder};
 pub use saved::RestoreError;
@@ -64,15 +66,18 @@ struct ExamplesInTheDocs;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::batch::Batch;
+    pub use crate::counts::RecordCounts;
     pub use crate::decode::*;
     pub use crate::dispatch::{RuleCounts, Sink};
-    pub use crate::error::late_problem;
+    pub use crate::engine::runtime;
     pub use crate::eval::evaluate;
+    pub use crate::json::{Json, system_time};
     pub use crate::limits::*;
-    pub use crate::matches::{Json, Reported, reported};
-    pub use crate::order::Notice;
+    pub use crate::matches::{Reported, reported};
+    pub use crate::order::{LEAP, Notice};
     pub use crate::program::{FastPaths, Program};
     pub use crate::route::Routed;
+    pub use crate::rules::compile_with;
     pub use crate::runtime::Runtime;
     pub use crate::testing::{Outcome, run_test};
 

@@ -2,14 +2,16 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
-use cep_lang::{Nanos, SECOND, Value};
+use cep_lang::{Nanos, Value};
 use serde::de::DeserializeOwned;
+use serde::de::value::MapDeserializer;
 use serde::ser::{SerializeStruct, Serializer};
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
+use crate::json::{Json, system_time};
 use crate::program::Program;
 
 /// One match of one rule. It displays, and serializes, as the JSON object that `cep run` prints.
@@ -55,12 +57,13 @@ impl Match {
         system_time(self.reported.end)
     }
 
-    /// What the rule emits, as a struct of yours or as a `serde_json::Value`.
+    /// What the rule emits, as a struct of yours or as a `serde_json::Value`. A time can be
+    /// read as a `SystemTime` or as text, and a duration as a `Duration` or as seconds.
     ///
     /// # Errors
-    /// [`Error::Serde`] if `T` does not fit the fields' JSON.
+    /// [`Error::Serde`] if `T` does not fit.
     pub fn fields<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        Ok(serde_json::from_value(serde_json::to_value(Members(self.named_fields()))?)?)
+        read_as(self.named_fields())
     }
 
     /// The rule's `meta`, likewise.
@@ -68,7 +71,7 @@ impl Match {
     /// # Errors
     /// [`Error::Serde`] if `T` does not fit.
     pub fn meta<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        Ok(serde_json::from_value(serde_json::to_value(Members(self.named_meta()))?)?)
+        read_as(self.named_meta())
     }
 
     pub(crate) fn named_fields(&self) -> impl Iterator<Item = (&str, &Value)> + Clone {
@@ -82,9 +85,8 @@ impl Match {
     }
 }
 
-fn system_time(time: Nanos) -> SystemTime {
-    let distance = Duration::from_nanos(time.unsigned_abs());
-    if time < 0 { SystemTime::UNIX_EPOCH - distance } else { SystemTime::UNIX_EPOCH + distance }
+fn read_as<'v, T: DeserializeOwned>(members: impl Iterator<Item = (&'v str, &'v Value)>) -> Result<T, Error> {
+    T::deserialize(MapDeserializer::new(members.map(|(name, value)| (name, Json(value))))).map_err(Error::serde)
 }
 
 /// What a match holds, for output formats.
@@ -114,28 +116,6 @@ impl fmt::Display for Match {
 impl fmt::Debug for Match {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         fmt::Display::fmt(self, f)
-    }
-}
-
-/// A value as users see it in JSON: times in RFC 3339, durations in seconds.
-pub struct Json<'v>(pub &'v Value);
-
-impl Serialize for Json<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match self.0 {
-            Value::Null => serializer.serialize_none(),
-            Value::Bool(truth) => serializer.serialize_bool(*truth),
-            Value::Int(number) => serializer.serialize_i64(*number),
-            Value::Float(number) => serializer.serialize_f64(*number),
-            Value::String(text) => serializer.serialize_str(text),
-            Value::Time(_) | Value::Ip(_) => serializer.collect_str(self.0),
-            Value::Duration(span) if span % SECOND == 0 => serializer.serialize_i64(span / SECOND),
-            Value::Duration(span) => serializer.serialize_f64(crate::eval::seconds(*span)),
-            Value::List(items) => serializer.collect_seq(items.iter().map(Json)),
-            Value::Object(members) => {
-                Members(members.iter().map(|(name, value)| (name.as_str(), value))).serialize(serializer)
-            }
-        }
     }
 }
 

@@ -12,7 +12,7 @@ use crate::ring::Ring;
 use crate::route::{Hit, Routed};
 
 /// A step of an input's clock that is long enough to be a wrong date.
-const LEAP: Nanos = 3_600 * SECOND;
+pub const LEAP: Nanos = 3_600 * SECOND;
 
 /// Something about a record's time that its input's owner may want to tell the user.
 #[derive(Debug, PartialEq)]
@@ -90,6 +90,9 @@ impl Order {
             if time.saturating_sub(clock) > LEAP {
                 input.leap = (clock, time);
                 notices.push(Notice::Leap { record, to: time });
+            } else if input.leap.0 == Nanos::MIN {
+                // A second record bears out the first one's date.
+                input.leap.1 = Nanos::MIN;
             }
             input.clock = Some(clock.max(time));
             if !event.hits.is_empty() {

@@ -32,6 +32,7 @@ pub struct Lineage {
     rule: u32,
     trail: Trail<Place>,
     key: Key,
+    ordinal: u32,
 }
 
 impl Place {
@@ -44,9 +45,12 @@ impl Place {
     }
 
     /// The place of a match that this event or deadline caused.
-    pub fn of_match(&self, rule: u32, trail: Trail<Place>, key: Key) -> Place {
+    pub fn of_match(&self, rule: u32, trail: Trail<Place>, key: Key, ordinal: u32) -> Place {
         let depth = self.lineage.as_ref().map_or(0, |parent| parent.depth + 1);
-        Place { lineage: Some(Arc::new(Lineage { depth, parent: self.lineage.clone(), rule, trail, key })), ..*self }
+        Place {
+            lineage: Some(Arc::new(Lineage { depth, parent: self.lineage.clone(), rule, trail, key, ordinal })),
+            ..*self
+        }
     }
 }
 

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use cep_lang::{SourceFile, TableRequest, Value};
 use serde::Serialize;
 
-use crate::Error;
 use crate::decode::{Decoder, InputOptions, Schema};
 use crate::program::{FastPaths, Program};
+use crate::{CompileError, Error};
 
 /// Compiled rules. They are cheap to clone, and any number of engines can share them.
 #[derive(Clone)]
@@ -63,12 +63,7 @@ impl RulesBuilder {
     /// # Errors
     /// [`Error::Compile`], with every mistake in them and in the tables' rows.
     pub fn compile(self) -> Result<Rules, Error> {
-        self.compile_with(FastPaths::default())
-    }
-
-    #[doc(hidden)]
-    pub fn compile_with(self, fast: FastPaths) -> Result<Rules, Error> {
-        Ok(Rules(Program::new(cep_lang::compile(&self.files, &mut |table| self.rows_of(table))?, fast)))
+        compile_with(&self, FastPaths::default())
     }
 
     fn rows_of(&self, table: &TableRequest) -> Result<Vec<Vec<Value>>, String> {
@@ -80,4 +75,10 @@ impl RulesBuilder {
         let decoded = decoder.finish();
         decoded.problems.first().map_or_else(|| Ok(decoded.batch.rows().collect()), |problem| Err(problem.to_string()))
     }
+}
+
+/// Compiles with some fast paths off.
+pub fn compile_with(builder: &RulesBuilder, fast: FastPaths) -> Result<Rules, Error> {
+    let plan = cep_lang::compile(&builder.files, &mut |table| builder.rows_of(table));
+    Ok(Rules(Program::new(plan.map_err(|mistakes| Error::Compile(CompileError(mistakes)))?, fast)))
 }

@@ -24,6 +24,7 @@ pub struct Runtime {
 pub(crate) struct Saved<O = Order, K = KeyState> {
     order: O,
     now: Nanos,
+    vouched_until: Nanos,
     max_state: usize,
     counts: Vec<RuleCounts>,
     operators: Vec<Vec<K>>,
@@ -58,11 +59,19 @@ impl Runtime {
         self.run(sink);
     }
 
+    /// Stops waiting for an input that had more to say. No silence after its clock counts any more.
+    pub fn cut_short(&mut self, input: usize) {
+        self.dispatcher.vouched_until =
+            self.dispatcher.vouched_until.min(self.order.clock(input).unwrap_or(Nanos::MIN));
+        self.order.end(input);
+    }
+
     /// Ends every input and lets time run on. Silence after their end counts only if `drain`.
     pub fn finish(&mut self, drain: bool, sink: &mut Sink) {
         self.order.end_all();
         self.run(sink);
-        self.dispatcher.vouched_until = if drain { NEVER } else { self.order.covered() };
+        let covered = if drain { NEVER } else { self.order.covered() };
+        self.dispatcher.vouched_until = self.dispatcher.vouched_until.min(covered);
         self.dispatcher.pass_deadlines(NEVER, sink);
     }
 
@@ -104,13 +113,20 @@ impl Runtime {
     }
 
     pub(crate) fn save(&self) -> Saved<&Order, &KeyState> {
-        let Dispatcher { now, max_state, ref counts, .. } = self.dispatcher;
-        Saved { order: &self.order, now, max_state, counts: counts.clone(), operators: self.dispatcher.states() }
+        let Dispatcher { now, vouched_until, max_state, ref counts, .. } = self.dispatcher;
+        Saved {
+            order: &self.order,
+            now,
+            vouched_until,
+            max_state,
+            counts: counts.clone(),
+            operators: self.dispatcher.states(),
+        }
     }
 
     pub(crate) fn restore(program: &Arc<Program>, saved: Saved) -> Runtime {
         let mut dispatcher = Dispatcher::new(program, saved.max_state);
-        (dispatcher.now, dispatcher.counts) = (saved.now, saved.counts);
+        (dispatcher.now, dispatcher.vouched_until, dispatcher.counts) = (saved.now, saved.vouched_until, saved.counts);
         for (rule, states) in saved.operators.into_iter().enumerate() {
             dispatcher.operate(rule as u32, |operator, bench| operator.merge(bench, states));
         }

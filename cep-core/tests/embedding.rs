@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 const UNPAID: &str = "
     event Order { ts: time, id: int, wait: duration }
     event Payment { ts: time, id: int }
-    rule Unpaid { meta { level: 2 } match Order as o -> not Payment by id within 30s emit { id, o.wait } }";
+    rule Unpaid { meta { level: 2 } match Order as o -> not Payment by id within 30s emit { id, o.wait, o.ts } }";
 
 fn at(second: u64) -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::from_secs(second)
@@ -36,7 +36,8 @@ fn a_struct_goes_in_and_a_struct_comes_out() {
     #[derive(Debug, Deserialize, PartialEq)]
     struct Unpaid {
         id: u32,
-        wait: f64,
+        wait: Option<Duration>,
+        ts: SystemTime,
     }
     let mut engine = engine();
     engine.push("Order", &Order { ts: at(100), id: 7, wait: Duration::from_millis(1500) }).unwrap();
@@ -45,10 +46,13 @@ fn a_struct_goes_in_and_a_struct_comes_out() {
     engine.advance_to(at(130));
     let found = engine.matches().next().unwrap();
     assert_eq!((found.rule(), found.start(), found.end()), ("Unpaid", at(100), at(130)));
-    assert_eq!(found.fields::<Unpaid>().unwrap(), Unpaid { id: 7, wait: 1.5 });
+    assert_eq!(
+        found.fields::<Unpaid>().unwrap(),
+        Unpaid { id: 7, wait: Some(Duration::from_millis(1500)), ts: at(100) }
+    );
     assert_eq!(found.meta::<Value>().unwrap(), json!({ "level": 2 }));
     let times = r#""start":"1970-01-01T00:01:40Z","end":"1970-01-01T00:02:10Z""#;
-    let fields = r#""fields":{"id":7,"wait":1.5},"meta":{"level":2}"#;
+    let fields = r#""fields":{"id":7,"wait":1.5,"ts":"1970-01-01T00:01:40Z"},"meta":{"level":2}"#;
     assert_eq!(found.to_string(), format!(r#"{{"rule":"Unpaid","id":"{}",{times},{fields}}}"#, found.id()));
 }
 
@@ -60,13 +64,14 @@ fn json_and_arrow_give_the_same_matches() {
     let drained = |push: &dyn Fn(&mut Engine) -> Result<(), Error>| {
         let mut engine = engine();
         push(&mut engine).unwrap();
-        engine.drain();
+        engine.finish_and_drain();
         engine.matches().map(|found| found.to_string()).collect::<Vec<_>>()
     };
     let expected = drained(&|engine| engine.push_arrow("Order", &RecordBatch::try_from_iter(columns.clone()).unwrap()));
     assert_eq!(expected.len(), 2);
     assert_eq!(drained(&|engine| engine.push_json(&format!("{one}\n\n{two}\n"))), expected);
     assert_eq!(drained(&|engine| engine.push_json(&format!("[{one},\n{two}]"))), expected);
+    assert_eq!(drained(&|engine| engine.push_json(&[one, two].concat().replace('{', "{\n\"x\": NaN,\n"))), expected);
     assert_eq!(drained(&|engine| engine.push_json(one).and(engine.push_json(&two.replace(',', ",\n")))), expected);
 }
 
@@ -84,7 +89,7 @@ fn faults_are_returned_and_the_rest_is_taken() {
     let orders = Value::from_iter(orders.map(|(ts, id)| json!({ "type": "Order", "ts": ts, "id": id })));
     let error = engine.push_json(&orders.to_string()).unwrap_err();
     assert_eq!(error.to_string(), "record 1: late: it is 6s older than the latest time so far (and 2 more)");
-    let Error::Input(problems) = error else { panic!("{error}") };
+    let Error::Input { problems, .. } = error else { panic!("{error}") };
     let kinds: Vec<_> = problems.iter().map(|problem| (problem.record, problem.kind)).collect();
     assert_eq!(kinds, [(1, ProblemKind::Late), (2, ProblemKind::Rejected), (4, ProblemKind::BadValue)]);
     assert_eq!(

@@ -37,7 +37,7 @@ enum Source {
     Ahead(Receiver<Receiver<Prepared>>, Option<JoinHandle<()>>),
 }
 
-/// Opens every input. A followed one always has a thread, since reading it may wait for good.
+/// Opens every input. A pipe or a followed file always has a thread, since reading it may wait for good.
 pub fn open(program: &Arc<Program>, inputs: &[Input], follow: bool, threads: usize) -> Result<Vec<Feed>, Error> {
     let opened =
         inputs.iter().map(|input| Blocks::open(input, &program.schema, follow)).collect::<Result<Vec<_>, _>>()?;
@@ -50,7 +50,7 @@ pub fn open(program: &Arc<Program>, inputs: &[Input], follow: bool, threads: usi
     let feed = |(input, blocks): (&Input, Blocks)| {
         let (gauge, program, input) = (Arc::clone(&blocks.gauge), Arc::clone(program), input.clone());
         let mut parser = Parser::new(&input, &program.schema);
-        if threads == 1 && !follow {
+        if threads == 1 && !follow && input.path.as_ref().is_some_and(|path| path.is_file()) {
             return Feed {
                 gauge,
                 source: Source::Inline(Box::new(blocks.map(move |block| prepare(block, &mut parser, &program)))),

@@ -22,7 +22,7 @@ pub use input::{Input, RECORD_BYTES};
 pub use output::{Output, OutputFormat};
 pub use report::{Fault, Leap, Report};
 pub use run::{Observer, Run, Settings};
-pub use table::load_table;
+pub use table::{load_table, table_path};
 
 /// Why a run cannot go on.
 #[derive(Debug, thiserror::Error)]

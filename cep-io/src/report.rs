@@ -1,6 +1,6 @@
 //! What a run has met, for its summary.
 
-use cep_core::internal::{Decoded, RuleCounts, UNKNOWN_TYPES_NOTED};
+use cep_core::internal::{Decoded, RecordCounts, RuleCounts, UNKNOWN_TYPES_NOTED};
 use cep_core::{Counts, Problem};
 use cep_lang::Nanos;
 
@@ -44,7 +44,7 @@ pub struct Leap {
 #[derive(Debug, Default)]
 pub struct Report {
     /// The totals for records; those for rules are in `rules`.
-    pub(crate) records: Counts,
+    pub(crate) records: RecordCounts,
     /// What happened to each rule.
     pub rules: Vec<RuleCounts>,
     /// Bytes read from all inputs.
@@ -64,14 +64,12 @@ pub struct Report {
 impl Report {
     /// The totals.
     pub fn counts(&self) -> Counts {
-        self.records.with_rules(&self.rules)
+        self.records.with(&self.rules)
     }
 
     pub(crate) fn add(&mut self, decoded: &Decoded) {
-        self.records.read += decoded.batch.records() as u64;
+        self.records.add(decoded);
         self.latest_time = self.latest_time.max(decoded.batch.latest_time());
-        self.records.ignored += decoded.ignored;
-        decoded.problems.iter().for_each(|problem| self.records.count(problem.kind));
         for (event_type, filled) in decoded.batch.census() {
             let known = self.filled[event_type].get_or_insert_with(|| vec![false; filled.len()]);
             known.iter_mut().zip(filled).for_each(|(known, filled)| *known |= filled);

@@ -7,11 +7,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use cep_core::Match;
-use cep_core::internal::{Notice, Program, Runtime, late_problem};
+use cep_core::internal::{LEAP, Notice, Program, Runtime};
 use cep_lang::Nanos;
 
 use crate::feed::{self, Chunk, Feed};
-use crate::input::Body;
+use crate::input::{Block, Body};
 use crate::{Error, Fault, Input, Leap, Report};
 
 /// How often the clocks of idle inputs are moved.
@@ -42,6 +42,8 @@ pub trait Observer {
     fn fault(&mut self, fault: &Fault);
     /// Lines above a CSV header were passed over.
     fn title_skipped(&mut self, input: &str, lines: usize);
+    /// The run was stopped while a record was only partly written.
+    fn left_unfinished(&mut self, input: &str, line: u64);
     /// All that has been read is dealt with. Breaking ends the inputs here.
     fn caught_up(&mut self, report: &Report) -> io::Result<ControlFlow<()>>;
 }
@@ -63,13 +65,16 @@ struct InputState {
     /// When it last had a record.
     heard: Instant,
     leap: Leap,
+    /// The input by whose time its clock last ran on.
+    paced_by: Option<usize>,
     has_ended: bool,
 }
 
 impl<'r> Run<'r> {
     /// Opens the inputs, so that a wrong path is known before anything is written.
     pub fn open(program: &Arc<Program>, inputs: &'r [Input], settings: Settings) -> Result<Run<'r>, Error> {
-        let fresh = InputState { newest: None, heard: Instant::now(), leap: Leap::default(), has_ended: false };
+        let fresh =
+            InputState { newest: None, heard: Instant::now(), leap: Leap::default(), paced_by: None, has_ended: false };
         Ok(Run {
             feeds: feed::open(program, inputs, settings.follow, settings.threads)?,
             runtime: Runtime::new(program, inputs.len(), settings.lateness, settings.max_state),
@@ -83,11 +88,16 @@ impl<'r> Run<'r> {
     /// Runs until the inputs end, or the observer has had enough.
     pub fn complete(mut self, observer: &mut impl Observer) -> Result<Report, Error> {
         while let Some(slowest) = self.runtime.slowest_input() {
-            if let Some(at) = if self.settings.follow { self.next_followed(observer) } else { Some(slowest) } {
+            let ready = match self.settings.follow {
+                true => self.next_followed(observer),
+                false => feed::first_ready(&self.feeds, &[slowest], TICK),
+            };
+            if let Some(at) = ready {
                 self.read(at, observer)?;
             }
             self.update_report();
             if observer.caught_up(&self.report)?.is_break() {
+                self.stop(observer);
                 break;
             }
         }
@@ -96,43 +106,58 @@ impl<'r> Run<'r> {
         Ok(self.report)
     }
 
+    /// Silence cannot be told from what has not been read.
+    fn stop(&mut self, observer: &mut impl Observer) {
+        for at in (0..self.feeds.len()).filter(|&at| !self.states[at].has_ended) {
+            match (self.feeds[at].is_starved(), self.feeds[at].gauge.unfinished_line.load(Relaxed)) {
+                (false, _) => self.runtime.cut_short(at),
+                (true, 0) => {}
+                (true, line) => observer.left_unfinished(&self.inputs[at].options.name, line),
+            }
+        }
+    }
+
     fn read(&mut self, at: usize, observer: &mut impl Observer) -> Result<(), Error> {
-        let (state, name) = (&mut self.states[at], &self.inputs[at].options.name);
+        let name = &self.inputs[at].options.name;
         let Some(Chunk { block, mut decoded, routed }) = self.feeds[at].next().transpose()? else {
-            state.has_ended = true;
+            self.states[at].has_ended = true;
             self.runtime.end(at, &mut |found| observer.matched(found));
             return Ok(());
         };
-        if let Body::Text(text) = &block.body
-            && text.title_lines > 0
-        {
-            observer.title_skipped(name, text.title_lines);
+        match &block.body {
+            Body::Text(text) if text.title_lines > 0 => observer.title_skipped(name, text.title_lines),
+            Body::Broken(..) => self.runtime.cut_short(at),
+            _ => {}
         }
-        for notice in self.runtime.push(at, routed, &mut |found| observer.matched(found)) {
-            match notice {
-                Notice::Leap { record, to } => {
-                    state.leap = Leap { input: at, line: block.line(record), to, made_late: 0 }
-                }
-                Notice::Late { record, by, after_leap } => {
-                    decoded.problems.push(late_problem(record, by));
-                    self.report.needed_lateness = self.report.needed_lateness.max(by);
-                    state.leap.made_late += u64::from(after_leap);
-                    if state.leap.made_late > self.report.worst_leap.map_or(0, |worst| worst.made_late) {
-                        self.report.worst_leap = Some(state.leap);
-                    }
+        let notices = self.runtime.push(at, routed, &mut |found| observer.matched(found));
+        notices.iter().for_each(|notice| self.find_cause(at, notice, &block));
+        decoded.add_late(&notices);
+        decoded.problems.iter().for_each(|problem| observer.fault(&Fault { input: name, problem, block: &block }));
+        self.report.add(&decoded);
+        let state = &mut self.states[at];
+        state.heard = Instant::now();
+        let is_newest = |time: &Nanos| state.newest.is_none_or(|(newest, _)| *time >= newest);
+        state.newest = decoded.batch.latest_time().filter(is_newest).map(|time| (time, state.heard)).or(state.newest);
+        Ok(())
+    }
+
+    /// Keeps track of what makes records late.
+    fn find_cause(&mut self, at: usize, notice: &Notice, block: &Block) {
+        match *notice {
+            Notice::Leap { record, to } => {
+                self.states[at].leap = Leap { input: at, line: block.line(record), to, made_late: 0 }
+            }
+            Notice::Late { by, after_leap, .. } => {
+                self.report.needed_lateness = self.report.needed_lateness.max(by);
+                let pacer = self.states[at].paced_by.filter(|&pacer| pacer != at && by > LEAP);
+                let Some(culprit) = after_leap.then_some(at).or(pacer) else { return };
+                let leap = &mut self.states[culprit].leap;
+                leap.made_late += 1;
+                if leap.made_late > self.report.worst_leap.map_or(0, |worst| worst.made_late) {
+                    self.report.worst_leap = Some(*leap);
                 }
             }
         }
-        decoded.problems.sort_by_key(|problem| problem.record);
-        decoded.problems.iter().for_each(|problem| observer.fault(&Fault { input: name, problem, block: &block }));
-        self.report.add(&decoded);
-        state.heard = Instant::now();
-        if let Some(time) =
-            decoded.batch.latest_time().filter(|&time| state.newest.is_none_or(|(newest, _)| time >= newest))
-        {
-            state.newest = Some((time, state.heard));
-        }
-        Ok(())
     }
 
     /// Moves the clocks of idle inputs, and waits a little for the input to read next.
@@ -144,8 +169,10 @@ impl<'r> Run<'r> {
         let (idle, busy): (Vec<_>, Vec<_>) =
             open.partition(|&at| self.states[at].heard.elapsed() >= IDLE && self.feeds[at].is_starved());
         let run_on = |(time, read): (Nanos, Instant)| time.saturating_add(read.elapsed().as_nanos() as Nanos);
-        if let Some(now) = self.states.iter().filter_map(|state| state.newest).map(run_on).max() {
-            idle.iter().for_each(|&at| self.runtime.tick(at, now, &mut |found| observer.matched(found)));
+        let latest = self.states.iter().enumerate().filter_map(|(at, state)| Some((run_on(state.newest?), at))).max();
+        for (&at, (now, pacer)) in idle.iter().filter_map(|at| Some((at, latest?))) {
+            self.states[at].paced_by = Some(pacer);
+            self.runtime.tick(at, now, &mut |found| observer.matched(found));
         }
         // An input that is ahead waits its turn, or its events would pile up in memory.
         let slowest = busy.iter().copied().min_by_key(|&at| self.runtime.clock(at));

@@ -1,6 +1,6 @@
 //! The rows of a `table`, from a file in any input format.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use cep_core::internal::{InputOptions, Schema, name_in_record};
@@ -10,10 +10,9 @@ use crate::input::Blocks;
 use crate::parse::Parser;
 use crate::{Format, Input};
 
-/// Reads a table, whose path counts from its rule file. Any fault refuses it: a rule would
-/// silently miss what a bad row says.
+/// Reads a table. Any fault refuses it: a rule would silently miss what a bad row says.
 pub fn load_table(table: &TableRequest) -> Result<Vec<Vec<Value>>, String> {
-    let path = Path::new(table.declared_in).with_file_name("").join(table.path);
+    let path = table_path(table);
     let options = InputOptions { bound_type: Some(0), ..InputOptions::named(&path.to_string_lossy()) };
     let input = Input { format: Format::of_path(&path).unwrap_or(Format::Csv), path: Some(path), options };
     let schema = Arc::new(Schema::of_table(table.fields));
@@ -26,8 +25,16 @@ pub fn load_table(table: &TableRequest) -> Result<Vec<Vec<Value>>, String> {
         }
         rows.extend(decoded.batch.rows());
     }
-    match rows.is_empty() || rows.iter().any(|row| !row[0].is_null()) {
-        true => Ok(rows),
-        false => Err(format!("no row of {} has the key `{}`", input.options.name, name_in_record(&table.fields[0]))),
+    let is_missing = |&column: &usize| !rows.is_empty() && rows.iter().all(|row| row[column].is_null());
+    match (0..table.fields.len()).find(is_missing) {
+        Some(column) => {
+            Err(format!("no row of {} has a `{}`", input.options.name, name_in_record(&table.fields[column])))
+        }
+        None => Ok(rows),
     }
+}
+
+/// A table's path counts from its rule file.
+pub fn table_path(table: &TableRequest) -> PathBuf {
+    Path::new(table.declared_in).with_file_name("").join(table.path)
 }

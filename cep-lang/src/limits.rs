@@ -18,5 +18,7 @@ pub const RULE_CHAIN: usize = 32;
 pub const MATCH_FIELDS: usize = 10_000;
 /// Bytes of one compiled regular expression or list of wildcards.
 pub const REGEX_BYTES: usize = 10 << 20;
+/// Windows of `over last … every …` that one event falls into.
+pub const OVERLAPPING_WINDOWS: Nanos = 100_000;
 /// The longest window or wait: a hundred years.
 pub const LONGEST_SPAN: Nanos = 36_525 * 86_400 * SECOND;

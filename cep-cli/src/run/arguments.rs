@@ -36,7 +36,7 @@ pub struct Arguments {
     sort: bool,
     /// At the end, also report absences that rest on time after the last event
     #[arg(long)]
-    drain: bool,
+    pub drain: bool,
     /// Wait for files to grow, through rotation, with the clock running; stop with Ctrl-C
     #[arg(long)]
     pub follow: bool,

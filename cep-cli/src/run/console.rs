@@ -1,9 +1,9 @@
 //! Where a run's matches, faults and progress go while it runs.
 
 use std::fs::File;
-use std::io::{self, BufWriter, IsTerminal, Write};
+use std::io::{self, BufWriter, Write};
 use std::ops::ControlFlow;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
@@ -34,22 +34,30 @@ pub struct Console {
     shown: (Vec<ProblemKind>, Instant),
     progress: ProgressBar,
     has_dropped: bool,
-    /// Whether matches go to the screen, and would be written into the progress bar.
+    /// Whether matches may reach the screen, and would be written into the progress bar.
     shares_screen: bool,
 }
 
 impl Console {
-    pub fn open(arguments: &Arguments, program: &Program, inputs: &[Input]) -> Result<Console, Failure> {
-        let rejects = arguments.rejects.as_ref().map(|path| create_rejects(path, arguments, inputs)).transpose()?;
-        if arguments.follow {
-            // A second Ctrl-C does not wait.
-            let stop = || {
-                if INTERRUPTED.swap(true, Relaxed) {
-                    std::process::exit(130);
-                }
-            };
-            ctrlc::set_handler(stop).map_err(|cause| Failure::Usage(format!("cannot listen for Ctrl-C: {cause}")))?;
-        }
+    /// `also_read` are the files of the rules and their tables.
+    pub fn open(
+        arguments: &Arguments,
+        program: &Program,
+        inputs: &[Input],
+        also_read: &[PathBuf],
+    ) -> Result<Console, Failure> {
+        let rejects = arguments.rejects.as_ref().map(|path| create_rejects(path, inputs, also_read)).transpose()?;
+        // A second Ctrl-C does not wait.
+        let stop = || {
+            if INTERRUPTED.swap(true, Relaxed) {
+                std::process::exit(130);
+            }
+        };
+        ctrlc::set_handler(stop).map_err(|cause| Failure::Usage(format!("cannot listen for Ctrl-C: {cause}")))?;
+        let is_out_of_sight = |out: Handle| {
+            out.as_file().metadata().is_ok_and(|about| about.is_file())
+                || Handle::from_path("/dev/null").is_ok_and(|null| null == out)
+        };
         let size = |input: &Input| Some(input.path.as_ref()?.metadata().ok().filter(|about| about.is_file())?.len());
         let total: Option<u64> = inputs.iter().map(size).sum::<Option<_>>().filter(|_| !arguments.follow);
         let template = if total.is_some() { "{bar:30} {percent}%  {msg}, {eta} left" } else { "{spinner} {msg}" };
@@ -61,7 +69,7 @@ impl Console {
             shown: (Vec::new(), Instant::now()),
             progress: ProgressBar::with_draw_target(total, ProgressDrawTarget::hidden()).with_style(style),
             has_dropped: false,
-            shares_screen: io::stdout().is_terminal(),
+            shares_screen: !Handle::stdout().is_ok_and(is_out_of_sight),
         })
     }
 
@@ -82,16 +90,16 @@ impl Console {
     }
 }
 
-fn create_rejects(path: &Path, arguments: &Arguments, inputs: &[Input]) -> Result<BufWriter<File>, Failure> {
-    let rules = arguments.rule_files()?;
-    let is_read = |input: &Input| match &input.path {
-        Some(read) => same_file::is_same_file(read, path).is_ok_and(|same| same),
-        None => Handle::stdin().is_ok_and(|stdin| Handle::from_path(path).is_ok_and(|file| file == stdin)),
-    };
-    if path.is_file()
-        && (inputs.iter().any(is_read)
-            || rules.iter().any(|rules| same_file::is_same_file(rules, path).is_ok_and(|same| same)))
-    {
+pub fn is_interrupted() -> bool {
+    INTERRUPTED.load(Relaxed)
+}
+
+fn create_rejects(path: &Path, inputs: &[Input], also_read: &[PathBuf]) -> Result<BufWriter<File>, Failure> {
+    let read = inputs.iter().map(|input| input.path.as_ref()).chain(also_read.iter().map(Some));
+    // Opening a named pipe would wait for its writer.
+    let files = read.filter(|read| read.is_none_or(|read| read.is_file()));
+    let mut handles = files.flat_map(|read| read.map_or_else(Handle::stdin, Handle::from_path));
+    if path.is_file() && Handle::from_path(path).is_ok_and(|target| handles.any(|read| read == target)) {
         return Err(Failure::Usage(format!("--rejects would overwrite {}, which this run reads", path.display())));
     }
     File::create(path)
@@ -130,6 +138,12 @@ impl Observer for Console {
         self.say(format!("{input}: passed over {} above the header", counted(lines as u64, "line")));
     }
 
+    fn left_unfinished(&mut self, input: &str, line: u64) {
+        self.say(format!(
+            "{input}:{line}: not read, nor anything after it: the record lacks its line break or a closing quote"
+        ));
+    }
+
     fn caught_up(&mut self, report: &Report) -> io::Result<ControlFlow<()>> {
         self.flush()?;
         if self.shown.1.elapsed() > MINUTE {
@@ -150,6 +164,6 @@ impl Observer for Console {
                 counted(counts.matches, "match")
             ));
         }
-        Ok(if INTERRUPTED.load(Relaxed) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+        Ok(if is_interrupted() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
     }
 }

@@ -81,7 +81,7 @@ fn empty_fields(plan: &Plan, report: &Report) -> Vec<String> {
         let (event_type, field) = (&plan.types[event_type], &plan.types[event_type].fields[field]);
         let (name, written) = (&field.name, name_in_record(field));
         format!(
-            "`{name}` was null in every `{}`, and {} read it; does the input call it `{written}`?",
+            "`{name}` was null in every `{}`, and {} read it; does the input have good values under `{written}`?",
             event_type.name,
             listed(&rules)
         )
@@ -97,9 +97,10 @@ fn odd_times(inputs: &[Input], report: &Report) -> Vec<String> {
     let cure = match latest / SECOND {
         36_526..55_000 => "a spreadsheet's day numbers, save them as dates",
         19_700_101..21_000_000 => "dates such as 20250131, declare time(\"%Y%m%d\")",
+        197_001_010..210_000_000 => "times such as 202501311200, declare time(\"%Y%m%d%H%M\")",
         _ => return Vec::new(),
     };
-    vec![format!("the times were read as seconds, and end at {}; if they are {cure}", Value::Time(latest))]
+    vec![format!("the times were read as counts since 1970, and end at {}; if they are {cure}", Value::Time(latest))]
 }
 
 fn limits_reached(plan: &Plan, arguments: &Arguments, report: &Report) -> Vec<String> {
@@ -138,7 +139,7 @@ fn cures(inputs: &[Input], arguments: &Arguments, report: &Report) -> Vec<String
         let sort = if arguments.follow { "" } else { ", and --sort takes any order" };
         cures.push(format!("--lateness {lateness} would have admitted the late records{sort}"));
     }
-    if counts.still_open > 0 {
+    if counts.still_open > 0 && !arguments.drain {
         cures.push("what is still open rests on time after the input's end; --drain reports it".into());
     }
     let lacks_fields = counts.rejected > 0 || counts.read > 0 && counts.read == counts.ignored;

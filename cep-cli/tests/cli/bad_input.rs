@@ -109,6 +109,34 @@ fn an_input_that_breaks_off_keeps_what_came_before() {
 }
 
 #[test]
+fn a_record_that_is_cut_short_swallows_no_other() {
+    let folder = Folder::with_rules(COUNTING);
+    for (text, rejected_lines) in [
+        ("[INFO] starting, at last\n{\"ts\":1,\"x\":\"cut\n{\"ts\":2,\"n\":2}\n", [1, 2]),
+        ("{\n\"ts\":1\n{\"ts\":1,\"x\":\"cut\n{\"ts\":2,\"n\":2}\n", [1, 3]),
+        ("[{\"ts\":1 {\"ts\":2,\"n\":2},\n7]", [1, 2]),
+    ] {
+        let ran = folder.file("a.json", text).run("a.json");
+        let places: Vec<_> = ran.told("a.json").iter().map(|told| told.split(": ").next().unwrap()).collect();
+        assert_eq!(ran.rows(), json!([[2]]), "{text}");
+        assert_eq!(places, rejected_lines.map(|line| format!("a.json:{line}")), "{text}");
+    }
+}
+
+#[test]
+fn what_a_damaged_input_might_have_held_is_not_reported_absent() {
+    let folder = Folder::with_rules(
+        "event Order { ts: time, id: int } event Payment { ts: time, id: int }
+         rule Unpaid { match Order -> not Payment by id within 30s }",
+    );
+    let packed = gzip(b"ts,id\n40,9\n");
+    folder.file("orders.csv", "ts,id\n0,1\n50,2\n99,3").file("paid.csv.gz", &packed[..packed.len() - 4]);
+    let ran = folder.run("Order=orders.csv Payment=paid.csv.gz --drain");
+    assert_eq!(ran.rows(), json!([[1]]));
+    assert_eq!(ran.told("5 "), ["5 records read, 0 ignored, 1 rejected, 0 late; 1 match, 2 still open"]);
+}
+
+#[test]
 fn bytes_that_are_not_text_do_not_hide_an_event() {
     let ran = Folder::echoing("name: string, ts: time").file("a.csv", b"ts,name\n1,caf\xe9\n").run("a.csv");
     assert_eq!(ran.rows(), json!([["caf\u{fffd}", "1970-01-01T00:00:01Z"]]));
@@ -133,7 +161,7 @@ fn a_rule_that_could_not_match_gets_a_warning() {
             0,
             "warning: no `Logout` occurred, which `Short` can match; the ignored records' `type` is \"logout\". To give a \
              whole input that type, write Logout=a.jsonl\n\
-             warning: `user` was null in every `Login`, and `Short` read it; does the input call it `user`?\n\
+             warning: `user` was null in every `Login`, and `Short` read it; does the input have good values under `user`?\n\
              2 records read, 1 ignored, 0 rejected, 0 late, 1 null key; 0 matches, 0 still open\n"
         )
     );

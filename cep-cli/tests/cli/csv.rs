@@ -78,9 +78,14 @@ fn what_has_two_readings_is_not_guessed() {
     );
     assert_eq!(
         told("ts,total\n45688.5,1"),
-        "warning: the times were read as seconds, and end at 1970-01-01T12:41:28.5Z; if they are a spreadsheet's day \
+        "warning: the times were read as counts since 1970, and end at 1970-01-01T12:41:28.5Z; if they are a spreadsheet's day \
          numbers, save them as dates"
     );
+    assert_eq!(
+        told("ts,total,note\n1,1,\"a\n2,2,b\n3,3,5\"\n"),
+        "a.csv:2: bad value: a quoted cell holds the next lines, which look like rows: is its quote a stray one?"
+    );
+    assert_eq!(folder.file("a.csv", "ts,total\n1,1.234\n1,\"2,5\"").run("a.csv").clean_rows()[0][1], 1.234);
     assert_eq!(told("ts,total,total\n1,2,3"), "error: cannot read a.csv: two columns are named \"total\": rename one");
     assert_eq!(
         told("1,2\n3,4"),
@@ -98,9 +103,11 @@ fn tables_are_read_like_inputs_from_beside_their_rules() {
     );
     let run_with = |table: &str| folder.file("rules/hosts.csv", table).cep("run rules/hosts.cep a.csv");
     assert_eq!(run_with("Hosts\nLoad;Host\n0,5;db\n").clean_rows(), json!([[0.5]]));
+    let refusal = "error: --rejects would overwrite rules/hosts.csv, which this run reads\n";
+    assert_eq!(folder.cep("run rules/hosts.cep a.csv --rejects rules/hosts.csv").err, refusal);
     for (table, reason) in [
         ("host,load\ndb,high\n", "rules/hosts.csv:2: `load`: \"high\" is not a number"),
-        ("name,load\ndb,1\n", "no row of rules/hosts.csv has the key `host`"),
+        ("host,lode\ndb,1\n", "no row of rules/hosts.csv has a `load`"),
     ] {
         let ran = run_with(table);
         assert_eq!((ran.code, ran.told("error")), (2, vec![&*format!("error: cannot load this table: {reason}")]));

@@ -55,12 +55,15 @@ fn a_file_is_followed_as_it_grows_is_renamed_and_is_cut_back() {
     folder.file("a.csv", "n;ts\n4;4000\nx;5000\n");
     assert_eq!([following.next(), following.next(), following.next()], [json!([3]), json!([4]), json!([null])]);
 
-    folder.file("a.csv", "ts,n\n6000,6\n");
+    folder.file("a.csv", "6;6000.000000000000000\n7;70");
     assert_eq!(following.next(), json!([6]));
+    // Lets the reader come to wait for the rest of the last line.
+    std::thread::sleep(Duration::from_secs(1));
     assert_eq!(
-        following.interrupt().lines().take(2).collect::<Vec<_>>(),
+        following.interrupt().lines().take(3).collect::<Vec<_>>(),
         [
             "a.csv:3: bad value: `n`: \"x\" is not a number",
+            "a.csv:2: not read, nor anything after it: the record lacks its line break or a closing quote",
             "6 records read, 0 ignored, 0 rejected, 0 late, 1 bad value; 6 matches, 0 still open"
         ]
     );

@@ -55,14 +55,14 @@ fn json_values_become_their_declared_types() {
         "a.jsonl",
         r#"{"ts":1760000000.25,"a":{"b":{"c":1},"x":[{}]},"n":2,"ok":true,"ip":"::ffff:10.0.0.1","took":1.5,"tags":["x",7],"id":18446744073709551615}
            {"ts":"1760000001000","a.b":{"c":"2"},"n":"1e3","ok":"No","ip":"","took":"1m30s","tags":"y","id":""}
-           {"TS":1760000002000000,"ts":1760000003000000000,"a.b.c":3.0,"n":null,"OK":1,"took":"00:00:02","tags":[],"id":7}"#,
+           {"TS":1760000002000000,"ts":1760000003000000000,"a.b.c":3.0,"n":null,"OK":1,"took":"00:00:02","tags":[],"id":123456789012345678901234.10}"#,
     );
     assert_eq!(
         folder.run("a.jsonl").clean_rows(),
         json!([
             ["2025-10-09T08:53:20.25Z", 1, 2.0, true, "10.0.0.1", 1.5, ["x", "7"], "18446744073709551615"],
             ["2025-10-09T08:53:21Z", 2, 1000.0, false, null, 90, ["y"], ""],
-            ["2025-10-09T08:53:23Z", 3, null, true, null, 2, [], "7"],
+            ["2025-10-09T08:53:23Z", 3, null, true, null, 2, [], "123456789012345678901234.10"],
         ])
     );
 }
@@ -105,7 +105,7 @@ fn access_logs_common_combined_and_cut_short() {
     let lines = [
         r#"10.0.0.1 - ann [31/Jan/2025:13:00:00 +0100] "GET /a b HTTP/1.1" 200 512"#,
         r#"::1 - - [31/Jan/2025:12:00:01 +0000] "-" 408 - "-" "say \"hi\"" 0.25"#,
-        r#"10.0.0.2 - - [31/Jan/2025:12:00:02 +0000] "POST /b HTTP/2.0" 201 0 "http://r/" "Mozi"#,
+        r#"shop.example:80 10.0.0.2, 10.9.9.9 - - [31/Jan/2025:12:00:02 +0000] "POST /b HTTP/2.0" 201 0 "http://r/" "Mozi"#,
     ];
     let ran = folder.file("access.log", lines.join("\n")).run("access.log --format clf");
     assert_eq!(

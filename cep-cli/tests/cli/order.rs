@@ -38,6 +38,13 @@ fn a_wrong_date_is_named_as_the_cause() {
 }
 
 #[test]
+fn a_first_line_that_others_bear_out_is_not_blamed() {
+    let rows = "ts,name\n2025-01-31 12:00,a\n2025-01-31 12:01,b\n1970-01-01 00:00,c";
+    let ran = Folder::with_rules(NAMING).file("a.csv", rows).run("a.csv");
+    assert_eq!((ran.rows(), ran.told("hint: a.csv")), (json!([["a"], ["b"]]), vec![]));
+}
+
+#[test]
 fn an_absence_needs_some_input_to_reach_its_deadline() {
     let folder = Folder::with_rules(
         "event Order { ts: time, id: int } event Payment { ts: time, id: int }

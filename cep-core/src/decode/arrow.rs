@@ -54,7 +54,7 @@ fn unless_null<'a>(array: &'a dyn Array, cells: Cells<'a>) -> Cells<'a> {
 /// Reads any column.
 fn cells(array: &dyn Array) -> Cells<'_> {
     use {DataType as D, TimeUnit as U};
-    let bytes = |bytes| Raw::Text(String::from_utf8_lossy(bytes));
+    let bytes = |bytes| Raw::Text(str::from_utf8(bytes).map_or_else(|_| hex(bytes).into(), Into::into));
     let cells: Cells = match array.data_type() {
         D::Boolean => Box::new(|row| Raw::Bool(array.as_boolean().value(row))),
         D::Int8 => each::<Int8Type>(array, |number| Raw::Int(number.into())),
@@ -79,6 +79,7 @@ fn cells(array: &dyn Array) -> Cells<'_> {
         D::Binary => Box::new(move |row| bytes(array.as_binary::<i32>().value(row))),
         D::LargeBinary => Box::new(move |row| bytes(array.as_binary::<i64>().value(row))),
         D::BinaryView => Box::new(move |row| bytes(array.as_binary_view().value(row))),
+        D::FixedSizeBinary(_) => Box::new(|row| Raw::Text(hex(array.as_fixed_size_binary().value(row)).into())),
         D::Timestamp(unit, zone) => {
             // Without a zone it is a reading of some wall clock, for the input's zone to place.
             let make = if zone.is_some() { Raw::Time } else { civil };
@@ -121,6 +122,10 @@ fn counts<'a, T: ArrowPrimitiveType<Native: Into<i64>>>(
     each::<T>(array, move |count| {
         count.into().checked_mul(unit).map_or_else(|| Raw::Junk("a time out of range".into()), make)
     })
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 fn civil<'a>(time: Nanos) -> Raw<'a> {

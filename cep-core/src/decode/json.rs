@@ -7,6 +7,7 @@ use cep_lang::SECOND;
 use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
+use super::json_text::is_too_deep;
 use super::record::{NameCache, Names, Raw, Record};
 use crate::limits;
 
@@ -26,21 +27,6 @@ pub fn read<'a>(text: &'a str, record: &mut Record<'a>, names: &Names, cache: &m
     }
 }
 
-/// Python writes `NaN` and `Infinity` bare, which JSON forbids. In quotes they spoil only their own
-/// field. Gives nothing if there are none.
-pub fn quote_non_numbers(text: &str) -> Option<String> {
-    let (mut brackets, mut mended, mut copied) = (Brackets::default(), String::new(), 0);
-    for (at, byte) in text.bytes().enumerate() {
-        let is_bare = brackets.after(byte).is_some_and(|depth| depth > 0) && at >= copied;
-        let is_here = |word: &&str| is_bare && text.as_bytes()[at..].starts_with(word.as_bytes());
-        if let Some(word) = ["NaN", "Infinity", "-Infinity"].into_iter().find(is_here) {
-            mended.extend([&text[copied..at], "\"", word, "\""]);
-            copied = at + word.len();
-        }
-    }
-    (copied > 0).then(|| mended + &text[copied..])
-}
-
 /// The list that a cell such as `["a", "b"]` holds.
 pub fn list_in(text: &str) -> Option<Raw<'_>> {
     text.trim_start().starts_with('[').then(|| parse(text, Member::LEAF).ok()).flatten()
@@ -53,48 +39,14 @@ fn parse<'a>(text: &'a str, member: Member<'_, '_, 'a>) -> serde_json::Result<Ra
     json.end().map(|()| value)
 }
 
-fn is_too_deep(text: &str) -> bool {
-    let bytes = text.as_bytes();
-    if bytes.len() <= 2 * limits::RECORD_NESTING
-        || memchr::memchr2_iter(b'[', b'{', bytes).nth(limits::RECORD_NESTING).is_none()
-    {
-        return false;
-    }
-    let mut brackets = Brackets::default();
-    bytes.iter().any(|&byte| brackets.after(byte).is_some_and(|depth| depth > limits::RECORD_NESTING))
-}
-
-/// Follows the nesting of JSON text without parsing it.
-#[derive(Default)]
-pub struct Brackets {
-    depth: usize,
-    in_string: bool,
-    escaped: bool,
-}
-
-impl Brackets {
-    /// The depth after one more byte, unless that byte is inside a string.
-    #[inline]
-    pub fn after(&mut self, byte: u8) -> Option<usize> {
-        match (self.in_string, byte) {
-            (true, _) if self.escaped => self.escaped = false,
-            (true, b'\\') => self.escaped = true,
-            (_, b'"') => self.in_string = !self.in_string,
-            (false, b'[' | b'{') => self.depth += 1,
-            (false, b']' | b'}') => self.depth = self.depth.saturating_sub(1),
-            _ => {}
-        }
-        (!self.in_string).then_some(self.depth)
-    }
-}
-
 struct Reader<'r, 'a> {
     record: &'r mut Record<'a>,
     names: &'r Names,
     cache: &'r mut NameCache,
     /// How many names the record has had.
     position: usize,
-    /// Parses each value apart, so that one such as `1e999` does not take the record with it.
+    /// Parses each value apart, so that one such as `1e999` does not take the record with it, and
+    /// a long id or `1.10` that is read as a string stays as it was written.
     careful: bool,
 }
 
@@ -168,14 +120,21 @@ impl<'a> Visitor<'a> for Member<'_, '_, 'a> {
                 let (target, path, careful) = (found.target.clone(), found.path.clone(), reader.careful);
                 let member = Member { reader: target.is_parent.then_some(&mut *reader), path: &path };
                 let value = match careful {
-                    true => members
-                        .next_value::<&RawValue>()
-                        .map(|text| parse(text.get(), member).unwrap_or_else(|_| Raw::Junk(text.to_string())))?,
+                    true => {
+                        let text = members.next_value::<&RawValue>()?.get();
+                        match parse(text, member) {
+                            Ok(Raw::Float(_)) if target.is_text => text.into(),
+                            value => value.unwrap_or_else(|_| Raw::Junk(text.into())),
+                        }
+                    }
                     false => members.next_value_seed(member)?,
                 };
                 reader.record.set(&target, value);
             } else if found.target.is_read() {
-                reader.record.set(&found.target, members.next_value_seed(Member::LEAF)?);
+                match members.next_value_seed(Member::LEAF)? {
+                    Raw::Float(_) if found.target.is_text => return Err(Error::custom("it needs its digits")),
+                    value => reader.record.set(&found.target, value),
+                }
             } else {
                 members.next_value::<IgnoredAny>()?;
             }

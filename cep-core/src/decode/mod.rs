@@ -7,6 +7,7 @@ mod arrow;
 mod classify;
 mod convert;
 mod json;
+mod json_text;
 mod number;
 mod record;
 mod schema;
@@ -16,11 +17,11 @@ use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use cep_lang::plan::{Field, Origin, Sample, TypeId};
-use cep_lang::{Nanos, Text, Type, Value};
+use cep_lang::{Nanos, SECOND, Text, Type, Value, format_duration};
 use jiff::tz::TimeZone;
 
 pub use self::arrow::row_text;
-pub use self::json::Brackets;
+pub use self::json_text::{ValueEnd, records as json_records};
 pub use self::number::DecimalMark;
 pub use self::record::{Raw, Record, Target};
 pub use self::schema::{Schema, fields_read};
@@ -28,6 +29,7 @@ pub use self::time::{Year, timestamp};
 use self::{classify::Classifier, convert::Converter, record::NameCache, schema::Reading, time::TimeReader};
 use crate::batch::{Batch, ColumnBuilder, Table};
 use crate::detect::NEVER;
+use crate::order::Notice;
 use crate::{Problem, ProblemKind};
 
 /// Enough to show the user what an input holds, if none of it is of a declared type.
@@ -67,6 +69,18 @@ pub struct Decoded {
 }
 
 impl Decoded {
+    /// Adds the records that turned out to be late to the problems.
+    pub fn add_late(&mut self, notices: &[Notice]) {
+        for notice in notices {
+            if let &Notice::Late { record, by, .. } = notice {
+                let by = format_duration(if by > SECOND { by - by % 1_000_000 } else { by });
+                let reason = format!("it is {by} older than the latest time so far");
+                self.problems.push(Problem { record, kind: ProblemKind::Late, reason });
+            }
+        }
+        self.problems.sort_by_key(|problem| problem.record);
+    }
+
     fn report(&mut self, kind: ProblemKind, reason: String) {
         let problem = Problem { record: self.batch.records as usize, kind, reason };
         // A subtype reads its parent's fields again.
@@ -175,7 +189,7 @@ impl Decoder {
             Ok(()) => self.take(record),
             Err(reason) => {
                 record.clear();
-                match json::quote_non_numbers(text) {
+                match json_text::quote_non_numbers(text) {
                     Some(mended) => self.take_json(&mended, &mut self.record()),
                     None => self.reject(reason),
                 }

@@ -95,6 +95,8 @@ pub struct Target {
     alike: SmallVec<[usize; 1]>,
     /// Whether some path goes on below this name.
     pub is_parent: bool,
+    /// Whether some field takes it as a string.
+    pub(super) is_text: bool,
 }
 
 impl Target {
@@ -115,6 +117,7 @@ pub struct Names {
     pub(super) slots: usize,
     by_folded: HashMap<Text, Vec<(Text, usize)>>,
     parents: HashSet<Text>,
+    pub(super) text_slots: HashSet<usize>,
 }
 
 impl Names {
@@ -141,6 +144,7 @@ impl Names {
                 true => target.exact = Some(*slot),
                 false => target.alike.push(*slot),
             }
+            target.is_text |= self.text_slots.contains(slot);
         }
         target
     }

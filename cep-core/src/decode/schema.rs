@@ -58,7 +58,11 @@ impl Schema {
         let (mut names, mut groups) = (Names::default(), HashMap::default());
         let type_slot = names.slot("type");
         let mut slot_of = |field: &Field| match &field.origin {
-            Origin::Record(path) => Some(names.slot(path)),
+            Origin::Record(path) => {
+                let slot = names.slot(path);
+                names.text_slots.extend((field.ty == Type::String).then_some(slot));
+                Some(slot)
+            }
             Origin::Group(..) => Some(*groups.entry(field.origin.clone()).or_insert_with(|| names.unnamed_slot())),
             Origin::Emitted | Origin::InputName | Origin::EventTime => None,
         };

@@ -65,7 +65,8 @@ pub struct TimeReader {
 impl TimeReader {
     /// Reads any spelling that has just one reading.
     pub fn detect(&self, text: &str) -> Result<Nanos, &'static str> {
-        let iso = Pieces::parse(text).ok().map(|pieces| {
+        let is_placed = |pieces: &Pieces| pieces.time_zone_annotation().is_none() || pieces.offset().is_some();
+        let iso = Pieces::parse(text).ok().filter(is_placed).map(|pieces| {
             let (date, clock) = (pieces.date(), pieces.time().unwrap_or_default());
             Written {
                 year: Some(date.year()),
@@ -113,8 +114,8 @@ impl TimeReader {
                 let previous = local(previous);
                 match written.month - previous.month() {
                     ..-6 => previous.year() + 1,
-                    // A straggler from December, after January has begun.
-                    11 => previous.year() - 1,
+                    // Such as a straggler from December, after January has begun.
+                    7.. => previous.year() - 1,
                     _ => previous.year(),
                 }
             }
@@ -228,6 +229,7 @@ mod tests {
     fn doubt_is_refused_with_its_cause() {
         let cause = |text| reader("UTC", Year::Required).detect(text).unwrap_err();
         assert!(cause("01/02/2025 13:05").starts_with("may have the day or the month first"));
+        assert!(cause("2025-01-31T12:00:00[Europe/Berlin]").starts_with("is not a time"));
         assert!(cause("01.02.25").starts_with("is not a time"));
         assert!(cause("Jan 31 13:05:00").starts_with("has no year"));
         assert_eq!(cause("2025-02-30 10:00"), "is not a day of the calendar");

@@ -43,12 +43,7 @@ fn keeps_each(compiled: Compiled, windowing: &Windowing) -> bool {
         Window::Session(_) => true,
         Window::Last(_) | Window::LastEvents(_) => false,
     };
-    !leave_together || shares_events(compiled)
-}
-
-fn shares_events(compiled: Compiled) -> bool {
-    compiled.layout.ports.iter().filter(|port| !compiled.rule.until.covers(port.steps)).count() > 1
-        && !compiled.rule.key.is_empty()
+    !leave_together || compiled.layout.keys_share_events
 }
 
 impl Watch {
@@ -193,8 +188,7 @@ impl Watch {
     }
 
     fn report(&self, turn: &mut Turn, start: Option<Nanos>, rests_on_silence: bool) {
-        // Keys that share no event are told apart by their first.
-        let events = self.events.ring.numbers().take(if shares_events(turn.compiled) { usize::MAX } else { 1 });
+        let events = self.events.ring.numbers().take(turn.compiled.layout.trail_length());
         let taken = events.map(|number| &self.events.ring[number]);
         let trail = taken.map(|event| (event.place.clone(), event.fits.iter().next().unwrap_or(0) as u8));
         let start = start.or(self.oldest()).unwrap_or(turn.now);

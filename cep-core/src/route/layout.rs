@@ -9,6 +9,8 @@ pub struct Layout {
     pub slots: Vec<Slot>,
     /// How many of them, from the first, are read after the event has passed.
     pub kept: usize,
+    /// Whether one event can belong to the matches of two keys.
+    pub keys_share_events: bool,
     /// The slot of each aggregate's argument, unless that is just a count of events.
     arguments: Vec<Option<usize>>,
     /// For each step, the slots of the fields that conditions across steps read.
@@ -37,6 +39,7 @@ impl Layout {
             ports: Vec::new(),
             slots: Vec::new(),
             kept: 0,
+            keys_share_events: false,
             arguments: Vec::new(),
             fields: vec![Vec::new(); rule.steps.len()],
         };
@@ -55,6 +58,8 @@ impl Layout {
             port.steps |= StepSet::of(at);
             port.takes_all |= strict && !rule.until.has(at);
         }
+        let taking = layout.ports.iter().filter(|port| !rule.until.covers(port.steps));
+        layout.keys_share_events = taking.count() > 1 && !rule.key.is_empty();
         for aggregate in &rule.aggregates {
             let counts_events = aggregate.argument == Expr::Const(Value::Bool(true));
             let slot = (!counts_events).then(|| layout.slot(rule, aggregate.step, aggregate.argument.clone()));
@@ -80,6 +85,12 @@ impl Layout {
             }
         }
         layout
+    }
+
+    /// How many of a match's events it takes to put it in order. A key reports its own matches in
+    /// order, and keys that share no event are told apart by their first.
+    pub fn trail_length(&self) -> usize {
+        if self.keys_share_events { usize::MAX } else { 1 }
     }
 
     fn slot(&mut self, rule: &Rule, step: usize, expr: Expr) -> usize {

@@ -1,9 +1,8 @@
 //! Feeding a case to the engine.
 
-use cep_core::internal::{Decoder, InputOptions, Runtime, program, reported};
+use cep_core::internal::{Decoder, InputOptions, Runtime, program, reported, system_time};
 use cep_core::{Engine, Match, Options, Rules};
 use cep_lang::Nanos;
-use std::time::{Duration, SystemTime};
 
 use crate::generate::json;
 use crate::interpreter::{Ending, Output, Record};
@@ -31,7 +30,7 @@ pub fn run(
     match ending {
         Ending::Stop => {}
         Ending::Finish => engine.finish(),
-        Ending::Drain => engine.drain(),
+        Ending::Drain => engine.finish_and_drain(),
     }
     (engine.matches().collect(), engine)
 }
@@ -72,9 +71,4 @@ pub fn outputs(matches: &[Match]) -> Vec<Output> {
 
 fn lines(entries: &[Entry]) -> Vec<String> {
     entries.iter().filter_map(|(time, record)| Some(json(*time, record.as_ref()?))).collect()
-}
-
-fn system_time(time: Nanos) -> SystemTime {
-    let distance = Duration::from_nanos(time.unsigned_abs());
-    if time < 0 { SystemTime::UNIX_EPOCH - distance } else { SystemTime::UNIX_EPOCH + distance }
 }

@@ -68,10 +68,13 @@ fn splitting_keys_off_and_merging_them_changes_nothing() {
             let mut parts = Vec::new();
             for _ in 0..rng.usize(..3).min(trial.case.rules.len()) {
                 let leaving = Value::Int(rng.i64(0..3));
-                parts.push(engine.runtime().split(rule, |key| key.first().is_none_or(|part| *part == leaving)));
+                parts.push(
+                    cep_core::internal::runtime(engine)
+                        .split(rule, |key| key.first().is_none_or(|part| *part == leaving)),
+                );
             }
             rng.shuffle(&mut parts);
-            parts.iter().for_each(|part| engine.runtime().merge(rule, part).unwrap());
+            parts.iter().for_each(|part| cep_core::internal::runtime(engine).merge(rule, part).unwrap());
         }))
     });
 }

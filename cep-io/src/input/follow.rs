@@ -1,7 +1,7 @@
 //! Reading a file as it grows.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Seek};
 use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::Duration;
@@ -9,19 +9,28 @@ use std::time::Duration;
 use same_file::Handle;
 
 /// Polling works on every file system, which change notices do not.
-const POLL: Duration = Duration::from_millis(25);
+const POLL: Duration = Duration::from_millis(100);
+const REMEMBERED: usize = 256;
 
 /// Waits at the end of a file, and ends only when that file is cut back or replaced.
 pub struct Tail {
     path: PathBuf,
     file: Handle,
-    position: u64,
+    /// The last bytes read. If they are no longer there, the file was cut back or written over.
+    last: Vec<u8>,
 }
 
 impl Tail {
     pub fn new(path: &Path, open: Option<File>) -> io::Result<Tail> {
         let file = open.map_or_else(|| Handle::from_path(path), Handle::from_file)?;
-        Ok(Tail { path: path.into(), file, position: 0 })
+        Ok(Tail { path: path.into(), file, last: Vec::new() })
+    }
+
+    fn is_rewritten(&mut self) -> io::Result<bool> {
+        let (file, mut now) = (self.file.as_file_mut(), Vec::new());
+        file.seek_relative(-(self.last.len() as i64))?;
+        file.take(self.last.len() as u64).read_to_end(&mut now)?;
+        Ok(now != self.last)
     }
 
     /// A writer may go on with the old file for a while. It has let go once the new one has begun.
@@ -34,13 +43,14 @@ impl Tail {
 impl Read for Tail {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         loop {
-            if self.file.as_file().metadata()?.len() < self.position {
+            if self.is_rewritten()? {
                 return Ok(0);
             }
             // Asked before reading, so that the old file's last lines are not missed.
             let is_replaced = self.is_replaced();
             let count = self.file.as_file_mut().read(buffer)?;
-            self.position += count as u64;
+            self.last.extend(&buffer[count.saturating_sub(REMEMBERED)..count]);
+            self.last.drain(..self.last.len().saturating_sub(REMEMBERED));
             if count > 0 || is_replaced || buffer.is_empty() {
                 return Ok(count);
             }

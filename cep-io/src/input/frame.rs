@@ -2,11 +2,12 @@
 
 use std::io::{self, Read};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
-use cep_core::internal::{Brackets, Schema};
+use cep_core::internal::{Schema, ValueEnd};
 use memchr::{memchr, memchr_iter};
 
-use super::{Bodies, Body, RECORD_BYTES, Span, Text};
+use super::{Bodies, Body, Gauge, RECORD_BYTES, Span, Text};
 use crate::Format;
 use crate::parse::csv::{self, Header};
 
@@ -27,7 +28,7 @@ enum Framing {
 /// Looks for the end of a record.
 enum End {
     Line,
-    Value(Brackets),
+    Value(ValueEnd),
 }
 
 impl End {
@@ -36,10 +37,7 @@ impl End {
     fn find(&mut self, bytes: &[u8]) -> Option<usize> {
         match self {
             End::Line => memchr(b'\n', bytes).map(|at| at + 1),
-            End::Value(brackets) => bytes
-                .iter()
-                .position(|&byte| brackets.after(byte) == Some(0) && b"}],\n".contains(&byte))
-                .map(|at| at + 1),
+            End::Value(end) => end.find(bytes),
         }
     }
 }
@@ -50,6 +48,9 @@ pub struct Framer {
     schema: Arc<Schema>,
     /// Unknown until the text's beginning has been seen.
     framing: Option<Framing>,
+    /// For a followed file that begins again without a header.
+    pub earlier_header: Option<Arc<Header>>,
+    gauge: Arc<Gauge>,
     /// What has been read and is not yet in a block.
     pending: Vec<u8>,
     /// The line on which that begins.
@@ -62,12 +63,14 @@ pub struct Framer {
 }
 
 impl Framer {
-    pub fn new(source: Box<dyn Read + Send>, format: Format, schema: &Arc<Schema>) -> Framer {
+    pub fn new(source: Box<dyn Read + Send>, format: Format, schema: &Arc<Schema>, gauge: &Arc<Gauge>) -> Framer {
         Framer {
             source,
             format,
             schema: Arc::clone(schema),
             framing: None,
+            earlier_header: None,
+            gauge: Arc::clone(gauge),
             pending: Vec::new(),
             line: 1,
             skipping: None,
@@ -79,6 +82,7 @@ impl Framer {
     /// One read, so that what a pipe holds is handed on without waiting for more.
     fn fill(&mut self) -> io::Result<()> {
         let held = self.pending.len();
+        self.gauge.unfinished_line.store(if self.pending.trim_ascii().is_empty() { 0 } else { self.line }, Relaxed);
         self.pending.resize(held + BLOCK_BYTES, 0);
         let count = loop {
             match self.source.read(&mut self.pending[held..]) {
@@ -102,13 +106,20 @@ impl Framer {
         let beginning = self.pending.trim_ascii_start();
         self.framing = match (self.format, beginning) {
             (_, []) => return Ok(self.pending.len()),
-            (Format::Jsonl, [b'[', ..]) => Some(Framing::Values { in_array: false }),
+            (Format::Jsonl, [b'[', rest @ ..]) if rest.trim_ascii_start().is_empty() && !is_all => None,
+            // Not for a first line such as `[INFO] starting`.
+            (Format::Jsonl, [b'[', rest @ ..]) if !rest.first().is_some_and(u8::is_ascii_uppercase) => {
+                Some(Framing::Values { in_array: false })
+            }
             _ if !is_all && !beginning.contains(&b'\n') => None,
             (Format::Jsonl, [b'{', b'\r' | b'\n', ..]) => Some(Framing::Values { in_array: false }),
             (Format::Csv, _) => {
-                let Some((header, above, end)) = Header::find(&self.pending, is_all, &self.schema)? else {
+                let found = Header::find(&self.pending, is_all, &self.schema);
+                if let (Ok(None) | Err(_), Some(header)) = (&found, &self.earlier_header) {
+                    self.framing = Some(Framing::Rows(Arc::clone(header)));
                     return Ok(0);
-                };
+                }
+                let Some((header, above, end)) = found? else { return Ok(0) };
                 (self.framing, text.title_lines) = (Some(Framing::Rows(Arc::new(header))), above);
                 return Ok(end);
             }
@@ -121,19 +132,18 @@ impl Framer {
     fn cut(&mut self, mut at: usize, records: &mut Vec<Span>) -> usize {
         let Some(framing) = &mut self.framing else { return at };
         while let rest @ [first, ..] = &self.pending[at..] {
-            let length = match (&mut self.skipping, &mut *framing) {
+            let is_between = match framing {
+                Framing::Values { in_array } if self.skipping.is_none() => ValueEnd::is_between(*first, in_array),
+                _ => false,
+            };
+            let length = match (&mut self.skipping, &*framing) {
                 (Some(end), _) => end.find(rest).inspect(|_| self.skipping = None).unwrap_or(rest.len()),
-                (None, Framing::Values { in_array })
-                    if b", \t\r\n]".contains(first) || *first == b'[' && !*in_array =>
-                {
-                    *in_array = *first == b'[' || *in_array && *first != b']';
-                    1
-                }
+                _ if is_between => 1,
                 (None, framing) => {
                     let window = &rest[..rest.len().min(RECORD_BYTES + 2)];
                     let is_all = self.at_end || window.len() == RECORD_BYTES + 2;
                     let mut end =
-                        if let Framing::Values { .. } = framing { End::Value(Brackets::default()) } else { End::Line };
+                        if let Framing::Values { .. } = framing { End::Value(ValueEnd::default()) } else { End::Line };
                     let found = match framing {
                         Framing::Rows(header) => csv::row_length(window, header.delimiter, is_all),
                         _ => end.find(window),
@@ -150,10 +160,6 @@ impl Framer {
                             bytes: at..at + if too_long { SAMPLE_BYTES } else { record.len() },
                             too_long,
                         }),
-                    }
-                    // A bare value's end is the array's end too.
-                    if let Framing::Values { in_array } = framing {
-                        *in_array &= *first == b'[' || !record.ends_with(b"]");
                     }
                     self.skipping = (found.is_none() && too_long).then_some(end);
                     length
@@ -187,6 +193,7 @@ impl Bodies for Framer {
             }
             let rest = self.pending.split_off(end);
             text.bytes = std::mem::replace(&mut self.pending, rest);
+            text.bytes.shrink_to_fit();
             if let Some(Framing::Rows(header)) = &self.framing {
                 text.header = Some(Arc::clone(header));
             }

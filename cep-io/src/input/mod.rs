@@ -101,6 +101,8 @@ pub struct Gauge {
     pub bytes: AtomicU64,
     /// Whether it is waiting for more.
     pub waiting: AtomicBool,
+    /// The line of a record that it waits for the end of, or 0.
+    pub unfinished_line: AtomicU64,
 }
 
 struct Gauged<R>(R, Arc<Gauge>);
@@ -130,6 +132,7 @@ pub struct Blocks {
     /// Opened early, so that a wrong path stops the run before it begins.
     file: Option<File>,
     bodies: Option<Box<dyn Bodies>>,
+    header: Option<Arc<Header>>,
     has_begun: bool,
     has_ended: bool,
 }
@@ -147,6 +150,7 @@ impl Blocks {
             gauge: Arc::default(),
             file,
             bodies: None,
+            header: None,
             has_begun: false,
             has_ended: false,
         })
@@ -172,7 +176,9 @@ impl Blocks {
             return parquet::rows(bytes::Bytes::from(whole), &self.schema, &Arc::default());
         }
         let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
-        Ok(Box::new(Framer::new(Box::new(text), self.input.format, &self.schema)))
+        let mut framer = Framer::new(Box::new(text), self.input.format, &self.schema, &self.gauge);
+        framer.earlier_header = self.header.clone();
+        Ok(Box::new(framer))
     }
 
     fn next_body(&mut self) -> io::Result<Option<Body>> {
@@ -206,6 +212,9 @@ impl Iterator for Blocks {
             }
         };
         self.has_begun = true;
+        if let Body::Text(text) = &body {
+            self.header.clone_from(&text.header);
+        }
         let arrival = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as Nanos);
         Some(Ok(Block { body, arrival }))
     }

@@ -1,9 +1,11 @@
 //! Web servers' access logs, in the common and the combined format.
 
 use cep_core::internal::Raw;
+use nom::branch::alt;
 use nom::bytes::complete::{is_not, tag, take_until};
-use nom::character::complete::{char, space1};
-use nom::combinator::opt;
+use nom::character::complete::{char, space0, space1};
+use nom::combinator::{opt, rest, verify};
+use nom::multi::many0_count;
 use nom::sequence::{delimited, preceded, terminated};
 use nom::{IResult, Parser};
 
@@ -20,9 +22,13 @@ pub fn read(line: &str) -> Result<([Raw<'_>; 10], Flaw), &'static str> {
 }
 
 fn entry(input: &str) -> IResult<&str, ([Raw<'_>; 10], Flaw)> {
-    let first_word = || terminated(is_not(" "), space1);
-    let (input, (client, _, user, timestamp)) =
-        (first_word(), first_word(), take_until(" ["), delimited(tag(" ["), is_not("]"), char(']'))).parse(input)?;
+    let (input, (who, timestamp)) = (take_until(" ["), delimited(tag(" ["), is_not("]"), char(']'))).parse(input)?;
+    let is_virtual_host = |word: &str| word.split_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
+    let virtual_host = terminated(verify(is_not(" "), is_virtual_host), space1);
+    // Behind proxies the client is the first of a list.
+    let clients = || terminated(is_not(", "), (many0_count((char(','), space0, is_not(", "))), space1));
+    let names = || (clients(), terminated(is_not(" "), space1), rest);
+    let (_, (client, _, user)) = alt((preceded(virtual_host, names()), names())).parse(who)?;
     let (word, text) = (|| opt(preceded(space1, is_not(" "))), || opt(preceded(space1, quoted)));
     let (input, (request, status, bytes, referer, agent)) = (text(), word(), word(), text(), text()).parse(input)?;
     let is_cut = bytes.is_none() || [request, referer, agent].iter().flatten().any(|(_, closed)| !closed);

@@ -73,7 +73,8 @@ impl Header {
         let shown = |mark| numbers.iter().any(|number| DecimalMark::shown_by(number) == Some(mark));
         match (shown(DecimalMark::Point), shown(DecimalMark::Comma)) {
             (true, false) => DecimalMark::Point,
-            (false, true) => DecimalMark::Comma,
+            // Where commas separate, one in a number is more likely a slip than the file's custom.
+            (false, true) if self.delimiter != b',' => DecimalMark::Comma,
             // Spreadsheets separate with semicolons because the comma is taken.
             (false, false) if self.delimiter == b';' && numbers.iter().any(|number| number.contains(',')) => {
                 DecimalMark::Comma
@@ -103,7 +104,11 @@ impl Header {
                 }
             }
         }
-        Ok(flaw)
+        let is_whole_row = |line: &str| line.split(char::from(self.delimiter)).count() == self.columns.len();
+        let holds_rows = self.columns.len() > 1 && row.contains('\n') && row.lines().all(is_whole_row);
+        Ok(flaw
+            .or(holds_rows
+                .then_some("a quoted cell holds the next lines, which look like rows: is its quote a stray one?")))
     }
 }
 

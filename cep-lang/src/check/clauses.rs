@@ -89,6 +89,13 @@ impl Checker<'_> {
         if let Some(mode) = rule.mode.as_ref().filter(|mode| mode.value != Mode::Continuous) {
             self.error(mode.span, "only `mode continuous` goes with `over`").help("leave this out");
         }
+        if matches!(over.value, Window::Every { size, every } if size / every.max(1) > limits::OVERLAPPING_WINDOWS) {
+            self.error(
+                over.span,
+                format!("each event would fall into more than {} windows", limits::OVERLAPPING_WINDOWS),
+            )
+            .help("make `every` longer, or leave it out to judge the window at each event");
+        }
         let slides = matches!(over.value, Window::Last(_) | Window::LastEvents(_));
         let episodic = slides && rule.condition.is_some() && rule.mode() != Mode::Continuous;
         if let Some(hold) = rule.hold.as_ref().filter(|_| !episodic) {

@@ -24,9 +24,9 @@ fn the_authors_text_stays_text() {
 
 #[test]
 fn control_characters_are_spelled_out() {
-    let plan = compile(&[("rules.cep", "event A { s: string } rule R { match A(s == '\x1b[2J\r') }")]).unwrap();
+    let plan = compile(&[("rules.cep", "event A { s: string } rule R { match A(s == '\x1b[2J\x07') }")]).unwrap();
     let graph = Graph::of(&plan);
     for drawn in [graph.to_text(), graph.to_dot(), graph.to_mermaid()] {
-        assert!(!drawn.contains(['\x1b', '\r']), "{drawn:?}");
+        assert!(!drawn.contains(['\x1b', '\x07']), "{drawn:?}");
     }
 }

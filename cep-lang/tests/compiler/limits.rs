@@ -138,6 +138,9 @@ fn regex_size() {
 #[test]
 fn longest_span() {
     assert_limit(36_525, "at most 100 years", |days| format!("rule R {{ match A -> A within {days}d }}"));
+    assert_limit(100_000, "more than 100000 windows", |size| {
+        format!("rule R {{ match A over last {size}s every 1s }}")
+    });
 }
 
 #[test]

@@ -99,7 +99,9 @@ impl Attempts {
             }
             accumulator.value(aggregate)
         };
-        let trail = Trail(way.0.iter().map(|&(event, step)| (ring[event].place.clone(), step)).collect());
+        let telling = way.0.iter().take(compiled.layout.trail_length());
+        let step_if_telling = |step| if compiled.layout.keys_share_events { step } else { 0 };
+        let trail = Trail(telling.map(|&(event, step)| (ring[event].place.clone(), step_if_telling(step))).collect());
         turn.report(ring[first].place.time, trail, !matching.absent_after.is_empty(), aggregate);
     }
 }

@@ -51,7 +51,10 @@ impl Case {
     }
 
     pub fn compile(&self, fast: FastPaths) -> Result<Rules, cep_core::Error> {
-        Rules::builder().file("random.cep", &[DECLARATIONS, &self.rules.join("\n")].concat()).compile_with(fast)
+        cep_core::internal::compile_with(
+            &Rules::builder().file("random.cep", &[DECLARATIONS, &self.rules.join("\n")].concat()),
+            fast,
+        )
     }
 }
 
