@@ -125,6 +125,14 @@ impl ColumnBuilder {
         }
     }
 
+    /// Likewise for a column of ints, times or durations.
+    #[inline]
+    pub fn push_whole(&mut self, whole: i64) {
+        if let ColumnBuilder::Whole(builder, _) = self {
+            builder.append_value(whole);
+        }
+    }
+
     #[inline]
     pub fn push(&mut self, value: Value) {
         match (self, value) {

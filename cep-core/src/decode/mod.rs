@@ -271,7 +271,8 @@ impl Decoder {
             {
                 match (record.get(slot), &field.ty) {
                     (Raw::Text(text), Type::String) => column.push_text(text),
-                    (_, Type::Time) if slot.is_none() || slot == time_slot => column.push(Value::Time(time)),
+                    (Raw::Int(number), Type::Int) => column.push_whole(*number),
+                    (_, Type::Time) if slot.is_none() || slot == time_slot => column.push_whole(time),
                     (raw, ty) => column.push(converter.convert(raw, ty, &field.layout).unwrap_or_else(|reason| {
                         decoded.report(ProblemKind::BadValue, complaint(field, raw, reason));
                         Value::Null

@@ -27,6 +27,17 @@ pub enum Raw<'a> {
     Junk(String),
 }
 
+impl Raw<'_> {
+    /// An assignment that spares most values the call that would drop them.
+    #[inline(always)]
+    fn overwrite(&mut self, new: Self) {
+        match self {
+            Raw::Text(Cow::Owned(_)) | Raw::List(_) | Raw::Junk(_) => *self = new,
+            _ => std::mem::forget(std::mem::replace(self, new)),
+        }
+    }
+}
+
 impl<'a> From<&'a str> for Raw<'a> {
     fn from(text: &'a str) -> Self {
         Raw::Text(text.into())
@@ -63,7 +74,7 @@ pub struct Record<'a> {
 
 impl<'a> Record<'a> {
     /// Gives a value to the slots that its name leads to.
-    #[inline]
+    #[inline(always)]
     pub fn set(&mut self, target: &Target, value: Raw<'a>) {
         for &slot in &target.alike {
             if matches!(self.slots[slot], Raw::Missing) {
@@ -71,7 +82,7 @@ impl<'a> Record<'a> {
             }
         }
         if let Some(slot) = target.exact {
-            self.slots[slot] = value;
+            self.slots[slot].overwrite(value);
         }
     }
 
@@ -83,7 +94,7 @@ impl<'a> Record<'a> {
     /// Empties every slot.
     #[inline]
     pub fn clear(&mut self) {
-        self.slots.iter_mut().for_each(|slot| *slot = Raw::Missing);
+        self.slots.iter_mut().for_each(|slot| slot.overwrite(Raw::Missing));
     }
 }
 
@@ -174,7 +185,9 @@ impl NameCache {
     /// Looks up the record's name at `position`. Positions are asked for in order, from 0.
     #[inline]
     pub(super) fn find(&mut self, names: &Names, position: usize, parent: &str, name: &str) -> &Cached {
-        let same = |cached: &Cached| cached.name == name && cached.parent == parent;
+        let same = |cached: &Cached| {
+            cached.name == name && (cached.parent.is_empty() && parent.is_empty() || cached.parent == parent)
+        };
         if !self.0.get(position).is_some_and(same) {
             self.replace(names, position, parent, name);
         }

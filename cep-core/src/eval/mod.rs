@@ -16,15 +16,22 @@ pub fn holds(expr: &Expr, read: &impl Fn(&Var) -> Value) -> bool {
     truth(expr, read) == Some(true)
 }
 
+#[inline]
 fn truth(expr: &Expr, read: &impl Fn(&Var) -> Value) -> Option<bool> {
-    match evaluate(expr, read) {
-        Value::Bool(truth) => Some(truth),
-        _ => None,
+    if let Expr::Compare(comparison, left, right) = expr {
+        return compare(*comparison, &evaluate(left, read), &evaluate(right, read));
     }
+    if let Value::Bool(truth) = evaluate(expr, read) { Some(truth) } else { None }
 }
 
 /// The value of `expr`, with `read` giving what it reads. Whatever has no result is null.
+#[inline(always)]
 pub fn evaluate(expr: &Expr, read: &impl Fn(&Var) -> Value) -> Value {
+    // Most operands are plain fields, for which the call would cost more than the work.
+    if let Expr::Var(var) = expr { read(var) } else { compute(expr, read) }
+}
+
+fn compute(expr: &Expr, read: &impl Fn(&Var) -> Value) -> Value {
     let of = |inner: &Expr| evaluate(inner, read);
     let any_item = |inner: &Expr, test: &dyn Fn(&Value) -> bool| Value::Bool(of(inner).items().iter().any(test));
     match expr {
@@ -80,6 +87,9 @@ fn connect(parts: &[Expr], decisive: bool, read: &impl Fn(&Var) -> Value) -> Val
 
 #[inline]
 fn compare(comparison: Comparison, left: &Value, right: &Value) -> Option<bool> {
+    if let (Value::Int(left), Value::Int(right)) = (left, right) {
+        return Some(satisfies(comparison, left.cmp(right)));
+    }
     let equal = || match (left, right) {
         (Value::Null, _) | (_, Value::Null) => false,
         (Value::List(_), Value::List(_)) => left == right,

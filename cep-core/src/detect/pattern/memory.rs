@@ -83,6 +83,9 @@ pub fn add(compiled: Compiled, tallies: &mut Tallies, step: usize, time: Nanos, 
 /// The tallies that are still read from `point` on.
 #[inline]
 pub fn still_read(logic: &Logic, tallies: &Tallies, point: usize, settled: StepSet) -> Tallies {
+    if tallies.is_empty() {
+        return Tallies::new();
+    }
     let is_read = |at: usize| {
         logic.readers[at].steps.meets(logic.ahead[point]) || !settled.covers(logic.readers[at].until_settled)
     };

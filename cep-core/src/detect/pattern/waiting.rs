@@ -103,26 +103,29 @@ impl Waiting {
         if count > FEW && count <= 2 * self.tidied {
             return 0;
         }
-        let mut floor = u64::MAX;
+        let (mut floor, first) = (u64::MAX, events.ring.numbers().start);
+        (self.tidied, self.tallied) = (0, 0);
         for Stop { groups, .. } in &mut self.stops {
-            groups.retain(|group| {
-                let node = ways.nodes.get(group.ways).filter(|node| node.newest >= events.ring.numbers().start);
-                node.inspect(|node| floor = floor.min(node.oldest)).is_some()
-            });
+            let (mut dead, live) = (0, |group: &Group| ways.nodes.get(group.ways).filter(|node| node.newest >= first));
+            for group in groups.iter() {
+                match live(group) {
+                    Some(node) => floor = floor.min(node.oldest),
+                    None => dead += 1,
+                }
+                self.tallied += group.memory.tallies.iter().flatten().map(|tally| 2 + tally.len()).sum::<usize>();
+            }
+            if dead > 0 {
+                groups.retain(|group| live(group).is_some());
+            }
             if groups.len() > FEW {
                 merge_equal(groups, ways);
             }
             release_spare_room(groups);
+            self.tidied += groups.len();
         }
         if self.stops.len() > FEW {
             self.stops.retain(|stop| !stop.groups.is_empty());
         }
-        self.tidied = self.count();
-        self.tallied = self
-            .groups()
-            .flat_map(|(_, group)| group.memory.tallies.iter().flatten())
-            .map(|tally| 2 + tally.len())
-            .sum();
         floor
     }
 
