@@ -70,7 +70,7 @@ pub mod internal {
     pub use crate::decode::*;
     pub use crate::dispatch::{RuleCounts, Sink};
     pub use crate::engine::runtime;
-    pub use crate::eval::evaluate;
+    pub use crate::eval::{evaluate, seconds};
     pub use crate::json::{Json, system_time};
     pub use crate::limits::*;
     pub use crate::matches::{Reported, reported};

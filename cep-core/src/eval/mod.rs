@@ -154,6 +154,7 @@ pub fn to_int(number: f64) -> Option<i64> {
     (i64::MIN as f64..i64::MAX as f64).contains(&number).then_some(number as i64)
 }
 
+/// A duration in seconds.
 pub fn seconds(span: Nanos) -> f64 {
     span as f64 / cep_lang::SECOND as f64
 }

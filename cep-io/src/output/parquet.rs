@@ -8,7 +8,8 @@ use arrow_array::{
 };
 use arrow_schema::{Field, Schema, SchemaRef};
 use cep_core::Match;
-use cep_lang::{SECOND, Type, Value};
+use cep_core::internal::seconds;
+use cep_lang::{Type, Value};
 use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
@@ -62,9 +63,7 @@ fn array<'v>(ty: &Type, values: impl Iterator<Item = &'v Value>) -> ArrayRef {
         Type::Int => Arc::new(values.map(whole).collect::<Int64Array>()),
         Type::Float => Arc::new(values.map(Value::as_float).collect::<Float64Array>()),
         Type::Time => Arc::new(values.map(whole).collect::<TimestampNanosecondArray>().with_timezone("UTC")),
-        Type::Duration => {
-            Arc::new(values.map(|value| Some(whole(value)? as f64 / SECOND as f64)).collect::<Float64Array>())
-        }
+        Type::Duration => Arc::new(values.map(|value| whole(value).map(seconds)).collect::<Float64Array>()),
         _ => Arc::new(values.map(|value| (!value.is_null()).then(|| cell(value))).collect::<LargeStringArray>()),
     }
 }
