@@ -3,7 +3,7 @@
 use std::path::Path;
 
 /// How an input's bytes are records.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[allow(missing_docs, reason = "the variants are the manual's formats")]
 pub enum Format {
     Jsonl,

@@ -6,6 +6,7 @@
 //! This crate serves the other `cep` crates and promises nothing to other users; embed
 //! `cep-core` instead.
 
+pub mod connect;
 mod feed;
 mod format;
 pub mod infer;
@@ -22,7 +23,7 @@ mod table;
 use std::io;
 
 pub use format::Format;
-pub use input::{Input, RECORD_BYTES};
+pub use input::{Input, RECORD_BYTES, RecordReader, Records, now};
 pub use output::{Output, OutputFormat, Sheet};
 pub use report::{Fault, Leap, Report};
 pub use run::{Observer, Run, Settings};

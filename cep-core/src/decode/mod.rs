@@ -126,6 +126,8 @@ pub struct Decoder {
     tables: Vec<Option<TableBuilder>>,
     /// Whether the batch at hand is known to be one record.
     is_lone: bool,
+    /// Events dated after this are rejected.
+    latest: Nanos,
     decoded: Decoded,
 }
 
@@ -143,6 +145,7 @@ impl Decoder {
             cache: NameCache::default(),
             tables: schema.types.iter().map(|_| None).collect(),
             is_lone: false,
+            latest: NEVER,
             decoded: Decoded::default(),
         }
     }
@@ -155,6 +158,11 @@ impl Decoder {
     /// Sets the time of the next events whose types have no time field.
     pub fn set_arrival(&mut self, time: Nanos) {
         self.converter.times.arrival = time;
+    }
+
+    /// Has the events rejected that are dated after this.
+    pub fn set_latest(&mut self, time: Nanos) {
+        self.latest = time;
     }
 
     /// The time of the last event, from which the next takes a year or an hour that it leaves open.
@@ -217,7 +225,11 @@ impl Decoder {
                 self.decoded.report(ProblemKind::Rejected, reason)
             }
             Some(&first) => match self.event_time(&self.schema.types[first], record) {
-                Ok(time) => self.add_event(time, record),
+                Ok(time) if time <= self.latest => self.add_event(time, record),
+                Ok(time) => self.decoded.report(
+                    ProblemKind::Rejected,
+                    format!("it is dated {}, too far ahead of the wall clock", Value::Time(time)),
+                ),
                 Err(reason) => self.decoded.report(ProblemKind::Rejected, reason),
             },
         }

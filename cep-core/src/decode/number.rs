@@ -8,7 +8,7 @@ use cep_lang::Nanos;
 const SPACERS: [char; 5] = [' ', '\u{a0}', '\u{202f}', '\'', '’'];
 
 /// What an input uses as its decimal mark. It decides only numbers such as `1,234` and `1.234`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum DecimalMark {
     /// `1.234` has a fraction, and `1,234` is refused.
     #[default]

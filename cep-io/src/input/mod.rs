@@ -4,6 +4,7 @@ mod beginning;
 mod follow;
 mod frame;
 mod parquet;
+mod records;
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
@@ -24,6 +25,7 @@ use crate::{Error, Format};
 pub use beginning::Beginning;
 use follow::Tail;
 use frame::Framer;
+pub use records::{RecordReader, Records};
 
 /// The longest line, CSV row or element of a JSON array.
 pub const RECORD_BYTES: usize = 1 << 20;
@@ -69,6 +71,7 @@ pub struct Text {
     pub title_lines: usize,
 }
 
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub struct Span {
     pub line: u64,
     pub bytes: Range<usize>,

@@ -21,7 +21,7 @@ const SAMPLE_ROWS: usize = 1000;
 pub struct Header {
     pub delimiter: u8,
     pub decimal_mark: DecimalMark,
-    written: Vec<u8>,
+    pub written: Vec<u8>,
     columns: Vec<Target>,
 }
 
@@ -58,6 +58,12 @@ impl Header {
         }
         header.decimal_mark = header.mark_shown_in(&text[end..], is_all, schema);
         Ok(Some((header, above, end)))
+    }
+
+    /// A header that was found earlier, perhaps under other rules.
+    pub fn known(written: &[u8], delimiter: u8, decimal_mark: DecimalMark, schema: &Schema) -> Header {
+        let columns = names(written, delimiter).iter().map(|name| schema.find(name)).collect();
+        Header { delimiter, decimal_mark, written: written.to_vec(), columns }
     }
 
     fn mark_shown_in(&self, text: &[u8], is_all: bool, schema: &Schema) -> DecimalMark {

@@ -18,7 +18,7 @@ use nom::sequence::preceded;
 use nom::{IResult, Parser as _};
 
 use crate::Format;
-use crate::input::{Block, Body, Input, RECORD_BYTES};
+use crate::input::{Block, Body, Input, RECORD_BYTES, Span};
 use csv::Header;
 
 /// Reads one input's blocks.
@@ -52,29 +52,28 @@ impl Parser {
         match &block.body {
             Body::Rows(batch, _) => self.decoder.take_arrow(batch),
             Body::Broken(_, reason) => self.decoder.reject(reason.clone()),
-            Body::Text(text) => {
-                let (header, mut record) = (text.header.as_deref(), self.decoder.record());
-                header.inspect(|header| self.decoder.set_decimal_mark(header.decimal_mark));
-                // Checking the whole block is far quicker than checking each record.
-                let whole = str::from_utf8(&text.bytes).ok();
-                for span in &text.records {
-                    let bytes = &text.bytes[span.bytes.clone()];
-                    match whole.and_then(|whole| whole.get(span.bytes.clone())).or_else(|| str::from_utf8(bytes).ok()) {
-                        _ if span.too_long => {
-                            self.decoder.reject(format!("it is longer than {} MiB", RECORD_BYTES >> 20))
-                        }
-                        Some(line) => self.take(line, header, &mut record),
-                        None => {
-                            self.decoder.report_value(
-                                "it has bytes that are not UTF-8, read as \u{fffd}: save it as UTF-8".into(),
-                            );
-                            self.take(&String::from_utf8_lossy(bytes), header, &mut self.decoder.record());
-                        }
-                    }
+            Body::Text(text) => self.take_all(&text.bytes, &text.records, text.header.as_deref()),
+        }
+        self.decoder.finish()
+    }
+
+    pub fn take_all(&mut self, text: &[u8], records: &[Span], header: Option<&Header>) {
+        let mut record = self.decoder.record();
+        header.inspect(|header| self.decoder.set_decimal_mark(header.decimal_mark));
+        // Checking the whole block is far quicker than checking each record.
+        let whole = str::from_utf8(text).ok();
+        for span in records {
+            let bytes = &text[span.bytes.clone()];
+            match whole.and_then(|whole| whole.get(span.bytes.clone())).or_else(|| str::from_utf8(bytes).ok()) {
+                _ if span.too_long => self.decoder.reject(format!("it is longer than {} MiB", RECORD_BYTES >> 20)),
+                Some(line) => self.take(line, header, &mut record),
+                None => {
+                    self.decoder
+                        .report_value("it has bytes that are not UTF-8, read as \u{fffd}: save it as UTF-8".into());
+                    self.take(&String::from_utf8_lossy(bytes), header, &mut self.decoder.record());
                 }
             }
         }
-        self.decoder.finish()
     }
 
     #[inline]

@@ -1,0 +1,18 @@
+//! The sources and sinks of a service. Each is a task that runs until it is dropped, and that mends its
+//! own troubles. What it must remember through a restart, its host stores for it.
+
+#[cfg(feature = "connectors")]
+mod host;
+mod settings;
+
+#[cfg(feature = "connectors")]
+pub use host::{Health, Intake, Outgoing, Outlet, Pace};
+pub use settings::{Endpoint, Mqtt, Nats, Syslog};
+pub use settings::{Secret, SinkKind, SourceKind};
+
+/// Makes ready the cryptography that TLS needs. It may be called any number of times.
+#[cfg(feature = "connectors")]
+#[allow(deprecated, reason = "the other provider adds post-quantum key exchange, and minutes to every build")]
+pub fn prepare_tls() {
+    _ = rustls::crypto::ring::default_provider().install_default();
+}
