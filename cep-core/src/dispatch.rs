@@ -261,7 +261,8 @@ impl Dispatcher {
             let (name, event_type) = (&plan.rules[one.rule as usize].name, plan.match_type(one.rule as usize));
             let (id, is_taken) = (cause.id_of(name, &one), self.program.router.takes(event_type));
             let Found { rule, key, ordinal, outline: Outline { start, trail, events, .. }, fields } = one;
-            let own_place = (is_taken || self.placed.is_some()).then(|| place.of_match(rule, trail, key, ordinal));
+            let own_place =
+                (is_taken || self.placed.is_some()).then(|| place.of_match(rule, trail, key.clone(), ordinal));
             if let Some(own_place) = own_place.as_ref().filter(|_| is_taken) {
                 // The implicit fields: `source`, unless the rule emits one, and the time.
                 let implicit = [Value::String(name.clone()), Value::Time(place.time)];
@@ -271,7 +272,7 @@ impl Dispatcher {
                 self.count_null_keys(&routed);
                 self.queue.push_back((own_place.clone(), id, routed));
             }
-            let reported = Reported { rule, id, start, end: place.time, fields, events: events.listed };
+            let reported = Reported { rule, id, key, start, end: place.time, fields, events: events.listed };
             let found = Match { program: Arc::clone(&self.program), reported };
             match self.placed.as_mut().zip(own_place) {
                 Some((placed, own_place)) => placed.push_back((own_place, found)),

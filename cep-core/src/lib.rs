@@ -86,7 +86,8 @@ pub mod internal {
     pub use crate::lanes::Job;
     pub use crate::limits::*;
     pub use crate::matches::{Reported, listed_events, match_of, reported};
-    pub use crate::order::{LEAP, Notice};
+    pub use crate::operator::Load;
+    pub use crate::order::{LEAP, Notice, Progress};
     pub use crate::place::Place;
     pub use crate::program::{FastPaths, Indexes, Program};
     pub use crate::route::Routed;

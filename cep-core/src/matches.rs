@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Error;
 use crate::json::{Json, system_time};
+use crate::key::Key;
 use crate::program::Program;
 use crate::witness::Witness;
 
@@ -29,6 +30,8 @@ pub struct Reported {
     pub rule: u32,
     /// The id.
     pub id: u64,
+    /// The values of the rule's `by`.
+    pub key: Key,
     /// When it began.
     pub start: Nanos,
     /// When it completed.

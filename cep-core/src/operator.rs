@@ -56,6 +56,17 @@ pub struct Part<K = KeyState> {
     pub keys: Vec<K>,
 }
 
+/// How much an operator holds.
+#[derive(Default)]
+pub struct Load {
+    /// The keys that have attempts or a window, or keep quiet.
+    pub keys: usize,
+    /// Roughly how much memory they take.
+    pub bytes: usize,
+    /// Some of them, each with the time of its oldest event and that of its next deadline.
+    pub sample: Vec<(Key, Option<Nanos>, Option<Nanos>)>,
+}
+
 struct Slot {
     state: KeyState,
     hash: u32,
@@ -245,6 +256,16 @@ impl Operator {
         let mut keys: Vec<_> = self.slots.iter().filter(|slot| slot.grains > 0).map(|slot| &slot.state).collect();
         keys.sort_by_cached_key(|state| state.key.to_key());
         Part { warm_from: self.warm_from, keys }
+    }
+
+    /// How much it holds, with a sample of at most so many keys.
+    pub fn load(&self, compiled: Compiled, most: usize) -> Load {
+        let held = self.index.iter().take(most).map(|&at| &self.slots[at as usize].state);
+        let mut sample: Vec<_> = held
+            .map(|state| (state.key.to_key(), state.detector.oldest(), state.detector.next_wake(compiled)))
+            .collect();
+        sample.sort();
+        Load { keys: self.index.len(), bytes: self.bytes, sample }
     }
 
     /// Takes out the keys that `leaves` picks.

@@ -37,6 +37,19 @@ pub enum Notice {
     },
 }
 
+/// How far an input has come.
+#[derive(Clone, Copy)]
+pub struct Progress {
+    /// The latest time that it has had.
+    pub clock: Option<Nanos>,
+    /// No event before this time is admitted any more.
+    pub horizon: Nanos,
+    /// How many records it has had.
+    pub records: u64,
+    /// How many of them came with or after the oldest that still waits.
+    pub waiting: u64,
+}
+
 /// Events that follow one another both in their input and in the order of all events.
 #[derive(Clone)]
 pub struct Run {
@@ -69,6 +82,10 @@ struct Input {
     lateness: Nanos,
     /// The latest time seen.
     clock: Option<Nanos>,
+    /// The wall clock, if the input keeps to that. Events dated after it wait for their time.
+    wall: Option<Nanos>,
+    /// What has been passed under an earlier lateness, or before the input joined.
+    floor: Option<Nanos>,
     /// The clock before and after its last leap.
     leap: (Nanos, Nanos),
     ended: bool,
@@ -126,7 +143,8 @@ impl Order {
         let mut stretch = None::<Queued>;
         let mut events = routed.events.iter().zip(0..);
         while let Some((event, at)) = input.first_unusual(&mut events, stretch.as_mut()) {
-            let (time, record, clock) = (event.time, event.record as usize, input.clock.unwrap_or(Nanos::MIN));
+            let (time, record, clock) =
+                (event.time, event.record as usize, input.clock.max(input.floor).unwrap_or(Nanos::MIN));
             if time < input.horizon() {
                 let after_leap =
                     time >= input.leap.0.saturating_sub(lateness) && input.leap.1.saturating_sub(time) > LEAP;
@@ -171,11 +189,46 @@ impl Order {
 
     /// The hashes of keys are not saved, since they differ from process to process.
     pub fn rehash(&mut self) {
+        self.rewrite(Routed::rehash);
+    }
+
+    /// Changes each batch that waits. Every event must keep as many hits as it has.
+    pub fn rewrite(&mut self, mut change: impl FnMut(&mut Routed)) {
         for input in &mut self.inputs {
             for batch in input.batches.numbers() {
-                input.batches[batch].routed.iter_mut().filter_map(Arc::get_mut).for_each(Routed::rehash);
+                input.batches[batch].routed.iter_mut().filter_map(Arc::get_mut).for_each(&mut change);
             }
         }
+    }
+
+    /// Goes on with other inputs: each is one that it has, or else new, and has this lateness. Of those that are left
+    /// out, the events that wait still get their turn.
+    pub fn rearrange(&mut self, inputs: &[(Option<usize>, Nanos)]) {
+        let passed = self.slowest().map(|slowest| self.inputs[slowest].horizon());
+        let mut old: Vec<_> = std::mem::take(&mut self.inputs).into_iter().map(Some).collect();
+        for &(earlier, lateness) in inputs {
+            let input = earlier.and_then(|at| old[at].take()).unwrap_or_default();
+            self.inputs.push(Input { floor: passed.max(Some(input.horizon())), lateness, wall: None, ..input });
+        }
+        let left = old.into_iter().flatten().filter(|input| input.head().is_some());
+        self.inputs.extend(left.map(|input| Input { ended: true, ..input }));
+    }
+
+    /// Keeps an input's time from running ahead of this one.
+    pub fn set_wall(&mut self, input: usize, time: Nanos) {
+        let wall = &mut self.inputs[input].wall;
+        *wall = Some(time).max(*wall);
+    }
+
+    pub fn progress(&self, input: usize) -> Progress {
+        let input = &self.inputs[input];
+        let waiting = input.batches.front().map_or(0, |oldest| input.records - oldest.first_ordinal);
+        Progress { clock: input.clock, horizon: input.horizon(), records: input.records, waiting }
+    }
+
+    /// The time of the first event that waits.
+    pub fn next_event(&self) -> Option<Nanos> {
+        self.inputs.iter().filter_map(|input| Some(input.head()?.time)).min()
     }
 
     /// Moves an input's clock as an event of that time would.
@@ -231,7 +284,8 @@ impl Input {
     /// No event before this time is admitted any more.
     #[inline]
     fn horizon(&self) -> Nanos {
-        self.clock.filter(|_| self.lateness != NEVER).map_or(Nanos::MIN, |clock| clock.saturating_sub(self.lateness))
+        let clock = self.clock.filter(|_| self.lateness != NEVER).map(|clock| clock.min(self.wall.unwrap_or(NEVER)));
+        clock.map(|clock| clock.saturating_sub(self.lateness)).max(self.floor).unwrap_or(Nanos::MIN)
     }
 
     /// Adds events to a stretch for as long as each moves the clock on a little, which is all that most do.

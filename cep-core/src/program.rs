@@ -5,7 +5,7 @@ use std::sync::Arc;
 use cep_lang::plan::Plan;
 
 use crate::batch::Batch;
-use crate::decode::Schema;
+use crate::decode::{Schema, fields_read};
 use crate::detect::pattern::Logic;
 use crate::detect::{Compiled, Shortcut};
 use crate::route::layout::Detail;
@@ -88,6 +88,24 @@ impl Program {
     /// Whether its batches should be told where their events were read: see [`Batch::locate`].
     pub fn shows_events(&self) -> bool {
         self.keeps_events || self.question.is_some()
+    }
+
+    /// Equal for a rule of two programs if the one can go on from the state of the other: its text is the same, and
+    /// so are the types of all that it reads and emits. Other fields and the rows of tables may differ.
+    pub fn identity(&self, rule: usize) -> u64 {
+        let (plan, written) = (&self.plan, &self.plan.rules[rule]);
+        let read = fields_read(written).into_iter().map(|(event_type, field)| &plan.types[event_type].fields[field]);
+        let fields: Vec<_> =
+            read.chain(&plan.types[plan.match_type(rule)].fields).map(|field| (&field.name, &field.ty)).collect();
+        let aggregates: Vec<_> = written.aggregates.iter().map(|aggregate| &aggregate.ty).collect();
+        xxhash_rust::xxh3::xxh3_64_with_seed(format!("{fields:?}{aggregates:?}").as_bytes(), plan.spellings[rule])
+    }
+
+    /// For each of its rules, the rule of `next` that has the same [`Program::identity`].
+    pub fn heirs(&self, next: &Program) -> Vec<Option<usize>> {
+        let known: foldhash::HashMap<_, _> =
+            (0..next.plan.rules.len()).map(|rule| (next.identity(rule), rule)).collect();
+        (0..self.plan.rules.len()).map(|rule| known.get(&self.identity(rule)).copied()).collect()
     }
 
     /// Does the work on a batch that needs neither state nor order.

@@ -10,8 +10,8 @@ use crate::decode::{Decoder, InputOptions};
 use crate::detect::NEVER;
 use crate::dispatch::{Dispatcher, RuleCounts, Sink};
 use crate::lanes::{Job, Lanes};
-use crate::operator::{KeyState, Part};
-use crate::order::{Notice, Order};
+use crate::operator::{KeyState, Load, Part};
+use crate::order::{Notice, Order, Progress};
 use crate::program::Program;
 use crate::route::Routed;
 use crate::saved::{self, RestoreError};
@@ -75,6 +75,52 @@ impl Runtime {
     pub fn tick(&mut self, input: usize, time: Nanos, sink: &mut Sink) {
         self.order.tick(input, time);
         self.run(sink);
+    }
+
+    /// Has events of an input that are dated after the wall clock wait for their time.
+    pub fn set_wall(&mut self, input: usize, time: Nanos) {
+        self.order.set_wall(input, time);
+    }
+
+    /// How far an input has come.
+    pub fn progress(&self, input: usize) -> Progress {
+        self.order.progress(input)
+    }
+
+    /// The time that all inputs must pass for anything to happen.
+    pub fn next_due(&self) -> Option<Nanos> {
+        self.order.next_event().into_iter().chain(self.dispatcher.next_deadline()).min()
+    }
+
+    /// What a rule holds, with a sample of at most so many keys.
+    pub fn load(&self, rule: usize, most: usize) -> Load {
+        self.dispatcher.operators[rule].load(self.dispatcher.program.compiled(rule as u32), most)
+    }
+
+    /// Goes on with another program, which must have a rule. Those of its rules that are not
+    /// [heirs](Program::heirs) begin empty, and see only the records that follow. Each of the `inputs` is one
+    /// that it has, or else new, and has this lateness.
+    pub fn change(&mut self, program: &Arc<Program>, inputs: &[(Option<usize>, Nanos)], max_state: usize) {
+        let mut old = std::mem::replace(&mut self.dispatcher, Dispatcher::new(program, max_state));
+        let heirs = old.program.heirs(program);
+        self.dispatcher.now = old.now;
+        for (rule, heir) in heirs.iter().enumerate().filter_map(|(rule, heir)| Some((rule, (*heir)?))) {
+            let keys = old.operate(rule as u32, |operator, bench| operator.split(bench, |_| true));
+            self.dispatcher.operate(heir as u32, |operator, bench| operator.merge(bench, keys));
+            self.dispatcher.counts[heir] = old.counts[rule];
+        }
+        self.order.rewrite(|routed| routed.bequeath(&heirs));
+        self.order.rearrange(inputs);
+    }
+
+    /// All that it holds, for a host that keeps the program and a checksum itself.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        saved::encode(&self.save())
+    }
+
+    /// The runtime of the same program that gave these bytes.
+    pub fn from_bytes(program: &Arc<Program>, bytes: &[u8]) -> Result<Runtime, RestoreError> {
+        Ok(Runtime::restore(program, postcard::from_bytes(bytes).map_err(|_| RestoreError::Damaged)?))
     }
 
     /// Takes the `at` lines of a test, once all inputs have ended. Their times must not lie before [`Runtime::now`].

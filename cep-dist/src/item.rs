@@ -3,7 +3,7 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use cep_core::internal::{Passage, Place};
+use cep_core::internal::{Passage, Place, Sightings};
 use cep_lang::{Nanos, Value};
 use postcard::ser_flavors::Size;
 use serde::{Deserialize, Serialize, Serializer};
@@ -27,14 +27,29 @@ pub enum Body {
     },
     /// What a gate lets through.
     Passed(Vec<Passage>),
+    /// A match that was found while these sources were not waited for.
+    Without(Vec<usize>, Box<Body>),
+    /// An event that came to a shard under an earlier graph, as that shard's rule sees it.
+    Seen(Sightings),
 }
 
 impl Item {
     pub fn fields(&self) -> &[Value] {
-        match &self.body {
+        match self.body.unwrapped().0 {
             Body::Fields(fields) | Body::Match { fields, .. } => fields,
-            Body::Passed(_) => &[],
+            _ => &[],
         }
+    }
+}
+
+impl Body {
+    /// What it is, and the sources that it was found without.
+    pub fn unwrapped(&self) -> (&Body, &[usize]) {
+        if let Body::Without(sources, body) = self { (body, sources) } else { (self, &[]) }
+    }
+
+    pub fn without(self, sources: Vec<usize>) -> Body {
+        if sources.is_empty() { self } else { Body::Without(sources, Box::new(self)) }
     }
 }
 

@@ -20,5 +20,5 @@ mod tree;
 pub use forces::Forces;
 pub use message::{Operations, Reason};
 pub use network::{Demands, Moves, Network, Sink, Source, Swap, Terms};
-pub use node::Move;
+pub use node::{Gap, Move};
 pub use tree::{NodeId, Site, Tree, TreeError};

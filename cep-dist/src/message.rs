@@ -47,6 +47,9 @@ pub enum Message {
     Ended(Nanos),
     /// Likewise, all sources there are.
     Over(Nanos),
+
+    /// Some node has stopped waiting for a source.
+    Gap(crate::Gap),
 }
 
 impl Message {
@@ -67,7 +70,7 @@ pub fn item_bytes(streams: &[StreamId], parcel: &Parcel) -> usize {
     1 + encoded_size(&streams) + parcel.bytes()
 }
 
-/// How far each stream on the link has come, in heartbeats and as changes to the last such message.
+/// How far each stream on the link has come, in grains and as changes to the last such message.
 /// Under steady load all advance alike, so its size does not depend on how many there are.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Clocks {
@@ -115,7 +118,7 @@ pub struct Transfer {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Cargo {
     pub shard: ShardId,
-    pub state: Vec<u8>,
+    pub state: bytes::Bytes,
     /// Whether a copy stays behind, to make its other streams.
     pub stays: bool,
     /// One for each stream that it reads.

@@ -6,7 +6,7 @@ use cep_core::internal::{Program, Provides};
 use cep_lang::plan::TypeId;
 use cep_lang::{Nanos, SECOND};
 
-use crate::graph::{Graph, Unit};
+use crate::graph::{Cut, Graph, Unit};
 use crate::{NodeId, Site, Tree};
 
 /// Where events enter.
@@ -31,6 +31,8 @@ pub struct Sink {
     pub node: NodeId,
     /// The rules whose matches it takes.
     pub rules: Vec<usize>,
+    /// If given, it takes only the matches that rest on these sources alone, and those are found near them.
+    pub sources: Option<Vec<usize>>,
 }
 
 /// Where a rule may run. Its filters and sub-patterns are free to go elsewhere.
@@ -40,6 +42,10 @@ pub struct Demands {
     pub node: Option<NodeId>,
     /// The labels that its node must have.
     pub needs: Vec<String>,
+    /// The nodes among which its keys are dealt out.
+    pub spread: Vec<NodeId>,
+    /// What its cut rested on under earlier sources. A rule that keeps its state must keep its cut.
+    pub cut: Option<Cut>,
 }
 
 /// How units are placed. Forces are in bytes a heartbeat, on a link that costs 1.
@@ -47,6 +53,8 @@ pub struct Demands {
 pub struct Terms {
     /// How often a node tells its neighbours the time, and weighs the forces.
     pub heartbeat: Nanos,
+    /// The steps in which neighbours tell each other the time, if they are finer than a heartbeat.
+    pub grain: Option<Nanos>,
     /// What every move must gain, for each unit.
     pub friction: f64,
     /// Within how many heartbeats a move must win back the bytes of the state that it carries.
@@ -69,6 +77,7 @@ impl Default for Terms {
     fn default() -> Terms {
         Terms {
             heartbeat: SECOND,
+            grain: None,
             friction: 0.1,
             payback: 3600.0,
             margin: 0.02,
@@ -143,7 +152,9 @@ impl Network {
         terms: Terms,
     ) -> Network {
         demands.resize(program.plan.rules.len(), Demands::default());
-        Network { graph: Graph::cut(program, &sources, &sinks, &demands), tree, sources, sinks, terms }
+        let mut graph = Graph::cut(program, &sources, &sinks, &demands);
+        graph.keep_near_sources(&tree, &sources, &sinks);
+        Network { graph, tree, sources, sinks, terms }
     }
 
     /// Cuts the rules wherever they can be cut, for one source that stands for any.
@@ -151,8 +162,8 @@ impl Network {
         let (rules, name) = (program.plan.rules.len(), || "any".to_owned());
         let sources = vec![Source { name: name(), node: 0, bound_type: None, provides: Provides::default() }];
         let (sinks, held) = (
-            vec![Sink { name: name(), node: 0, rules: (0..rules).collect() }],
-            Demands { node: Some(0), needs: Vec::new() },
+            vec![Sink { name: name(), node: 0, rules: (0..rules).collect(), sources: None }],
+            Demands { node: Some(0), ..Demands::default() },
         );
         let tree = Tree::new(vec![Site::new(name(), None)]).expect("one node is a tree");
         Network::new(program, tree, sources, sinks, vec![held; rules], Terms::default())

@@ -99,6 +99,11 @@ impl Tree {
         Ok(Tree { sites, root, neighbours, downwards, spans })
     }
 
+    /// The node of this name.
+    pub fn find(&self, name: &str) -> Option<NodeId> {
+        self.sites.iter().position(|site| site.name == name)
+    }
+
     /// A node's parent, if it has one, and then its children.
     pub fn neighbours(&self, node: NodeId) -> &[NodeId] {
         &self.neighbours[node]

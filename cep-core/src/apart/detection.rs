@@ -12,7 +12,7 @@ use super::{Glimpse, Sightings};
 use crate::detect::{Compiled, Event, Findings};
 use crate::dispatch::Cause;
 use crate::matches::Reported;
-use crate::operator::{Bench, Operator, Part, Timers};
+use crate::operator::{Bench, Load, Operator, Part, Timers};
 use crate::place::Place;
 use crate::program::Program;
 
@@ -137,6 +137,7 @@ impl Detection {
             let reported = Reported {
                 rule,
                 id,
+                key: one.key.clone(),
                 start: one.outline.start,
                 end: place.time,
                 fields: one.fields,
@@ -152,8 +153,9 @@ impl Detection {
         }
     }
 
-    /// Roughly how much memory it holds.
-    pub fn bytes(&mut self, setting: &Setting) -> usize {
-        self.keys.operate(setting, |operator, _| operator.bytes) + self.logs.bytes()
+    /// What it holds, with the first few of its keys.
+    pub fn load(&mut self, setting: &Setting, most: usize) -> Load {
+        let load = self.keys.operate(setting, |operator, bench| operator.load(bench.compiled(), most));
+        Load { bytes: load.bytes + self.logs.bytes(), ..load }
     }
 }

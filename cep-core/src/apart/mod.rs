@@ -36,7 +36,7 @@ impl Glimpse {
 }
 
 /// One event, for each key of a rule that it has.
-#[derive(Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Sightings(Vec<(Key, Glimpse)>);
 
 impl Sightings {
@@ -63,6 +63,11 @@ impl Sightings {
                 self.insert(key, Glimpse { place: place.clone(), fits, row: row.collect() });
             }
         }
+    }
+
+    /// Adds what other steps saw of the event.
+    pub fn join(&mut self, other: &Sightings) {
+        other.0.iter().for_each(|(key, glimpse)| self.insert(key.clone(), glimpse.clone()));
     }
 
     fn insert(&mut self, key: Key, glimpse: Glimpse) {

@@ -98,6 +98,18 @@ impl Routed {
         &self.hits[event.hits.start as usize..event.hits.end as usize]
     }
 
+    /// Gives each hit to its rule's heir. Without one, it gets a key that nothing has, and begins nothing.
+    pub(crate) fn bequeath(&mut self, heirs: &[Option<usize>]) {
+        let null = self.values.len() as u32;
+        self.values.push(Value::Null);
+        for hit in &mut self.hits {
+            *hit = match heirs.get(hit.rule as usize).copied().flatten() {
+                Some(heir) => Hit { rule: heir as u32, ..*hit },
+                None => Hit { packed: Packed::UNPACKED, bounds: [null, null + 1, null + 1], ..Hit::default() },
+            };
+        }
+    }
+
     pub(crate) fn rehash(&mut self) {
         self.hits.iter_mut().for_each(|hit| hit.hash = Sought::new(hit.packed, hit.key(&self.values).parts).hash);
     }

@@ -93,7 +93,7 @@ impl Chains {
         let sources: Vec<_> = ends(self.producers).into_iter().map(source).collect();
         let sinks: Vec<_> = ends(self.consumers)
             .into_iter()
-            .map(|(at, chain, node)| Sink { name: format!("c{at}"), node, rules: vec![chain] })
+            .map(|(at, chain, node)| Sink { name: format!("c{at}"), node, rules: vec![chain], sources: None })
             .collect();
         for (node, site) in sites.iter_mut().enumerate() {
             let taken = sources

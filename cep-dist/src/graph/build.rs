@@ -7,12 +7,14 @@ use cep_core::internal::{Program, evaluate};
 use cep_lang::Value;
 use cep_lang::plan::{self, Expr, Plan, Shape, StepSet, TypeId, Var};
 
-use super::{Graph, Origin, Shard, ShardId, Stream, StreamId, Tap, Unit, UnitId, Work, gates};
+use super::{Cut, Graph, Origin, Shard, ShardId, Share, Stream, StreamId, Tap, Unit, UnitId, Work, gates};
 use crate::network::{Demands, Sink, Source};
 
 type Sources = Arc<BTreeSet<usize>>;
 /// A filter's unit, and the streams that it makes, with the sources behind them.
 type Filter = (UnitId, Vec<(StreamId, Sources)>);
+/// What makes filters equal: their type, their conditions and their share.
+type Selection<'b> = (TypeId, Vec<&'b Expr>, Option<Share>);
 type Facts = Arc<[Option<Value>]>;
 
 /// Events of one type that some step may want, before anyone has asked for them.
@@ -30,6 +32,8 @@ struct Feed {
     stream: StreamId,
     fits: bool,
     sources: Sources,
+    /// The share of the keys that it has, if those are dealt out.
+    share: Option<[usize; 2]>,
 }
 
 struct Builder<'b> {
@@ -39,8 +43,7 @@ struct Builder<'b> {
     supplies: Vec<Vec<Supply>>,
     /// The stream of each supply that is wanted, by its type and its number there.
     raw: HashMap<(TypeId, usize), StreamId>,
-    /// By type and conditions.
-    filters: HashMap<(TypeId, Vec<&'b Expr>), Filter>,
+    filters: HashMap<Selection<'b>, Filter>,
     /// For each filter, the fields that are read after it.
     read_later: BTreeMap<UnitId, BTreeSet<usize>>,
     /// For each rule, its shards.
@@ -66,6 +69,7 @@ impl Graph {
                 shards: Vec::new(),
                 streams: Vec::new(),
                 source_streams,
+                cuts: vec![None; plan.rules.len()],
             },
             supplies: vec![Vec::new(); plan.types.len()],
             raw: HashMap::new(),
@@ -121,7 +125,7 @@ impl<'b> Builder<'b> {
     }
 
     /// Taps of one stream are joined.
-    fn add_shard(&mut self, unit: UnitId, taps: impl IntoIterator<Item = Tap>) -> ShardId {
+    fn add_shard(&mut self, unit: UnitId, class: Vec<Value>, taps: impl IntoIterator<Item = Tap>) -> ShardId {
         let (shard, mut inputs) = (self.graph.shards.len() as ShardId, BTreeMap::<_, Tap>::new());
         for tap in taps {
             let joined = inputs.entry(tap.stream).or_insert(tap);
@@ -130,7 +134,8 @@ impl<'b> Builder<'b> {
         inputs.keys().for_each(|&stream| self.graph.streams[stream as usize].readers.push(shard));
         let span = &mut self.graph.units[unit].span;
         *span = if span.end == 0 { shard } else { span.start }..shard + 1;
-        self.graph.shards.push(Shard { unit, inputs: inputs.into_values().collect(), outputs: Vec::new() });
+        let pin = self.graph.units[unit].pin;
+        self.graph.shards.push(Shard { unit, pin, class, inputs: inputs.into_values().collect(), outputs: Vec::new() });
         shard
     }
 
@@ -159,15 +164,24 @@ impl<'b> Builder<'b> {
     }
 
     /// What comes out of the filter for a step's conditions or, unless `has_conditions`, for its type.
-    fn feeds(&mut self, rule: usize, step: usize, has_conditions: bool) -> Vec<Feed> {
+    fn feeds(&mut self, rule: usize, step: usize, has_conditions: bool, share: Option<[usize; 2]>) -> Vec<Feed> {
         let written = &self.plan.rules[rule].steps[step];
         let conditions = if has_conditions { &written.filters[..] } else { &[] };
-        let identity = (written.event_type, conditions.iter().map(|condition| &condition.expr).collect::<Vec<_>>());
+        let identity = (
+            written.event_type,
+            conditions.iter().map(|condition| &condition.expr).collect::<Vec<_>>(),
+            share.map(|[part, parts]| Share { key: written.key.clone(), part, parts }),
+        );
         if !self.filters.contains_key(&identity) {
             let texts: Vec<_> = conditions.iter().map(|condition| condition.text.as_str()).collect();
-            let name = format!("{}({})", self.plan.types[written.event_type].name, texts.join(" and "));
-            let work =
-                Work::Filter { event_type: written.event_type, rule, step: (!conditions.is_empty()).then_some(step) };
+            let part = share.map(|[part, parts]| format!(" {}/{parts}", part + 1)).unwrap_or_default();
+            let name = format!("{}({}){part}", self.plan.types[written.event_type].name, texts.join(" and "));
+            let work = Work::Filter {
+                event_type: written.event_type,
+                rule,
+                step: (!conditions.is_empty()).then_some(step),
+                share: identity.2.clone(),
+            };
             let (unit, mut streams) = (self.add_unit(name, work, &Demands::default(), Ok(Vec::new())), Vec::new());
             for number in 0..self.supplies[written.event_type].len() {
                 let Supply { facts, sources, .. } = &self.supplies[written.event_type][number];
@@ -178,8 +192,11 @@ impl<'b> Builder<'b> {
                 {
                     let (facts, sources) = (Arc::clone(facts), Arc::clone(sources));
                     let stream = self.raw_stream(written.event_type, number);
-                    let shard =
-                        self.add_shard(unit, [Tap { stream, seen: StepSet::NONE, fits: StepSet::NONE, gate: 0 }]);
+                    let shard = self.add_shard(
+                        unit,
+                        Vec::new(),
+                        [Tap { stream, seen: StepSet::NONE, fits: StepSet::NONE, gate: 0 }],
+                    );
                     streams.push((self.add_stream(Origin::Shard(shard), facts, Vec::new()), sources));
                 }
             }
@@ -193,7 +210,13 @@ impl<'b> Builder<'b> {
         }
         streams
             .iter()
-            .map(|(stream, sources)| Feed { step, stream: *stream, fits: has_conditions, sources: Arc::clone(sources) })
+            .map(|(stream, sources)| Feed {
+                step,
+                stream: *stream,
+                fits: has_conditions,
+                sources: Arc::clone(sources),
+                share,
+            })
             .collect()
     }
 
@@ -222,10 +245,10 @@ impl<'b> Builder<'b> {
         let mut classes = BTreeMap::<_, Vec<_>>::new();
         for &feed in feeds {
             let values = parts.iter().map(|&part| self.key_part(rule, feed, part).filter(|value| !value.is_null()));
-            values
-                .collect::<Option<Vec<_>>>()
-                .into_iter()
-                .for_each(|class| classes.entry(class).or_default().push(feed));
+            values.collect::<Option<Vec<_>>>().into_iter().for_each(|mut class| {
+                class.extend(feed.share.into_iter().flatten().map(|number| Value::Int(number as i64)));
+                classes.entry(class).or_default().push(feed)
+            });
         }
         classes
     }
@@ -233,20 +256,26 @@ impl<'b> Builder<'b> {
     fn rule(&mut self, rule: usize, demands: &Demands) {
         let (written, mut feeds) = (&self.plan.rules[rule], Vec::new());
         let matching = if let Shape::Pattern(matching) = &written.shape { Some(matching) } else { None };
-        for step in 0..written.steps.len() {
-            feeds.extend(self.feeds(rule, step, true));
+        let parts = demands.spread.len();
+        let shares = || (0..parts.max(1)).map(move |part| (parts > 0).then_some([part, parts]));
+        for (step, share) in (0..written.steps.len()).flat_map(|step| shares().map(move |share| (step, share))) {
+            feeds.extend(self.feeds(rule, step, true, share));
             if matching.is_some_and(|matching| matching.strict) && !written.until.has(step) {
                 // An event that fits no step still makes a gap.
-                feeds.extend(self.feeds(rule, step, false));
+                feeds.extend(self.feeds(rule, step, false, share));
             }
         }
         let sources_of = |step| {
             feeds.iter().filter(|feed| feed.step == step).flat_map(|feed| feed.sources.iter().copied()).collect()
         };
         let sources: Vec<BTreeSet<usize>> = (0..written.steps.len()).map(sources_of).collect();
-        let is_alike =
-            |steps: StepSet| steps.iter().zip(steps.iter().skip(1)).all(|(one, other)| sources[one] == sources[other]);
-        let parts = gates::parts(written, is_alike, *demands != Demands::default());
+        let cut = demands.cut.clone().unwrap_or_else(|| Cut {
+            alike: sources.iter().map(|own| sources.iter().take_while(|other| *other != own).count()).collect(),
+            is_held: demands.node.is_some() || !demands.needs.is_empty(),
+        });
+        let parts =
+            if parts > 0 { Err("its keys are spread over several nodes".into()) } else { gates::parts(written, &cut) };
+        self.graph.cuts[rule] = Some(cut);
         let uncut = parts.as_ref().err().cloned();
         let (parts, all) = (parts.unwrap_or_default(), feeds.iter().collect::<Vec<_>>());
         let (gates, gated): (_, StepSet) = (parts.len(), parts.iter().map(|part| part.steps).collect());
@@ -260,10 +289,10 @@ impl<'b> Builder<'b> {
             let name = format!("{}/{}", written.name, numbers.join(","));
             let classes = self.classes(rule, split.as_deref().unwrap_or_default(), &own);
             let unit = self.add_unit(name, Work::Gate { rule, part: part.automaton }, &Demands::default(), split);
-            for feeds in classes.into_values() {
+            for (own_class, feeds) in classes {
                 // What keeps the rule's shards apart keeps the gate's apart too.
                 let class = self.classes(rule, &by, &feeds[..1]).into_keys().next().unwrap_or_default();
-                let shard = self.add_shard(unit, feeds.iter().map(|feed| feed.tap()));
+                let shard = self.add_shard(unit, own_class, feeds.iter().map(|feed| feed.tap()));
                 let stream = self.add_stream(Origin::Shard(shard), Arc::new([]), Vec::new());
                 through_gates.entry(class).or_default().push(Tap {
                     stream,
@@ -277,7 +306,11 @@ impl<'b> Builder<'b> {
         let unit = self.add_unit(written.name.to_string(), Work::Rule { rule, gates, logged, uncut }, demands, split);
         for (class, feeds) in self.classes(rule, &by, &all) {
             let direct = feeds.iter().filter(|feed| !gated.has(feed.step)).map(|feed| feed.tap());
-            let shard = self.add_shard(unit, direct.chain(through_gates.remove(&class).unwrap_or_default()));
+            let shard =
+                self.add_shard(unit, class.clone(), direct.chain(through_gates.remove(&class).unwrap_or_default()));
+            if let Some([part, _]) = feeds[0].share {
+                self.graph.shards[shard as usize].pin = Some(demands.spread[part]);
+            }
             let sources = Arc::new(feeds.iter().flat_map(|feed| feed.sources.iter().copied()).collect());
             let facts = self.facts_of_matches(rule, &by, &class);
             self.supplies[self.plan.match_type(rule)].push(Supply { origin: Origin::Shard(shard), facts, sources });
@@ -297,13 +330,18 @@ impl<'b> Builder<'b> {
     }
 
     fn sink(&mut self, number: usize, sink: &Sink) {
-        let pinned = Demands { node: Some(sink.node), needs: Vec::new() };
+        let pinned = Demands { node: Some(sink.node), ..Demands::default() };
         let unit = self.add_unit(sink.name.clone(), Work::Sink(number), &pinned, Err("it is a sink"));
-        let shards: BTreeSet<_> = sink.rules.iter().flat_map(|&rule| self.rule_shards[rule].clone()).collect();
+        let mut shards: BTreeSet<_> = sink.rules.iter().flat_map(|&rule| self.rule_shards[rule].clone()).collect();
+        if let Some(named) = &sink.sources {
+            shards.retain(|&shard| {
+                self.graph.sources_of(self.graph.inputs(shard)).iter().all(|source| named.contains(source))
+            });
+        }
         let streams = shards.into_iter().map(|shard| self.add_stream(Origin::Shard(shard), Arc::new([]), Vec::new()));
         let taps: Vec<_> =
             streams.map(|stream| Tap { stream, seen: StepSet::NONE, fits: StepSet::NONE, gate: 0 }).collect();
-        self.add_shard(unit, taps);
+        self.add_shard(unit, Vec::new(), taps);
     }
 
     /// Now that all readers are known, so are the fields that each stream must carry.

@@ -8,10 +8,20 @@ pub struct Part {
     pub automaton: Automaton,
 }
 
-/// The parts of a rule that are worth a unit, or why there are none. `is_alike` tells steps that are
-/// fed by the same sources. If all are, a part could go nowhere that the rule can't follow, so it is cut
-/// only if `is_held`.
-pub fn parts(rule: &Rule, is_alike: impl Fn(StepSet) -> bool, is_held: bool) -> Result<Vec<Part>, String> {
+/// What decides where a rule is cut, beside its text.
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct Cut {
+    /// For each step, the first that is fed by the same sources.
+    pub(super) alike: Vec<usize>,
+    /// Whether it is pinned, or needs a label.
+    pub(super) is_held: bool,
+}
+
+/// The parts of a rule that are worth a unit, or why there are none. If all steps have the same sources, a
+/// part could go nowhere that the rule can't follow, so it is cut only if it is held.
+pub fn parts(rule: &Rule, &Cut { ref alike, is_held }: &Cut) -> Result<Vec<Part>, String> {
+    let is_alike =
+        |steps: StepSet| steps.iter().zip(steps.iter().skip(1)).all(|(one, other)| alike[one] == alike[other]);
     let Shape::Pattern(matching) = &rule.shape else { return Err("a window has no sub-patterns".into()) };
     let (pattern, all): (_, StepSet) = (&matching.pattern, (0..rule.steps.len()).collect());
     let candidates = match pattern {

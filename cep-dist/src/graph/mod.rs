@@ -8,17 +8,19 @@
 mod build;
 mod explain;
 mod gates;
+mod lineage;
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use cep_core::internal::Program;
+use cep_core::internal::{Program, evaluate};
 use cep_lang::Value;
-use cep_lang::plan::{Automaton, StepSet, TypeId};
+use cep_lang::plan::{Automaton, Expr, StepSet, TypeId, Var};
 
 use crate::NodeId;
-use crate::item::Item;
+use crate::item::{Item, encode};
 pub use explain::explain;
+pub use gates::Cut;
 
 /// An index into [`Graph::units`].
 pub type UnitId = usize;
@@ -39,6 +41,8 @@ pub struct Graph {
     pub streams: Vec<Stream>,
     /// For each source, its stream of each type that is wanted of it, by type.
     pub source_streams: Vec<Vec<(TypeId, StreamId)>>,
+    /// By rule, what its cut rests on, unless no sink has use for it.
+    pub(crate) cuts: Vec<Option<Cut>>,
 }
 
 /// A piece of work that can be done anywhere.
@@ -67,6 +71,8 @@ pub enum Work {
         rule: usize,
         /// The step whose conditions it has; absent if it has none.
         step: Option<usize>,
+        /// If a rule's keys are dealt out, those that it passes on.
+        share: Option<Share>,
     },
     /// Holds back the events of a sub-pattern until that has occurred.
     Gate {
@@ -90,10 +96,29 @@ pub enum Work {
     Sink(usize),
 }
 
+/// One of several equal parts of all keys.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Share {
+    key: Vec<Expr>,
+    part: usize,
+    parts: usize,
+}
+
+impl Share {
+    pub(crate) fn has(&self, read: &impl Fn(&Var) -> Value) -> bool {
+        let key: smallvec::SmallVec<[_; 2]> = self.key.iter().map(|part| evaluate(part, read)).collect();
+        xxhash_rust::xxh3::xxh3_64(&encode(&key)) % self.parts as u64 == self.part as u64
+    }
+}
+
 /// A unit's work on one part of its input.
 pub struct Shard {
     /// The unit.
     pub unit: UnitId,
+    /// The node to which it is bound: its unit's, or one of its own.
+    pub pin: Option<NodeId>,
+    /// The values that tell it from its unit's other shards, if the unit has state.
+    pub(crate) class: Vec<Value>,
     /// By stream.
     pub(crate) inputs: Vec<Tap>,
     /// All carry the same. Other units share one, and each sink has its own, so that the shard can be

@@ -16,7 +16,7 @@ use crate::{Network, NodeId};
 /// After so many heartbeats without a word from a neighbour, none are queued up for it.
 const SILENCE: u64 = 8;
 
-/// The clocks that both ends of a link know the one to have told the other, in heartbeats.
+/// The clocks that both ends of a link know the one to have told the other, in grains.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Timetable {
     reached: i64,
@@ -80,8 +80,12 @@ impl Timetable {
     }
 }
 
-fn in_beats(time: Nanos, heartbeat: Nanos) -> i64 {
-    if time == NEVER { time } else { time.div_euclid(heartbeat) }
+fn grain(network: &Network) -> Nanos {
+    network.terms.grain.unwrap_or(network.terms.heartbeat)
+}
+
+fn in_grains(time: Nanos, grain: Nanos) -> i64 {
+    if time == NEVER { time } else { time.div_euclid(grain) }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -152,30 +156,37 @@ impl Node {
         self.downlinks(network).iter_mut().for_each(|link| link.send(Message::Over(covered)));
     }
 
-    pub(super) fn tell_clocks(&mut self, network: &Network) {
-        let heartbeat = network.terms.heartbeat;
+    /// The latest time that any source is known to have reached.
+    pub fn reached(&self) -> Nanos {
+        self.ending.reached
+    }
+
+    /// Between heartbeats, only a neighbour for whom some clock has moved is told.
+    pub(super) fn tell_clocks(&mut self, network: &Network, is_beat: bool) {
+        let grain = grain(network);
         let mut tables = vec![Vec::new(); self.links.len()];
         for (&stream, route) in self.routes.iter().filter(|(_, route)| route.clock > Nanos::MIN) {
-            route.to.iter().for_each(|&link| tables[link].push((stream, in_beats(route.clock, heartbeat))));
+            route.to.iter().for_each(|&link| tables[link].push((stream, in_grains(route.clock, grain))));
         }
         for (link, mut streams) in self.links.iter_mut().zip(tables) {
             streams.sort_by_key(|&(stream, _)| stream);
             link.is_due = true;
-            if self.beats <= link.heard + SILENCE {
-                let clocks =
-                    link.told.change_to(Timetable { reached: in_beats(self.ending.reached, heartbeat), streams });
+            let is_news = streams != link.told.streams && !link.is_abandoned;
+            link.said += u64::from(is_news);
+            if (is_beat || is_news) && self.beats <= link.heard + SILENCE {
+                let clocks = link.told.change_to(Timetable { reached: in_grains(self.ending.reached, grain), streams });
                 link.send(Message::Clocks(clocks));
             }
         }
     }
 
     pub(super) fn learn_clocks(&mut self, network: &Network, link: usize, clocks: &Clocks) {
-        let (learnt, heartbeat) = (&mut self.links[link].learnt, network.terms.heartbeat);
+        let (learnt, grain) = (&mut self.links[link].learnt, grain(network));
         learnt.apply(clocks);
-        self.ending.reached = self.ending.reached.max(learnt.reached.saturating_mul(heartbeat));
+        self.ending.reached = self.ending.reached.max(learnt.reached.saturating_mul(grain));
         for (stream, clock) in &learnt.streams {
             if let Some(route) = self.routes.get_mut(stream).filter(|route| route.from == Some(link)) {
-                route.clock = route.clock.max(clock.saturating_mul(heartbeat));
+                route.clock = route.clock.max(clock.saturating_mul(grain));
             }
         }
     }

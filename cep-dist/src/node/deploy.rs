@@ -34,7 +34,7 @@ impl Node {
             self.deployment = Deployment::Called(self.beats, BTreeMap::new());
             return self.answer_call(network);
         };
-        let node = |(shard, &given): (usize, &NodeId)| network.graph.unit_of(shard as ShardId).pin.unwrap_or(given);
+        let node = |(shard, &given): (usize, &NodeId)| network.graph.shard(shard as ShardId).pin.unwrap_or(given);
         let placement: Arc<[_]> = placement.iter().enumerate().map(node).collect();
         self.news.push(News::Placed(Arc::clone(&placement)));
         self.install(network, &placement);
@@ -69,11 +69,15 @@ impl Node {
         }
     }
 
-    /// Takes up the shards that are to begin here, and the streams whose way leads through here.
     pub(super) fn install(&mut self, network: &Network, placement: &Arc<[NodeId]>) {
+        self.downlinks(network).iter_mut().for_each(|link| link.send(Message::Deploy(Arc::clone(placement))));
+        self.take_up(network, placement);
+    }
+
+    /// Takes up the shards that are to begin here, and the streams whose way leads through here.
+    pub(super) fn take_up(&mut self, network: &Network, placement: &[NodeId]) {
         let (graph, id) = (&network.graph, self.id);
         self.deployment = Deployment::Done;
-        self.downlinks(network).iter_mut().for_each(|link| link.send(Message::Deploy(Arc::clone(placement))));
         for (shard, described) in graph.shards.iter().enumerate().filter(|(shard, _)| placement[*shard] == id) {
             self.shards.insert(
                 shard as ShardId,
@@ -101,7 +105,7 @@ impl Node {
 
 /// The node of each shard, or a unit that fits nowhere. Nothing is known of rates yet, so a node is
 /// the better the nearer it is to a rule's sources and, half as much, to its sinks.
-fn award(network: &Network, mut room: BTreeMap<NodeId, usize>) -> Result<Arc<[NodeId]>, UnitId> {
+pub fn award(network: &Network, mut room: BTreeMap<NodeId, usize>) -> Result<Arc<[NodeId]>, UnitId> {
     let graph = &network.graph;
     let shards_of = graph.shards_by_unit();
     let mut nodes: Vec<Option<NodeId>> = graph.units.iter().map(|unit| unit.pin).collect();
@@ -148,5 +152,5 @@ fn award(network: &Network, mut room: BTreeMap<NodeId, usize>) -> Result<Arc<[No
         // Beside their rule, its parts need no room of their own. The forces take them further.
         parts.into_iter().for_each(|part| _ = nodes[part].get_or_insert(node));
     }
-    Ok(graph.shards.iter().map(|shard| nodes[shard.unit].unwrap_or(network.tree.root)).collect())
+    Ok(graph.shards.iter().map(|shard| shard.pin.or(nodes[shard.unit]).unwrap_or(network.tree.root)).collect())
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::handover::Party;
+use super::holds::goal;
 use super::hosting::owners;
 use super::{News, Node};
 use crate::forces::tug::{End, THERE};
@@ -177,8 +178,8 @@ impl Node {
     }
 
     fn send_on_errand(&mut self, network: &Network, shards: &[ShardId], outputs: Option<&[StreamId]>, errand: &Errand) {
-        for &shard in shards.iter().filter(|&&shard| network.graph.unit_of(shard).pin.is_none() && errand.to != self.id)
-        {
+        let may_go = |&&shard: &&ShardId| goal(network, &self.holds, shard).is_none_or(|goal| goal == errand.to);
+        for &shard in shards.iter().filter(may_go).filter(|_| errand.to != self.id) {
             if let Some(running) =
                 self.shards.get_mut(&shard).filter(|running| !running.is_leaving && running.errand.is_none())
             {
@@ -287,7 +288,7 @@ impl Node {
         }
         let mut units = BTreeMap::<UnitId, Vec<ShardId>>::new();
         for (&shard, running) in &self.shards {
-            if network.graph.unit_of(shard).pin.is_none()
+            if goal(network, &self.holds, shard).is_none()
                 && running.errand.is_none()
                 && (running.rests_until <= self.beats || self.is_closed && self.beats.is_multiple_of(1 << LONGEST_REST))
             {

@@ -51,7 +51,7 @@ impl Node {
     /// Whether a hand-over can begin on a link.
     pub(super) fn is_free(&self, link: usize) -> bool {
         let link = &self.links[link];
-        link.offered.is_empty() && link.expected.is_none() && self.beats <= link.heard + 3
+        !self.is_frozen && link.offered.is_empty() && link.expected.is_none() && self.beats <= link.heard + 3
     }
 
     pub(super) fn offer(&mut self, link: usize, parties: Vec<Party>) {
@@ -66,7 +66,7 @@ impl Node {
         self.links[link].offered = parties;
     }
 
-    fn release(&mut self, link: usize) -> Vec<Party> {
+    pub(super) fn release(&mut self, link: usize) -> Vec<Party> {
         let parties = std::mem::take(&mut self.links[link].offered);
         self.mark(&parties, false);
         parties
@@ -143,7 +143,7 @@ impl Node {
             let Some(running) = self.shards.get_mut(&shard) else { continue };
             running.outputs.retain(|stream| !outputs.contains(stream));
             running.errand = None;
-            let (state, stays) = (encode(&running.state), !running.outputs.is_empty());
+            let (state, stays) = (encode(&running.state).into(), !running.outputs.is_empty());
             if !stays {
                 self.shards.remove(&shard);
             }
@@ -272,6 +272,7 @@ impl Node {
         for (shard, mut twin) in twins.into_iter().rev() {
             let clock: Nanos = self.input_clock(network, shard);
             let made = twin.state.run(network, shard, clock, self.vouched_until(network), &mut self.news);
+            let made = self.note_gaps(network, shard, made);
             self.put_out(network, &twin.outputs, made, clock);
             self.run(network, shard, clock);
             self.shards.entry(shard).and_modify(|running| {

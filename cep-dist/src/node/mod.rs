@@ -5,14 +5,21 @@
 //! each stream has come. `deploy` makes the first placement. From then on the node `weigh`s the
 //! forces at each heartbeat, and shards cross one link at a time in a `handover`, with `detours`
 //! where there is no room.
+//!
+//! In a service, `holds` keep units where the user wants them, `gaps` are times in which a silent source is
+//! not waited for, and when rules or nodes change, a new node takes over in a `succession`.
 
 mod clocks;
 mod deploy;
 mod detours;
+mod gaps;
 mod handover;
+mod holds;
 mod hosting;
+mod inspect;
 mod routes;
 mod running;
+mod succession;
 mod weigh;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -30,15 +37,20 @@ use crate::message::{Message, Operations, Reason};
 use crate::{Network, NodeId};
 use clocks::{Ending, Timetable};
 use deploy::Deployment;
+pub use gaps::Gap;
 use handover::{Expected, Party};
+pub use inspect::Hosted;
 use routes::Route;
 use running::Running;
+pub use succession::{Succession, place_heirs};
 
 /// All that can happen to a node.
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Input {
     /// A heartbeat has passed.
     Beat,
+    /// Between heartbeats: do and send all that the clocks allow.
+    Pulse,
     /// The next messages on the link of this number.
     Messages(usize, Arc<[Message]>),
     /// The next entries of one of its sources, which it takes once it [`Node::is_deployed`].
@@ -59,6 +71,8 @@ pub enum News {
         ordinal: u64,
         place: Place,
         reported: Reported,
+        /// The sources that it was found without.
+        without: Vec<usize>,
     },
     /// The sink has had all its matches before this time.
     Delivered {
@@ -71,8 +85,11 @@ pub enum News {
         time: Nanos,
         bytes: usize,
     },
-    /// So many attempts, events or matches were given up at a limit.
-    Dropped(u64),
+    /// So many attempts, events or matches were given up at a limit, or came after they were waited for.
+    Dropped {
+        rule: usize,
+        count: u64,
+    },
     /// The first placement: the node of each shard.
     Placed(Arc<[NodeId]>),
     /// No node can take this unit.
@@ -118,6 +135,10 @@ pub struct Node {
     deployment: Deployment,
     ending: Ending,
     is_closed: bool,
+    /// Whether it begins no hand-over, since a succession is at hand.
+    is_frozen: bool,
+    holds: holds::Holds,
+    gaps: Vec<Gap>,
     #[serde(skip)]
     news: Vec<News>,
 }
@@ -128,6 +149,10 @@ struct Link {
     outbox: Vec<Message>,
     /// Items wait for the next heartbeat, and all else does not.
     is_due: bool,
+    /// How often it has had more to say than that it is there.
+    said: u64,
+    /// Whether the peer is gone for good.
+    is_abandoned: bool,
     /// The heartbeat in which the peer was last heard.
     heard: u64,
     /// The heartbeat in which its forces were last weighed, and for how many nothing has come of that.
@@ -147,6 +172,7 @@ struct Link {
 impl Link {
     fn send(&mut self, message: Message) {
         self.is_due |= !matches!(message, Message::Item(..));
+        self.said += u64::from(!matches!(message, Message::Clocks(_)));
         self.outbox.push(message);
     }
 }
@@ -163,6 +189,9 @@ impl Node {
             deployment: Deployment::default(),
             ending: Ending::new(network, id),
             is_closed: false,
+            is_frozen: false,
+            holds: BTreeMap::new(),
+            gaps: Vec::new(),
             news: Vec::new(),
         }
     }
@@ -170,6 +199,10 @@ impl Node {
     pub fn handle(&mut self, network: &Network, input: &Input) {
         match input {
             Input::Beat => self.beat(network),
+            Input::Pulse => {
+                self.run_all(network);
+                self.tell_clocks(network, false);
+            }
             Input::Messages(link, messages) => {
                 self.links[*link].heard = self.beats;
                 messages.iter().for_each(|message| self.receive(network, *link, message));
@@ -192,8 +225,9 @@ impl Node {
         self.run_all(network);
         self.routes.values_mut().for_each(|route| route.meter.tick());
         self.tell_hosting(network, 0..self.links.len());
-        self.tell_clocks(network);
-        if self.is_deployed() {
+        self.tell_clocks(network, true);
+        if self.is_deployed() && !self.is_frozen {
+            self.seek_goals(network);
             self.evict(network);
             self.run_errands(network);
             self.weigh_moves(network);
@@ -222,6 +256,7 @@ impl Node {
             Message::Scout(scout) => self.guide(network, link, scout),
             Message::Ended(covered) => self.ended_below(network, *covered),
             Message::Over(covered) => self.end_all(network, *covered),
+            Message::Gap(gap) => self.learn_gap(*gap, Some(link)),
         }
     }
 

@@ -1,13 +1,13 @@
 //! A shard at work: it takes its inputs' items in the order of their places.
 
-use cep_core::internal::{Detection, Gate, NEVER, Reported, Setting, Sightings, holds};
+use cep_core::internal::{Detection, Gate, Load, NEVER, Reported, Setting, Sightings, holds};
 use cep_lang::Nanos;
 use cep_lang::plan::{StepSet, Var};
 use serde::{Deserialize, Serialize};
 
 use super::{News, Node};
 use crate::Network;
-use crate::graph::{Shard, ShardId, StreamId, Work};
+use crate::graph::{Graph, Shard, ShardId, StreamId, Work};
 use crate::item::{Body, Item, Parcel};
 use crate::message::Errand;
 
@@ -30,9 +30,13 @@ pub struct Running {
 #[derive(Serialize, Deserialize)]
 pub struct State {
     /// Items that wait for the clocks of the other inputs, each with the number of its own.
-    inbox: Vec<(usize, Parcel)>,
-    clock: Nanos,
+    pub(super) inbox: Vec<(usize, Parcel)>,
+    pub(super) clock: Nanos,
     memory: Memory,
+    /// If it began in a running network, how many records each source had had by then. It sees none of those.
+    pub(super) marks: Vec<u64>,
+    /// Whether its inbox has items from inputs that it had under an earlier graph.
+    pub(super) has_heirlooms: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -59,6 +63,30 @@ fn setting<'n>(network: &'n Network, rule: usize, gates: usize, logged: StepSet,
     Setting { program: &network.graph.program, rule, gates, logged, vouched_until, max_state: network.terms.max_state }
 }
 
+/// What a shard of a rule sees in the items of one place.
+pub(super) fn sightings(graph: &Graph, rule: usize, shard: &Shard, same: &[(usize, Parcel)]) -> Sightings {
+    let mut sightings = Sightings::default();
+    for (tap, item) in same {
+        match (&item.body, shard.inputs[*tap]) {
+            (Body::Seen(seen), _) => sightings.join(seen),
+            (_, tap) if tap.seen.is_empty() => {}
+            (_, tap) => sightings.add(&graph.program, rule, &item.place, tap.seen, tap.fits, |field| {
+                graph.stream(tap.stream).field(item, field)
+            }),
+        }
+    }
+    sightings
+}
+
+pub(super) fn matched(sink: usize, ordinal: u64, item: &Item) -> Option<News> {
+    let ((&Body::Match { rule, start, ref fields }, without), Some(id)) = (item.body.unwrapped(), item.id) else {
+        return None;
+    };
+    let (key, end, fields) = (item.place.key(), item.place.time, fields.clone());
+    let reported = Reported { rule, id, key, start, end, fields, events: Vec::new() };
+    Some(News::Matched { sink, ordinal, place: item.place.clone(), reported, without: without.to_vec() })
+}
+
 impl State {
     pub fn new(work: &Work) -> State {
         let memory = match work {
@@ -67,17 +95,22 @@ impl State {
             Work::Rule { .. } => Memory::Rule(Box::default()),
             Work::Sink(_) => Memory::Sink { delivered: 0 },
         };
-        State { inbox: Vec::new(), clock: Nanos::MIN, memory }
+        State { inbox: Vec::new(), clock: Nanos::MIN, memory, marks: Vec::new(), has_heirlooms: false }
     }
 
     /// Roughly how much memory it holds.
     pub fn bytes(&mut self, network: &Network, shard: ShardId) -> usize {
+        self.load(network, shard, 0).bytes
+    }
+
+    /// What it holds, with a sample of at most so many keys.
+    pub fn load(&mut self, network: &Network, shard: ShardId, most: usize) -> Load {
         match (&mut self.memory, &network.graph.unit_of(shard).work) {
-            (Memory::Gate(gate), _) => gate.bytes(),
+            (Memory::Gate(gate), _) => Load { bytes: gate.bytes(), ..Load::default() },
             (Memory::Rule(detection), &Work::Rule { rule, gates, logged, .. }) => {
-                detection.bytes(&setting(network, rule, gates, logged, NEVER))
+                detection.load(&setting(network, rule, gates, logged, NEVER), most)
             }
-            _ => 0,
+            _ => Load::default(),
         }
     }
 
@@ -85,7 +118,9 @@ impl State {
     fn take_ready(&mut self, shard: &Shard, clock: Nanos) -> Vec<(usize, Parcel)> {
         let has_advanced = clock > self.clock;
         self.clock = self.clock.max(clock);
-        if shard.inputs.len() == 1 {
+        self.has_heirlooms &= !self.inbox.is_empty();
+        if shard.inputs.len() == 1 && !self.has_heirlooms {
+            self.clock = self.inbox.last().map_or(self.clock, |(_, last)| last.place.time.max(self.clock));
             return std::mem::take(&mut self.inbox);
         } else if !has_advanced {
             return Vec::new();
@@ -106,21 +141,17 @@ impl State {
     ) -> Vec<Item> {
         let (graph, before) = (&network.graph, self.clock);
         let (work, shard, program) = (&graph.unit_of(shard).work, graph.shard(shard), &*graph.program);
-        let ready = self.take_ready(shard, clock);
+        let mut ready = self.take_ready(shard, clock);
+        if let Work::Gate { rule, .. } | Work::Rule { rule, .. } = *work {
+            ready.retain(|(_, item)| !item.place.is_among_first(&self.marks));
+            // Only a source that was not waited for, or has just joined, can be so late.
+            let late = ready.partition_point(|(_, item)| item.place.time < before);
+            news.extend((late > 0).then_some(News::Dropped { rule, count: ready.drain(..late).len() as u64 }));
+        }
         let events = ready.chunk_by(|(_, one), (_, other)| one.place == other.place);
-        let sightings = |rule: usize, same: &[(usize, Parcel)]| {
-            let mut sightings = Sightings::default();
-            for (tap, item) in
-                same.iter().map(|(tap, item)| (shard.inputs[*tap], item)).filter(|(tap, _)| !tap.seen.is_empty())
-            {
-                sightings.add(program, rule, &item.place, tap.seen, tap.fits, |field| {
-                    graph.stream(tap.stream).field(item, field)
-                });
-            }
-            sightings
-        };
+
         match (work, &mut self.memory) {
-            (&Work::Filter { rule, step, .. }, _) => {
+            (&Work::Filter { rule, step, ref share, .. }, _) => {
                 let conditions = step.map_or(&[][..], |step| &program.plan.rules[rule].steps[step].filters);
                 let (input, output) = (graph.stream(shard.inputs[0].stream), graph.stream(shard.outputs[0]));
                 let filter = |(_, item): &(usize, Parcel)| {
@@ -129,7 +160,8 @@ impl State {
                     };
                     let fields =
                         || Body::Fields(output.carried.iter().map(|&field| input.field(item, field)).collect());
-                    conditions.iter().all(|condition| holds(&condition.expr, &read)).then(|| Item {
+                    let fits = conditions.iter().all(|condition| holds(&condition.expr, &read));
+                    (fits && share.as_ref().is_none_or(|share| share.has(&read))).then(|| Item {
                         place: item.place.clone(),
                         id: item.id,
                         body: fields(),
@@ -139,7 +171,8 @@ impl State {
             }
             (Work::Gate { rule, part }, Memory::Gate(gate)) => {
                 let pass = |same: &[(usize, Parcel)]| {
-                    let (passages, item) = (gate.event(program, *rule, part, sightings(*rule, same)), &same[0].1);
+                    let (passages, item) =
+                        (gate.event(program, *rule, part, sightings(graph, *rule, shard, same)), &same[0].1);
                     (!passages.is_empty()).then(|| Item {
                         place: item.place.clone(),
                         id: item.id,
@@ -162,14 +195,16 @@ impl State {
                     detection.event(
                         &setting,
                         (&same[0].1.place, same[0].1.id),
-                        sightings(rule, same),
+                        sightings(graph, rule, shard, same),
                         &passages,
                         &mut found,
                     );
                 }
                 detection.pass(&setting, self.clock, &mut found);
                 news.extend(
-                    Some(std::mem::take(&mut detection.dropped)).filter(|dropped| *dropped > 0).map(News::Dropped),
+                    Some(std::mem::take(&mut detection.dropped))
+                        .filter(|dropped| *dropped > 0)
+                        .map(|count| News::Dropped { rule, count }),
                 );
                 let item = |(place, Reported { rule, id, start, fields, .. })| Item {
                     place,
@@ -180,16 +215,7 @@ impl State {
             }
             (&Work::Sink(sink), Memory::Sink { delivered }) => {
                 for (_, item) in &ready {
-                    let (Body::Match { rule, start, fields }, Some(id)) = (&item.body, item.id) else { continue };
-                    let reported = Reported {
-                        rule: *rule,
-                        id,
-                        start: *start,
-                        end: item.place.time,
-                        fields: fields.clone(),
-                        events: Vec::new(),
-                    };
-                    news.push(News::Matched { sink, ordinal: *delivered, place: item.place.clone(), reported });
+                    news.extend(matched(sink, *delivered, item));
                     *delivered += 1;
                 }
                 news.extend((self.clock > before).then_some(News::Delivered { sink, until: self.clock }));
@@ -226,7 +252,7 @@ impl Node {
         let Some(running) = self.shards.get_mut(&shard) else { return };
         let made = running.state.run(network, shard, clock, vouched_until, &mut self.news);
         let outputs = smallvec::SmallVec::<[_; 2]>::from_slice(&running.outputs);
-        self.put_out(network, &outputs, made, clock);
+        self.put_out(network, &outputs, self.note_gaps(network, shard, made), clock);
     }
 
     pub(super) fn put_out(&mut self, network: &Network, outputs: &[StreamId], made: Vec<Item>, clock: Nanos) {

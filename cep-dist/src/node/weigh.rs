@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::Node;
 use super::handover::Party;
+use super::holds::goal;
 use super::hosting::owners;
 use super::running::Running;
 use crate::Network;
@@ -82,7 +83,7 @@ impl Node {
     ) -> Vec<Mover> {
         let (graph, mut movers) = (&network.graph, Vec::new());
         for (&shard, running) in &mut self.shards {
-            if graph.unit_of(shard).pin.is_some()
+            if goal(network, &self.holds, shard).is_some()
                 || running.is_leaving
                 || running.errand.is_some()
                 || !may_move(shard, running)

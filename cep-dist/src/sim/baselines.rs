@@ -58,7 +58,7 @@ impl Spread {
 
     /// Whatever is not bound to a node runs on the root.
     pub fn central(network: &Network) -> Spread {
-        Spread::of(network, |shard| network.graph.unit_of(shard).pin.unwrap_or(network.tree.root))
+        Spread::of(network, |shard| network.graph.shard(shard).pin.unwrap_or(network.tree.root))
     }
 
     /// Likewise, but each filter of a source's events runs at that source.
@@ -67,7 +67,7 @@ impl Spread {
         Spread::of(network, |shard| {
             match (&graph.unit_of(shard).work, graph.inputs(shard).next().map(|input| graph.stream(input).origin)) {
                 (Work::Filter { .. }, Some(Origin::Source(source))) => network.sources[source].node,
-                _ => graph.unit_of(shard).pin.unwrap_or(network.tree.root),
+                _ => graph.shard(shard).pin.unwrap_or(network.tree.root),
             }
         })
     }
@@ -87,8 +87,7 @@ impl Volumes {
     /// take any that is not pinned. That is the sum of the fewest for each link by itself.
     pub fn optimum(&self, network: &Network) -> u64 {
         let (graph, tree) = (&network.graph, &network.tree);
-        let pins =
-            graph.shards.iter().zip(0..).filter_map(|(shard, number)| Some((graph.units[shard.unit].pin?, number)));
+        let pins = graph.shards.iter().zip(0..).filter_map(|(shard, number)| Some((shard.pin?, number)));
         let mut bound: Vec<(NodeId, ShardId)> = pins.collect();
         for (source, streams) in network.sources.iter().zip(&graph.source_streams) {
             let first = streams.iter().flat_map(|&(_, stream)| readers(network, stream));
@@ -100,7 +99,7 @@ impl Volumes {
             let fed = closure(below, |shard| {
                 graph.shard(shard).outputs.iter().flat_map(|&stream| graph.stream(stream).readers.iter().copied())
             });
-            let may_be_below = |shard: &ShardId| graph.unit_of(*shard).pin.is_none_or(|pin| tree.is_under(pin, lower));
+            let may_be_below = |shard: &ShardId| graph.shard(*shard).pin.is_none_or(|pin| tree.is_under(pin, lower));
             let feeders = |shard| may_be_below(&shard).then(|| graph.feeders(shard)).into_iter().flatten();
             self.least_above(network, &Vec::from_iter(closure(fed, feeders)), lower)
         };
@@ -117,7 +116,7 @@ impl Volumes {
         let streams: BTreeSet<_> = read.filter(is_known).map(first_alike).collect();
         let fixed = |node: NodeId| [if network.tree.is_under(node, lower) { THERE } else { HERE }; 2];
         // The first end is here if a copy of the shard is, and the second is there if a copy is.
-        let ends = |shard: ShardId| match (graph.unit_of(shard).pin, shards.binary_search(&shard)) {
+        let ends = |shard: ShardId| match (graph.shard(shard).pin, shards.binary_search(&shard)) {
             (Some(pin), _) => fixed(pin),
             (None, Ok(at)) => [End::of(2 * at), End::of(2 * at + 1)],
             (None, Err(_)) => [HERE; 2],

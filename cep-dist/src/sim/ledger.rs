@@ -164,7 +164,7 @@ impl<'l> Ledger<'l> {
     pub fn note(&mut self, now: Nanos, news: impl IntoIterator<Item = News>) -> Result<(), Error> {
         for news in news {
             match news {
-                News::Matched { sink, ordinal, place, reported } => self.deliver(sink, ordinal, place, reported)?,
+                News::Matched { sink, ordinal, place, reported, .. } => self.deliver(sink, ordinal, place, reported)?,
                 News::Delivered { sink, until } => {
                     self.sinks[sink].until = until.max(self.sinks[sink].until);
                     self.release();
@@ -180,7 +180,7 @@ impl<'l> Ledger<'l> {
                         self.outcome.volumes.0[stream as usize] += bytes as u64;
                     }
                 }
-                News::Dropped(count) => self.outcome.dropped += count,
+                News::Dropped { count, .. } => self.outcome.dropped += count,
                 News::Placed(start) => self.outcome.start = start,
                 News::Unplaceable(unit) => return Err(Error::Unplaceable(self.network.graph.units[unit].name.clone())),
                 News::Overfull(node) => _ = self.outcome.overfull.insert(node),

@@ -80,6 +80,7 @@ fn it_is_that_of_brute_force_on_small_trees() {
         };
         let sources = [0, 1].map(source).into();
         let sink = |first| Sink {
+            sources: None,
             name: String::new(),
             node: rng.usize(..nodes),
             rules: (first..program.plan.rules.len()).collect(),

@@ -100,15 +100,19 @@ fn trial(seed: u64) -> Result<Option<(Network, Outcome)>, String> {
         name: format!("sink{number}"),
         node: rng.usize(..nodes),
         rules: (0..count).filter(|_| rng.u32(..5) > 0).collect(),
+        sources: None,
     });
     let sinks: Vec<_> = sinks.collect();
     expected.retain(|(rule, _)| sinks.iter().any(|sink| sink.rules.contains(rule)));
-    let demand = |_| match rng.u32(..6) {
-        0 => Demands { node: Some(rng.usize(..nodes)), needs: Vec::new() },
-        1 | 2 => Demands { node: None, needs: vec!["safe".into()] },
+    let demand = |rule: &cep_lang::plan::Rule| match rng.u32(..7) {
+        0 => Demands { node: Some(rng.usize(..nodes)), ..Demands::default() },
+        1 | 2 => Demands { needs: vec!["safe".into()], ..Demands::default() },
+        3 if rule.warmup.is_none() => {
+            Demands { spread: (0..3).map(|_| rng.usize(..nodes)).collect(), ..Demands::default() }
+        }
         _ => Demands::default(),
     };
-    let demands = (0..count).map(demand).collect();
+    let demands = program.plan.rules.iter().map(demand).collect();
     let span = case.timeline[0].0..case.timeline[case.timeline.len() - 1].0;
     let terms =
         Terms { heartbeat: (span.end - span.start) / rng.i64(20..120) + SECOND / 20, drain, ..Terms::default() };

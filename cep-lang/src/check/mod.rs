@@ -89,7 +89,8 @@ impl<'a> Checker<'a> {
 
     fn into_plan(self, rules: Vec<Rule>, tests: Vec<Test>) -> Plan {
         let (fingerprint, warnings) = (self.program.fingerprint, self.warnings.into_warnings(self.files));
-        Plan { types: self.types, rules, tests, fingerprint, warnings, parsed: None }
+        let spellings = rules.iter().map(|rule| self.program.spellings.get(&rule.name).copied().unwrap_or(0)).collect();
+        Plan { types: self.types, rules, tests, fingerprint, spellings, warnings, parsed: None }
     }
 
     fn error(&mut self, span: Span, message: impl Into<String>) -> &mut Diagnostic {

@@ -33,6 +33,8 @@ pub struct Plan {
     pub tests: Vec<Test>,
     /// Equal for plans whose declarations differ only in layout, comments and tests.
     pub fingerprint: u64,
+    /// Likewise for each rule's own text, with the constants that it names.
+    pub spellings: Vec<u64>,
     /// What is allowed, but probably not meant.
     pub warnings: Option<Warnings>,
     /// Kept if some test gives rows.

@@ -18,6 +18,8 @@ pub struct Program {
     pub broken: HashSet<Text>,
     /// A hash of the declarations other than tests, blind to layout and comments.
     pub fingerprint: u64,
+    /// Likewise for each rule, with the constants that it names.
+    pub spellings: std::collections::HashMap<Text, u64>,
 }
 
 #[derive(Clone)]

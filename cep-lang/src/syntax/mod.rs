@@ -10,6 +10,7 @@ mod pattern;
 pub(crate) mod tokens;
 mod tree;
 
+use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use cep_grammar::{Grammar, Rule};
@@ -18,7 +19,7 @@ use regex::Regex;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::diagnostic::{Diagnostics, Span};
-use crate::{SourceFile, limits};
+use crate::{SourceFile, Text, limits};
 use naming::Constants;
 pub(crate) use tokens::one_line;
 use tokens::tokens;
@@ -36,8 +37,10 @@ pub(crate) fn parse(files: &[SourceFile], diagnostics: &mut Diagnostics) -> ast:
         parse_file(file, text, &mut program, &mut declarations, diagnostics);
     }
     // A constant can be used anywhere, so all of them are read first.
-    let mut constants = Constants::new();
+    let (mut constants, mut spellings) = (Constants::new(), HashMap::new());
     for (file, offset, pair) in declarations.extract_if(.., |(.., pair)| pair.as_rule() == Rule::const_) {
+        let spelled = spelling(&pair, &spellings);
+        spellings.extend([spelled]);
         let (name, value) = Builder::new(file, offset, &constants, diagnostics).constant_declaration(pair);
         constants.insert(name.value.clone(), value.clone());
         program.constants.push((name, value));
@@ -46,6 +49,8 @@ pub(crate) fn parse(files: &[SourceFile], diagnostics: &mut Diagnostics) -> ast:
         constants.entry(name.clone()).or_default();
     }
     for (file, offset, pair) in declarations {
+        let spelling = (pair.as_rule() == Rule::rule).then(|| spelling(&pair, &spellings));
+        program.spellings.extend(spelling);
         Builder::new(file, offset, &constants, diagnostics).declaration(pair, &mut program);
     }
     program
@@ -105,6 +110,15 @@ fn parse_file<'t>(
             end = shallow_end(text, offset);
         }
     }
+}
+
+/// A declaration's name, and a hash of it with the `constants` that it names.
+fn spelling(declaration: &Pair, constants: &HashMap<Text, u64>) -> (Text, u64) {
+    let words = || tokens(declaration.as_str()).map(|token| token.as_str().trim_matches('`'));
+    let named = words()
+        .filter_map(|word| constants.get(word))
+        .fold(0, |hash, more| xxh3_64_with_seed(&more.to_le_bytes(), hash));
+    (words().nth(1).unwrap_or_default().into(), fingerprint(declaration, named))
 }
 
 /// Adds a declaration to a hash.
