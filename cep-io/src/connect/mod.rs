@@ -3,10 +3,15 @@
 
 #[cfg(feature = "connectors")]
 mod host;
+#[cfg(feature = "connectors")]
+mod open;
 mod settings;
+mod written;
 
 #[cfg(feature = "connectors")]
 pub use host::{Health, Intake, Outgoing, Outlet, Pace};
+#[cfg(feature = "connectors")]
+pub use open::{open_sink, open_source};
 pub use settings::{Endpoint, Mqtt, Nats, Syslog};
 pub use settings::{Secret, SinkKind, SourceKind};
 
