@@ -9,9 +9,9 @@ use cep_dist::graph::explain;
 use cep_dist::{Network, Terms};
 use cep_lang::plan::Graph;
 
-use crate::config::Config;
+use cep_dist::config::{Config, Reading};
 use crate::failure::Failure;
-use crate::inputs::Reading;
+
 use crate::rule_files;
 
 #[derive(clap::Args)]
@@ -32,7 +32,7 @@ enum Drawing {
 }
 
 pub fn run(arguments: &Arguments) -> Result<bool, Failure> {
-    let config = Config::among(&arguments.files)?;
+    let config = crate::config::among(&arguments.files)?;
     let program = rule_files::compile(&config.as_ref().map_or_else(|| arguments.files.clone(), Config::rule_files))?;
     let graph = Graph::of(&program.plan);
     let drawn = match arguments.format {
@@ -55,6 +55,6 @@ pub fn as_text(program: &Arc<Program>, config: Option<&Config>) -> Result<String
 
 fn units(program: &Arc<Program>, config: Option<&Config>) -> Result<String, Failure> {
     let Some(config) = config else { return Ok(explain(&Network::for_any_sources(program), false)) };
-    let inputs = config.inputs(program, &Reading { format: None, tz: jiff::tz::TimeZone::UTC, year: None })?;
-    Ok(explain(&config.network(program, &inputs, Terms::default())?, true))
+    let inputs = config.inputs(program, &Reading::default())?;
+    Ok(explain(&config.network(program, &inputs, Terms::default(), &[])?, true))
 }

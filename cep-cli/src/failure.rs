@@ -16,7 +16,12 @@ pub enum Failure {
     #[error(transparent)]
     Rules(#[from] CompileError),
     #[error(transparent)]
-    Simulation(#[from] cep_dist::sim::Error),
+    Config(#[from] cep_dist::config::Mistake),
+#[cfg(feature = "serve")]
+#[error(transparent)]
+Service(#[from] cep_dist::Error),
+#[error(transparent)]
+Simulation(#[from] cep_dist::sim::Error),
     #[error(transparent)]
     Io(#[from] cep_io::Error),
 }

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use cep_core::internal::{InputOptions, Program, Provides, Year};
+pub use cep_dist::config::{duration, zone};
 use cep_io::{Format, Input};
-use cep_lang::{Nanos, parse_duration};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use jiff::tz::TimeZone;
 
@@ -89,15 +89,4 @@ pub fn named<T: Copy + Send + Sync>(choices: &'static [(&'static str, T)]) -> im
         choices.iter().find(|(known, _)| *known == name).map(|(_, choice)| *choice).ok_or("no such choice")
     };
     PossibleValuesParser::new(choices.iter().map(|(name, _)| name)).try_map(chosen)
-}
-
-pub fn duration(text: &str) -> Result<Nanos, &'static str> {
-    parse_duration(text)
-        .or((text == "0").then_some(0))
-        .ok_or("write a number with a unit, such as 500ms, 30s, 5m or 2h")
-}
-
-pub fn zone(text: &str) -> Result<TimeZone, &'static str> {
-    let parsed = jiff::fmt::temporal::DateTimeParser::new().parse_time_zone(text);
-    parsed.map_err(|_| "write a zone such as Europe/Berlin, or an offset such as +02:00")
 }

@@ -8,7 +8,6 @@ use std::sync::Arc;
 use cep_core::internal::{FastPaths, Program};
 use cep_lang::SourceFile;
 use cep_lang::plan::Plan;
-use encoding_rs_io::DecodeReaderBytes;
 use tempfile::NamedTempFile;
 
 use crate::failure::Failure;
@@ -46,11 +45,7 @@ fn plan(paths: &[PathBuf], is_for_tests: bool) -> Result<(Plan, Vec<PathBuf>), F
 }
 
 pub fn read(path: &Path) -> Result<SourceFile, cep_io::Error> {
-    let name = path.to_string_lossy().into_owned();
-    match File::open(path).and_then(|file| io::read_to_string(DecodeReaderBytes::new(file))) {
-        Ok(text) => Ok(SourceFile { name, text }),
-        Err(cause) => Err(cep_io::Error::Input { name, cause }),
-    }
+Ok(SourceFile { name: path.to_string_lossy().into_owned(), text: cep_dist::config::read_text(path)? })
 }
 
 /// Replaces a file in one step, so that a crash or a full disk leaves the old text.

@@ -220,7 +220,12 @@ impl Order {
         *wall = Some(time).max(*wall);
     }
 
-    pub fn progress(&self, input: usize) -> Progress {
+    pub fn hurry(&mut self, input: usize) {
+    let input = &mut self.inputs[input];
+    input.floor = input.floor.max(input.clock);
+}
+
+pub fn progress(&self, input: usize) -> Progress {
         let input = &self.inputs[input];
         let waiting = input.batches.front().map_or(0, |oldest| input.records - oldest.first_ordinal);
         Progress { clock: input.clock, horizon: input.horizon(), records: input.records, waiting }

@@ -1,24 +1,39 @@
-//! Rules spread over a tree of nodes, where their parts find their own way to the events.
+//! Runs `cep`'s rules as a service, in one process or spread over a tree of nodes, where their parts find
+//! their own way to the events. A program embeds such a node as a [`Service`].
 //!
-//! `graph` cuts a plan into units. A `node` runs some of them, and moves them by the `forces`; it is
-//! a state machine that does no I/O and reads no clock. A `station` makes its links reliable, and
-//! [`sim`] is a host for whole networks of those.
-//!
-//! This crate serves the other `cep` crates and promises nothing to other users.
+//! All else here serves the other `cep` crates, and promises nothing to other users.
 
+// `graph` cuts a plan into units. A `node` runs some of them, and moves them by the `forces`; it is a state
+// machine that does no I/O and reads no clock. Its hosts are `sim` and `service`.
+#![cfg_attr(not(feature = "service"), allow(dead_code, unused_imports, reason = "much of a node is for the service"))]
+
+#[doc(hidden)]
+pub mod config;
+#[doc(hidden)]
 pub mod experiments;
 mod forces;
+#[doc(hidden)]
 pub mod graph;
 mod item;
 mod message;
 mod network;
 mod node;
+#[cfg(feature = "service")]
+#[doc(hidden)]
+pub mod service;
+#[doc(hidden)]
 pub mod sim;
 mod station;
 mod tree;
 
-pub use forces::Forces;
-pub use message::{Operations, Reason};
-pub use network::{Demands, Moves, Network, Sink, Source, Swap, Terms};
-pub use node::{Gap, Move};
-pub use tree::{NodeId, Site, Tree, TreeError};
+#[cfg(feature = "service")]
+#[doc(inline)]
+pub use service::{Error, Receipt, Service};
+#[doc(hidden)]
+pub use {
+    forces::Forces,
+    message::{Operations, Reason},
+    network::{Demands, Moves, Network, Sink, Source, Swap, Terms},
+    node::{Gap, Move},
+    tree::{NodeId, Site, Tree, TreeError},
+};

@@ -9,7 +9,7 @@ use cep_io::{Input, OutputFormat, Settings};
 use cep_lang::Nanos;
 use cep_lang::plan::Plan;
 
-use crate::config::Config;
+use cep_dist::config::Config;
 use crate::failure::Failure;
 use crate::inputs::{Reading, duration, is_rule_file, named};
 use crate::rule_files;
@@ -77,7 +77,7 @@ impl Job {
 
     /// Compiles the rules.
     pub fn load(&self) -> Result<(Plan, Loaded), Failure> {
-        let config = Config::among(&self.files)?;
+        let config = crate::config::of_files_among(&self.files)?;
         let rules = config
             .as_ref()
             .map_or_else(|| self.files.iter().filter(|path| is_rule_file(path)).cloned().collect(), Config::rule_files);
@@ -96,7 +96,8 @@ impl Job {
             let latenesses = vec![self.settings(false).lateness; inputs.len()];
             return Ok((inputs, latenesses));
         };
-        Ok((config.inputs(program, &self.reading)?, config.latenesses(self.lateness, self.sort)))
+        let Reading { format, tz, year } = self.reading.clone();
+Ok((config.inputs(program, &cep_dist::config::Reading { format, tz, year })?, config.latenesses(self.lateness, self.sort)))
     }
 }
 

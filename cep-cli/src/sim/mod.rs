@@ -108,7 +108,7 @@ pub fn run(arguments: &Arguments) -> Result<bool, Failure> {
     let program = Program::new(plan, FastPaths::default());
     let (inputs, latenesses) = job.inputs(&program, &loaded)?;
     let usual = Terms { drain: job.drain, max_state: job.settings(false).max_state, ..Terms::default() };
-    let mut network = config.network(&program, &inputs, usual.clone())?;
+    let mut network = config.network(&program, &inputs, usual.clone(), &[])?;
     let start = arguments.start.as_ref().map(|name| config.node("--start", name)).transpose()?;
     check_replayable(&network, &inputs)?;
     let read: Vec<_> = loaded.files.iter().chain(inputs.iter().flat_map(|input| &input.path)).collect();

@@ -69,7 +69,10 @@ impl Sequencer {
         self.order.set_wall(0, time);
     }
 
-    /// How far it has come.
+    /// Stops waiting for what may yet come before the events that it holds.
+pub fn hurry(&mut self) { self.order.hurry(0); }
+
+/// How far it has come.
     pub fn progress(&self) -> Progress {
         self.order.progress(0)
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use cep_core::internal::Load;
+use cep_lang::Nanos;
 
 use super::Node;
 use super::holds::goal;
@@ -24,6 +25,18 @@ pub struct Hosted {
 }
 
 impl Node {
+/// If more than so many items wait at its shards, the earliest clock that they wait for.
+pub fn congestion(&self, network: &Network, most: usize) -> Option<Nanos> {
+    let waiting = || self.shards.iter().filter(|(_, running)| !running.state.inbox.is_empty());
+    let is_congested = waiting().map(|(_, running)| running.state.inbox.len()).sum::<usize>() > most;
+    is_congested.then(|| waiting().map(|(&shard, _)| self.input_clock(network, shard)).min())?
+}
+
+/// The clock of the slowest stream that comes by a link.
+pub fn link_clock(&self, link: usize) -> Option<Nanos> {
+    self.routes.values().filter(|route| route.from == Some(link)).map(|route| route.clock).min()
+}
+
     /// Its units, each with a sample of at most so many keys.
     pub fn hosted(&mut self, network: &Network, most: usize) -> BTreeMap<UnitId, Hosted> {
         let (graph, mut units) = (&network.graph, BTreeMap::<_, Hosted>::new());

@@ -85,7 +85,7 @@ impl Node {
     ) -> Vec<News> {
         let (identities, heirs): (_, HashMap<_, _>) =
             (old.identities(), new.identities().into_iter().zip(0..).collect());
-        let number = |source: &crate::Source| new.sources.iter().position(|known| known.name == source.name);
+        let number = |source: &crate::Source| new.sources.iter().position(|known| known.name == source.name && new.tree.sites[known.node].name == old.tree.sites[source.node].name);
         let mut will = Will {
             old,
             new,

@@ -32,6 +32,13 @@ pub fn diagnose(files: &[SourceFile], load_table: &mut TableLoader) -> Vec<Probl
     }
 }
 
+/// Where each declaration of a text stands, with its name unless it is a test.
+pub fn declarations(text: &str) -> Vec<(Option<String>, std::ops::Range<usize>)> {
+    let named = [SymbolKind::Event, SymbolKind::Rule, SymbolKind::Table, SymbolKind::Constant];
+    let items = reader::read(text, None).declarations.into_iter().map(|declaration| declaration.item);
+    items.map(|item| (named.contains(&item.kind).then_some(item.name), item.range)).collect()
+}
+
 /// The files with one kind of line break, and every byte where it was.
 fn with_line_feeds(files: &[SourceFile]) -> Vec<SourceFile> {
     let unify = |text: &str| text.replace("\r\n", " \n").replace('\r', "\n");

@@ -1,88 +1,114 @@
 //! The file that describes a deployment: its rules, nodes, sources and sinks.
 
-mod file;
-mod network;
 
+pub(crate) mod file;
+mod network;
+pub(crate) mod values;
+
+use std::io;
 use std::path::{Path, PathBuf};
 
 use cep_core::internal::{InputOptions, Program, Provides, Year};
 use cep_io::{Format, Input};
 use cep_lang::plan::Plan;
 use cep_lang::{Nanos, Value, closest};
+use encoding_rs_io::DecodeReaderBytes;
+use jiff::tz::TimeZone;
+pub use values::{duration, zone};
 
-use crate::failure::Failure;
-use crate::inputs::{Reading, tells_format};
-use crate::rule_files;
-use crate::words::{listed, tell};
+const NAMES_SHOWN: usize = 3;
 
+/// A config that has been read.
 pub struct Config {
     path: PathBuf,
-    file: file::File,
+    pub(crate) file: file::File,
 }
 
-pub fn is_config(path: &Path) -> bool {
-    path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("toml"))
+/// What is wrong with a config, in words.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Mistake(String);
+
+/// How to read the sources that do not say.
+pub struct Reading {
+    /// Their format.
+    pub format: Option<Format>,
+    /// The zone of their times.
+    pub tz: TimeZone,
+    /// The year in which they begin.
+    pub year: Option<i16>,
+}
+
+impl Default for Reading {
+    fn default() -> Reading {
+        Reading { format: None, tz: TimeZone::UTC, year: None }
+    }
+}
+
+/// The text of a config or a rule file.
+pub fn read_text(path: &Path) -> Result<String, cep_io::Error> {
+    let text = std::fs::File::open(path).and_then(|file| io::read_to_string(DecodeReaderBytes::new(file)));
+    text.map_err(|cause| cep_io::Error::Input { name: path.to_string_lossy().into_owned(), cause })
 }
 
 impl Config {
-    /// The config that `files` name, if they do.
-    pub fn among(files: &[PathBuf]) -> Result<Option<Config>, Failure> {
-        match files {
-            [path] if is_config(path) => Config::read(path).map(Some),
-            _ if files.iter().any(|path| is_config(path)) => {
-                Err(Failure::usage("a config names its own rules and inputs, so it stands alone"))
-            }
-            _ => Ok(None),
-        }
-    }
-
-    fn read(path: &Path) -> Result<Config, Failure> {
-        let text = rule_files::read(path)?.text;
-        let file = toml::from_str(&text)
-            .map_err(|cause| Failure::usage(format!("in {}: {}", path.display(), cause.to_string().trim_end())))?;
-        let mut config = Config { path: path.into(), file };
-        for (name, source) in &config.file.sources {
-            match (
-                &source.file,
-                [&source.http, &source.syslog, &source.mqtt, &source.nats].iter().any(|live| live.is_some()),
-            ) {
-                (None, false) => return Err(config.mistake(format!("`sources.{name}` needs a `file`"))),
-                (None, true) => tell(format_args!("note: the source `{name}` is left out, since it is no file")),
-                (Some(_), _) => {}
-            }
-        }
-        config.file.sources.retain(|_, source| source.file.is_some());
-        if config.file.sources.is_empty() {
-            return Err(config.mistake("there is no source with a `file`: add one under [sources.NAME]"));
+    /// The config that has this text. Its paths count from beside `path`.
+    pub fn parse(path: &Path, text: &str) -> Result<Config, Mistake> {
+        // The line itself is not shown, since a secret may have been written there.
+        let located = |cause: toml::de::Error| {
+            let above = cause.span().and_then(|span| text.get(..span.start));
+            let line = above.map(|above| format!(", line {}", above.matches('\n').count() + 1)).unwrap_or_default();
+            let is_secret = above.is_some_and(|above| ["token", "secret"].iter().any(|key| above.trim_end_matches([' ', '=']).ends_with(key)));
+            let message = if is_secret { "give a secret as { env = \"NAME\" } or { file = \"PATH\" }" } else { cause.message().trim_end() };
+            Mistake(format!("in {}{line}: {message}", path.display()))
+        };
+        let config = Config { path: path.into(), file: toml::from_str(text).map_err(located)? };
+        if let Some((name, _)) = config.file.sources.iter().find(|(_, source)| source.kinds().len() != 1) {
+            return Err(config.mistake(format!("`sources.{name}` needs one of `file`, `http`, `syslog`, `mqtt` and `nats`")));
+        } else if let Some((name, _)) = config.file.sinks.iter().find(|(_, sink)| sink.kinds().len() > 1) {
+            return Err(config.mistake(format!("`sinks.{name}` can have only one of `file`, `webhook`, `alertmanager`, `mqtt` and `nats`")));
         }
         Ok(config)
     }
 
-    fn mistake(&self, what: impl std::fmt::Display) -> Failure {
-        Failure::usage(format!("in {}: {what}", self.path.display()))
+    /// Leaves out the sources that are no files, and gives their names. Its sinks then take matches of any source.
+    pub fn keep_files(&mut self) -> Result<Vec<String>, Mistake> {
+        let live = self.file.sources.extract_if(.., |_, source| source.file.is_none()).map(|(name, _)| name).collect();
+        self.file.sinks.values_mut().for_each(|sink| sink.sources = None);
+        if self.file.sources.is_empty() {
+            return Err(self.mistake("there is no source with a `file`: add one under [sources.NAME]"));
+        }
+        Ok(live)
+    }
+
+    pub(crate) fn mistake(&self, what: impl std::fmt::Display) -> Mistake {
+        Mistake(format!("in {}: {what}", self.path.display()))
     }
 
     /// The number of a name among those that there are.
-    fn find(&self, place: &str, kind: &str, name: &str, known: &[&str]) -> Result<usize, Failure> {
+    pub(crate) fn find(&self, place: &str, kind: &str, name: &str, known: &[&str]) -> Result<usize, Mistake> {
         known.iter().position(|known| *known == name).ok_or_else(|| {
             let fix = match closest(name, known.iter().copied()) {
                 Some(meant) => format!("; did you mean `{meant}`?"),
                 None if known.is_empty() => String::new(),
-                None => format!(", only {}", listed(known)),
+                None if known.len() > NAMES_SHOWN => format!(", only `{}` and {} more", known[..NAMES_SHOWN].join("`, `"), known.len() - NAMES_SHOWN),
+None => format!(", only `{}`", known.join("`, `")),
             };
             self.mistake(format!("{place}: there is no {kind} `{name}`{fix}"))
         })
     }
 
     /// Paths count from the config's folder.
-    fn beside(&self, path: &Path) -> PathBuf {
+    pub(crate) fn beside(&self, path: &Path) -> PathBuf {
         self.path.parent().unwrap_or(Path::new("")).join(path)
     }
 
+    /// Where it is.
     pub fn path(&self) -> &Path {
         &self.path
     }
 
+    /// The files of its rules.
     pub fn rule_files(&self) -> Vec<PathBuf> {
         self.file.rules.iter().map(|path| self.beside(path)).collect()
     }
@@ -96,15 +122,16 @@ impl Config {
     }
 
     /// `reading` is for what a source does not say itself.
-    pub fn inputs(&self, program: &Program, reading: &Reading) -> Result<Vec<Input>, Failure> {
+    pub fn inputs(&self, program: &Program, reading: &Reading) -> Result<Vec<Input>, Mistake> {
         let input = |(name, source): (&String, &file::Source)| {
             let (place, path) =
                 (format!("sources.{name}"), self.beside(source.file.as_deref().unwrap_or(Path::new(""))));
-            let by_ending = Format::of_path(&path);
+            let of_live = if source.syslog.is_some() { Format::Syslog } else { Format::Jsonl };
+let by_ending = if source.file.is_some() { Format::of_path(&path) } else { Some(of_live) };
             let format = source
                 .format
                 .map(|named| named.0)
-                .or(by_ending.filter(|_| tells_format(&path)))
+                .or(by_ending.filter(|format| *format != Format::Lines))
                 .or(reading.format)
                 .or(by_ending);
             let year = source.year.or(reading.year);
@@ -124,12 +151,12 @@ impl Config {
             };
             let format = format
                 .ok_or_else(|| self.mistake(format!("{place}: the name of its file does not tell its `format`")))?;
-            Ok(Input { path: Some(path), format, options })
+            Ok(Input { path: source.file.is_some().then_some(path), format, options })
         };
         self.file.sources.iter().map(input).collect()
     }
 
-    fn event_type(&self, place: &str, plan: &Plan, name: &str) -> Result<usize, Failure> {
+    fn event_type(&self, place: &str, plan: &Plan, name: &str) -> Result<usize, Mistake> {
         self.find(
             place,
             "event type",
@@ -138,7 +165,7 @@ impl Config {
         )
     }
 
-    fn provides(&self, place: &str, plan: &Plan, source: &file::Source) -> Result<Provides, Failure> {
+    fn provides(&self, place: &str, plan: &Plan, source: &file::Source) -> Result<Provides, Mistake> {
         let (mut provides, mut given): (_, Vec<_>) =
             (Provides::default(), source.provides.iter().map(|(name, value)| (name.clone(), value)).collect());
         let fields = || plan.declared().iter().flat_map(|declared| declared.written_fields());
@@ -176,7 +203,7 @@ impl Config {
     }
 
     /// The rules that each sink takes. Without sinks, there is one for all.
-    fn rules_of_sinks(&self, plan: &Plan) -> Result<Vec<Vec<usize>>, Failure> {
+    pub(crate) fn rules_of_sinks(&self, plan: &Plan) -> Result<Vec<Vec<usize>>, Mistake> {
         let (names, all): (Vec<_>, Vec<_>) = plan.rules.iter().map(|rule| rule.name.as_str()).zip(0..).unzip();
         let of_sink = |(sink, file::Sink { rules, .. }): (&String, &file::Sink)| match rules {
             Some(rules) => {
@@ -188,7 +215,7 @@ impl Config {
     }
 
     /// For each rule, whether some sink takes its matches.
-    pub fn delivered_rules(&self, plan: &Plan) -> Result<Vec<bool>, Failure> {
+    pub fn delivered_rules(&self, plan: &Plan) -> Result<Vec<bool>, Mistake> {
         let mut is_delivered = vec![false; plan.rules.len()];
         self.rules_of_sinks(plan)?.into_iter().flatten().for_each(|rule| is_delivered[rule] = true);
         Ok(is_delivered)

@@ -1,0 +1,165 @@
+//! A config file as it is written.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use cep_io::connect::{Endpoint, Mqtt, Nats, Secret, SinkKind, SourceKind, Syslog};
+use indexmap::IndexMap;
+use serde::Deserialize;
+
+use super::values::{Amount, Duration, NamedFormat, Size, Zone};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct File {
+    pub rules: Vec<PathBuf>,
+    #[serde(default)]
+    pub nodes: IndexMap<String, Node>,
+    #[serde(default)]
+    pub sources: IndexMap<String, Source>,
+    #[serde(default)]
+    pub sinks: IndexMap<String, Sink>,
+    #[serde(default)]
+    pub placement: Placement,
+    pub http: Option<String>,
+    pub state: Option<PathBuf>,
+    pub token: Option<Secret>,
+    pub tls: Option<Tls>,
+    pub network_secret: Option<Secret>,
+    pub max_state: Option<Size>,
+    pub max_backlog: Option<Size>,
+    pub checkpoint: Option<Duration>,
+    pub archive: Option<Archive>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Node {
+    pub parent: Option<String>,
+    pub link_cost: Option<Amount>,
+    pub link_delay: Option<Duration>,
+    pub link_bandwidth: Option<Size>,
+    #[serde(default)]
+    pub labels: Vec<String>,
+    pub capacity: Option<usize>,
+    pub memory: Option<Size>,
+    pub http: Option<String>,
+    pub state: Option<PathBuf>,
+    pub tls: Option<Tls>,
+    pub broker: Option<SocketAddr>,
+    pub listen: Option<String>,
+    pub uplink: Option<String>,
+    pub monitor: Option<SocketAddr>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Tls {
+    pub cert: PathBuf,
+    pub key: PathBuf,
+}
+
+#[derive(Clone, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Archive {
+    pub path: PathBuf,
+    pub keep: Option<Duration>,
+    pub period: Option<Duration>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Source {
+    pub node: Option<String>,
+    pub file: Option<PathBuf>,
+    #[serde(default)]
+    pub http: bool,
+    pub syslog: Option<Syslog>,
+    pub mqtt: Option<Mqtt>,
+    pub nats: Option<Nats>,
+    #[serde(rename = "type")]
+    pub type_name: Option<String>,
+    pub format: Option<NamedFormat>,
+    pub tz: Option<Zone>,
+    pub year: Option<i16>,
+    pub lateness: Option<Duration>,
+    pub sort: Option<bool>,
+    #[serde(default)]
+    pub provides: IndexMap<String, toml::Value>,
+    #[serde(default)]
+    pub clock: Clock,
+    pub max_ahead: Option<Duration>,
+    pub grace: Option<Duration>,
+    pub patience: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Clock {
+    #[default]
+    Wall,
+    Event,
+}
+
+impl Source {
+    /// Each way in that it names. That by HTTP needs no connector.
+    pub fn kinds(&self) -> Vec<Option<SourceKind>> {
+        let fetched = [
+            self.file.clone().map(SourceKind::File),
+            self.syslog.clone().map(SourceKind::Syslog),
+            self.mqtt.clone().map(SourceKind::Mqtt),
+            self.nats.clone().map(SourceKind::Nats),
+        ];
+        fetched.into_iter().filter(Option::is_some).chain(self.http.then_some(None)).collect()
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Sink {
+    pub node: Option<String>,
+    pub rules: Option<Vec<String>>,
+    pub sources: Option<Vec<String>>,
+    pub file: Option<PathBuf>,
+    pub webhook: Option<Endpoint>,
+    pub alertmanager: Option<Endpoint>,
+    pub mqtt: Option<Mqtt>,
+    pub nats: Option<Nats>,
+}
+
+impl Sink {
+    /// Each way out that it names.
+    pub fn kinds(&self) -> Vec<SinkKind> {
+        let named = [
+            self.file.clone().map(|path| if path == *"-" { SinkKind::Stdout } else { SinkKind::File(path) }),
+            self.webhook.clone().map(SinkKind::Webhook),
+            self.alertmanager.clone().map(SinkKind::Alertmanager),
+            self.mqtt.clone().map(SinkKind::Mqtt),
+            self.nats.clone().map(SinkKind::Nats),
+        ];
+        named.into_iter().flatten().collect()
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Placement {
+    pub heartbeat: Option<Duration>,
+    pub friction: Option<Amount>,
+    pub payback: Option<Duration>,
+    pub margin: Option<Amount>,
+    pub execution: Option<Amount>,
+    pub storage: Option<Amount>,
+    #[serde(default)]
+    pub rules: IndexMap<String, Demands>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Demands {
+    pub node: Option<String>,
+    #[serde(default)]
+    pub needs: Vec<String>,
+    #[serde(default)]
+    pub spread: Vec<String>,
+}

@@ -1,0 +1,137 @@
+//! From a config to the network that it describes.
+
+use std::sync::Arc;
+
+use cep_core::internal::{Program, seconds};
+use crate::{Demands, Network, NodeId, Sink, Site, Source, Terms, Tree};
+use cep_io::Input;
+use cep_lang::plan::Plan;
+use cep_lang::{Nanos, SECOND};
+
+use crate::graph::Cut;
+
+use super::{Config, Mistake, file, values};
+
+/// The name of the one node of a config without `[nodes]`.
+const ONLY_NODE: &str = "local";
+const HEARTBEATS: std::ops::RangeInclusive<Nanos> = SECOND / 1000..=86_400 * SECOND;
+
+impl Config {
+    /// `place` says where the name stands.
+    pub fn node(&self, place: &str, name: &str) -> Result<NodeId, Mistake> {
+        let known =
+            || self.file.nodes.keys().map(String::as_str).chain(self.file.nodes.is_empty().then_some(ONLY_NODE));
+        self.file
+            .nodes
+            .get_index_of(name)
+            .map_or_else(|| self.find(place, "node", name, &known().collect::<Vec<_>>()), Ok)
+    }
+
+    /// The node of a source or a sink, which need not be named if there is only one.
+    pub(crate) fn home(&self, place: &str, name: Option<&String>) -> Result<NodeId, Mistake> {
+        match name {
+            Some(name) => self.node(place, name),
+            None if self.file.nodes.len() > 1 => Err(self.mistake(format!("`{place}` needs a `node`"))),
+            None => Ok(0),
+        }
+    }
+
+    pub(crate) fn tree(&self) -> Result<Tree, Mistake> {
+        let site = |(name, node): (&String, &file::Node)| {
+            let parent =
+                node.parent.as_ref().map(|parent| self.node(&format!("nodes.{name}.parent"), parent)).transpose()?;
+            let plain = Site::new(name, parent);
+            if node.link_delay.is_some_and(|delay| delay.0 > 3600 * SECOND) {
+                return Err(self.mistake(format!("nodes.{name}: the `link_delay` can be an hour at most")));
+            }
+            Ok(Site {
+                link_cost: node.link_cost.map_or(plain.link_cost, |cost| cost.0),
+                link_delay: node.link_delay.map_or(plain.link_delay, |delay| delay.0),
+                link_bandwidth: node.link_bandwidth.map(|size| size.0),
+                labels: node.labels.clone(),
+                capacity: node.capacity,
+                memory: node.memory.map(|size| size.0.try_into().unwrap_or(usize::MAX)),
+                ..plain
+            })
+        };
+        let mut sites = self.file.nodes.iter().map(site).collect::<Result<Vec<_>, Mistake>>()?;
+        sites.extend(sites.is_empty().then(|| Site::new(ONLY_NODE, None)));
+        Tree::new(sites).map_err(|cause| self.mistake(cause))
+    }
+
+    /// `usual` has what the config does not say.
+    pub fn terms(&self, usual: Terms) -> Result<Terms, Mistake> {
+        let file::Placement { heartbeat, friction, payback, margin, execution, storage, .. } = &self.file.placement;
+        let heartbeat = heartbeat.map_or(usual.heartbeat, |heartbeat| heartbeat.0);
+        if !HEARTBEATS.contains(&heartbeat)
+            || payback.is_some_and(|payback| payback.0 == 0)
+            || margin.is_some_and(|margin| margin.0 >= 1.0)
+        {
+            return Err(self
+                .mistake("placement: `heartbeat` must be from 1ms to 1d, `payback` above zero, and `margin` below 1"));
+        }
+        let force =
+            |given: &Option<values::Amount>, usual: f64| given.map_or(usual, |bytes| bytes.0 * seconds(heartbeat));
+        Ok(Terms {
+            heartbeat,
+            friction: force(friction, usual.friction),
+            execution: force(execution, usual.execution),
+            storage: force(storage, usual.storage),
+            payback: payback.map_or(usual.payback, |payback| payback.0 as f64 / heartbeat as f64),
+            margin: margin.map_or(usual.margin, |margin| margin.0),
+            ..usual
+        })
+    }
+
+
+    /// `inputs` are this config's, and `usual` has the terms that it does not give. `cuts` are by rule, for
+    /// those that must keep theirs.
+    pub fn network(&self, program: &Arc<Program>, inputs: &[Input], usual: Terms, cuts: &[Option<Cut>]) -> Result<Network, Mistake> {
+        let (tree, plan) = (self.tree()?, &program.plan);
+        let source = |((name, source), input): ((&String, &file::Source), &Input)| {
+            let node = self.home(&format!("sources.{name}"), source.node.as_ref())?;
+            Ok(Source { name: name.clone(), node, bound_type: input.options.bound_type, provides: input.options.provides.clone() })
+        };
+        let sources = self.file.sources.iter().zip(inputs).map(source).collect::<Result<_, Mistake>>()?;
+        let (sinks, mut demands) = (self.sinks(plan, &tree)?, self.demands(plan, &tree)?);
+        demands.iter_mut().zip(cuts).for_each(|(demands, cut)| demands.cut.clone_from(cut));
+        Ok(Network::new(program, tree, sources, sinks, demands, self.terms(usual)?))
+    }
+
+    pub(crate) fn sinks(&self, plan: &Plan, tree: &Tree) -> Result<Vec<Sink>, Mistake> {
+        let known: Vec<_> = self.file.sources.keys().map(String::as_str).collect();
+        let sink = |(number, rules)| {
+            let Some((name, sink)) = self.file.sinks.get_index(number) else {
+                return Ok(Sink { name: "stdout".into(), node: tree.root, rules, sources: None });
+            };
+            let place = format!("sinks.{name}");
+            let numbers = |names: &Vec<String>| names.iter().map(|name| self.find(&place, "source", name, &known)).collect();
+            let sources = sink.sources.as_ref().map(numbers).transpose()?;
+            Ok(Sink { name: name.clone(), node: self.home(&place, sink.node.as_ref())?, rules, sources })
+        };
+        self.rules_of_sinks(plan)?.into_iter().enumerate().map(sink).collect()
+    }
+
+    fn demands(&self, plan: &Plan, tree: &Tree) -> Result<Vec<Demands>, Mistake> {
+        let (names, mut demands): (Vec<_>, Vec<_>) = plan.rules.iter().map(|rule| (rule.name.as_str(), Demands::default())).unzip();
+        for (name, file::Demands { node, needs, spread }) in &self.file.placement.rules {
+            let (place, rule) = (format!("placement.rules.{name}"), self.find("placement.rules", "rule", name, &names)?);
+            let node = node.as_ref().map(|node| self.node(&place, node)).transpose()?;
+            let spread = spread.iter().map(|node| self.node(&place, node)).collect::<Result<Vec<_>, _>>()?;
+            let suits = |node: NodeId| needs.iter().all(|need| tree.sites[node].labels.contains(need));
+            let (is_spread, written) = (!spread.is_empty(), &plan.rules[rule]);
+            let fault = match () {
+                _ if !(0..tree.sites.len()).any(suits) || !node.iter().chain(&spread).all(|&node| suits(node)) => "no node that it may run on has all the `labels` that it `needs`",
+                _ if is_spread && node.is_some() => "give either `node` or `spread`",
+                _ if is_spread && written.key.is_empty() => "a rule without `by` has no keys to `spread`",
+                _ if is_spread && written.warmup.is_some() => "a rule with `warmup` must see all its keys in one place",
+                _ => {
+                    demands[rule] = Demands { node, needs: needs.clone(), spread, cut: None };
+                    continue;
+                }
+            };
+            return Err(self.mistake(format!("{place}: {fault}")));
+        }
+        Ok(demands)
+    }
+}

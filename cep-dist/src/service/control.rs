@@ -1,0 +1,147 @@
+//! What can be asked of a running service, by HTTP or by the program that embeds it.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use cep_io::Records;
+use tokio::sync::oneshot;
+
+use super::driver::{Handle, Pending, Reply};
+use super::machine::{Engine, Entry, Order};
+use super::net::Broker;
+use super::setup::{Local, Revision, Setup};
+use super::status::Outcome;
+use super::{Error, Receipt};
+use crate::Network;
+use crate::graph::Work;
+
+/// Of one batch, after any unpacking.
+pub const BATCH_BYTES: usize = 16 << 20;
+/// How long a change is waited for before it is reported as pending, and a node's first setup before it refuses.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(Clone)]
+pub struct Control {
+    pub local: Arc<Local>,
+    pub driver: Handle,
+    pub broker: Option<Arc<Broker>>,
+}
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Error> + Send + 'static) -> Result<T, Error> {
+    tokio::task::spawn_blocking(work).await.map_err(|_| Error::stopped())?
+}
+
+impl Control {
+    pub async fn setup(&self) -> Result<Arc<Setup>, Error> {
+        let mut setups = self.driver.setup.clone();
+        let setup = tokio::time::timeout(PATIENCE / 2, setups.wait_for(Option::is_some)).await.ok().and_then(|setup| setup.ok()?.clone());
+        setup.ok_or_else(|| Error::Unavailable("this node has not heard from its parent yet".into()))
+    }
+
+    async fn submit(&self, entry: Entry) -> Result<Receipt, Error> {
+        let (reply, answer) = oneshot::channel();
+        self.driver.submit(Pending::new(entry, Reply::Request(reply)));
+        answer.await.map_err(|_| Error::stopped())?
+    }
+
+    pub async fn send(&self, name: &str, body: Bytes, key: Option<&[u8]>) -> Result<Receipt, Error> {
+        let setup = self.setup().await?;
+        let names = setup.sources.iter().map(|source| source.name.as_str());
+        let source = &setup.sources[setup.source(name).ok_or_else(|| Error::not_found("source", name, names))?];
+        if source.node != self.local.name {
+            return Err(Error::NotFound(format!("the source `{name}` is on the node `{}`", source.node)));
+        } else if source.kind.is_some() {
+            return Err(Error::NotFound(format!("the source `{name}` does not have `http = true`")));
+        }
+        let (format, schema) = (source.input.format, Arc::clone(&setup.program.schema));
+        let refusal = |cause: std::io::Error| match cause.kind() {
+            std::io::ErrorKind::FileTooLarge => Error::TooLarge(format!("a batch may have {} MiB", BATCH_BYTES >> 20)),
+            _ => Error::Invalid(format!("nothing is stored, since the batch cannot be read: {cause}")),
+        };
+        let records = blocking(move || Records::of_document(body, format, &schema, BATCH_BYTES).map_err(refusal)).await?;
+        self.submit(Entry::Records { source: name.into(), records, key: key.map(xxhash_rust::xxh3::xxh3_128), position: Bytes::new() }).await
+    }
+
+    /// Reads the config, the rules and the tables again.
+    pub async fn reload(&self) -> Result<Outcome, Error> {
+        let path = self.local.config.path().to_owned();
+        self.revise(blocking(move || Revision::read(&path)).await?).await
+    }
+
+    async fn revise(&self, revision: Revision) -> Result<Outcome, Error> {
+        let (setup, local, proposed) = (self.setup().await?, Arc::clone(&self.local), revision.clone());
+        if self.driver.ask(|driver| matches!(driver.machine.engine, Engine::None)).await? {
+            return Err(Error::Unavailable("this node has left the network".into()));
+        }
+        let (next, is_same) = blocking(move || {
+            let next = Setup::after(Some(&setup), local.config.path(), proposed)?;
+            let is_same = next.revision == setup.revision;
+            next.check_connectors(&local).map(|()| (Arc::new(next.revision), is_same))
+        })
+        .await?;
+        // Even the same is proposed, in place of any change that is pending.
+        self.submit(Entry::Revise(revision.into())).await?;
+        let began = Instant::now();
+        while !is_same && began.elapsed() < PATIENCE {
+            let now = self.setup().await?;
+            if now.revision.retired.is_superset(&next.retired) && now.revision.digest() == next.digest() {
+                return self.driver.ask(|driver| Outcome::Changed(driver.machine.kept.change.clone())).await;
+            }
+            _ = tokio::time::timeout(PATIENCE.saturating_sub(began.elapsed()), self.driver.setup.clone().wait_for(|setup| !setup.as_ref().is_some_and(|setup| Arc::ptr_eq(setup, &now)))).await;
+        }
+        if is_same {
+            return Ok(Outcome::Unchanged);
+        }
+        let nodes = self.status(None).await?.nodes.into_iter().filter(|node| !node.reachable && !next.retired.contains(&node.name));
+        Ok(Outcome::Pending { waits_for: nodes.map(|node| node.name).collect() })
+    }
+
+    pub async fn pause(&self, rule: String, is_paused: bool) -> Result<(), Error> {
+        self.setup().await?.rule(&rule)?;
+        self.submit(Entry::Order(Order::Pause { rule, is_paused })).await.map(drop)
+    }
+
+    /// Has a node give away its units and take no more, or take them again.
+    pub async fn close(&self, node: String, is_closed: bool) -> Result<(), Error> {
+        find_node(&*self.setup().await?, &node)?;
+        self.submit(Entry::Order(Order::Close { node, is_closed })).await.map(drop)
+    }
+
+    pub async fn send_unit(&self, unit: String, to: String, pins: bool) -> Result<(), Error> {
+        let setup = self.setup().await?;
+        let ((network, node), is_sink) = (find_node(&setup, &to)?, |work: &Work| matches!(work, Work::Sink(_)));
+        let units = || network.graph.units.iter().enumerate().filter(|(_, known)| !is_sink(&known.work));
+        let found = units().find(|(_, known)| known.name == unit);
+        let (number, found) = found.ok_or_else(|| Error::not_found("rule or unit", &unit, units().map(|(_, known)| known.name.as_str())))?;
+        if network.graph.shards.iter().all(|shard| shard.unit != number || shard.pin.is_some()) {
+            return Err(Error::Invalid(format!("the config keeps `{unit}` where it is, by `node`, `spread` or a sink's `sources`")));
+        } else if !network.suits(node, found) {
+            return Err(Error::Invalid(format!("`{to}` lacks a label that `{unit}` needs")));
+        }
+        self.submit(Entry::Order(Order::Move { unit, to, pins })).await.map(drop)
+    }
+
+    /// Goes on for good without a node and those below it.
+    pub async fn retire(&self, name: &str) -> Result<Outcome, Error> {
+        let setup = self.setup().await?;
+        let (network, node) = find_node(&setup, name)?;
+        let below = network.tree.sites.iter().enumerate().filter(|(other, _)| network.tree.is_under(*other, node));
+        let retired: BTreeSet<_> = below.map(|(_, site)| site.name.clone()).collect();
+        let status = self.status(None).await?;
+        let is_heard = status.nodes.iter().filter(|above| !retired.contains(&above.name)).flat_map(|above| &above.links).any(|link| link.peer == name && link.problem.is_none());
+        if node == network.tree.root || retired.contains(&self.local.name) {
+            return Err(Error::Invalid("the root cannot be retired, nor a node from itself or below".into()));
+        } else if is_heard && status.nodes.iter().any(|known| known.name == name && known.reachable) {
+            return Err(Error::Invalid(format!("`{name}` is running: take it out of the config and reload, which loses nothing")));
+        }
+        self.revise(Revision { retired, ..setup.revision.clone() }).await
+    }
+}
+
+fn find_node<'s>(setup: &'s Setup, name: &str) -> Result<(&'s Network, usize), Error> {
+    let network = setup.network.as_ref().ok_or_else(|| Error::Invalid("this service is one process, and has no nodes".into()))?;
+    let names = network.tree.sites.iter().map(|site| site.name.as_str());
+    Ok((network, network.tree.find(name).ok_or_else(|| Error::not_found("node", name, names))?))
+}

@@ -1,0 +1,171 @@
+//! The entries that only time brings: ticks of sources' clocks, the end of patience, and heartbeats.
+//!
+//! A tick says that a source has had all there is, so a wrong one reports an absence that is none. After a restart,
+//! a stall or a refusal, senders may still hold events. Their source is then *wary*: it is not ticked until it has
+//! had a current event, or has been quiet for its `grace`.
+
+use std::time::{Duration, Instant};
+
+use cep_io::connect::Pace;
+use cep_lang::{Nanos, SECOND};
+
+use super::Driver;
+use crate::service::Receipt;
+use crate::service::machine::{Engine, Entry};
+
+/// How long a node lets events gather before it sends them on.
+const PULSE: Duration = Duration::from_millis(20);
+/// How often time moves on without a silent source, and on a node while events wait out their lateness.
+const STEP: Nanos = SECOND / 10;
+/// A longer pause between two turns is taken for a stall of the process or its machine.
+const STALL: Nanos = 2 * SECOND;
+const COMPLAINTS: Duration = Duration::from_secs(60);
+
+/// For some sources, the time until which they have sent all there is.
+pub type Vouched = Vec<(usize, Nanos)>;
+
+pub fn span(nanos: Nanos) -> Duration {
+    Duration::from_nanos(nanos.unsigned_abs())
+}
+
+pub struct Pacing {
+    looked: Nanos,
+    beat: Instant,
+    pulse: Instant,
+    went_on: Instant,
+    needs_pulse: bool,
+}
+
+/// How one source stands with the clock.
+pub struct Pacer {
+    ticked: Nanos,
+    /// When it last had a record or was known to be there.
+    pub sign: Instant,
+    wary_since: Option<Instant>,
+    complained: Option<Instant>,
+}
+
+impl Pacing {
+    pub fn new() -> Pacing {
+        let now = Instant::now();
+        Pacing { looked: cep_io::now(), beat: now, pulse: now, went_on: now, needs_pulse: true }
+    }
+}
+
+impl Pacer {
+    pub fn new() -> Pacer {
+        Pacer { ticked: Nanos::MIN, sign: Instant::now(), wary_since: None, complained: None }
+    }
+}
+
+impl Driver {
+    pub(super) fn be_wary(&mut self) {
+        self.parts.sources.values_mut().for_each(|source| source.pacer.wary_since = Some(Instant::now()));
+    }
+
+    /// A source has had records.
+    pub(super) fn heard(&mut self, name: &str, receipt: &Receipt) {
+        let clock = self.machine.setup.as_ref().and_then(|setup| self.machine.progress(setup.source(name)?)?.clock);
+        let Some(pacer) = self.parts.sources.get_mut(name).map(|source| &mut source.pacer) else { return };
+        pacer.sign = Instant::now();
+        let is_current = clock.is_some_and(|clock| clock > pacer.ticked.max(self.machine.kept.now - SECOND / 4));
+        pacer.wary_since = pacer.wary_since.filter(|_| !is_current).map(|_| pacer.sign);
+        if let Some(problem) = receipt.problems.first().filter(|_| pacer.complained.is_none_or(|last| last.elapsed() > COMPLAINTS)) {
+            pacer.complained = Some(pacer.sign);
+            tracing::warn!(source = name, problem, "a record is bad or late; /v1/rejects has the latest");
+        }
+    }
+
+    pub(super) fn vouched(&mut self) -> Vouched {
+        let now = cep_io::now();
+        if now - std::mem::replace(&mut self.pacing.looked, now) > STALL {
+            self.be_wary();
+        }
+        let Some(setup) = &self.machine.setup else { return Vec::new() };
+        let mut vouched = Vec::new();
+        for (number, source) in setup.sources_at(&self.local.name).filter(|(_, source)| source.keeps_wall_time) {
+            let Some(running) = self.parts.sources.get_mut(&source.name) else { continue };
+            let (pace, pacer) = (*running.pace.borrow(), &mut running.pacer);
+            match pace {
+                Pace::Behind => pacer.wary_since = Some(Instant::now()),
+                Pace::ReadUntil(time) => vouched.push((number, time)),
+                Pace::Listening => {
+                    pacer.wary_since.take_if(|since| since.elapsed() >= span(source.grace));
+                    pacer.sign = Instant::now();
+                    vouched.extend(pacer.wary_since.is_none().then_some((number, now)));
+                }
+            }
+        }
+        vouched
+    }
+
+    /// Every tick costs a write, so there is one when it would make something happen, and otherwise one a heartbeat.
+    pub(super) fn ticks(&mut self, vouched: Vouched, beats: bool) -> Vec<Entry> {
+        let Some(setup) = self.machine.setup.clone().filter(|_| !self.is_frozen()) else { return Vec::new() };
+        let mut entries = Vec::new();
+        for (number, time) in vouched {
+            let Some((source, progress)) = setup.sources.get(number).zip(self.machine.progress(number)).filter(|(source, _)| !self.has_pending(&source.name)) else { continue };
+            let Some(pacer) = self.parts.sources.get_mut(&source.name).map(|source| &mut source.pacer).filter(|pacer| time > pacer.ticked) else { continue };
+            let is_due = match &self.machine.engine {
+                Engine::Alone(runtime) => runtime.next_due().is_some_and(|due| progress.horizon <= due && due < time.saturating_sub(source.lateness)),
+                _ => progress.waiting > 0 && time.saturating_sub(pacer.ticked) >= STEP,
+            };
+            if is_due || beats || pacer.ticked == Nanos::MIN {
+                (pacer.ticked, pacer.sign) = (time, Instant::now());
+                entries.push(Entry::Tick { source: source.name.clone(), time });
+            }
+        }
+        if self.pacing.went_on.elapsed() > span(STEP) {
+            self.pacing.went_on = Instant::now();
+            entries.extend(self.lost_patience());
+        }
+        entries
+    }
+
+    /// For the sources that have been silent for too long, here or behind a silent link.
+    fn lost_patience(&self) -> Vec<Entry> {
+        let Some(setup) = &self.machine.setup else { return Vec::new() };
+        let reached = || match &self.machine.engine {
+            Engine::Member(member) => member.node.reached(),
+            _ => (0..setup.sources.len()).filter_map(|source| Some(self.machine.progress(source)?.horizon)).max().unwrap_or(Nanos::MIN),
+        };
+        let mut by_peer = std::collections::BTreeMap::<_, Vec<_>>::new();
+        for (number, source, patience) in setup.sources.iter().enumerate().filter_map(|(number, source)| Some((number, source, source.patience?))) {
+            let peer = match (&self.machine.engine, &setup.network) {
+                (Engine::Member(member), Some(network)) => network.tree.link_towards(member.id, network.sources[number].node).map(|link| &network.tree.sites[network.tree.neighbours(member.id)[link]].name),
+                _ => None,
+            };
+            let sign = match peer {
+                Some(peer) => self.parts.links.get(peer).map(|link| *link.heard.borrow()),
+                None => self.parts.sources.get(&source.name).filter(|_| !self.has_pending(&source.name)).map(|source| source.pacer.sign),
+            };
+            let until = if source.keeps_wall_time { cep_io::now().saturating_sub(source.lateness) } else { reached() };
+            if sign.is_some_and(|sign| sign.elapsed() > span(patience)) && self.machine.progress(number).is_none_or(|progress| progress.horizon < until) {
+                by_peer.entry(peer.cloned()).or_default().push((source.name.clone(), until));
+            }
+        }
+        by_peer.into_iter().map(|(peer, sources)| Entry::GoOn { peer, sources }).collect()
+    }
+
+    fn heartbeat(&self) -> Nanos {
+        self.machine.setup.as_ref().and_then(|setup| setup.network.as_ref()).map_or(SECOND, |network| network.terms.heartbeat)
+    }
+
+    pub(super) fn is_beat_due(&self) -> bool {
+        self.pacing.beat.elapsed() >= span(self.heartbeat())
+    }
+
+    /// What ends a node's round.
+    pub(super) fn heartbeats(&mut self, beats: bool, has_entries: bool) -> Option<Entry> { let (is_member, is_frozen) = (matches!(self.machine.engine, Engine::Member(_)), self.is_frozen());
+        let pacing = &mut self.pacing;
+        // A frozen root needs rounds to notice that it has waited too long.
+        pacing.needs_pulse |= has_entries || is_frozen && pacing.pulse.elapsed() > span(SECOND);
+        if beats {
+            pacing.beat = Instant::now();
+        } else if !pacing.needs_pulse || pacing.pulse.elapsed() < PULSE {
+            return None;
+        }
+        (pacing.pulse, pacing.needs_pulse) = (Instant::now(), false);
+        is_member.then_some(if beats { Entry::Beat } else { Entry::Pulse })
+    }
+}

@@ -1,0 +1,268 @@
+//! The tasks around a driver: one for each source, sink and link, and the archive. They follow the setup.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use cep_core::internal::Schema;
+use cep_io::connect::{Health, Intake, Pace, SinkKind, SourceKind, open_sink, open_source};
+use cep_io::{Format, Records, archive};
+use cep_lang::SECOND;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use tokio::sync::{oneshot, watch};
+use tokio::task::JoinHandle;
+
+use super::pacing::Pacer;
+use super::{Driver, Handle, Pending, Reply};
+use crate::config::file::Archive;
+use crate::service::machine::{ARCHIVE, Engine, Entry, LinkState, sink_queue};
+use crate::service::net::{Broker, Link};
+use crate::service::setup::Setup;
+use crate::service::store::Reader;
+
+/// How long a sink that has been taken out of the config may go on with what it had.
+const LAST_CALL: Duration = Duration::from_secs(60);
+const REOPEN: Duration = Duration::from_secs(1);
+
+pub struct Parts {
+    pub broker: Option<Arc<Broker>>,
+    pub sources: BTreeMap<String, RunningSource>,
+    /// By queue.
+    pub sinks: BTreeMap<String, RunningSink>,
+    /// By peer.
+    pub links: BTreeMap<String, RunningLink>,
+    /// Whether the tasks have been made to follow a setup, and that one.
+    followed: Option<Option<Arc<Setup>>>,
+}
+
+/// A task that ends when it is dropped.
+pub struct Task {
+    pub health: Arc<Health>,
+    handle: Option<JoinHandle<()>>,
+/// Why it could not be opened at the first attempt.
+refusal: Option<String>,
+}
+
+pub struct RunningSource {
+    pub task: Task,
+    kind: (Option<SourceKind>, Format),
+    is_current: Arc<AtomicBool>,
+    pub pace: watch::Receiver<Pace>,
+    pub pacer: Pacer,
+}
+
+#[derive(Clone, PartialEq)]
+enum Destination {
+    Sink(SinkKind),
+    Archive(Archive),
+}
+
+pub struct RunningSink {
+    pub task: Task,
+    destination: Destination,
+    is_closing: watch::Sender<bool>,
+    closed_at: Option<Instant>,
+}
+
+pub struct RunningLink {
+    pub task: Task,
+    pub queue: String,
+    pub heard: watch::Receiver<Instant>,
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.handle.iter().for_each(JoinHandle::abort);
+    }
+}
+
+impl Task {
+    /// It begins once `earlier` has let go of its port, file or queue.
+    fn start(name: String, earlier: Option<Task>, open: impl Fn(Arc<Health>) -> io::Result<BoxFuture<'static, ()>> + Send + 'static) -> Task {
+        let health = Health::new(name);
+        let earlier = earlier.and_then(|mut earlier| earlier.handle.take()).inspect(JoinHandle::abort);
+        let own = Arc::clone(&health);
+        let attempt = move || open(Arc::clone(&own)).inspect(|_| own.recover()).inspect_err(|cause| own.fail(cause)).ok();
+        let mut opened = if earlier.is_none() { attempt() } else { None };
+        let refusal = health.problem().map(|problem| format!("{}: {problem}", health.name));
+let run = async move {
+            if let Some(earlier) = earlier {
+                _ = earlier.await;
+                opened = attempt();
+            }
+            loop {
+                match opened {
+                    Some(task) => return task.await,
+                    None => tokio::time::sleep(REOPEN).await,
+                }
+                opened = attempt();
+            }
+        };
+        Task { health, handle: Some(tokio::spawn(run)), refusal }
+    }
+}
+
+/// A connector's way in.
+#[derive(Clone)]
+struct Tap {
+    driver: Handle,
+    source: String,
+    setup: Arc<Setup>,
+    format: Format,
+    position: Bytes,
+    pace: watch::Sender<Pace>,
+    is_current: Arc<AtomicBool>,
+}
+
+impl Intake for Tap {
+    fn format(&self) -> Format {
+        self.format
+    }
+
+    fn schema(&self) -> Arc<Schema> {
+        Arc::clone(&self.driver.setup.borrow().as_ref().unwrap_or(&self.setup).program.schema)
+    }
+
+    fn position(&self) -> Bytes {
+        self.position.clone()
+    }
+
+    async fn store(&self, records: Vec<Records>, position: Bytes) {
+        let ((reply, stored), entry) = (oneshot::channel(), Entry::Records { source: self.source.clone(), records, key: None, position });
+        self.driver.submit(Pending::new(entry, Reply::Connector(reply, Arc::clone(&self.is_current))));
+        if stored.await.is_err() {
+            // They are not stored, so the connector must never acknowledge them. It is about to be ended.
+            std::future::pending::<()>().await;
+        }
+    }
+
+    fn set_pace(&self, pace: Pace) {
+        self.pace.send_replace(pace);
+    }
+}
+
+impl Parts {
+    pub fn new(broker: Option<Arc<Broker>>) -> Parts {
+        Parts { broker, sources: BTreeMap::new(), sinks: BTreeMap::new(), links: BTreeMap::new(), followed: None }
+    }
+
+    /// A port that is taken, say, which is better told at the start than tried for ever.
+pub fn first_problem(&self) -> Option<String> {
+    let mut tasks = self.sources.values().map(|source| &source.task).chain(self.sinks.values().map(|sink| &sink.task));
+    tasks.find_map(|task| task.refusal.clone())
+}
+
+/// Ends all but the sinks, and returns those of them that stand a chance of finishing.
+    pub fn close(&mut self) -> Vec<JoinHandle<()>> {
+        (self.sources, self.links) = Default::default();
+        self.sinks.retain(|_, sink| sink.task.health.problem().is_none());
+        self.sinks.values_mut().filter_map(|sink| sink.task.handle.take().inspect(|_| _ = sink.is_closing.send_replace(true))).collect()
+    }
+}
+
+impl Driver {
+    /// Starts and ends tasks as the setup says. Says whether that has changed.
+    pub(super) fn follow_setup(&mut self) -> bool {
+        let setup = self.machine.setup.clone();
+        let has_changed = self.parts.followed.as_ref().is_none_or(|followed| followed.as_ref().map(Arc::as_ptr) != setup.as_ref().map(Arc::as_ptr));
+        if has_changed {
+            let is_first = self.parts.followed.replace(setup.clone()).is_none();
+            self.setup.send_replace(setup.clone());
+            if let Some(setup) = &setup {
+                self.follow_sources(setup);
+                self.follow_sinks(setup);
+                let (change, has_left) = (&self.machine.kept.change, matches!(self.machine.engine, Engine::None));
+                let message = if has_left { "this node has left the network, and can be stopped" } else { "rules are in force" };
+                tracing::info!(generation = change.generation, rules = setup.program.plan.rules.len(), "{message}");
+                change.lost.iter().filter(|_| !is_first).for_each(|lost| tracing::warn!("lost {lost}"));
+            }
+            self.follow_links();
+        }
+        self.drop_leftovers();
+        has_changed
+    }
+
+    fn follow_sources(&mut self, setup: &Arc<Setup>) {
+        let mut earlier = std::mem::take(&mut self.parts.sources);
+        for (_, source) in setup.sources_at(&self.local.name) {
+            let kind = (source.kind.clone(), source.input.format);
+            let running = match earlier.remove(&source.name) {
+                Some(same) if same.kind == kind => same,
+                earlier => {
+                    earlier.iter().for_each(|earlier| earlier.is_current.store(false, Relaxed));
+                    let tap = Tap {
+                        driver: self.handle.clone(),
+                        source: source.name.clone(),
+                        setup: Arc::clone(setup),
+                        format: kind.1,
+                        position: self.machine.kept.sources.get(&source.name).map(|state| state.position.clone()).unwrap_or_default(),
+                        pace: watch::Sender::new(if kind.0.is_some() { Pace::Behind } else { Pace::Listening }),
+                        is_current: Arc::new(true.into()),
+                    };
+                    let (pace, is_current, folder, way) = (tap.pace.subscribe(), Arc::clone(&tap.is_current), self.local.folder.clone(), kind.0.clone());
+                    let open = move |health| way.as_ref().map_or(Ok(async {}.boxed()), |way| open_source(way, &folder, tap.clone(), health));
+                    let task = Task::start(format!("source {}", source.name), earlier.map(|earlier| earlier.task), open);
+                    RunningSource { task, kind, is_current, pace, pacer: Pacer::new() }
+                }
+            };
+            self.parts.sources.insert(source.name.clone(), running);
+        }
+        earlier.values().for_each(|gone| gone.is_current.store(false, Relaxed));
+    }
+
+    fn follow_sinks(&mut self, setup: &Setup) {
+        let own = setup.sinks.iter().filter(|sink| sink.node == self.local.name).map(|sink| (sink_queue(&sink.name), Destination::Sink(sink.kind.clone())));
+        let archive = setup.config.file.archive.clone().map(|archive| (ARCHIVE.into(), Destination::Archive(archive)));
+        let wanted: BTreeMap<_, _> = own.chain(archive).collect();
+        for (_, gone) in self.parts.sinks.iter_mut().filter(|(name, _)| !wanted.contains_key(*name)) {
+            gone.closed_at.get_or_insert_with(Instant::now);
+            gone.is_closing.send_replace(true);
+        }
+        for (name, destination) in wanted {
+            if self.parts.sinks.get(&name).is_some_and(|same| same.destination == destination && same.closed_at.is_none()) { continue; }
+let (is_closing, queue, local, target) = (watch::Sender::new(false), Arc::clone(self.store.queue(&name)), Arc::clone(&self.local), destination.clone());
+let closing = is_closing.subscribe();
+let open = move |health| match &target {
+    Destination::Sink(kind) => open_sink(kind, &local.folder, Reader::new(&queue, closing.clone()), health),
+    Destination::Archive(Archive { path, keep, period }) => {
+        let path = local.folder.join(path).join(if local.has_broker() { &local.name } else { "" });
+        let settings = archive::Settings { path, keep: keep.map(|keep| keep.0), period: period.map_or(60 * SECOND, |period| period.0) };
+        Ok(archive::keep(settings, Reader::new(&queue, closing.clone()), health).boxed())
+    }
+};
+let task = Task::start(name.clone(), self.parts.sinks.remove(&name).map(|earlier| earlier.task), open);
+self.parts.sinks.insert(name, RunningSink { task, destination, is_closing, closed_at: None });
+        }
+    }
+
+    fn follow_links(&mut self) {
+        let Some(broker) = &self.parts.broker else { return };
+        let known = self.machine.kept.links.iter().map(|(peer, link)| (peer.clone(), (link.queue.clone(), Some(link.epoch), link.frames_received)));
+        let first = self.local.parent.clone().filter(|_| self.machine.kept.links.is_empty()).map(|parent| (parent, (LinkState::UPLINK.into(), None, 0)));
+        let wanted: BTreeMap<_, _> = known.chain(first).collect();
+        self.parts.links.retain(|peer, link| wanted.get(peer).is_some_and(|(queue, ..)| *queue == link.queue));
+        for (peer, (queue, epoch, received)) in wanted {
+            self.parts.links.entry(peer.clone()).or_insert_with(|| {
+                let (health, heard) = (Health::new(format!("link to {peer}")), watch::Sender::new(Instant::now()));
+                let (watched, frames) = (heard.subscribe(), Arc::clone(self.store.queue(&queue)));
+                let link = Link { name: self.local.name.clone(), peer, epoch, received, queue: frames, driver: self.handle.clone(), health: Arc::clone(&health), heard };
+                RunningLink { task: Task { health, handle: Some(tokio::spawn(link.run(Arc::clone(broker)))), refusal: None }, queue, heard: watched }
+            });
+        }
+    }
+
+    /// Gives up what waits for a sink or a neighbour that is no more.
+    fn drop_leftovers(&mut self) {
+        let Parts { sinks, links, .. } = &mut self.parts;
+        sinks.retain(|_, sink| sink.closed_at.is_none_or(|since| since.elapsed() < LAST_CALL));
+        let is_read = |name: &String| sinks.contains_key(name) || links.values().any(|link| link.queue == *name);
+        for (name, queue) in self.store.queues.iter().filter(|(name, queue)| queue.backlog().0 > 0 && !is_read(name)) {
+            tracing::warn!(queue = name, items = queue.backlog().0, "gave up what waited for a sink or a node that is no more");
+            queue.discard();
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! The host that runs rules for real: alone, or as one node of a network.
+//!
+//! A `driver` stores each round of input in the `store`, and then gives it to the `machine`, which runs a `setup`.
+//! Around them are connectors, the links of the `net`, and the `web` server, which has the `control`s.
+
+mod client;
+mod control;
+mod driver;
+mod error;
+mod machine;
+mod net;
+mod setup;
+pub mod status;
+mod store;
+mod survey;
+mod web;
+
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+pub use client::Client;
+use control::Control;
+use driver::Driver;
+pub use error::Error;
+use futures::Stream;
+pub use machine::Receipt;
+pub use net::{Ports, check_version, write_config as write_broker_config};
+pub use setup::Local;
+use setup::Revision;
+use tokio::sync::{oneshot, watch};
+use tokio::task::JoinSet;
+
+/// How long sinks have to finish when the service stops. What is left waits for the next start.
+const LAST_CALL: Duration = Duration::from_secs(5);
+
+/// What `cep serve` runs: a config's rules with its sources, sinks, store and HTTP routes.
+///
+/// It needs a tokio runtime with several threads, and logs through `tracing`. To drop it is as safe as a crash.
+///
+/// ```no_run
+/// use futures::StreamExt;
+///
+/// # async fn example() -> Result<(), cep_dist::Error> {
+/// let service = cep_dist::Service::start_node("network.toml", "berlin").await?;
+/// let mut matches = std::pin::pin!(service.matches());
+/// service.send("orders", r#"{"type": "Order", "id": 7}"#).await?;
+/// println!("{:?}", matches.next().await);
+/// service.stop().await
+/// # }
+/// ```
+pub struct Service {
+    control: Control,
+    server: web::Server,
+    /// What the driver has ended with.
+    outcome: watch::Receiver<Option<Result<(), Error>>>,
+    _tasks: JoinSet<()>,
+}
+
+impl Service {
+    /// Starts a config without `[nodes]`, from what is stored for it.
+    ///
+    /// # Errors
+    /// [`Error::Config`] or [`Error::State`].
+    pub async fn start(config: impl AsRef<Path>) -> Result<Service, Error> {
+        Service::launch(Local::read(config.as_ref(), None)?).await
+    }
+
+    /// Starts one node of a network. It waits for its broker and its neighbours in the background.
+    ///
+    /// # Errors
+    /// [`Error::Config`], [`Error::State`] or [`Error::Broker`].
+    pub async fn start_node(config: impl AsRef<Path>, node: &str) -> Result<Service, Error> {
+        Service::launch(Local::read(config.as_ref(), Some(node))?).await
+    }
+
+    async fn launch(local: Local) -> Result<Service, Error> {
+        cep_io::connect::prepare_tls();
+        let (local, guard) = web::Guard::new(&local).await.map(|guard| (Arc::new(local), guard))?;
+        let broker = if local.has_broker() { Some(net::Broker::new(&local).await?) } else { None };
+        let ((started, start), (ended, outcome), runtime) = (oneshot::channel(), watch::channel(None), tokio::runtime::Handle::current());
+        let (own, own_broker) = (Arc::clone(&local), broker.clone());
+        let drive = move || {
+            let _tasks_go_here = runtime.enter();
+            let files = own.parent.is_none().then(|| Revision::read(own.config.path())).transpose();
+            match files.and_then(|files| Driver::recover(&own, files, own_broker)) {
+                Ok((driver, handle)) => _ = started.send(Ok(handle)).map(|()| ended.send(Some(driver.run()))),
+                Err(cause) => _ = started.send(Err(cause)),
+            }
+        };
+        // Rules may nest as deep as they can on a main thread.
+        std::thread::Builder::new().name("cep driver".into()).stack_size(8 << 20).spawn(drive).map_err(Error::config)?;
+        let control = Control { local, driver: start.await.map_err(|_| Error::stopped())??, broker };
+        let mut tasks = JoinSet::new();
+        if let Some(broker) = &control.broker {
+            tasks.spawn(Arc::clone(broker).answer_questions(control.driver.clone()));
+        }
+        let server = web::Server::start(&control, guard).inspect_err(|_| control.driver.tell(|driver| driver.is_over = true))?;
+        Ok(Service { control, server, outcome, _tasks: tasks })
+    }
+
+    /// Where its routes and its page are served.
+    pub fn address(&self) -> SocketAddr {
+        self.server.address
+    }
+
+    /// Gives records in its format to one of this node's sources that has `http = true`. It returns once they are stored.
+    ///
+    /// # Errors
+    /// [`Error::NotFound`], [`Error::Invalid`], [`Error::TooLarge`], or [`Error::Unavailable`] while there is no room.
+    pub async fn send(&self, source: &str, records: impl Into<Vec<u8>>) -> Result<Receipt, Error> {
+        self.control.send(source, Bytes::from(records.into()), None).await
+    }
+
+    /// Likewise, but records whose `key` has been seen are not taken again, even after a restart.
+    ///
+    /// # Errors
+    /// As for [`Service::send`].
+    pub async fn send_once(&self, source: &str, key: &str, records: impl Into<Vec<u8>>) -> Result<Receipt, Error> {
+        self.control.send(source, Bytes::from(records.into()), Some(key.as_bytes())).await
+    }
+
+    /// The matches that this node's sinks get from now on, each as JSON. The stream ends if its reader falls 4,096
+    /// behind; what must have every match is a sink.
+    pub fn matches(&self) -> impl Stream<Item = String> + Send + use<> {
+        let receiver = self.control.driver.matches.upgrade().map(|matches| matches.subscribe());
+        futures::stream::unfold(receiver, async |mut receiver| Some((receiver.as_mut()?.recv().await.ok()?.to_string(), receiver)))
+    }
+
+    /// Reads the config, the rules and the tables again, and puts them in force on every node. Says whether they are
+    /// by now, and do not wait for a node that is cut off.
+    ///
+    /// # Errors
+    /// [`Error::Config`], and then nothing has changed; [`Error::Unavailable`].
+    pub async fn reload(&self) -> Result<bool, Error> {
+        Ok(!matches!(self.control.reload().await?, status::Outcome::Pending { .. }))
+    }
+
+    /// Waits for a fault that has stopped the service.
+    pub async fn failure(&self) -> Error {
+        self.ended().await.err().unwrap_or_else(Error::stopped)
+    }
+
+    async fn ended(&self) -> Result<(), Error> {
+        let mut outcome = self.outcome.clone();
+        outcome.wait_for(Option::is_some).await.ok().and_then(|outcome| outcome.clone()).unwrap_or(Err(Error::stopped()))
+    }
+
+    /// Answers the requests in hand, gives the sinks a few seconds, and writes a checkpoint.
+    ///
+    /// # Errors
+    /// [`Error::State`] if that cannot be written. Nothing is lost by that.
+    pub async fn stop(mut self) -> Result<(), Error> {
+        self.server.stop().await;
+        let mut sinks = self.control.driver.ask(Driver::wind_down).await?;
+        _ = tokio::time::timeout(LAST_CALL, futures::future::join_all(&mut sinks)).await;
+        sinks.iter().for_each(tokio::task::JoinHandle::abort);
+        let finished = self.control.driver.ask(Driver::finish).await?;
+        self.ended().await.and(finished)
+    }
+}
+
+impl Drop for Service {
+    fn drop(&mut self) {
+        self.control.driver.tell(|driver| driver.is_over = true);
+    }
+}
+
+impl std::fmt::Debug for Service {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.debug_struct("Service").field("node", &self.control.local.name).field("address", &self.address()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,126 @@
+//! A node's broker, which carries its `link`s and the questions that nodes ask of one another.
+//!
+//! Brokers hold nothing. Each frame stays in its sender's store until the neighbour has stored it, so a broker
+//! that dies, or drops what it carries, costs only time.
+
+mod keys;
+mod link;
+mod server;
+mod window;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_nats::{Client, ConnectErrorKind, ConnectOptions, Event};
+use cep_io::connect::Health;
+use futures::StreamExt;
+pub use link::Link;
+pub use server::{Ports, check_version, write_config};
+use tokio::sync::OnceCell;
+
+use super::Error;
+use super::driver::Handle;
+use super::setup::Local;
+use super::status::NodeStatus;
+
+const QUESTIONS: &str = "cep.status";
+/// How long other nodes have to answer.
+const PATIENCE: Duration = Duration::from_secs(1);
+const RECONNECT: Duration = Duration::from_millis(250);
+
+pub struct Broker {
+    local: Arc<Local>,
+    password: String,
+    client: OnceCell<Client>,
+    pub health: Arc<Health>,
+}
+
+impl Broker {
+    /// One that is not there yet is waited for, since local rules do not need it. One that is unfit is refused.
+    pub async fn new(local: &Arc<Local>) -> Result<Arc<Broker>, Error> {
+        let password = keys::Keys::read(local, false)?.password("client");
+        let broker = Broker { local: Arc::clone(local), password, client: OnceCell::new(), health: Health::new("broker".into()) };
+        match broker.connect().await {
+            Ok(client) => _ = broker.client.set(client),
+            Err(Error::Unavailable(cause)) => broker.health.fail(cause),
+            Err(unfit) => return Err(unfit),
+        }
+        Ok(Arc::new(broker))
+    }
+
+    async fn connect(&self) -> Result<Client, Error> {
+        let (address, health) = (server::client_address(&self.local), Arc::clone(&self.health));
+        let note = move |event| {
+            match event {
+                Event::Disconnected => health.fail(format!("the broker at {address} has gone")),
+                Event::Connected => health.recover(),
+                _ => {}
+            }
+            async {}
+        };
+        let options = ConnectOptions::with_user_and_password(server::USER.into(), self.password.clone())
+            .name(format!("cep {}", self.local.name))
+            .no_echo()
+            .ignore_discovered_servers()
+            .ping_interval(Duration::from_secs(3))
+            .connection_timeout(Duration::from_secs(2))
+            .reconnect_delay_callback(|attempts| RECONNECT * u32::from(attempts > 1))
+            .event_callback(note);
+        let unfit = |fault: &str| Error::Broker(format!("the broker at {address} {fault}; `cep broker` writes a config for it"));
+        let client = options.connect(address.to_string()).await.map_err(|cause| match cause.kind() {
+            ConnectErrorKind::AuthorizationViolation | ConnectErrorKind::Authentication => unfit("has another secret"),
+            _ => Error::Unavailable(format!("cannot reach the broker at {address}: {cause}")),
+        })?;
+        let about = client.server_info();
+        check_version(&about.version, &format!("the broker at {address}"))?;
+        match () {
+            _ if !about.auth_required => Err(unfit("lets anyone in")),
+            _ if about.max_payload < server::LEAST_PAYLOAD => Err(unfit(&format!("would lose data: its max_payload is {}, and must be {}", about.max_payload, server::LEAST_PAYLOAD))),
+            _ => Ok(client),
+        }
+    }
+
+    /// Once there is one, it reconnects by itself.
+    pub async fn client(&self) -> &Client {
+        let insist = async || loop {
+            match self.connect().await {
+                Ok(client) => return client,
+                Err(cause) => self.health.fail(cause),
+            }
+            tokio::time::sleep(RECONNECT).await;
+        };
+        self.client.get_or_init(insist).await
+    }
+
+    /// Tells whoever asks how this node is doing.
+    pub async fn answer_questions(self: Arc<Self>, driver: Handle) {
+        let client = self.client().await;
+        let Ok(mut questions) = client.subscribe(QUESTIONS).await else { return };
+        while let Some(question) = questions.next().await {
+            let opened = String::from_utf8(question.payload.into()).ok().filter(|rule| !rule.is_empty());
+            let Ok(status) = driver.ask(move |driver| driver.report(opened.as_deref())).await else { return };
+            if let Some((reply, answer)) = question.reply.zip(serde_json::to_vec(&status).ok()) {
+                _ = client.publish(reply, answer.into()).await;
+            }
+        }
+    }
+
+    /// The answers of as many of these nodes as give one soon.
+    pub async fn ask(&self, mut nodes: Vec<&str>, opened: Option<&str>) -> Vec<NodeStatus> {
+        let mut answers = Vec::new();
+        let gather = async {
+            let client = self.client.get().filter(|_| self.health.problem().is_none())?;
+            let inbox = client.new_inbox();
+            let mut replies = client.subscribe(inbox.clone()).await.ok()?;
+            client.publish_with_reply(QUESTIONS, inbox, opened.unwrap_or("").to_owned().into()).await.ok()?;
+            while !nodes.is_empty() {
+                let Ok(answer) = serde_json::from_slice::<NodeStatus>(&replies.next().await?.payload) else { continue };
+                nodes.retain(|node| *node != answer.name);
+                answers.push(answer);
+            }
+            Some(())
+        };
+        _ = tokio::time::timeout(PATIENCE, gather).await;
+        answers
+    }
+}

@@ -1,0 +1,106 @@
+//! What a process takes from its own copy of the config, once, when it starts.
+
+use std::io::{self, Write};
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use crate::config::{Config, read_text};
+use crate::service::Error;
+
+/// The name of the one node of a config without `[nodes]`.
+pub const ALONE: &str = "local";
+
+/// A node's own settings.
+pub struct Local {
+    /// Its name.
+    pub name: String,
+    pub(crate) config: Config,
+    /// Where the config's paths count from.
+    pub(crate) folder: PathBuf,
+    /// The folder of all that it stores.
+    pub state: PathBuf,
+    /// Its parent's name.
+    pub parent: Option<String>,
+    pub(crate) http: String,
+    /// The files of its certificate and key.
+    pub(crate) tls: Option<(PathBuf, PathBuf)>,
+}
+
+impl Local {
+    /// Those of one node. Without `[nodes]` it needs no name.
+    pub fn read(path: &Path, node: Option<&str>) -> Result<Local, Error> {
+        let config = Config::parse(path, &read_text(path).map_err(Error::config)?)?;
+        let (tree, file) = (config.tree()?, &config.file);
+        let id = match node {
+            Some(name) => config.node("--node", name)?,
+            None if file.nodes.is_empty() => 0,
+            None => return Err(config.mistake("it has [nodes]: name one with --node, or start them all with `cep up`").into()),
+        };
+        let name = tree.sites[id].name.clone();
+        check_name(&config, &name)?;
+        let (http, state, tls) = match file.nodes.get(&name) {
+            Some(_) if file.http.is_some() || file.state.is_some() => return Err(config.mistake("with [nodes], `http` and `state` belong to each node").into()),
+            Some(node) => (node.http.as_deref().unwrap_or("127.0.0.1:0"), node.state.clone().unwrap_or(Path::new("state").join(&name)), node.tls.as_ref().or(file.tls.as_ref())),
+            None => (file.http.as_deref().unwrap_or("127.0.0.1:7400"), file.state.clone().unwrap_or("state".into()), file.tls.as_ref()),
+        };
+        Ok(Local {
+            folder: config.beside(Path::new("")),
+            state: config.beside(&state),
+            parent: tree.sites[id].parent.map(|parent| tree.sites[parent].name.clone()),
+            http: http.into(),
+            tls: tls.map(|tls| (config.beside(&tls.cert), config.beside(&tls.key))),
+            name,
+            config,
+        })
+    }
+
+    /// Those of every node, each after its parent.
+    pub fn read_all(path: &Path) -> Result<Vec<Local>, Error> {
+        let tree = Config::parse(path, &read_text(path).map_err(Error::config)?)?.tree()?;
+        tree.downwards().iter().map(|&node| Local::read(path, Some(&tree.sites[node].name))).collect()
+    }
+
+    /// Whether it is a node of a network.
+    pub fn has_broker(&self) -> bool {
+        !self.config.file.nodes.is_empty()
+    }
+
+    pub(crate) fn token(&self) -> Result<Option<String>, Error> {
+        let token = self.config.file.token.as_ref().map(|token| token.read(&self.folder)).transpose();
+        Ok(token.map_err(|cause| self.config.mistake(format!("token: {cause}")))?)
+    }
+
+    /// Leaves word of a port that was picked, for other processes on this machine.
+    pub(crate) fn note_address(&self, what: &str, address: SocketAddr) -> Result<(), Error> {
+        // A full disk must not keep a service from starting again.
+        if self.noted_address(what) == Some(address) {
+            return Ok(());
+        }
+        write_private(&self.state.join(format!("{what}.address")), &format!("{address}\n"))
+    }
+
+    pub(crate) fn noted_address(&self, what: &str) -> Option<SocketAddr> {
+        std::fs::read_to_string(self.state.join(format!("{what}.address"))).ok()?.trim().parse().ok()
+    }
+}
+
+/// A node's name is also that of a folder and a part of subjects.
+pub fn check_name(config: &Config, name: &str) -> Result<(), Error> {
+    if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) {
+        return Err(config.mistake(format!("the node {name:?} needs a name of letters, digits, `-` and `_`")).into());
+    }
+    Ok(())
+}
+
+/// Replaces a file in one step with one that only its owner can read.
+pub fn write_private(path: &Path, text: &str) -> Result<(), Error> {
+    let write = || -> io::Result<()> {
+        let folder = path.with_file_name(".");
+        std::fs::create_dir_all(folder.components().as_path())?;
+        let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        file.write_all(text.as_bytes())?;
+        file.as_file().sync_all()?;
+        Ok(file.persist(path).map(drop)?)
+    };
+    write().map_err(|cause| Error::State(format!("cannot write {}: {cause}", path.display())))
+}

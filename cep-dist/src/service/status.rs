@@ -1,0 +1,167 @@
+//! How a service is doing, as `/v1/status` has it. Rates are for a second, and times are RFC 3339.
+#![allow(missing_docs, reason = "docs/service.md has the members")]
+
+use serde::{Deserialize, Serialize};
+
+pub use super::machine::{Change, Reject};
+
+/// A whole network, or a process that is alone.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Status {
+    /// The node that was asked.
+    pub node: String,
+    pub last_change: Change,
+    pub rules: Vec<RuleStatus>,
+    /// Each after its parent.
+    pub nodes: Vec<NodeStatus>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct NodeStatus {
+    pub name: String,
+    pub parent: Option<String>,
+    /// If not, nothing more is known of it.
+    pub reachable: bool,
+    pub closed: bool,
+    pub generation: u64,
+    /// Why it takes no events.
+    pub problem: Option<String>,
+    /// Why it cannot use its broker.
+    pub broker_problem: Option<String>,
+    /// The children that hold up a change.
+    pub change_waits_for: Vec<String>,
+    pub store_bytes: u64,
+    /// What its sources' events would put on links, were all rules on the root.
+    pub central_rate: f64,
+    pub moves_made: u64,
+    pub rules: Vec<RuleStatus>,
+    pub sources: Vec<SourceStatus>,
+    pub sinks: Vec<SinkStatus>,
+    pub links: Vec<LinkStatus>,
+    pub units: Vec<UnitStatus>,
+    /// The latest that ended here.
+    pub moves: Vec<MoveStatus>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct RuleStatus {
+    pub name: String,
+    pub paused: bool,
+    pub matches: u64,
+    pub match_rate: f64,
+    pub open_keys: usize,
+    pub state_bytes: usize,
+    pub dropped: u64,
+    /// The median, the 90th and the 99th percentile, if it has matched of late.
+    pub latency_seconds: Option<[f64; 3]>,
+    /// The sources that hold it up.
+    pub waits_for: Vec<String>,
+    /// Some of its open keys, if they were asked for.
+    pub open: Vec<OpenKey>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct OpenKey {
+    pub key: String,
+    pub since: Option<String>,
+    pub due: Option<String>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct SourceStatus {
+    pub name: String,
+    pub records: u64,
+    pub record_rate: f64,
+    pub ignored: u64,
+    pub rejected: u64,
+    pub late: u64,
+    pub bad_values: u64,
+    /// Messages that came while there was no room, and could not be asked for again.
+    pub lost: u64,
+    pub failures: u64,
+    /// How far its time is behind the wall clock, once it has one.
+    pub lag_seconds: Option<f64>,
+    pub problem: Option<String>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct SinkStatus {
+    pub name: String,
+    pub delivered: u64,
+    pub waiting: u64,
+    pub waiting_bytes: u64,
+    /// Matches that its server would never take.
+    pub refused: u64,
+    pub failures: u64,
+    pub problem: Option<String>,
+    /// The sources that hold it up.
+    pub waits_for: Vec<String>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct LinkStatus {
+    pub peer: String,
+    pub sent_bytes: u64,
+    pub received_bytes: u64,
+    pub send_rate: f64,
+    /// What the peer has not stored yet.
+    pub waiting_bytes: u64,
+    pub silent_seconds: f64,
+    /// How far the slowest stream that comes by it is behind the latest time of any source.
+    pub lag_seconds: Option<f64>,
+    pub problem: Option<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct UnitStatus {
+    pub name: String,
+    /// `filter`, `sub-pattern` or `rule`.
+    pub kind: String,
+    pub shards: usize,
+    pub state_bytes: usize,
+    pub waiting_events: usize,
+    /// In bytes.
+    pub output_rate: f64,
+    pub pinned: bool,
+    /// The forces towards the neighbour that pulls it the most.
+    pub pull: Option<Pull>,
+}
+
+/// In bytes a second.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Pull {
+    pub towards: String,
+    pub forwarding: f64,
+    pub execution: f64,
+    pub storage: f64,
+    pub friction: f64,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct MoveStatus {
+    pub time: String,
+    pub units: Vec<String>,
+    pub from: String,
+    pub to: String,
+    pub operations: Vec<String>,
+    pub reason: String,
+    pub state_bytes: usize,
+}
+
+/// The answer to a change of rules or nodes.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(tag = "outcome", rename_all = "lowercase")]
+pub enum Outcome {
+    Unchanged,
+    Changed(Change),
+    /// It is stored, and takes effect once these nodes are back.
+    Pending { waits_for: Vec<String> },
+}
+
+impl Status {
+    /// The bytes a second that all links carry, and that they would with all rules on the root.
+    pub fn link_rates(&self) -> (f64, f64) {
+        let placed = self.nodes.iter().flat_map(|node| &node.links).map(|link| link.send_rate).sum();
+        (placed, self.nodes.iter().map(|node| node.central_rate).sum())
+    }
+}

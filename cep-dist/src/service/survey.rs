@@ -1,0 +1,85 @@
+//! From what each node says of itself to the status of all, with what each rule waits for.
+
+use std::collections::{BTreeSet, HashMap};
+
+use cep_core::internal::seconds;
+
+use super::Error;
+use super::control::Control;
+use super::setup::Setup;
+use super::status::{NodeStatus, RuleStatus, Status};
+use crate::graph::Work;
+
+/// A source holds up others once it is so many seconds, and two heartbeats, behind them.
+const BEHIND: f64 = 5.0;
+
+impl Control {
+    /// With some open keys of the rule `opened`.
+    pub async fn status(&self, opened: Option<&str>) -> Result<Status, Error> {
+        let rule = opened.map(String::from);
+        let (own, last_change, setup) = self.driver.ask(move |driver| (driver.report(rule.as_deref()), driver.machine.kept.change.clone(), driver.machine.setup.clone())).await?;
+        let mut status = Status { node: own.name.clone(), last_change, rules: own.rules.clone(), nodes: vec![own] };
+        let Some(setup) = setup else { return Ok(status) };
+        opened.map(|rule| setup.rule(rule)).transpose()?;
+        if let Some((network, broker)) = setup.network.as_ref().zip(self.broker.as_ref()) {
+            let sites = || network.tree.downwards().iter().map(|&node| &network.tree.sites[node]);
+            let others = broker.ask(sites().map(|site| site.name.as_str()).filter(|name| *name != status.node).collect(), opened).await;
+            let mut answers: HashMap<_, _> = others.into_iter().chain(status.nodes.pop()).map(|node| (node.name.clone(), node)).collect();
+            for site in sites() {
+                let parent = site.parent.map(|parent| network.tree.sites[parent].name.clone());
+                status.nodes.push(answers.remove(&site.name).unwrap_or(NodeStatus { name: site.name.clone(), parent, ..NodeStatus::default() }));
+            }
+        }
+        let mut rules: HashMap<_, _> = status.rules.iter_mut().map(|rule| (rule.name.clone(), rule)).collect();
+        for node in &mut status.nodes {
+            // Rules are told once, for all nodes together.
+            for more in std::mem::take(&mut node.rules).into_iter().filter(|_| node.name != status.node) {
+                rules.entry(more.name.clone()).and_modify(|rule| rule.add(more));
+            }
+        }
+        find_waits(&setup, &mut status);
+        Ok(status)
+    }
+}
+
+impl RuleStatus {
+    /// Several nodes may have sinks for the same matches, so of those the largest count stands.
+    fn add(&mut self, more: RuleStatus) {
+        if more.matches > self.matches {
+            (self.matches, self.match_rate, self.latency_seconds) = (more.matches, more.match_rate, more.latency_seconds);
+        }
+        self.open_keys += more.open_keys;
+        self.state_bytes += more.state_bytes;
+        self.dropped += more.dropped;
+        self.open.extend(more.open);
+    }
+}
+
+fn find_waits(setup: &Setup, status: &mut Status) {
+    let known: HashMap<_, _> = status.nodes.iter().flat_map(|node| &node.sources).map(|source| (&source.name, source)).collect();
+    let told: Vec<_> = setup.sources.iter().map(|source| known.get(&source.name).map(|told| (told.lag_seconds, told.problem.is_some()))).collect();
+    let behind = BEHIND + setup.network.as_ref().map_or(0.0, |network| 2.0 * seconds(network.terms.heartbeat));
+    let slow = |sources: BTreeSet<usize>| {
+        let lead = sources.iter().filter_map(|&source| told[source]?.0).min_by(f64::total_cmp);
+        let is_slow = |source: &usize| match (told[*source], if setup.sources[*source].keeps_wall_time { Some(0.0) } else { lead }) {
+            (None | Some((_, true)), _) => true,
+            (Some((lag, _)), lead) => lead.is_some_and(|lead| lag.is_none_or(|lag| lag > lead + behind)),
+        };
+        sources.iter().copied().filter(is_slow).map(|source| setup.sources[source].name.clone()).collect::<Vec<_>>()
+    };
+    let Some(graph) = setup.network.as_ref().map(|network| &network.graph) else {
+        let all = slow((0..setup.sources.len()).collect());
+        return status.rules.iter_mut().for_each(|rule| rule.waits_for.clone_from(&all));
+    };
+    for (shard, number) in graph.shards.iter().zip(0..) {
+        let (unit, mut sinks) = (&graph.units[shard.unit], status.nodes.iter_mut().flat_map(|node| &mut node.sinks));
+        let waits = match unit.work {
+            Work::Rule { rule, .. } => &mut status.rules[rule].waits_for,
+            Work::Sink(_) if let Some(sink) = sinks.find(|sink| sink.name == unit.name) => &mut sink.waits_for,
+            _ => continue,
+        };
+        waits.extend(slow(graph.sources_of(graph.inputs(number))));
+        waits.sort();
+        waits.dedup();
+    }
+}

@@ -1,0 +1,69 @@
+//! Who may ask.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use axum::extract::{Request, State};
+use axum::http::uri::Authority;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use axum_server::tls_rustls::RustlsConfig;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use subtle::ConstantTimeEq;
+
+use super::refusal;
+use crate::service::{Error, Local};
+
+pub struct Guard {
+    pub address: SocketAddr,
+    pub tls: Option<RustlsConfig>,
+    token: Option<String>,
+}
+
+impl Guard {
+    pub async fn new(local: &Local) -> Result<Guard, Error> {
+        let mistake = |what: String| Error::from(local.config.mistake(what));
+        let found = tokio::net::lookup_host(&local.http).await.ok().and_then(|mut addresses| addresses.next());
+        let (address, token) = (found.ok_or_else(|| mistake(format!("http: {:?} is no HOST:PORT", local.http)))?, local.token()?);
+        if token.is_none() && !address.ip().is_loopback() {
+            return Err(mistake(format!("others can reach {address}, so it needs a token: add token = {{ env = \"CEP_TOKEN\" }}")));
+        }
+        let tls = match &local.tls {
+            Some((certificate, key)) => Some(RustlsConfig::from_pem_file(certificate, key).await.map_err(|cause| mistake(format!("tls: {cause}")))?),
+            None => None,
+        };
+        Ok(Guard { address, tls, token })
+    }
+}
+
+/// A bearer's token, or the password that a browser has asked for.
+fn offered(authorization: &str) -> Option<Vec<u8>> {
+    let (scheme, rest) = authorization.split_once(' ')?;
+    if scheme.eq_ignore_ascii_case("basic") {
+        return BASE64_STANDARD.decode(rest.trim()).ok()?.splitn(2, |byte| *byte == b':').nth(1).map(Vec::from);
+    }
+    scheme.eq_ignore_ascii_case("bearer").then(|| rest.trim().into())
+}
+
+pub async fn check(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Response {
+    let text = |name| request.headers().get(name).and_then(|value| value.to_str().ok());
+    let host = text(header::HOST).and_then(|host| host.parse().ok()).or(request.uri().authority().cloned());
+    let is_this_machine = |host: &Authority| host.host() == "localhost" || host.host().trim_matches(['[', ']']).parse::<IpAddr>().is_ok();
+    let is_own = |origin: &str| origin.split_once("://").map(|(_, origin)| origin) == host.as_ref().map(Authority::as_str);
+    match &guard.token {
+        _ if request.uri().path() == "/healthz" => {}
+        // A page from elsewhere must not use its visitor's way in, whether by a form or by a name that it controls.
+        _ if text(header::ORIGIN).is_some_and(|origin| !is_own(origin)) => return refusal(StatusCode::FORBIDDEN, "requests from other sites are refused"),
+        None if host.as_ref().is_some_and(|host| !is_this_machine(host)) => return refusal(StatusCode::FORBIDDEN, "without a `token`, the service answers only to `localhost` and to its address"),
+        Some(token) if !text(header::AUTHORIZATION).and_then(offered).is_some_and(|offered| offered.ct_eq(token.as_bytes()).into()) => {
+            let refused = refusal(StatusCode::UNAUTHORIZED, "give the token as `Authorization: Bearer TOKEN`, or as a password");
+            return ([(header::WWW_AUTHENTICATE, "Basic realm=\"cep\"")], refused).into_response();
+        }
+        _ => {}
+    }
+    let mut response = next.run(request).await;
+    let policy = HeaderValue::from_static("default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'none'");
+    response.headers_mut().extend([(header::CONTENT_SECURITY_POLICY, policy), (header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"))]);
+    response
+}

@@ -1,0 +1,90 @@
+//! One node's status in Prometheus's text format.
+
+use std::fmt::Write;
+
+use crate::service::status::NodeStatus;
+
+/// The metrics that have one value for each of some things, which a label names.
+struct Family<'f, T> {
+    text: &'f mut String,
+    label: &'static str,
+    things: &'f [T],
+    name_of: fn(&T) -> &str,
+}
+
+impl<T> Family<'_, T> {
+    fn head(&mut self, name: &str, kind: &str, help: &str) -> String {
+        let name = format!("cep_{}_{name}", self.label);
+        if !self.things.is_empty() {
+            _ = writeln!(self.text, "# HELP {name} {help}\n# TYPE {name} {kind}");
+        }
+        name
+    }
+
+    fn samples(&mut self, name: &str, more: &str, value: impl Fn(&T) -> Option<f64>) {
+        for (thing, value) in self.things.iter().filter_map(|thing| Some((thing, value(thing)?))) {
+            let escaped = (self.name_of)(thing).replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
+            _ = writeln!(self.text, "{name}{{{}=\"{escaped}\"{more}}} {value}", self.label);
+        }
+    }
+
+    fn gauge(mut self, name: &str, help: &str, value: impl Fn(&T) -> Option<f64>) -> Self {
+        let name = self.head(name, "gauge", help);
+        self.samples(&name, "", value);
+        self
+    }
+
+    fn counter(mut self, name: &str, help: &str, value: impl Fn(&T) -> u64) -> Self {
+        let name = self.head(&format!("{name}_total"), "counter", help);
+        self.samples(&name, "", |thing| Some(value(thing) as f64));
+        self
+    }
+
+    fn up(self, problem: impl Fn(&T) -> &Option<String>) -> Self {
+        self.gauge("up", "Whether it works.", |thing| Some(problem(thing).is_none().into()))
+    }
+}
+
+pub fn exposition(node: &NodeStatus) -> String {
+    let mut whole = String::new();
+    let text = &mut whole;
+    Family { text, label: "node", things: std::slice::from_ref(node), name_of: |node| &node.name }
+        .up(|node| &node.problem)
+        .gauge("generation", "How many sets of rules it has had.", |node| Some(node.generation as f64))
+        .gauge("store_bytes", "The size of its store.", |node| Some(node.store_bytes as f64))
+        .counter("moves", "Moves of units that ended here.", |node| node.moves_made);
+    let mut rules = Family { text, label: "rule", things: &node.rules, name_of: |rule| &rule.name }
+        .counter("matches", "Matches.", |rule| rule.matches)
+        .counter("dropped", "Attempts or events given up at a limit, or no longer waited for.", |rule| rule.dropped)
+        .gauge("open_keys", "Keys with open attempts or a window.", |rule| Some(rule.open_keys as f64))
+        .gauge("state_bytes", "Roughly the memory that those hold.", |rule| Some(rule.state_bytes as f64))
+        .gauge("paused", "Whether its matches are withheld.", |rule| Some(rule.paused.into()));
+    let name = rules.head("latency_seconds", "summary", "From the input that completed a match to its sinks' queues, of late.");
+    for (at, quantile) in ["0.5", "0.9", "0.99"].into_iter().enumerate() {
+        rules.samples(&name, &format!(",quantile=\"{quantile}\""), |rule| Some(rule.latency_seconds?[at]));
+    }
+    Family { text, label: "source", things: &node.sources, name_of: |source| &source.name }
+        .up(|source| &source.problem)
+        .counter("records", "Records stored.", |source| source.records)
+        .counter("ignored", "Records of no declared type.", |source| source.ignored)
+        .counter("rejected", "Records that were unreadable or had no good time.", |source| source.rejected)
+        .counter("late", "Events older than the lateness allows.", |source| source.late)
+        .counter("bad_values", "Values that were not of their type.", |source| source.bad_values)
+        .counter("lost", "Messages that came while there was no room.", |source| source.lost)
+        .counter("failures", "Failed attempts to connect or to read.", |source| source.failures)
+        .gauge("lag_seconds", "How far its time is behind the wall clock.", |source| source.lag_seconds);
+    Family { text, label: "sink", things: &node.sinks, name_of: |sink| &sink.name }
+        .up(|sink| &sink.problem)
+        .counter("delivered", "Matches that it is done with.", |sink| sink.delivered)
+        .counter("refused", "Matches that its server would never take.", |sink| sink.refused)
+        .counter("failures", "Failed attempts to deliver.", |sink| sink.failures)
+        .gauge("waiting", "Matches that wait for it.", |sink| Some(sink.waiting as f64))
+        .gauge("waiting_bytes", "Their size.", |sink| Some(sink.waiting_bytes as f64));
+    Family { text, label: "link", things: &node.links, name_of: |link| &link.peer }
+        .up(|link| &link.problem)
+        .counter("sent_bytes", "Bytes for this neighbour, before compression.", |link| link.sent_bytes)
+        .counter("received_bytes", "Bytes from it.", |link| link.received_bytes)
+        .gauge("waiting_bytes", "Bytes that it has not stored yet.", |link| Some(link.waiting_bytes as f64))
+        .gauge("lag_seconds", "How far its slowest stream is behind the latest source.", |link| link.lag_seconds);
+    whole
+}

@@ -1,0 +1,88 @@
+//! The HTTP server: `routes` behind a `guard`, with `metrics`, the `page`, and `trial`s of rules.
+
+mod guard;
+mod metrics;
+mod page;
+mod routes;
+mod tree;
+mod trial;
+
+use std::net::{SocketAddr, TcpListener};
+use std::time::Duration;
+
+use axum::Json;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum_server::accept::NoDelayAcceptor;
+use axum_server::tls_rustls::RustlsAcceptor;
+pub use guard::Guard;
+use tokio::task::JoinSet;
+
+use super::Error;
+use super::control::Control;
+
+/// How long the requests in hand have to finish.
+const LAST_CALL: Duration = Duration::from_secs(2);
+
+pub struct Server {
+    pub address: SocketAddr,
+    handle: axum_server::Handle<SocketAddr>,
+    task: JoinSet<std::io::Result<()>>,
+}
+
+impl Server {
+    pub fn start(control: &Control, mut guard: Guard) -> Result<Server, Error> {
+        let failed = |cause| Error::Config(format!("cannot listen at {}: {cause}", control.local.http));
+        let listener = TcpListener::bind(guard.address).map_err(failed)?;
+        let address = listener.set_nonblocking(true).and(listener.local_addr()).map_err(failed)?;
+        if guard.address.port() == 0 {
+            control.local.note_address("http", address)?;
+        }
+        let (handle, tls, mut task) = (axum_server::Handle::new(), guard.tls.take(), JoinSet::new());
+        tracing::info!(node = control.local.name, "serving {}://{address}", if tls.is_some() { "https" } else { "http" });
+        let routes = routes::all(control.clone()).layer(axum::middleware::from_fn_with_state(std::sync::Arc::new(guard), guard::check)).into_make_service();
+        let server = axum_server::from_tcp(listener).map_err(failed)?.handle(handle.clone());
+        match tls {
+            Some(tls) => task.spawn(server.acceptor(RustlsAcceptor::new(tls).acceptor(NoDelayAcceptor)).serve(routes)),
+            None => task.spawn(server.acceptor(NoDelayAcceptor).serve(routes)),
+        };
+        Ok(Server { address, handle, task })
+    }
+
+    pub async fn stop(&mut self) {
+        self.handle.graceful_shutdown(Some(LAST_CALL));
+        self.task.join_next().await;
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.handle.shutdown();
+    }
+}
+
+fn refusal(code: StatusCode, message: impl ToString) -> Response {
+    let may_pass = [StatusCode::TOO_MANY_REQUESTS, StatusCode::SERVICE_UNAVAILABLE].contains(&code);
+    (code, may_pass.then_some([(header::RETRY_AFTER, "1")]), Json(serde_json::json!({ "error": message.to_string() }))).into_response()
+}
+
+/// An [`Error`] as an answer. That itself promises nothing about axum.
+struct Refusal(Error);
+
+impl From<Error> for Refusal {
+    fn from(cause: Error) -> Refusal {
+        Refusal(cause)
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let code = match self.0 {
+            Error::Config(_) | Error::Invalid(_) => StatusCode::BAD_REQUEST,
+            Error::NotFound(_) => StatusCode::NOT_FOUND,
+            Error::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
+            Error::State(_) | Error::Broker(_) | Error::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        refusal(code, self.0)
+    }
+}

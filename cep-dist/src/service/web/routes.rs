@@ -1,0 +1,146 @@
+//! What each route does.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::{Body, HttpBody};
+use axum::extract::{Path, Query, State};
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::{Html, IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
+
+use super::{Refusal, metrics, page, refusal, trial};
+use crate::service::Error;
+use crate::service::control::{BATCH_BYTES, Control};
+use crate::service::status::{Outcome, Reject, Status};
+
+/// Of all batches that are not stored yet. Each counts as a few kilobytes at least.
+const WAITING_BYTES: usize = 256 << 20;
+const LEAST_BYTES: usize = 16 << 10;
+const UPLOAD: Duration = Duration::from_secs(60);
+
+type Answer<T> = Result<T, Refusal>;
+
+#[derive(Deserialize)]
+struct Focus {
+    rule: Option<String>,
+    /// For the page: do not reload.
+    still: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Move {
+    unit: String,
+    node: String,
+    #[serde(default)]
+    pin: bool,
+}
+
+pub fn all(control: Control) -> Router {
+    let (room, trials) = (Arc::new(Semaphore::new(WAITING_BYTES)), Arc::new(Semaphore::new(trial::AT_ONCE)));
+    Router::new()
+        .route("/", get(show))
+        .route("/healthz", get(health))
+        .route("/metrics", get(measure))
+        .route("/v1/sources/{name}", post(move |control, name, headers, body| take(control, name, headers, body, room)))
+        .route("/v1/status", get(status))
+        .route("/v1/matches", get(matches))
+        .route("/v1/rejects", get(rejects))
+        .route("/v1/reload", post(reload))
+        .route("/v1/rules/{name}/{action}", post(act_on_rule))
+        .route("/v1/nodes/{name}/{action}", post(act_on_node))
+        .route("/v1/moves", post(send_unit))
+        .route("/v1/trials", post(move |State(control): State<Control>, text| trial::run(control, text, trials)))
+        .fallback(async || refusal(StatusCode::NOT_FOUND, "there is no such route; events go to /v1/sources/NAME"))
+        .with_state(control)
+}
+
+async fn take(State(control): State<Control>, Path(name): Path<String>, headers: HeaderMap, body: Body, room: Arc<Semaphore>) -> Answer<Response> {
+    let too_large = || Error::TooLarge(format!("a batch may have {} MiB", BATCH_BYTES >> 20));
+    let busy = || Ok(refusal(StatusCode::TOO_MANY_REQUESTS, "too many batches wait to be stored"));
+    let size = body.size_hint().upper().map_or(BATCH_BYTES, |size| size.try_into().unwrap_or(usize::MAX));
+    if size > BATCH_BYTES {
+        return Err(too_large().into());
+    }
+    let Ok(_held) = room.try_acquire_many(size.max(LEAST_BYTES) as u32) else { return busy() };
+    let Ok(read) = tokio::time::timeout(UPLOAD, axum::body::to_bytes(body, BATCH_BYTES)).await else {
+        return Ok(refusal(StatusCode::REQUEST_TIMEOUT, "the batch took too long to arrive"));
+    };
+    let body = read.map_err(|_| too_large())?;
+    let is_packed = body.starts_with(&[0x1f, 0x8b]) || body.starts_with(b"PAR1");
+    let Ok(_unpacked) = room.try_acquire_many(if is_packed { BATCH_BYTES as u32 } else { 0 }) else { return busy() };
+    let key = headers.get("idempotency-key").map(|key| key.as_bytes()).filter(|key| !key.is_empty());
+    Ok(Json(control.send(&name, body, key).await?).into_response())
+}
+
+async fn health(State(control): State<Control>) -> Answer<&'static str> {
+    control.driver.ask(|driver| driver.problem()).await?.map_or(Ok("ok\n"), |problem| Err(Error::Unavailable(problem).into()))
+}
+
+async fn measure(State(control): State<Control>) -> Answer<Response> {
+    let text = metrics::exposition(&control.driver.ask(|driver| driver.report(None)).await?);
+    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response())
+}
+
+async fn status(State(control): State<Control>, Query(focus): Query<Focus>) -> Answer<Json<Status>> {
+    Ok(Json(control.status(focus.rule.as_deref()).await?))
+}
+
+async fn latest_matches(control: &Control, rule: Option<&str>) -> Result<Vec<Value>, Error> {
+    let lines = control.driver.ask(|driver| driver.machine.kept.matches.clone()).await?;
+    let matches = lines.iter().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+    Ok(matches.filter(|found| rule.is_none_or(|rule| found["rule"] == rule)).collect())
+}
+
+async fn matches(State(control): State<Control>, Query(focus): Query<Focus>) -> Answer<Json<Vec<Value>>> {
+    if let Some(rule) = &focus.rule {
+        control.setup().await?.rule(rule)?;
+    }
+    Ok(Json(latest_matches(&control, focus.rule.as_deref()).await?))
+}
+
+async fn rejects(State(control): State<Control>) -> Answer<Json<Vec<Reject>>> {
+    Ok(Json(control.driver.ask(|driver| driver.rejects()).await?))
+}
+
+async fn show(State(control): State<Control>, Query(Focus { rule, still }): Query<Focus>) -> Answer<Html<String>> {
+    let (status, matches) = (control.status(rule.as_deref()).await?, latest_matches(&control, rule.as_deref()).await?);
+    let rejects = control.driver.ask(|driver| driver.rejects()).await?;
+    Ok(Html(page::Page { status: &status, matches: &matches, rejects: &rejects, rule: rule.as_deref(), is_live: still.is_none() }.render().0))
+}
+
+fn told(outcome: Outcome) -> Response {
+    (if matches!(outcome, Outcome::Pending { .. }) { StatusCode::ACCEPTED } else { StatusCode::OK }, Json(outcome)).into_response()
+}
+
+async fn reload(State(control): State<Control>) -> Answer<Response> {
+    Ok(told(control.reload().await?))
+}
+
+async fn act_on_rule(State(control): State<Control>, Path((rule, action)): Path<(String, String)>) -> Answer<Json<Value>> {
+    match action.as_str() {
+        "pause" | "resume" => control.pause(rule, action == "pause").await?,
+        _ => Err(Error::NotFound("a rule can be told to `pause` or to `resume`".into()))?,
+    }
+    Ok(Json(json!({})))
+}
+
+async fn act_on_node(State(control): State<Control>, Path((node, action)): Path<(String, String)>) -> Answer<Response> {
+    match action.as_str() {
+        "retire" => return Ok(told(control.retire(&node).await?)),
+        "empty" | "reopen" => control.close(node, action == "empty").await?,
+        _ => Err(Error::NotFound("a node can be told to `empty`, to `reopen` or to `retire`".into()))?,
+    }
+    Ok(Json(json!({})).into_response())
+}
+
+async fn send_unit(State(control): State<Control>, body: String) -> Answer<Json<Value>> {
+    let Move { unit, node, pin } = serde_json::from_str(&body).map_err(|cause| Error::Invalid(cause.to_string()))?;
+    control.send_unit(unit, node, pin).await?;
+    Ok(Json(json!({})))
+}
