@@ -2,10 +2,20 @@
 //! own troubles. What it must remember through a restart, its host stores for it.
 
 #[cfg(feature = "connectors")]
+mod brokers;
+#[cfg(feature = "connectors")]
 mod host;
 #[cfg(feature = "connectors")]
 mod open;
+#[cfg(feature = "connectors")]
+mod retry;
 mod settings;
+#[cfg(feature = "connectors")]
+mod sink;
+#[cfg(feature = "connectors")]
+mod source;
+#[cfg(feature = "connectors")]
+mod tls;
 mod written;
 
 #[cfg(feature = "connectors")]

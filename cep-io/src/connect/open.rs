@@ -4,35 +4,109 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
+use futures::FutureExt;
 use futures::future::BoxFuture;
 
-use super::{Health, Intake, Outgoing, Outlet, SinkKind, SourceKind};
+use super::brokers::{mqtt_options, nats_options};
+use super::sink::http::Poster;
+use super::{Health, Intake, Mqtt, Nats, Outgoing, Outlet, SinkKind, SourceKind, sink, source};
 
-/// A source's task.
-pub fn open_source(_: &SourceKind, _: &Path, _: impl Intake, _: Arc<Health>) -> io::Result<BoxFuture<'static, ()>> {
-    Err(io::ErrorKind::Unsupported.into())
+/// Does at once what can fail for good, and gives the source's task, which never ends. It needs a multi-thread
+/// runtime. Paths count from `folder`.
+pub fn open_source(
+    kind: &SourceKind,
+    folder: &Path,
+    intake: impl Intake,
+    health: Arc<Health>,
+) -> io::Result<BoxFuture<'static, ()>> {
+    kind.check(folder)?;
+    Ok(match kind {
+        SourceKind::File(path) => source::file::run(folder.join(path), intake, health).boxed(),
+        SourceKind::Syslog(addresses) => source::syslog::Listener::bind(addresses)?.run(intake, health).boxed(),
+        SourceKind::Mqtt(Mqtt(keys)) => {
+            source::mqtt::run(keys.clone(), mqtt_options(keys, folder)?, intake, health).boxed()
+        }
+        SourceKind::Nats(Nats(keys)) => {
+            let options = nats_options(keys, folder)?;
+            match &keys.stream {
+                Some(stream) => source::jetstream::run(keys.clone(), stream.clone(), options, intake, health).boxed(),
+                None => source::nats::run(keys.clone(), options, intake, health).boxed(),
+            }
+        }
+    })
 }
 
-/// A sink's task.
+/// Does at once what can fail for good, and gives the sink's task, which ends with its outlet. It needs a
+/// multi-thread runtime. Paths count from `folder`.
 pub fn open_sink(
-    _: &SinkKind,
-    _: &Path,
-    _: impl Outlet<Outgoing>,
-    _: Arc<Health>,
+    kind: &SinkKind,
+    folder: &Path,
+    outlet: impl Outlet<Outgoing>,
+    health: Arc<Health>,
 ) -> io::Result<BoxFuture<'static, ()>> {
-    Err(io::ErrorKind::Unsupported.into())
+    kind.check(folder)?;
+    Ok(match kind {
+        SinkKind::Stdout => sink::stdout::open(outlet, health)?.boxed(),
+        SinkKind::File(path) => sink::file::run(folder.join(path), outlet, health).boxed(),
+        SinkKind::Webhook(endpoint) => sink::webhook::run(Poster::new(endpoint, folder, health)?, outlet).boxed(),
+        SinkKind::Alertmanager(endpoint) => {
+            sink::alertmanager::run(Poster::new(endpoint, folder, health)?, outlet).boxed()
+        }
+        SinkKind::Mqtt(Mqtt(keys)) => {
+            sink::mqtt::run(keys.clone(), mqtt_options(keys, folder)?, outlet, health).boxed()
+        }
+        SinkKind::Nats(Nats(keys)) => {
+            sink::nats::run(keys.clone(), nats_options(keys, folder)?, outlet, health).boxed()
+        }
+    })
 }
 
 impl SourceKind {
-    /// Whether it could be opened.
-    pub fn check(&self, _: &Path) -> io::Result<()> {
-        Ok(())
+    /// Finds what would keep it from being opened, but for a port that is taken. It changes nothing.
+    pub fn check(&self, folder: &Path) -> io::Result<()> {
+        match self {
+            SourceKind::File(path) => refuse_folder(&folder.join(path)),
+            SourceKind::Syslog(_) => Ok(()),
+            SourceKind::Mqtt(Mqtt(keys)) => mqtt_options(keys, folder).map(drop),
+            SourceKind::Nats(Nats(keys)) => nats_options(keys, folder).map(drop),
+        }
     }
 }
 
 impl SinkKind {
-    /// Whether it could be opened.
-    pub fn check(&self, _: &Path) -> io::Result<()> {
-        Ok(())
+    /// Finds what would keep it from being opened. It changes nothing.
+    pub fn check(&self, folder: &Path) -> io::Result<()> {
+        match self {
+            SinkKind::Stdout => Ok(()),
+            SinkKind::File(path) => refuse_folder(&folder.join(path)),
+            SinkKind::Webhook(endpoint) | SinkKind::Alertmanager(endpoint) => {
+                Poster::new(endpoint, folder, Health::new(String::new())).map(drop)
+            }
+            SinkKind::Mqtt(Mqtt(keys)) => {
+                refuse_wildcards(&keys.topic, ['+', '#'])?;
+                mqtt_options(keys, folder).map(drop)
+            }
+            SinkKind::Nats(Nats(keys)) => {
+                refuse_wildcards(&keys.subject, ['*', '>'])?;
+                nats_options(keys, folder).map(drop)
+            }
+        }
     }
+}
+
+fn refuse_folder(path: &Path) -> io::Result<()> {
+    if path.is_dir() {
+        return Err(io::Error::new(io::ErrorKind::IsADirectory, format!("{} is a folder", path.display())));
+    }
+    Ok(())
+}
+
+fn refuse_wildcards(name: &str, wildcards: [char; 2]) -> io::Result<()> {
+    if name.contains(wildcards) {
+        return Err(io::Error::new(
+            io::ErrorKind::InvalidInput,
+            format!("cannot publish to `{name}`, which has a wildcard"),
+        ));
+    }
+    Ok(())
 }

@@ -1,7 +1,7 @@
 //! From a file or standard input to blocks of whole records.
 
 mod beginning;
-mod follow;
+pub(crate) mod follow;
 mod frame;
 mod parquet;
 mod records;
