@@ -50,7 +50,7 @@ async fn attempt(
         Ok(())
     };
     tokio::select! {
-        // A complaint about a message comes before the end of the round trip that follows it.
+        // A complaint about a message must be seen before that message is done.
         biased;
         problem = lost => Err(problem),
         outcome = publish => outcome,
@@ -95,6 +95,8 @@ async fn to_subscribers(
             sent => sent?,
         }
     }
+    nats_round_trip(client).await?;
+    // The client passes on a complaint through a task of its own, which the first echo can overtake.
     nats_round_trip(client).await?;
     Ok(matches.len())
 }
