@@ -54,7 +54,7 @@ pub fn sample(path: &Path, reading: &Reading) -> Result<(Input, Shape), Failure>
     let mut reading = reading.clone();
     reading.format = told.or(Some(Format::Lines));
     let input = reading.inputs(&[path.into()], &*rule_files::compile(&[])?)?.remove(0);
-    let shape = if told.is_some() { Shape::of(&input) } else { Shape::of_any_format(&input) }?;
+    let shape = if told.is_some() || path.is_dir() { Shape::of(&input) } else { Shape::of_any_format(&input) }?;
     Ok((Input { format: shape.format, ..input }, shape))
 }
 

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use cep_core::internal::{InputOptions, Program, Provides, Year};
-use cep_io::{Format, Input};
+use cep_io::{Format, Input, archive};
 use cep_lang::{Nanos, parse_duration};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use jiff::tz::TimeZone;
@@ -31,6 +31,11 @@ impl Reading {
 
     /// The inputs among `files`, each of which is `[TYPE=]PATH`, `-` or a rule file.
     pub fn inputs(&self, files: &[PathBuf], program: &Program) -> Result<Vec<Input>, Failure> {
+        Ok(self.inputs_of_each(files, program)?.concat())
+    }
+
+    /// The same, for each file that is not a rule file. An archive has an input for each source.
+    pub fn inputs_of_each(&self, files: &[PathBuf], program: &Program) -> Result<Vec<Vec<Input>>, Failure> {
         let named: Vec<_> = files.iter().filter(|path| !is_rule_file(path)).map(|path| split_type(path)).collect();
         let is_stdin = |path: &Path| path == "-";
         if named.is_empty() {
@@ -45,7 +50,7 @@ impl Reading {
                 Some(given) if is_for_all => given,
                 Some(given) => Format::of_path(path).filter(|_| tells_format(path)).unwrap_or(given),
                 None if is_stdin(path) => Format::Jsonl,
-                // Opening it will fail, which says more.
+                // Opening it will fail, which says more; and a folder's files tell their own.
                 None if !path.exists() || path.is_dir() => Format::Lines,
                 None => Format::of_path(path).ok_or_else(|| {
                     Failure::usage(format!("the name of {} does not tell its format: give --format", path.display()))
@@ -61,7 +66,12 @@ impl Reading {
                 year: self.year.map_or(Year::Required, Year::BeginsIn),
                 provides: Provides::default(),
             };
-            Ok(Input { path: (!is_stdin(path)).then(|| path.into()), format, options })
+            if !is_stdin(path) && path.is_dir() {
+                // Without rules there is no type to find.
+                let schema = Some(&*program.schema).filter(|_| !program.plan.types.is_empty());
+                return Ok(archive::inputs_in(path, &options, schema)?);
+            }
+            Ok(vec![Input { path: (!is_stdin(path)).then(|| path.into()), format, options }])
         };
         named.iter().map(input).collect()
     }

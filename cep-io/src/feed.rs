@@ -48,6 +48,7 @@ struct Checker {
 
 impl Checker {
     fn check(&mut self, mut chunk: Chunk) -> Chunk {
+        self.maker.parser.adapt_to(&chunk.block);
         if !self.maker.parser.decoder.reads_alike_after(chunk.time_before) {
             chunk = self.maker.make(chunk.block);
         } else if chunk.decoded.batch.latest_time().is_some() {
@@ -102,7 +103,8 @@ pub fn open(program: &Arc<Program>, inputs: &[Input], follow: bool, threads: usi
             return Feed { gauge, source: Source::Inline(Box::new(chunks)), checker: None };
         }
         let ((promises, chunks), jobs, latest) = (bounded(depth), jobs.clone(), Latest::default());
-        let checker = (jobs.is_some() && maker.parser.leans_on_previous)
+        // An archived source may come to lean on the previous time in a later file.
+        let checker = (jobs.is_some() && (maker.parser.leans_on_previous || input.folder().is_some()))
             .then(|| Checker { maker: Maker::new(&input, program), latest: Arc::clone(&latest) });
         let reader = thread::spawn(move || read_ahead(blocks, maker, jobs.as_ref(), &latest, &promises));
         Feed { gauge, source: Source::Ahead(chunks, Some(reader)), checker }

@@ -6,6 +6,7 @@
 //! This crate serves the other `cep` crates and promises nothing to other users; embed
 //! `cep-core` instead.
 
+pub mod archive;
 pub mod connect;
 mod feed;
 mod format;

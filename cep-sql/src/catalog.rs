@@ -117,7 +117,7 @@ impl<'t> Catalog<'t> {
     /// A query may read an input many times, and a pipe can be read only once.
     fn rereadable(&mut self, input: &Input) -> Result<Input, cep_io::Error> {
         let name = input.options.name.to_string();
-        if input.path.as_ref().is_some_and(|path| path.is_file()) {
+        if input.path.as_ref().is_some_and(|path| path.is_file() || path.is_dir()) {
             return Ok(input.clone());
         }
         if !self.copies.contains_key(&name) {

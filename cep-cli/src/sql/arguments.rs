@@ -74,13 +74,15 @@ impl Arguments {
         if paths.is_empty() {
             return Ok((inputs, named));
         }
-        for (name, mut input) in names.into_iter().zip(self.reading.inputs(&paths, program)?) {
+        let each = names.into_iter().zip(self.reading.inputs_of_each(&paths, program)?);
+        for (name, mut input) in each.flat_map(|(name, inputs)| inputs.into_iter().map(move |input| (name, input))) {
             // A table that the query does not read would hide a wrong path.
             if let Some(Err(cause)) = input.path.as_ref().map(|path| path.metadata()) {
                 return Err(cep_io::Error::Input { name: input.options.name.into(), cause }.into());
             }
-            input.options.bound_type = name.and_then(|name| program.schema.type_named(name).ok());
-            match name.filter(|_| input.options.bound_type.is_none()) {
+            let named_type = name.and_then(|name| program.schema.type_named(name).ok());
+            input.options.bound_type = named_type.or(input.options.bound_type);
+            match name.filter(|_| named_type.is_none()) {
                 Some(name) if program.plan.types.iter().any(|ty| ty.name.eq_ignore_ascii_case(name)) => {
                     return Err(Failure::usage(format!(
                         "the rules already have a table `{name}`: choose another name, or an event type's exact one"

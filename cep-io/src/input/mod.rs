@@ -1,6 +1,7 @@
 //! From a file or standard input to blocks of whole records.
 
 mod beginning;
+mod folder;
 mod follow;
 mod frame;
 mod parquet;
@@ -9,7 +10,7 @@ mod records;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::SystemTime;
@@ -23,8 +24,10 @@ use flate2::bufread::MultiGzDecoder;
 use crate::parse::csv::Header;
 use crate::{Error, Format};
 pub use beginning::Beginning;
+use folder::Folder;
 use follow::Tail;
 use frame::Framer;
+pub use parquet::guarded;
 pub use records::{RecordReader, Records};
 
 /// The longest line, CSV row or element of a JSON array.
@@ -33,7 +36,7 @@ pub const RECORD_BYTES: usize = 1 << 20;
 /// Something to read.
 #[derive(Clone)]
 pub struct Input {
-    /// Its file, unless it is standard input.
+    /// Its file or its folder of Parquet files, unless it is standard input.
     pub path: Option<PathBuf>,
     /// Its format.
     pub format: Format,
@@ -42,6 +45,10 @@ pub struct Input {
 }
 
 impl Input {
+    pub(crate) fn folder(&self) -> Option<&Path> {
+        self.path.as_deref().filter(|path| path.is_dir())
+    }
+
     pub(crate) fn error(&self, cause: io::Error) -> Error {
         Error::Input { name: self.options.name.to_string(), cause }
     }
@@ -69,6 +76,10 @@ pub struct Text {
     pub header: Option<Arc<Header>>,
     /// How many lines with something in them were passed over, above that header.
     pub title_lines: usize,
+    /// When it first came, if it is from an archive.
+    pub arrival: Option<Nanos>,
+    /// How to read it, if the archived source has changed since the input's beginning.
+    pub read_as: Option<Arc<Input>>,
 }
 
 #[derive(Clone, serde::Serialize, serde::Deserialize)]
@@ -179,6 +190,9 @@ impl Blocks {
     }
 
     fn begin_file(&mut self) -> io::Result<Box<dyn Bodies>> {
+        if let Some(path) = self.input.folder() {
+            return Ok(Box::new(Folder::open(path, &self.input, &self.schema, &self.gauge)?));
+        }
         let bytes: Box<dyn Read + Send> = match (&self.input.path, self.file.take()) {
             (Some(path), file) if self.follows => Box::new(Tail::new(path, file)?),
             (_, Some(file)) if self.input.format == Format::Parquet && parquet::can_seek_in(&file) => {
@@ -229,9 +243,11 @@ impl Iterator for Blocks {
             }
         };
         self.has_begun = true;
+        let mut arrival = None;
         if let Body::Text(text) = &body {
             self.header.clone_from(&text.header);
+            arrival = text.arrival;
         }
-        Some(Ok(Block { body, arrival: now() }))
+        Some(Ok(Block { body, arrival: arrival.unwrap_or_else(now) }))
     }
 }

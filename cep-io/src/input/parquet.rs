@@ -22,7 +22,7 @@ thread_local! {
 }
 
 /// The Parquet library panics on some damaged files. This makes that an error like any other.
-fn guarded<T, E: std::error::Error + Send + Sync + 'static>(read: impl FnOnce() -> Result<T, E>) -> io::Result<T> {
+pub fn guarded<T, E: std::error::Error + Send + Sync + 'static>(read: impl FnOnce() -> Result<T, E>) -> io::Result<T> {
     static HUSH: Once = Once::new();
     HUSH.call_once(|| {
         let announce = panic::take_hook();

@@ -73,7 +73,7 @@ impl Columns {
 }
 
 /// A field keeps its own name unless another column could have that.
-fn field_column(name: &str, has_events: bool) -> String {
+pub fn field_column(name: &str, has_events: bool) -> String {
     let is_taken = FIXED.iter().any(|(fixed, _)| name.eq_ignore_ascii_case(fixed))
         || has_events && name.eq_ignore_ascii_case("events")
         || name.starts_with("meta.")

@@ -10,6 +10,8 @@ use cep_core::internal::Program;
 use cep_lang::Type;
 
 use crate::relation::Head;
+#[cfg(feature = "connectors")]
+pub(crate) use columns::field_column;
 use columns::{Columns, ID};
 pub use sheet::Sheet;
 

@@ -18,7 +18,7 @@ use nom::sequence::preceded;
 use nom::{IResult, Parser as _};
 
 use crate::Format;
-use crate::input::{Block, Body, Input, RECORD_BYTES, Span};
+use crate::input::{Block, Body, Input, RECORD_BYTES, Span, Text};
 use csv::Header;
 
 /// Reads one input's blocks.
@@ -29,6 +29,10 @@ pub struct Parser {
     fields: Vec<Target>,
     /// Whether reading a time takes the one before it.
     pub leans_on_previous: bool,
+    schema: Arc<Schema>,
+    /// The input as it was given, and what the last block said to read it as instead.
+    input: Input,
+    read_as: Option<Arc<Input>>,
 }
 
 impl Parser {
@@ -44,10 +48,24 @@ impl Parser {
             format: input.format,
             fields: fields.iter().map(|name| schema.find(name)).collect(),
             leans_on_previous: !matches!(year, Year::Required) || input.options.zone.to_fixed_offset().is_err(),
+            schema: Arc::clone(schema),
+            input: input.clone(),
+            read_as: None,
+        }
+    }
+
+    /// Takes on the format, type and zone that an archived source had when this block came.
+    pub fn adapt_to(&mut self, block: &Block) {
+        let Body::Text(Text { read_as, .. }) = &block.body else { return };
+        if read_as.as_ref().map(Arc::as_ptr) != self.read_as.as_ref().map(Arc::as_ptr) {
+            let mut next = Parser::new(read_as.as_deref().unwrap_or(&self.input), &self.schema);
+            next.decoder.set_previous_time(self.decoder.previous_time());
+            *self = Parser { input: self.input.clone(), read_as: read_as.clone(), ..next };
         }
     }
 
     pub fn parse(&mut self, block: &Block) -> Decoded {
+        self.adapt_to(block);
         self.decoder.set_arrival(block.arrival);
         match &block.body {
             Body::Rows(batch, _) => self.decoder.take_arrow(batch),

@@ -17,6 +17,8 @@ use cep_lang::Type;
 use crate::{Error, Fault};
 pub(crate) use arrays::cell;
 pub use arrays::{arrow_schema, record_batch, rows_of};
+#[cfg(feature = "connectors")]
+pub(crate) use matches::OWN_COLUMNS;
 
 /// A column's name and type.
 pub type Head = (String, Type);

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use cep_core::internal::name_in_record;
+use cep_core::internal::{InputOptions, name_in_record};
 use cep_lang::plan::{Field, Origin};
 use cep_lang::{Type, Value};
 
@@ -12,6 +12,7 @@ use super::events::decode;
 use super::matches::OWN_COLUMNS;
 use super::survey::{self, Survey, complaint_in};
 use super::{Head, Reader, Relation, Remark, Rows, record_batch};
+use crate::archive::sources::parquet_files;
 use crate::parse::Parser;
 use crate::{Error, Format, Input};
 
@@ -37,7 +38,7 @@ impl Relation {
     pub fn of_records(inputs: Vec<Input>, stop: &AtomicBool) -> Result<Relation, Error> {
         let (mut heads, mut places, mut shares) = (Vec::<Head>::new(), HashMap::new(), Vec::new());
         let mut holds_matches = false;
-        for mut input in inputs {
+        for mut input in file_by_file(inputs)? {
             input.options.bound_type = Some(0);
             let Survey { mut fields, is_too_wide, rivals, .. } = Survey::of(&input, stop)?;
             let are_matches = name_columns(&mut fields);
@@ -75,6 +76,22 @@ impl Relation {
         let rows = Box::new(Records { shares, source_column });
         Ok(Relation { heads, ends_with_source: source_column.is_some(), holds_matches, rows })
     }
+}
+
+/// The files in a folder of plain Parquet need not have the same columns.
+fn file_by_file(inputs: Vec<Input>) -> Result<Vec<Input>, Error> {
+    let mut all = Vec::new();
+    for input in inputs {
+        let Some(folder) = input.folder().filter(|_| input.format == Format::Parquet) else {
+            all.push(input);
+            continue;
+        };
+        for path in parquet_files(folder).map_err(|cause| input.error(cause))? {
+            let options = InputOptions { name: path.to_string_lossy().into(), ..input.options.clone() };
+            all.push(Input { path: Some(path), format: Format::Parquet, options });
+        }
+    }
+    Ok(all)
 }
 
 /// Names each field as its file does. Matches get the columns that they have in CSV, whatever their format; says
