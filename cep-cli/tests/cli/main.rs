@@ -1,5 +1,7 @@
 //! The `cep` command, run as a user would run it.
 
+#[cfg(feature = "serve")]
+mod archive;
 mod bad_input;
 mod commands;
 mod csv;

@@ -29,7 +29,7 @@ mod rules;
 impl Folder {
     /// The answer as CSV, of a query that had nothing to complain of.
     #[track_caller]
-    fn answer(&self, query: &str, arguments: &str) -> String {
+    pub fn answer(&self, query: &str, arguments: &str) -> String {
         let ran = self.sql(query, &format!("{arguments} --output csv"));
         assert_eq!((ran.code, ran.err.as_str()), (0, ""), "{query}");
         ran.out
