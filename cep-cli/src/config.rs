@@ -15,7 +15,9 @@ fn is_config(path: &Path) -> bool {
 pub fn among(files: &[PathBuf]) -> Result<Option<Config>, Failure> {
     match files {
         [path] if is_config(path) => Ok(Some(Config::parse(path, &read_text(path)?)?)),
-        _ if files.iter().any(|path| is_config(path)) => Err(Failure::usage("a config names its own rules and inputs, so it stands alone")),
+        _ if files.iter().any(|path| is_config(path)) => {
+            Err(Failure::usage("a config names its own rules and inputs, so it stands alone"))
+        }
         _ => Ok(None),
     }
 }

@@ -9,8 +9,8 @@ use cep_dist::graph::explain;
 use cep_dist::{Network, Terms};
 use cep_lang::plan::Graph;
 
-use cep_dist::config::{Config, Reading};
 use crate::failure::Failure;
+use cep_dist::config::{Config, Reading};
 
 use crate::rule_files;
 

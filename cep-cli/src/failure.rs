@@ -17,11 +17,11 @@ pub enum Failure {
     Rules(#[from] CompileError),
     #[error(transparent)]
     Config(#[from] cep_dist::config::Mistake),
-#[cfg(feature = "serve")]
-#[error(transparent)]
-Service(#[from] cep_dist::Error),
-#[error(transparent)]
-Simulation(#[from] cep_dist::sim::Error),
+    #[cfg(feature = "serve")]
+    #[error(transparent)]
+    Service(#[from] cep_dist::Error),
+    #[error(transparent)]
+    Simulation(#[from] cep_dist::sim::Error),
     #[error(transparent)]
     Io(#[from] cep_io::Error),
 }

@@ -9,6 +9,8 @@ mod infer;
 mod lsp;
 mod repl;
 mod run;
+#[cfg(feature = "serve")]
+mod service;
 mod sim;
 mod sql;
 mod test;
@@ -55,6 +57,9 @@ enum Command {
     Explain(explain::Arguments),
     /// Simulate a network in which rules move towards their events
     Sim(sim::Arguments),
+    #[cfg(feature = "serve")]
+    #[command(flatten)]
+    Service(service::Command),
     /// Serve an editor, by the Language Server Protocol
     Lsp(lsp::Arguments),
     /// Print a script that completes these commands in a shell
@@ -74,6 +79,8 @@ fn main() -> ExitCode {
         Command::Fmt(arguments) => fmt::run(&arguments),
         Command::Explain(arguments) => explain::run(&arguments),
         Command::Sim(arguments) => sim::run(&arguments),
+        #[cfg(feature = "serve")]
+        Command::Service(command) => service::run(&command),
         Command::Lsp(arguments) => lsp::run(&arguments),
         Command::Completions(arguments) => completions::run(&arguments),
     };

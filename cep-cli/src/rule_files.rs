@@ -45,7 +45,7 @@ fn plan(paths: &[PathBuf], is_for_tests: bool) -> Result<(Plan, Vec<PathBuf>), F
 }
 
 pub fn read(path: &Path) -> Result<SourceFile, cep_io::Error> {
-Ok(SourceFile { name: path.to_string_lossy().into_owned(), text: cep_dist::config::read_text(path)? })
+    Ok(SourceFile { name: path.to_string_lossy().into_owned(), text: cep_dist::config::read_text(path)? })
 }
 
 /// Replaces a file in one step, so that a crash or a full disk leaves the old text.

@@ -26,6 +26,10 @@ mod trouble;
 mod recording;
 mod save;
 
+// The same prompt, for a running service.
+#[cfg(feature = "serve")]
+mod remote;
+
 use std::io::{self, BufRead, IsTerminal};
 use std::sync::Arc;
 
@@ -48,9 +52,21 @@ use session::Session;
 pub struct Arguments {
     #[command(flatten)]
     load: Load,
+    /// Look into a running service, given its config or its URL, and try rules on its events
+    #[cfg(feature = "serve")]
+    #[arg(long, value_name = "CONFIG", conflicts_with = "files", num_args = 0..=1, default_missing_value = "127.0.0.1:7400")]
+    connect: Option<std::path::PathBuf>,
+    /// The node to connect to
+    #[cfg(feature = "serve")]
+    #[arg(long, value_name = "NAME", requires = "connect")]
+    node: Option<String>,
 }
 
 pub fn run(arguments: &Arguments) -> Result<bool, Failure> {
+    #[cfg(feature = "serve")]
+    if let Some(service) = &arguments.connect {
+        return remote::run(service, arguments.node.as_deref());
+    }
     let is_typed = io::stdin().is_terminal();
     let mut session = Session::new(is_typed)?;
     if is_typed {

@@ -32,6 +32,8 @@ pub struct Known {
     pub rules: Vec<String>,
     /// What a query can name: types, rules and their fields.
     pub columns: Vec<String>,
+    /// The commands, if they are not the usual ones.
+    pub commands: Option<&'static [&'static str]>,
 }
 
 impl Prompt {
@@ -107,6 +109,7 @@ impl Known {
         let ends_word = |c: char| c.is_whitespace() || first == Some("sql") && !c.is_alphanumeric() && c != '_';
         let word = before.rsplit(ends_word).next().unwrap_or("");
         let choices: Vec<String> = match (first, command) {
+            (None, _) if let Some(own) = self.commands => own.iter().map(|name| format!(":{name} ")).collect(),
             (None, _) => names().map(|name| format!(":{name} ")).collect(),
             (_, Some(command)) if word.starts_with('-') => {
                 command.get_arguments().filter_map(|flag| Some(format!("--{} ", flag.get_long()?))).collect()
@@ -117,7 +120,7 @@ impl Known {
             (Some("load" | "save"), _) => return FilenameCompleter::new().complete_path(text, cursor),
             (Some("help"), _) => names().collect(),
             (Some("show" | "edit" | "drop"), _) => self.names.clone(),
-            (Some("matches" | "open" | "why"), _) => self.rules.clone(),
+            (Some("matches" | "open" | "why" | "pause" | "resume"), _) => self.rules.clone(),
             (Some("sql"), _) => self.columns.clone(),
             _ => Vec::new(),
         };

@@ -225,6 +225,7 @@ impl Session {
             names: names.chain(self.work.files.iter().map(|file| file.name())).map(quoted).collect(),
             rules: plan.rules.iter().map(|rule| quoted(&rule.name)).collect(),
             columns: std::collections::BTreeSet::from_iter(fields.map(ToString::to_string)).into_iter().collect(),
+            commands: None,
         }
     }
 }

@@ -9,10 +9,10 @@ use cep_io::{Input, OutputFormat, Settings};
 use cep_lang::Nanos;
 use cep_lang::plan::Plan;
 
-use cep_dist::config::Config;
 use crate::failure::Failure;
 use crate::inputs::{Reading, duration, is_rule_file, named};
 use crate::rule_files;
+use cep_dist::config::Config;
 
 #[derive(clap::Args)]
 #[command(
@@ -97,7 +97,10 @@ impl Job {
             return Ok((inputs, latenesses));
         };
         let Reading { format, tz, year } = self.reading.clone();
-Ok((config.inputs(program, &cep_dist::config::Reading { format, tz, year })?, config.latenesses(self.lateness, self.sort)))
+        Ok((
+            config.inputs(program, &cep_dist::config::Reading { format, tz, year })?,
+            config.latenesses(self.lateness, self.sort),
+        ))
     }
 }
 

@@ -70,9 +70,11 @@ impl Sequencer {
     }
 
     /// Stops waiting for what may yet come before the events that it holds.
-pub fn hurry(&mut self) { self.order.hurry(0); }
+    pub fn hurry(&mut self) {
+        self.order.hurry(0);
+    }
 
-/// How far it has come.
+    /// How far it has come.
     pub fn progress(&self) -> Progress {
         self.order.progress(0)
     }

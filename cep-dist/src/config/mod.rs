@@ -1,6 +1,5 @@
 //! The file that describes a deployment: its rules, nodes, sources and sinks.
 
-
 pub(crate) mod file;
 mod network;
 pub(crate) mod values;
@@ -58,15 +57,25 @@ impl Config {
         let located = |cause: toml::de::Error| {
             let above = cause.span().and_then(|span| text.get(..span.start));
             let line = above.map(|above| format!(", line {}", above.matches('\n').count() + 1)).unwrap_or_default();
-            let is_secret = above.is_some_and(|above| ["token", "secret"].iter().any(|key| above.trim_end_matches([' ', '=']).ends_with(key)));
-            let message = if is_secret { "give a secret as { env = \"NAME\" } or { file = \"PATH\" }" } else { cause.message().trim_end() };
+            let is_secret = above.is_some_and(|above| {
+                ["token", "secret"].iter().any(|key| above.trim_end_matches([' ', '=']).ends_with(key))
+            });
+            let message = if is_secret {
+                "give a secret as { env = \"NAME\" } or { file = \"PATH\" }"
+            } else {
+                cause.message().trim_end()
+            };
             Mistake(format!("in {}{line}: {message}", path.display()))
         };
         let config = Config { path: path.into(), file: toml::from_str(text).map_err(located)? };
         if let Some((name, _)) = config.file.sources.iter().find(|(_, source)| source.kinds().len() != 1) {
-            return Err(config.mistake(format!("`sources.{name}` needs one of `file`, `http`, `syslog`, `mqtt` and `nats`")));
+            return Err(
+                config.mistake(format!("`sources.{name}` needs one of `file`, `http`, `syslog`, `mqtt` and `nats`"))
+            );
         } else if let Some((name, _)) = config.file.sinks.iter().find(|(_, sink)| sink.kinds().len() > 1) {
-            return Err(config.mistake(format!("`sinks.{name}` can have only one of `file`, `webhook`, `alertmanager`, `mqtt` and `nats`")));
+            return Err(config.mistake(format!(
+                "`sinks.{name}` can have only one of `file`, `webhook`, `alertmanager`, `mqtt` and `nats`"
+            )));
         }
         Ok(config)
     }
@@ -91,8 +100,10 @@ impl Config {
             let fix = match closest(name, known.iter().copied()) {
                 Some(meant) => format!("; did you mean `{meant}`?"),
                 None if known.is_empty() => String::new(),
-                None if known.len() > NAMES_SHOWN => format!(", only `{}` and {} more", known[..NAMES_SHOWN].join("`, `"), known.len() - NAMES_SHOWN),
-None => format!(", only `{}`", known.join("`, `")),
+                None if known.len() > NAMES_SHOWN => {
+                    format!(", only `{}` and {} more", known[..NAMES_SHOWN].join("`, `"), known.len() - NAMES_SHOWN)
+                }
+                None => format!(", only `{}`", known.join("`, `")),
             };
             self.mistake(format!("{place}: there is no {kind} `{name}`{fix}"))
         })
@@ -127,7 +138,7 @@ None => format!(", only `{}`", known.join("`, `")),
             let (place, path) =
                 (format!("sources.{name}"), self.beside(source.file.as_deref().unwrap_or(Path::new(""))));
             let of_live = if source.syslog.is_some() { Format::Syslog } else { Format::Jsonl };
-let by_ending = if source.file.is_some() { Format::of_path(&path) } else { Some(of_live) };
+            let by_ending = if source.file.is_some() { Format::of_path(&path) } else { Some(of_live) };
             let format = source
                 .format
                 .map(|named| named.0)

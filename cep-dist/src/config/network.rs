@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use cep_core::internal::{Program, seconds};
 use crate::{Demands, Network, NodeId, Sink, Site, Source, Terms, Tree};
+use cep_core::internal::{Program, seconds};
 use cep_io::Input;
 use cep_lang::plan::Plan;
 use cep_lang::{Nanos, SECOND};
@@ -83,14 +83,24 @@ impl Config {
         })
     }
 
-
     /// `inputs` are this config's, and `usual` has the terms that it does not give. `cuts` are by rule, for
     /// those that must keep theirs.
-    pub fn network(&self, program: &Arc<Program>, inputs: &[Input], usual: Terms, cuts: &[Option<Cut>]) -> Result<Network, Mistake> {
+    pub fn network(
+        &self,
+        program: &Arc<Program>,
+        inputs: &[Input],
+        usual: Terms,
+        cuts: &[Option<Cut>],
+    ) -> Result<Network, Mistake> {
         let (tree, plan) = (self.tree()?, &program.plan);
         let source = |((name, source), input): ((&String, &file::Source), &Input)| {
             let node = self.home(&format!("sources.{name}"), source.node.as_ref())?;
-            Ok(Source { name: name.clone(), node, bound_type: input.options.bound_type, provides: input.options.provides.clone() })
+            Ok(Source {
+                name: name.clone(),
+                node,
+                bound_type: input.options.bound_type,
+                provides: input.options.provides.clone(),
+            })
         };
         let sources = self.file.sources.iter().zip(inputs).map(source).collect::<Result<_, Mistake>>()?;
         let (sinks, mut demands) = (self.sinks(plan, &tree)?, self.demands(plan, &tree)?);
@@ -105,7 +115,8 @@ impl Config {
                 return Ok(Sink { name: "stdout".into(), node: tree.root, rules, sources: None });
             };
             let place = format!("sinks.{name}");
-            let numbers = |names: &Vec<String>| names.iter().map(|name| self.find(&place, "source", name, &known)).collect();
+            let numbers =
+                |names: &Vec<String>| names.iter().map(|name| self.find(&place, "source", name, &known)).collect();
             let sources = sink.sources.as_ref().map(numbers).transpose()?;
             Ok(Sink { name: name.clone(), node: self.home(&place, sink.node.as_ref())?, rules, sources })
         };
@@ -113,15 +124,19 @@ impl Config {
     }
 
     fn demands(&self, plan: &Plan, tree: &Tree) -> Result<Vec<Demands>, Mistake> {
-        let (names, mut demands): (Vec<_>, Vec<_>) = plan.rules.iter().map(|rule| (rule.name.as_str(), Demands::default())).unzip();
+        let (names, mut demands): (Vec<_>, Vec<_>) =
+            plan.rules.iter().map(|rule| (rule.name.as_str(), Demands::default())).unzip();
         for (name, file::Demands { node, needs, spread }) in &self.file.placement.rules {
-            let (place, rule) = (format!("placement.rules.{name}"), self.find("placement.rules", "rule", name, &names)?);
+            let (place, rule) =
+                (format!("placement.rules.{name}"), self.find("placement.rules", "rule", name, &names)?);
             let node = node.as_ref().map(|node| self.node(&place, node)).transpose()?;
             let spread = spread.iter().map(|node| self.node(&place, node)).collect::<Result<Vec<_>, _>>()?;
             let suits = |node: NodeId| needs.iter().all(|need| tree.sites[node].labels.contains(need));
             let (is_spread, written) = (!spread.is_empty(), &plan.rules[rule]);
             let fault = match () {
-                _ if !(0..tree.sites.len()).any(suits) || !node.iter().chain(&spread).all(|&node| suits(node)) => "no node that it may run on has all the `labels` that it `needs`",
+                _ if !(0..tree.sites.len()).any(suits) || !node.iter().chain(&spread).all(|&node| suits(node)) => {
+                    "no node that it may run on has all the `labels` that it `needs`"
+                }
                 _ if is_spread && node.is_some() => "give either `node` or `spread`",
                 _ if is_spread && written.key.is_empty() => "a rule without `by` has no keys to `spread`",
                 _ if is_spread && written.warmup.is_some() => "a rule with `warmup` must see all its keys in one place",

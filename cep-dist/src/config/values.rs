@@ -8,7 +8,9 @@ use serde::Deserialize;
 
 /// Reads a duration such as `30s`.
 pub fn duration(text: &str) -> Result<Nanos, &'static str> {
-    parse_duration(text).or((text == "0").then_some(0)).ok_or("write a number with a unit, such as 500ms, 30s, 5m or 2h")
+    parse_duration(text)
+        .or((text == "0").then_some(0))
+        .ok_or("write a number with a unit, such as 500ms, 30s, 5m or 2h")
 }
 
 /// Reads a zone's name, or an offset.

@@ -36,7 +36,10 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Error> + S
 impl Control {
     pub async fn setup(&self) -> Result<Arc<Setup>, Error> {
         let mut setups = self.driver.setup.clone();
-        let setup = tokio::time::timeout(PATIENCE / 2, setups.wait_for(Option::is_some)).await.ok().and_then(|setup| setup.ok()?.clone());
+        let setup = tokio::time::timeout(PATIENCE / 2, setups.wait_for(Option::is_some))
+            .await
+            .ok()
+            .and_then(|setup| setup.ok()?.clone());
         setup.ok_or_else(|| Error::Unavailable("this node has not heard from its parent yet".into()))
     }
 
@@ -60,8 +63,15 @@ impl Control {
             std::io::ErrorKind::FileTooLarge => Error::TooLarge(format!("a batch may have {} MiB", BATCH_BYTES >> 20)),
             _ => Error::Invalid(format!("nothing is stored, since the batch cannot be read: {cause}")),
         };
-        let records = blocking(move || Records::of_document(body, format, &schema, BATCH_BYTES).map_err(refusal)).await?;
-        self.submit(Entry::Records { source: name.into(), records, key: key.map(xxhash_rust::xxh3::xxh3_128), position: Bytes::new() }).await
+        let records =
+            blocking(move || Records::of_document(body, format, &schema, BATCH_BYTES).map_err(refusal)).await?;
+        self.submit(Entry::Records {
+            source: name.into(),
+            records,
+            key: key.map(xxhash_rust::xxh3::xxh3_128),
+            position: Bytes::new(),
+        })
+        .await
     }
 
     /// Reads the config, the rules and the tables again.
@@ -89,12 +99,24 @@ impl Control {
             if now.revision.retired.is_superset(&next.retired) && now.revision.digest() == next.digest() {
                 return self.driver.ask(|driver| Outcome::Changed(driver.machine.kept.change.clone())).await;
             }
-            _ = tokio::time::timeout(PATIENCE.saturating_sub(began.elapsed()), self.driver.setup.clone().wait_for(|setup| !setup.as_ref().is_some_and(|setup| Arc::ptr_eq(setup, &now)))).await;
+            _ = tokio::time::timeout(
+                PATIENCE.saturating_sub(began.elapsed()),
+                self.driver
+                    .setup
+                    .clone()
+                    .wait_for(|setup| !setup.as_ref().is_some_and(|setup| Arc::ptr_eq(setup, &now))),
+            )
+            .await;
         }
         if is_same {
             return Ok(Outcome::Unchanged);
         }
-        let nodes = self.status(None).await?.nodes.into_iter().filter(|node| !node.reachable && !next.retired.contains(&node.name));
+        let nodes = self
+            .status(None)
+            .await?
+            .nodes
+            .into_iter()
+            .filter(|node| !node.reachable && !next.retired.contains(&node.name));
         Ok(Outcome::Pending { waits_for: nodes.map(|node| node.name).collect() })
     }
 
@@ -114,9 +136,12 @@ impl Control {
         let ((network, node), is_sink) = (find_node(&setup, &to)?, |work: &Work| matches!(work, Work::Sink(_)));
         let units = || network.graph.units.iter().enumerate().filter(|(_, known)| !is_sink(&known.work));
         let found = units().find(|(_, known)| known.name == unit);
-        let (number, found) = found.ok_or_else(|| Error::not_found("rule or unit", &unit, units().map(|(_, known)| known.name.as_str())))?;
+        let (number, found) = found
+            .ok_or_else(|| Error::not_found("rule or unit", &unit, units().map(|(_, known)| known.name.as_str())))?;
         if network.graph.shards.iter().all(|shard| shard.unit != number || shard.pin.is_some()) {
-            return Err(Error::Invalid(format!("the config keeps `{unit}` where it is, by `node`, `spread` or a sink's `sources`")));
+            return Err(Error::Invalid(format!(
+                "the config keeps `{unit}` where it is, by `node`, `spread` or a sink's `sources`"
+            )));
         } else if !network.suits(node, found) {
             return Err(Error::Invalid(format!("`{to}` lacks a label that `{unit}` needs")));
         }
@@ -130,18 +155,26 @@ impl Control {
         let below = network.tree.sites.iter().enumerate().filter(|(other, _)| network.tree.is_under(*other, node));
         let retired: BTreeSet<_> = below.map(|(_, site)| site.name.clone()).collect();
         let status = self.status(None).await?;
-        let is_heard = status.nodes.iter().filter(|above| !retired.contains(&above.name)).flat_map(|above| &above.links).any(|link| link.peer == name && link.problem.is_none());
+        let is_heard = status
+            .nodes
+            .iter()
+            .filter(|above| !retired.contains(&above.name))
+            .flat_map(|above| &above.links)
+            .any(|link| link.peer == name && link.problem.is_none());
         if node == network.tree.root || retired.contains(&self.local.name) {
             return Err(Error::Invalid("the root cannot be retired, nor a node from itself or below".into()));
         } else if is_heard && status.nodes.iter().any(|known| known.name == name && known.reachable) {
-            return Err(Error::Invalid(format!("`{name}` is running: take it out of the config and reload, which loses nothing")));
+            return Err(Error::Invalid(format!(
+                "`{name}` is running: take it out of the config and reload, which loses nothing"
+            )));
         }
         self.revise(Revision { retired, ..setup.revision.clone() }).await
     }
 }
 
 fn find_node<'s>(setup: &'s Setup, name: &str) -> Result<(&'s Network, usize), Error> {
-    let network = setup.network.as_ref().ok_or_else(|| Error::Invalid("this service is one process, and has no nodes".into()))?;
+    let network =
+        setup.network.as_ref().ok_or_else(|| Error::Invalid("this service is one process, and has no nodes".into()))?;
     let names = network.tree.sites.iter().map(|site| site.name.as_str());
     Ok((network, network.tree.find(name).ok_or_else(|| Error::not_found("node", name, names))?))
 }

@@ -80,7 +80,8 @@ impl Service {
         cep_io::connect::prepare_tls();
         let (local, guard) = web::Guard::new(&local).await.map(|guard| (Arc::new(local), guard))?;
         let broker = if local.has_broker() { Some(net::Broker::new(&local).await?) } else { None };
-        let ((started, start), (ended, outcome), runtime) = (oneshot::channel(), watch::channel(None), tokio::runtime::Handle::current());
+        let ((started, start), (ended, outcome), runtime) =
+            (oneshot::channel(), watch::channel(None), tokio::runtime::Handle::current());
         let (own, own_broker) = (Arc::clone(&local), broker.clone());
         let drive = move || {
             let _tasks_go_here = runtime.enter();
@@ -91,13 +92,18 @@ impl Service {
             }
         };
         // Rules may nest as deep as they can on a main thread.
-        std::thread::Builder::new().name("cep driver".into()).stack_size(8 << 20).spawn(drive).map_err(Error::config)?;
+        std::thread::Builder::new()
+            .name("cep driver".into())
+            .stack_size(8 << 20)
+            .spawn(drive)
+            .map_err(Error::config)?;
         let control = Control { local, driver: start.await.map_err(|_| Error::stopped())??, broker };
         let mut tasks = JoinSet::new();
         if let Some(broker) = &control.broker {
             tasks.spawn(Arc::clone(broker).answer_questions(control.driver.clone()));
         }
-        let server = web::Server::start(&control, guard).inspect_err(|_| control.driver.tell(|driver| driver.is_over = true))?;
+        let server =
+            web::Server::start(&control, guard).inspect_err(|_| control.driver.tell(|driver| driver.is_over = true))?;
         Ok(Service { control, server, outcome, _tasks: tasks })
     }
 
@@ -126,7 +132,9 @@ impl Service {
     /// behind; what must have every match is a sink.
     pub fn matches(&self) -> impl Stream<Item = String> + Send + use<> {
         let receiver = self.control.driver.matches.upgrade().map(|matches| matches.subscribe());
-        futures::stream::unfold(receiver, async |mut receiver| Some((receiver.as_mut()?.recv().await.ok()?.to_string(), receiver)))
+        futures::stream::unfold(receiver, async |mut receiver| {
+            Some((receiver.as_mut()?.recv().await.ok()?.to_string(), receiver))
+        })
     }
 
     /// Reads the config, the rules and the tables again, and puts them in force on every node. Says whether they are
@@ -145,7 +153,12 @@ impl Service {
 
     async fn ended(&self) -> Result<(), Error> {
         let mut outcome = self.outcome.clone();
-        outcome.wait_for(Option::is_some).await.ok().and_then(|outcome| outcome.clone()).unwrap_or(Err(Error::stopped()))
+        outcome
+            .wait_for(Option::is_some)
+            .await
+            .ok()
+            .and_then(|outcome| outcome.clone())
+            .unwrap_or(Err(Error::stopped()))
     }
 
     /// Answers the requests in hand, gives the sinks a few seconds, and writes a checkpoint.
@@ -170,6 +183,9 @@ impl Drop for Service {
 
 impl std::fmt::Debug for Service {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.debug_struct("Service").field("node", &self.control.local.name).field("address", &self.address()).finish_non_exhaustive()
+        f.debug_struct("Service")
+            .field("node", &self.control.local.name)
+            .field("address", &self.address())
+            .finish_non_exhaustive()
     }
 }

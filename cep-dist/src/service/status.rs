@@ -155,7 +155,9 @@ pub enum Outcome {
     Unchanged,
     Changed(Change),
     /// It is stored, and takes effect once these nodes are back.
-    Pending { waits_for: Vec<String> },
+    Pending {
+        waits_for: Vec<String>,
+    },
 }
 
 impl Status {

@@ -93,8 +93,14 @@ impl Driver {
                     taken.push(pending);
                 }
                 Some(Hindrance::Void(cause)) => pending.answer(Err(cause)),
-                Some(Hindrance::Lasting(cause)) if matches!(pending.reply, Reply::Request(_)) => self.refuse(pending, cause),
-                Some(Hindrance::Brief(cause)) if matches!(pending.reply, Reply::Request(_)) && pending.since.elapsed() > PATIENCE => self.refuse(pending, cause),
+                Some(Hindrance::Lasting(cause)) if matches!(pending.reply, Reply::Request(_)) => {
+                    self.refuse(pending, cause)
+                }
+                Some(Hindrance::Brief(cause))
+                    if matches!(pending.reply, Reply::Request(_)) && pending.since.elapsed() > PATIENCE =>
+                {
+                    self.refuse(pending, cause)
+                }
                 _ => {
                     held_up.insert(sender);
                     self.pending.push_back(pending);
@@ -126,7 +132,11 @@ impl Driver {
             _ if !self.is_taking => "the service is stopping",
             (_, None, _) => "this node has not heard from its parent yet",
             (_, _, Engine::None) => "this node has left the network",
-            (_, Some(setup), _) => return self.is_full(setup, None).then(|| "more waits for sinks or neighbours than `max_backlog` allows".into()),
+            (_, Some(setup), _) => {
+                return self
+                    .is_full(setup, None)
+                    .then(|| "more waits for sinks or neighbours than `max_backlog` allows".into());
+            }
         };
         Some(cause.to_owned())
     }
@@ -143,14 +153,18 @@ impl Driver {
 
     fn hindrance(&self, entry: &Entry) -> Option<Hindrance> {
         let Some(setup) = &self.machine.setup else {
-            return matches!(entry, Entry::Records { .. } | Entry::Order(_)).then(|| Hindrance::Brief(self.problem().unwrap_or_default()));
+            return matches!(entry, Entry::Records { .. } | Entry::Order(_))
+                .then(|| Hindrance::Brief(self.problem().unwrap_or_default()));
         };
         let most_waiting = setup.max_state() / WAITING_BYTES;
         let awaited = || match (&self.machine.engine, &setup.network) {
             (Engine::Member(member), Some(network)) => member.node.congestion(network, most_waiting),
             (Engine::Alone(runtime), _) => {
                 let all = || (0..setup.sources.len()).map(|source| runtime.progress(source));
-                all().map(|progress| progress.horizon).min().filter(|_| all().map(|progress| progress.waiting).sum::<u64>() > most_waiting as u64)
+                all()
+                    .map(|progress| progress.horizon)
+                    .min()
+                    .filter(|_| all().map(|progress| progress.waiting).sum::<u64>() > most_waiting as u64)
             }
             _ => None,
         };
@@ -158,18 +172,29 @@ impl Driver {
         match entry {
             Entry::Records { source, .. } => {
                 let Some(progress) = setup.source(source).and_then(|source| self.machine.progress(source)) else {
-                    return Some(Hindrance::Void(Error::NotFound(format!("this node has no source `{source}` any more"))));
+                    return Some(Hindrance::Void(Error::NotFound(format!(
+                        "this node has no source `{source}` any more"
+                    ))));
                 };
                 match () {
                     _ if self.is_frozen() => Some(Hindrance::Brief("the network is changing".into())),
                     _ if self.is_full(setup, None) => self.problem().map(Hindrance::Lasting),
-                    _ => is_ahead(progress.horizon).then(|| Hindrance::Brief("too many events wait for a slower source".into())),
+                    _ => is_ahead(progress.horizon)
+                        .then(|| Hindrance::Brief("too many events wait for a slower source".into())),
                 }
             }
-            Entry::Frame { peer, .. } if let (Engine::Member(member), Some(network)) = (&self.machine.engine, &setup.network) => {
-                let is_early = !self.is_frozen() && member.link_to(network, peer).and_then(|link| member.node.link_clock(link)).is_some_and(is_ahead);
+            Entry::Frame { peer, .. }
+                if let (Engine::Member(member), Some(network)) = (&self.machine.engine, &setup.network) =>
+            {
+                let is_early = !self.is_frozen()
+                    && member
+                        .link_to(network, peer)
+                        .and_then(|link| member.node.link_clock(link))
+                        .is_some_and(is_ahead);
                 // A change must come through, since it may be what retires the source or the sink that is at fault.
-(!member.agreement.awaited.contains(peer) && (is_early || self.is_full(setup, self.machine.kept.links.get(peer)))).then(|| Hindrance::Lasting(String::new()))
+                (!member.agreement.awaited.contains(peer)
+                    && (is_early || self.is_full(setup, self.machine.kept.links.get(peer))))
+                .then(|| Hindrance::Lasting(String::new()))
             }
             _ => None,
         }

@@ -57,7 +57,8 @@ impl Figures {
     }
 
     pub fn latency(&self, rule: &str) -> Option<[f64; 3]> {
-        let mut periods = [&self.latencies.former, &self.latencies.latter].into_iter().filter_map(|(_, rules)| rules.get(rule));
+        let mut periods =
+            [&self.latencies.former, &self.latencies.latter].into_iter().filter_map(|(_, rules)| rules.get(rule));
         let mut all = periods.next()?.clone();
         periods.for_each(|more| _ = all.add(more));
         Some([0.5, 0.9, 0.99].map(|quantile| all.value_at_quantile(quantile) as f64 / 1e6))
@@ -70,7 +71,8 @@ impl Driver {
         let is_first = counts.latter.1.is_empty();
         if is_first || counts.latter.0.elapsed() > RATES {
             let matches = kept.rules.iter().map(|(name, rule)| (Counter::Matches(name.clone()), rule.matches));
-            let records = kept.sources.iter().map(|(name, source)| (Counter::Records(name.clone()), source.totals.records));
+            let records =
+                kept.sources.iter().map(|(name, source)| (Counter::Records(name.clone()), source.totals.records));
             let sent = kept.links.iter().map(|(peer, link)| (Counter::Sent(peer.clone()), link.bytes_sent));
             counts.begin(matches.chain(records).chain(sent).chain([(Counter::Central, kept.central_bytes)]).collect());
         }

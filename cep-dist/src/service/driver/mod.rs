@@ -58,7 +58,10 @@ impl Handle {
         _ = self.requests.send(Request::Ask(Box::new(work)));
     }
 
-    pub async fn ask<T: Send + 'static>(&self, work: impl FnOnce(&mut Driver) -> T + Send + 'static) -> Result<T, Error> {
+    pub async fn ask<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Driver) -> T + Send + 'static,
+    ) -> Result<T, Error> {
         let (answer, answered) = oneshot::channel();
         self.tell(move |driver| _ = answer.send(work(driver)));
         answered.await.map_err(|_| Error::stopped())
@@ -91,18 +94,32 @@ pub struct Driver {
 impl Driver {
     /// Comes back to where it was, and takes up the files if they have changed. `files` are absent on a node
     /// that has its rules from the root.
-    pub fn recover(local: &Arc<Local>, files: Option<Revision>, broker: Option<Arc<Broker>>) -> Result<(Driver, Handle), Error> {
+    pub fn recover(
+        local: &Arc<Local>,
+        files: Option<Revision>,
+        broker: Option<Arc<Broker>>,
+    ) -> Result<(Driver, Handle), Error> {
         let ((store, saved), path) = (Store::open(&local.state)?, local.config.path());
         let machine = match &saved {
-            Some(saved) => Machine::restore(path, saved)?.ok_or_else(|| store.damaged("its checkpoint cannot be read"))?,
+            Some(saved) => {
+                Machine::restore(path, saved)?.ok_or_else(|| store.damaged("its checkpoint cannot be read"))?
+            }
             None => Machine::new(path, &local.name),
         };
         if machine.kept.name != local.name {
-            return Err(store.fault(format!("is that of the node `{}`: give `{}` a `state` of its own", machine.kept.name, local.name)));
+            return Err(store.fault(format!(
+                "is that of the node `{}`: give `{}` a `state` of its own",
+                machine.kept.name, local.name
+            )));
         }
         let ((sender, requests), setup) = (mpsc::channel(), watch::Sender::new(None));
         let (rounds, matches) = (broadcast::Sender::new(64), broadcast::Sender::new(1 << 12));
-        let handle = Handle { requests: sender, setup: setup.subscribe(), rounds: rounds.downgrade(), matches: matches.downgrade() };
+        let handle = Handle {
+            requests: sender,
+            setup: setup.subscribe(),
+            rounds: rounds.downgrade(),
+            matches: matches.downgrade(),
+        };
         let mut driver = Driver {
             local: Arc::clone(local),
             machine,
@@ -129,9 +146,14 @@ impl Driver {
         }
         let is_restart = driver.machine.setup.is_some();
         if saved.is_none() {
-            driver.store.checkpoint(&driver.machine.save()).map_err(|cause| driver.store.fault(format!("cannot be written: {cause}")))?;
+            driver
+                .store
+                .checkpoint(&driver.machine.save())
+                .map_err(|cause| driver.store.fault(format!("cannot be written: {cause}")))?;
         }
-        if let Some(files) = files.filter(|files| !local.has_broker() || driver.machine.kept.read != Some(files.digest())) {
+        if let Some(files) =
+            files.filter(|files| !local.has_broker() || driver.machine.kept.read != Some(files.digest()))
+        {
             Setup::after(driver.machine.setup.as_deref(), path, files.clone())?.check_connectors(local)?;
             if driver.machine.setup.as_ref().is_none_or(|setup| local.has_broker() || setup.revision != files) {
                 driver.pending.push_back(Pending::new(Entry::Revise(files.into()), Reply::None));
@@ -160,7 +182,9 @@ impl Driver {
                 }
             }
             has_more = self.is_taking && !self.is_over && self.turn(vouched)?;
-if !self.is_taking && self.store.queues.values().any(|queue| queue.is_awaited()) { _ = self.store.append(None); }
+            if !self.is_taking && self.store.queues.values().any(|queue| queue.is_awaited()) {
+                _ = self.store.append(None);
+            }
             self.sample();
         }
         Ok(())
@@ -177,11 +201,13 @@ if !self.is_taking && self.store.queues.values().any(|queue| queue.is_awaited())
         // Records come first, since any other entry may change what becomes of them.
         let records = entries.partition_point(|entry| matches!(entry, Entry::Records { .. }));
         let beats = self.is_beat_due();
-entries.splice(records..records, self.ticks(vouched, beats));
+        entries.splice(records..records, self.ticks(vouched, beats));
         entries.extend(self.heartbeats(beats, !entries.is_empty()));
         let round = Arc::new(Round { now: cep_io::now(), entries });
         let is_stale = self.stored_at.elapsed() > CURSORS;
-        let is_due = !round.entries.is_empty() || self.failure.is_some() || self.store.queues.values().any(|queue| queue.is_awaited() || is_stale && queue.has_moved());
+        let is_due = !round.entries.is_empty()
+            || self.failure.is_some()
+            || self.store.queues.values().any(|queue| queue.is_awaited() || is_stale && queue.has_moved());
         if !is_due {
             return Ok(false);
         }
@@ -215,12 +241,22 @@ entries.splice(records..records, self.ticks(vouched, beats));
         }
         let mut receipts = effects.receipts.into_iter();
         for pending in taken {
-            let receipt = if let Entry::Records { source, .. } = &pending.entry { receipts.next().inspect(|receipt| self.heard(source, receipt)) } else { None };
+            let receipt = if let Entry::Records { source, .. } = &pending.entry {
+                receipts.next().inspect(|receipt| self.heard(source, receipt))
+            } else {
+                None
+            };
             pending.answer(Ok(receipt.unwrap_or_default()));
         }
         effects.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         for moved in effects.moved {
-            tracing::info!(units = moved.units.join(", "), from = moved.from, reason = moved.reason, state_bytes = moved.state_bytes, "took over");
+            tracing::info!(
+                units = moved.units.join(", "),
+                from = moved.from,
+                reason = moved.reason,
+                state_bytes = moved.state_bytes,
+                "took over"
+            );
         }
     }
 
@@ -235,7 +271,12 @@ entries.splice(records..records, self.ticks(vouched, beats));
     /// The larger the state, the more seldom, so that saving it takes a bounded share of the time.
     fn is_checkpoint_due(&self) -> bool {
         let ((last, took, size), journal) = (self.checkpoint, self.store.journal_bytes);
-        let period = self.machine.setup.as_ref().and_then(|setup| setup.config.file.checkpoint).map_or(60 * SECOND, |period| period.0);
+        let period = self
+            .machine
+            .setup
+            .as_ref()
+            .and_then(|setup| setup.config.file.checkpoint)
+            .map_or(60 * SECOND, |period| period.0);
         let fresh: u64 = self.store.queues.values().map(|queue| queue.fresh_bytes()).sum();
         let is_large = journal > JOURNAL_BYTES.max(8 * size) || fresh > (JOURNAL_BYTES / 4).max(size);
         journal > 0 && last.elapsed() > 4 * took && (is_large || last.elapsed() > pacing::span(period).max(50 * took))
@@ -263,6 +304,8 @@ entries.splice(records..records, self.ticks(vouched, beats));
     /// Leaves no journal behind, so that a later release has nothing to replay.
     pub fn finish(&mut self) -> Result<(), Error> {
         self.is_over = true;
-        self.store.checkpoint(&self.machine.save()).map_err(|cause| self.store.fault(format!("is whole, but its last checkpoint cannot be written: {cause}")))
+        self.store
+            .checkpoint(&self.machine.save())
+            .map_err(|cause| self.store.fault(format!("is whole, but its last checkpoint cannot be written: {cause}")))
     }
 }

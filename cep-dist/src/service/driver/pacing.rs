@@ -70,7 +70,9 @@ impl Driver {
         pacer.sign = Instant::now();
         let is_current = clock.is_some_and(|clock| clock > pacer.ticked.max(self.machine.kept.now - SECOND / 4));
         pacer.wary_since = pacer.wary_since.filter(|_| !is_current).map(|_| pacer.sign);
-        if let Some(problem) = receipt.problems.first().filter(|_| pacer.complained.is_none_or(|last| last.elapsed() > COMPLAINTS)) {
+        if let Some(problem) =
+            receipt.problems.first().filter(|_| pacer.complained.is_none_or(|last| last.elapsed() > COMPLAINTS))
+        {
             pacer.complained = Some(pacer.sign);
             tracing::warn!(source = name, problem, "a record is bad or late; /v1/rejects has the latest");
         }
@@ -104,10 +106,27 @@ impl Driver {
         let Some(setup) = self.machine.setup.clone().filter(|_| !self.is_frozen()) else { return Vec::new() };
         let mut entries = Vec::new();
         for (number, time) in vouched {
-            let Some((source, progress)) = setup.sources.get(number).zip(self.machine.progress(number)).filter(|(source, _)| !self.has_pending(&source.name)) else { continue };
-            let Some(pacer) = self.parts.sources.get_mut(&source.name).map(|source| &mut source.pacer).filter(|pacer| time > pacer.ticked) else { continue };
+            let Some((source, progress)) = setup
+                .sources
+                .get(number)
+                .zip(self.machine.progress(number))
+                .filter(|(source, _)| !self.has_pending(&source.name))
+            else {
+                continue;
+            };
+            let Some(pacer) = self
+                .parts
+                .sources
+                .get_mut(&source.name)
+                .map(|source| &mut source.pacer)
+                .filter(|pacer| time > pacer.ticked)
+            else {
+                continue;
+            };
             let is_due = match &self.machine.engine {
-                Engine::Alone(runtime) => runtime.next_due().is_some_and(|due| progress.horizon <= due && due < time.saturating_sub(source.lateness)),
+                Engine::Alone(runtime) => runtime
+                    .next_due()
+                    .is_some_and(|due| progress.horizon <= due && due < time.saturating_sub(source.lateness)),
                 _ => progress.waiting > 0 && time.saturating_sub(pacer.ticked) >= STEP,
             };
             if is_due || beats || pacer.ticked == Nanos::MIN {
@@ -127,20 +146,35 @@ impl Driver {
         let Some(setup) = &self.machine.setup else { return Vec::new() };
         let reached = || match &self.machine.engine {
             Engine::Member(member) => member.node.reached(),
-            _ => (0..setup.sources.len()).filter_map(|source| Some(self.machine.progress(source)?.horizon)).max().unwrap_or(Nanos::MIN),
+            _ => (0..setup.sources.len())
+                .filter_map(|source| Some(self.machine.progress(source)?.horizon))
+                .max()
+                .unwrap_or(Nanos::MIN),
         };
         let mut by_peer = std::collections::BTreeMap::<_, Vec<_>>::new();
-        for (number, source, patience) in setup.sources.iter().enumerate().filter_map(|(number, source)| Some((number, source, source.patience?))) {
+        for (number, source, patience) in
+            setup.sources.iter().enumerate().filter_map(|(number, source)| Some((number, source, source.patience?)))
+        {
             let peer = match (&self.machine.engine, &setup.network) {
-                (Engine::Member(member), Some(network)) => network.tree.link_towards(member.id, network.sources[number].node).map(|link| &network.tree.sites[network.tree.neighbours(member.id)[link]].name),
+                (Engine::Member(member), Some(network)) => network
+                    .tree
+                    .link_towards(member.id, network.sources[number].node)
+                    .map(|link| &network.tree.sites[network.tree.neighbours(member.id)[link]].name),
                 _ => None,
             };
             let sign = match peer {
                 Some(peer) => self.parts.links.get(peer).map(|link| *link.heard.borrow()),
-                None => self.parts.sources.get(&source.name).filter(|_| !self.has_pending(&source.name)).map(|source| source.pacer.sign),
+                None => self
+                    .parts
+                    .sources
+                    .get(&source.name)
+                    .filter(|_| !self.has_pending(&source.name))
+                    .map(|source| source.pacer.sign),
             };
             let until = if source.keeps_wall_time { cep_io::now().saturating_sub(source.lateness) } else { reached() };
-            if sign.is_some_and(|sign| sign.elapsed() > span(patience)) && self.machine.progress(number).is_none_or(|progress| progress.horizon < until) {
+            if sign.is_some_and(|sign| sign.elapsed() > span(patience))
+                && self.machine.progress(number).is_none_or(|progress| progress.horizon < until)
+            {
                 by_peer.entry(peer.cloned()).or_default().push((source.name.clone(), until));
             }
         }
@@ -148,7 +182,11 @@ impl Driver {
     }
 
     fn heartbeat(&self) -> Nanos {
-        self.machine.setup.as_ref().and_then(|setup| setup.network.as_ref()).map_or(SECOND, |network| network.terms.heartbeat)
+        self.machine
+            .setup
+            .as_ref()
+            .and_then(|setup| setup.network.as_ref())
+            .map_or(SECOND, |network| network.terms.heartbeat)
     }
 
     pub(super) fn is_beat_due(&self) -> bool {
@@ -156,7 +194,8 @@ impl Driver {
     }
 
     /// What ends a node's round.
-    pub(super) fn heartbeats(&mut self, beats: bool, has_entries: bool) -> Option<Entry> { let (is_member, is_frozen) = (matches!(self.machine.engine, Engine::Member(_)), self.is_frozen());
+    pub(super) fn heartbeats(&mut self, beats: bool, has_entries: bool) -> Option<Entry> {
+        let (is_member, is_frozen) = (matches!(self.machine.engine, Engine::Member(_)), self.is_frozen());
         let pacing = &mut self.pacing;
         // A frozen root needs rounds to notice that it has waited too long.
         pacing.needs_pulse |= has_entries || is_frozen && pacing.pulse.elapsed() > span(SECOND);

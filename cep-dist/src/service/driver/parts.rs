@@ -43,8 +43,8 @@ pub struct Parts {
 pub struct Task {
     pub health: Arc<Health>,
     handle: Option<JoinHandle<()>>,
-/// Why it could not be opened at the first attempt.
-refusal: Option<String>,
+    /// Why it could not be opened at the first attempt.
+    refusal: Option<String>,
 }
 
 pub struct RunningSource {
@@ -82,14 +82,19 @@ impl Drop for Task {
 
 impl Task {
     /// It begins once `earlier` has let go of its port, file or queue.
-    fn start(name: String, earlier: Option<Task>, open: impl Fn(Arc<Health>) -> io::Result<BoxFuture<'static, ()>> + Send + 'static) -> Task {
+    fn start(
+        name: String,
+        earlier: Option<Task>,
+        open: impl Fn(Arc<Health>) -> io::Result<BoxFuture<'static, ()>> + Send + 'static,
+    ) -> Task {
         let health = Health::new(name);
         let earlier = earlier.and_then(|mut earlier| earlier.handle.take()).inspect(JoinHandle::abort);
         let own = Arc::clone(&health);
-        let attempt = move || open(Arc::clone(&own)).inspect(|_| own.recover()).inspect_err(|cause| own.fail(cause)).ok();
+        let attempt =
+            move || open(Arc::clone(&own)).inspect(|_| own.recover()).inspect_err(|cause| own.fail(cause)).ok();
         let mut opened = if earlier.is_none() { attempt() } else { None };
         let refusal = health.problem().map(|problem| format!("{}: {problem}", health.name));
-let run = async move {
+        let run = async move {
             if let Some(earlier) = earlier {
                 _ = earlier.await;
                 opened = attempt();
@@ -132,7 +137,8 @@ impl Intake for Tap {
     }
 
     async fn store(&self, records: Vec<Records>, position: Bytes) {
-        let ((reply, stored), entry) = (oneshot::channel(), Entry::Records { source: self.source.clone(), records, key: None, position });
+        let ((reply, stored), entry) =
+            (oneshot::channel(), Entry::Records { source: self.source.clone(), records, key: None, position });
         self.driver.submit(Pending::new(entry, Reply::Connector(reply, Arc::clone(&self.is_current))));
         if stored.await.is_err() {
             // They are not stored, so the connector must never acknowledge them. It is about to be ended.
@@ -151,16 +157,20 @@ impl Parts {
     }
 
     /// A port that is taken, say, which is better told at the start than tried for ever.
-pub fn first_problem(&self) -> Option<String> {
-    let mut tasks = self.sources.values().map(|source| &source.task).chain(self.sinks.values().map(|sink| &sink.task));
-    tasks.find_map(|task| task.refusal.clone())
-}
+    pub fn first_problem(&self) -> Option<String> {
+        let mut tasks =
+            self.sources.values().map(|source| &source.task).chain(self.sinks.values().map(|sink| &sink.task));
+        tasks.find_map(|task| task.refusal.clone())
+    }
 
-/// Ends all but the sinks, and returns those of them that stand a chance of finishing.
+    /// Ends all but the sinks, and returns those of them that stand a chance of finishing.
     pub fn close(&mut self) -> Vec<JoinHandle<()>> {
         (self.sources, self.links) = Default::default();
         self.sinks.retain(|_, sink| sink.task.health.problem().is_none());
-        self.sinks.values_mut().filter_map(|sink| sink.task.handle.take().inspect(|_| _ = sink.is_closing.send_replace(true))).collect()
+        self.sinks
+            .values_mut()
+            .filter_map(|sink| sink.task.handle.take().inspect(|_| _ = sink.is_closing.send_replace(true)))
+            .collect()
     }
 }
 
@@ -168,7 +178,11 @@ impl Driver {
     /// Starts and ends tasks as the setup says. Says whether that has changed.
     pub(super) fn follow_setup(&mut self) -> bool {
         let setup = self.machine.setup.clone();
-        let has_changed = self.parts.followed.as_ref().is_none_or(|followed| followed.as_ref().map(Arc::as_ptr) != setup.as_ref().map(Arc::as_ptr));
+        let has_changed = self
+            .parts
+            .followed
+            .as_ref()
+            .is_none_or(|followed| followed.as_ref().map(Arc::as_ptr) != setup.as_ref().map(Arc::as_ptr));
         if has_changed {
             let is_first = self.parts.followed.replace(setup.clone()).is_none();
             self.setup.send_replace(setup.clone());
@@ -176,7 +190,8 @@ impl Driver {
                 self.follow_sources(setup);
                 self.follow_sinks(setup);
                 let (change, has_left) = (&self.machine.kept.change, matches!(self.machine.engine, Engine::None));
-                let message = if has_left { "this node has left the network, and can be stopped" } else { "rules are in force" };
+                let message =
+                    if has_left { "this node has left the network, and can be stopped" } else { "rules are in force" };
                 tracing::info!(generation = change.generation, rules = setup.program.plan.rules.len(), "{message}");
                 change.lost.iter().filter(|_| !is_first).for_each(|lost| tracing::warn!("lost {lost}"));
             }
@@ -199,13 +214,23 @@ impl Driver {
                         source: source.name.clone(),
                         setup: Arc::clone(setup),
                         format: kind.1,
-                        position: self.machine.kept.sources.get(&source.name).map(|state| state.position.clone()).unwrap_or_default(),
+                        position: self
+                            .machine
+                            .kept
+                            .sources
+                            .get(&source.name)
+                            .map(|state| state.position.clone())
+                            .unwrap_or_default(),
                         pace: watch::Sender::new(if kind.0.is_some() { Pace::Behind } else { Pace::Listening }),
                         is_current: Arc::new(true.into()),
                     };
-                    let (pace, is_current, folder, way) = (tap.pace.subscribe(), Arc::clone(&tap.is_current), self.local.folder.clone(), kind.0.clone());
-                    let open = move |health| way.as_ref().map_or(Ok(async {}.boxed()), |way| open_source(way, &folder, tap.clone(), health));
-                    let task = Task::start(format!("source {}", source.name), earlier.map(|earlier| earlier.task), open);
+                    let (pace, is_current, folder, way) =
+                        (tap.pace.subscribe(), Arc::clone(&tap.is_current), self.local.folder.clone(), kind.0.clone());
+                    let open = move |health| {
+                        way.as_ref().map_or(Ok(async {}.boxed()), |way| open_source(way, &folder, tap.clone(), health))
+                    };
+                    let task =
+                        Task::start(format!("source {}", source.name), earlier.map(|earlier| earlier.task), open);
                     RunningSource { task, kind, is_current, pace, pacer: Pacer::new() }
                 }
             };
@@ -215,7 +240,11 @@ impl Driver {
     }
 
     fn follow_sinks(&mut self, setup: &Setup) {
-        let own = setup.sinks.iter().filter(|sink| sink.node == self.local.name).map(|sink| (sink_queue(&sink.name), Destination::Sink(sink.kind.clone())));
+        let own = setup
+            .sinks
+            .iter()
+            .filter(|sink| sink.node == self.local.name)
+            .map(|sink| (sink_queue(&sink.name), Destination::Sink(sink.kind.clone())));
         let archive = setup.config.file.archive.clone().map(|archive| (ARCHIVE.into(), Destination::Archive(archive)));
         let wanted: BTreeMap<_, _> = own.chain(archive).collect();
         for (_, gone) in self.parts.sinks.iter_mut().filter(|(name, _)| !wanted.contains_key(*name)) {
@@ -223,34 +252,73 @@ impl Driver {
             gone.is_closing.send_replace(true);
         }
         for (name, destination) in wanted {
-            if self.parts.sinks.get(&name).is_some_and(|same| same.destination == destination && same.closed_at.is_none()) { continue; }
-let (is_closing, queue, local, target) = (watch::Sender::new(false), Arc::clone(self.store.queue(&name)), Arc::clone(&self.local), destination.clone());
-let closing = is_closing.subscribe();
-let open = move |health| match &target {
-    Destination::Sink(kind) => open_sink(kind, &local.folder, Reader::new(&queue, closing.clone()), health),
-    Destination::Archive(Archive { path, keep, period }) => {
-        let path = local.folder.join(path).join(if local.has_broker() { &local.name } else { "" });
-        let settings = archive::Settings { path, keep: keep.map(|keep| keep.0), period: period.map_or(60 * SECOND, |period| period.0) };
-        Ok(archive::keep(settings, Reader::new(&queue, closing.clone()), health).boxed())
-    }
-};
-let task = Task::start(name.clone(), self.parts.sinks.remove(&name).map(|earlier| earlier.task), open);
-self.parts.sinks.insert(name, RunningSink { task, destination, is_closing, closed_at: None });
+            if self
+                .parts
+                .sinks
+                .get(&name)
+                .is_some_and(|same| same.destination == destination && same.closed_at.is_none())
+            {
+                continue;
+            }
+            let (is_closing, queue, local, target) = (
+                watch::Sender::new(false),
+                Arc::clone(self.store.queue(&name)),
+                Arc::clone(&self.local),
+                destination.clone(),
+            );
+            let closing = is_closing.subscribe();
+            let open = move |health| match &target {
+                Destination::Sink(kind) => open_sink(kind, &local.folder, Reader::new(&queue, closing.clone()), health),
+                Destination::Archive(Archive { path, keep, period }) => {
+                    let path = local.folder.join(path).join(if local.has_broker() { &local.name } else { "" });
+                    let settings = archive::Settings {
+                        path,
+                        keep: keep.map(|keep| keep.0),
+                        period: period.map_or(60 * SECOND, |period| period.0),
+                    };
+                    Ok(archive::keep(settings, Reader::new(&queue, closing.clone()), health).boxed())
+                }
+            };
+            let task = Task::start(name.clone(), self.parts.sinks.remove(&name).map(|earlier| earlier.task), open);
+            self.parts.sinks.insert(name, RunningSink { task, destination, is_closing, closed_at: None });
         }
     }
 
     fn follow_links(&mut self) {
         let Some(broker) = &self.parts.broker else { return };
-        let known = self.machine.kept.links.iter().map(|(peer, link)| (peer.clone(), (link.queue.clone(), Some(link.epoch), link.frames_received)));
-        let first = self.local.parent.clone().filter(|_| self.machine.kept.links.is_empty()).map(|parent| (parent, (LinkState::UPLINK.into(), None, 0)));
+        let known = self
+            .machine
+            .kept
+            .links
+            .iter()
+            .map(|(peer, link)| (peer.clone(), (link.queue.clone(), Some(link.epoch), link.frames_received)));
+        let first = self
+            .local
+            .parent
+            .clone()
+            .filter(|_| self.machine.kept.links.is_empty())
+            .map(|parent| (parent, (LinkState::UPLINK.into(), None, 0)));
         let wanted: BTreeMap<_, _> = known.chain(first).collect();
         self.parts.links.retain(|peer, link| wanted.get(peer).is_some_and(|(queue, ..)| *queue == link.queue));
         for (peer, (queue, epoch, received)) in wanted {
             self.parts.links.entry(peer.clone()).or_insert_with(|| {
                 let (health, heard) = (Health::new(format!("link to {peer}")), watch::Sender::new(Instant::now()));
                 let (watched, frames) = (heard.subscribe(), Arc::clone(self.store.queue(&queue)));
-                let link = Link { name: self.local.name.clone(), peer, epoch, received, queue: frames, driver: self.handle.clone(), health: Arc::clone(&health), heard };
-                RunningLink { task: Task { health, handle: Some(tokio::spawn(link.run(Arc::clone(broker)))), refusal: None }, queue, heard: watched }
+                let link = Link {
+                    name: self.local.name.clone(),
+                    peer,
+                    epoch,
+                    received,
+                    queue: frames,
+                    driver: self.handle.clone(),
+                    health: Arc::clone(&health),
+                    heard,
+                };
+                RunningLink {
+                    task: Task { health, handle: Some(tokio::spawn(link.run(Arc::clone(broker)))), refusal: None },
+                    queue,
+                    heard: watched,
+                }
             });
         }
     }
@@ -261,7 +329,11 @@ self.parts.sinks.insert(name, RunningSink { task, destination, is_closing, close
         sinks.retain(|_, sink| sink.closed_at.is_none_or(|since| since.elapsed() < LAST_CALL));
         let is_read = |name: &String| sinks.contains_key(name) || links.values().any(|link| link.queue == *name);
         for (name, queue) in self.store.queues.iter().filter(|(name, queue)| queue.backlog().0 > 0 && !is_read(name)) {
-            tracing::warn!(queue = name, items = queue.backlog().0, "gave up what waited for a sink or a node that is no more");
+            tracing::warn!(
+                queue = name,
+                items = queue.backlog().0,
+                "gave up what waited for a sink or a node that is no more"
+            );
             queue.discard();
         }
     }

@@ -37,10 +37,19 @@ impl Driver {
             ..NodeStatus::default()
         };
         let Some(setup) = self.machine.setup.clone() else { return status };
-        let (rules, most) = (&setup.program.plan.rules, |rule: usize| if opened == Some(&setup.program.plan.rules[rule].name) { KEYS_SHOWN } else { 0 });
+        let (rules, most) = (&setup.program.plan.rules, |rule: usize| {
+            if opened == Some(&setup.program.plan.rules[rule].name) { KEYS_SHOWN } else { 0 }
+        });
         let mut loads: Vec<_> = rules.iter().map(|_| (Load::default(), 0)).collect();
         match (&mut self.machine.engine, &setup.network) {
-            (Engine::Alone(runtime), _) => loads = runtime.counts().iter().enumerate().map(|(rule, counts)| (runtime.load(rule, most(rule)), counts.dropped + counts.overflows)).collect(),
+            (Engine::Alone(runtime), _) => {
+                loads = runtime
+                    .counts()
+                    .iter()
+                    .enumerate()
+                    .map(|(rule, counts)| (runtime.load(rule, most(rule)), counts.dropped + counts.overflows))
+                    .collect()
+            }
             (Engine::Member(member), Some(network)) => {
                 status.change_waits_for = member.agreement.awaited.iter().cloned().collect();
                 for (unit, hosted) in member.node.hosted(network, opened.map_or(0, |_| KEYS_SHOWN)) {
@@ -60,9 +69,18 @@ impl Driver {
     }
 
     fn rule(&self, rule: &cep_lang::plan::Rule, load: &Load, dropped: u64) -> RuleStatus {
-        let (name, time) = (rule.name.to_string(), |time: &Option<Nanos>| time.filter(|time| *time < Nanos::MAX).map(|time| Value::Time(time).to_string()));
+        let (name, time) = (rule.name.to_string(), |time: &Option<Nanos>| {
+            time.filter(|time| *time < Nanos::MAX).map(|time| Value::Time(time).to_string())
+        });
         let tally = self.machine.kept.rules.get(&name).copied().unwrap_or_default();
-        let spelled = |key: &[Value]| rule.key.iter().zip(key).map(|(name, value)| format!("{name}: {}", value.spelled())).collect::<Vec<_>>().join(", ");
+        let spelled = |key: &[Value]| {
+            rule.key
+                .iter()
+                .zip(key)
+                .map(|(name, value)| format!("{name}: {}", value.spelled()))
+                .collect::<Vec<_>>()
+                .join(", ")
+        };
         RuleStatus {
             paused: self.machine.is_paused(&name),
             matches: tally.matches,
@@ -72,14 +90,19 @@ impl Driver {
             dropped: tally.dropped + dropped,
             latency_seconds: self.figures.latency(&name),
             waits_for: Vec::new(),
-            open: load.sample.iter().map(|(key, since, due)| OpenKey { key: spelled(key), since: time(since), due: time(due) }).collect(),
+            open: load
+                .sample
+                .iter()
+                .map(|(key, since, due)| OpenKey { key: spelled(key), since: time(since), due: time(due) })
+                .collect(),
             name,
         }
     }
 
     fn sources(&self, setup: &Setup) -> Vec<SourceStatus> {
         let status = |(number, source): (usize, &crate::service::setup::Source)| {
-            let totals = self.machine.kept.sources.get(&source.name).map(|state| state.totals.clone()).unwrap_or_default();
+            let totals =
+                self.machine.kept.sources.get(&source.name).map(|state| state.totals.clone()).unwrap_or_default();
             let health = &self.parts.sources.get(&source.name)?.task.health;
             Some(SourceStatus {
                 name: source.name.clone(),
@@ -91,7 +114,11 @@ impl Driver {
                 bad_values: totals.bad_values,
                 lost: health.given_up.load(Relaxed),
                 failures: health.failures.load(Relaxed),
-                lag_seconds: self.machine.progress(number)?.clock.map(|clock| seconds(cep_io::now().saturating_sub(clock).max(0))),
+                lag_seconds: self
+                    .machine
+                    .progress(number)?
+                    .clock
+                    .map(|clock| seconds(cep_io::now().saturating_sub(clock).max(0))),
                 problem: health.problem(),
             })
         };
@@ -118,12 +145,16 @@ impl Driver {
 
     fn links(&self) -> Vec<LinkStatus> {
         let lag = |peer: &str| {
-            let (Engine::Member(member), Some(network)) = (&self.machine.engine, &self.machine.setup.as_ref()?.network) else { return None };
+            let (Engine::Member(member), Some(network)) = (&self.machine.engine, &self.machine.setup.as_ref()?.network)
+            else {
+                return None;
+            };
             let clock = member.node.link_clock(member.link_to(network, peer)?).filter(|clock| *clock > Nanos::MIN)?;
             Some(seconds(member.node.reached().saturating_sub(clock).max(0)))
         };
         let status = |(peer, running): (&String, &super::parts::RunningLink)| {
-            let (sent_bytes, received_bytes) = self.machine.kept.links.get(peer).map_or((0, 0), |link| (link.bytes_sent, link.bytes_received));
+            let (sent_bytes, received_bytes) =
+                self.machine.kept.links.get(peer).map_or((0, 0), |link| (link.bytes_sent, link.bytes_received));
             LinkStatus {
                 peer: peer.clone(),
                 sent_bytes,
@@ -135,7 +166,12 @@ impl Driver {
                 problem: running.task.health.problem(),
             }
         };
-        self.parts.links.iter().filter(|(peer, _)| !self.machine.kept.links.get(*peer).is_some_and(|link| link.has_left)).map(status).collect()
+        self.parts
+            .links
+            .iter()
+            .filter(|(peer, _)| !self.machine.kept.links.get(*peer).is_some_and(|link| link.has_left))
+            .map(status)
+            .collect()
     }
 
     /// The latest bad and late records, source by source.

@@ -69,7 +69,14 @@ impl Member {
         self.node.freeze(wave.freezes);
         let Agreement { awaited, gone, .. } = &mut self.agreement;
         awaited.clear();
-        for (link, child) in network.tree.neighbours(self.id).iter().map(|&peer| &network.tree.sites[peer]).enumerate().filter(|(_, site)| site.parent == Some(self.id)) {
+        for (link, child) in network
+            .tree
+            .neighbours(self.id)
+            .iter()
+            .map(|&peer| &network.tree.sites[peer])
+            .enumerate()
+            .filter(|(_, site)| site.parent == Some(self.id))
+        {
             if wave.retired.contains(&child.name) || gone.contains(&child.name) {
                 self.node.abandon(link);
                 gone.insert(child.name.clone());
@@ -110,7 +117,9 @@ impl Machine {
     }
 
     fn parent(&mut self) -> Option<String> {
-        self.with_member(|member, network| Some(network.tree.sites[network.tree.sites[member.id].parent?].name.clone()))?
+        self.with_member(|member, network| {
+            Some(network.tree.sites[network.tree.sites[member.id].parent?].name.clone())
+        })?
     }
 
     /// Of several proposals that wait, the last counts.
@@ -119,7 +128,12 @@ impl Machine {
             self.say(&parent, Word::Propose(revision.into()));
             return Ok(());
         }
-        revision.retired.extend(self.agreement().iter().flat_map(|agreement| &agreement.proposal).flat_map(|earlier| earlier.retired.clone()));
+        revision.retired.extend(
+            self.agreement()
+                .iter()
+                .flat_map(|agreement| &agreement.proposal)
+                .flat_map(|earlier| earlier.retired.clone()),
+        );
         let next = match Setup::after(self.setup.as_deref(), &self.path, revision) {
             Ok(next) => next,
             // It was good at the node that took it, which had not heard of the last change.
@@ -128,9 +142,15 @@ impl Machine {
                 return Ok(());
             }
         };
-        let (Some(setup), Some(agreement)) = (self.setup.clone(), self.agreement()) else { return self.commit(next, Echo::default()) };
-        let leaving = setup.config.file.nodes.keys().enumerate().filter(|(_, name)| !next.config.file.nodes.contains_key(*name));
-        let stays = |source: usize| next.source(&setup.sources[source].name).is_some_and(|heir| next.sources[heir].node == setup.sources[source].node);
+        let (Some(setup), Some(agreement)) = (self.setup.clone(), self.agreement()) else {
+            return self.commit(next, Echo::default());
+        };
+        let leaving =
+            setup.config.file.nodes.keys().enumerate().filter(|(_, name)| !next.config.file.nodes.contains_key(*name));
+        let stays = |source: usize| {
+            next.source(&setup.sources[source].name)
+                .is_some_and(|heir| next.sources[heir].node == setup.sources[source].node)
+        };
         let wave = Wave {
             number: agreement.wave.number + 1,
             freezes: false,
@@ -151,7 +171,9 @@ impl Machine {
     }
 
     pub(super) fn gather(&mut self, child: &str, number: u64, echo: Echo) -> Result<(), Error> {
-        let Some(agreement) = self.agreement().filter(|agreement| agreement.wave.number == number) else { return Ok(()) };
+        let Some(agreement) = self.agreement().filter(|agreement| agreement.wave.number == number) else {
+            return Ok(());
+        };
         agreement.awaited.remove(child);
         agreement.gathered.is_busy |= echo.is_busy;
         agreement.gathered.held.extend(echo.held);
@@ -162,12 +184,18 @@ impl Machine {
 
     /// Once its children have answered a wave, it does. For the root that is to send the next, or to commit.
     fn answer(&mut self) -> Result<(), Error> {
-        let Some(wave) = self.agreement().filter(|agreement| agreement.awaited.is_empty()).map(|agreement| agreement.wave.clone()) else { return Ok(()) };
+        let Some(wave) =
+            self.agreement().filter(|agreement| agreement.awaited.is_empty()).map(|agreement| agreement.wave.clone())
+        else {
+            return Ok(());
+        };
         let echo = self.with_member(Member::echo).unwrap_or_default();
         match (self.parent(), self.agreement().and_then(|agreement| agreement.proposal.as_ref())) {
             (Some(parent), _) => self.say(&parent, Word::Echo(wave.number, echo)),
             (None, None) => {}
-            (None, Some(_)) if echo.is_busy || !wave.freezes => self.spread(Wave { number: wave.number + 1, freezes: true, ..wave })?,
+            (None, Some(_)) if echo.is_busy || !wave.freezes => {
+                self.spread(Wave { number: wave.number + 1, freezes: true, ..wave })?
+            }
             (None, Some(revision)) => {
                 let revision = revision.clone();
                 self.commit(Setup::after(self.setup.as_deref(), &self.path, revision)?, echo)?;
@@ -178,7 +206,9 @@ impl Machine {
 
     pub(super) fn thaw_if_stuck(&mut self) -> Result<(), Error> {
         let now = self.kept.now;
-        match self.agreement().filter(|agreement| agreement.proposal.is_some() && agreement.wave.freezes && now > agreement.began + PATIENCE) {
+        match self.agreement().filter(|agreement| {
+            agreement.proposal.is_some() && agreement.wave.freezes && now > agreement.began + PATIENCE
+        }) {
             Some(Agreement { wave, .. }) => {
                 let wave = Wave { number: wave.number + 1, freezes: false, ..wave.clone() };
                 self.spread(wave)

@@ -47,18 +47,22 @@ pub struct Commit {
 
 impl Change {
     fn between(old: Option<&Setup>, new: &Setup, generation: u64) -> Change {
-        let names = |setup: &Setup| setup.program.plan.rules.iter().map(|rule| rule.name.to_string()).collect::<Vec<_>>();
+        let names =
+            |setup: &Setup| setup.program.plan.rules.iter().map(|rule| rule.name.to_string()).collect::<Vec<_>>();
         let heirs: HashSet<_> = old.iter().flat_map(|old| old.program.heirs(&new.program)).flatten().collect();
-        let (mut removed, now): (_, HashSet<_>) = (old.map(names).unwrap_or_default(), names(new).into_iter().collect());
+        let (mut removed, now): (_, HashSet<_>) =
+            (old.map(names).unwrap_or_default(), names(new).into_iter().collect());
         removed.retain(|name| !now.contains(name));
-        let started = names(new).into_iter().enumerate().filter(|(rule, _)| !heirs.contains(rule)).map(|(_, name)| name);
+        let started =
+            names(new).into_iter().enumerate().filter(|(rule, _)| !heirs.contains(rule)).map(|(_, name)| name);
         Change { generation, kept: heirs.len(), started: started.collect(), removed, lost: Vec::new() }
     }
 }
 
 /// What does not pass from one network to the next, though it was not asked to go.
 fn losses((old, was): (&Setup, &Network), (new, next): (&Setup, &Network), echo: &Echo) -> Vec<String> {
-    let (heirs, identities): (_, HashSet<_>) = (old.program.heirs(&new.program), next.identities().into_iter().collect());
+    let (heirs, identities): (_, HashSet<_>) =
+        (old.program.heirs(&new.program), next.identities().into_iter().collect());
     let (held, mut lost): (HashSet<_>, _) = (echo.held.iter().map(|(shard, _)| *shard).collect(), BTreeSet::new());
     for ((shard, number), identity) in was.graph.shards.iter().zip(0..).zip(was.identities()) {
         let unit = &was.graph.units[shard.unit];
@@ -71,8 +75,18 @@ fn losses((old, was): (&Setup, &Network), (new, next): (&Setup, &Network), echo:
         }
     }
     let is_retired = |node: &String| new.revision.retired.contains(node);
-    lost.extend(old.sources.iter().filter(|source| is_retired(&source.node)).map(|source| format!("what the source `{}` had not sent on", source.name)));
-    lost.extend(old.sinks.iter().filter(|sink| is_retired(&sink.node)).map(|sink| format!("what the sink `{}` had not delivered", sink.name)));
+    lost.extend(
+        old.sources
+            .iter()
+            .filter(|source| is_retired(&source.node))
+            .map(|source| format!("what the source `{}` had not sent on", source.name)),
+    );
+    lost.extend(
+        old.sinks
+            .iter()
+            .filter(|sink| is_retired(&sink.node))
+            .map(|sink| format!("what the sink `{}` had not delivered", sink.name)),
+    );
     lost.into_iter().collect()
 }
 
@@ -90,11 +104,21 @@ impl Machine {
         let (was, mut marks) = (old.as_ref().and_then(|old| old.network.as_ref()), vec![0; next.sources.len()]);
         if let Some((old, was)) = old.as_deref().zip(was) {
             change.lost = losses((old, was), (&next, network), &echo);
-            echo.marks.iter().for_each(|&(source, mark)| next.source(&old.sources[source].name).into_iter().for_each(|heir| marks[heir] = mark));
+            echo.marks.iter().for_each(|&(source, mark)| {
+                next.source(&old.sources[source].name).into_iter().for_each(|heir| marks[heir] = mark)
+            });
         }
-        let placement = place_heirs(network, was.map(|was| (was, &echo.held[..]))).map_err(|_| Error::config("no node has room"))?;
+        let placement = place_heirs(network, was.map(|was| (was, &echo.held[..])))
+            .map_err(|_| Error::config("no node has room"))?;
         let (succession, cuts) = (Succession { placement, marks, estate: echo.estate }, network.graph.cuts.clone());
-        self.succeed(&Commit { change, epoch: self.kept.now, revision: next.revision, cuts, succession, orders: self.kept.orders.clone() })
+        self.succeed(&Commit {
+            change,
+            epoch: self.kept.now,
+            revision: next.revision,
+            cuts,
+            succession,
+            orders: self.kept.orders.clone(),
+        })
     }
 
     /// A machine that runs a setup by itself.
@@ -113,7 +137,8 @@ impl Machine {
         if let Engine::Alone(runtime) = &mut self.engine {
             runtime.change(&next.program, &inputs, next.max_state());
         }
-        let renumbered = |gap: &Gap| Some(Gap { source: inputs.iter().position(|(was, _)| *was == Some(gap.source))?, ..*gap });
+        let renumbered =
+            |gap: &Gap| Some(Gap { source: inputs.iter().position(|(was, _)| *was == Some(gap.source))?, ..*gap });
         self.kept.gaps = self.kept.gaps.iter().filter_map(renumbered).collect();
         self.adopt(next, change);
     }
@@ -122,22 +147,36 @@ impl Machine {
         let next = Arc::new(Setup::new(&self.path, commit.revision.clone(), |_| commit.cuts.clone())?);
         let network = next.network.as_ref().ok_or_else(|| Error::config("the root's config has no [nodes]"))?;
         let mut heir = network.tree.find(&self.kept.name).map(|id| {
-            let sequencer = |source: usize| Sequencer::new(source, Some(next.sources[source].lateness), network.graph.wanted_of(source));
+            let sequencer = |source: usize| {
+                Sequencer::new(source, Some(next.sources[source].lateness), network.graph.wanted_of(source))
+            };
             let sequencers = next.sources_at(&self.kept.name).map(|(source, _)| (source, sequencer(source))).collect();
-            Member { id, node: Node::founded(network, id, &commit.succession), sequencers, agreement: Agreement::default() }
+            Member {
+                id,
+                node: Node::founded(network, id, &commit.succession),
+                sequencers,
+                agreement: Agreement::default(),
+            }
         });
         let mut gone = BTreeSet::new();
-        if let (Engine::Member(member), Some(old)) = (std::mem::replace(&mut self.engine, Engine::None), self.setup.clone())
+        if let (Engine::Member(member), Some(old)) =
+            (std::mem::replace(&mut self.engine, Engine::None), self.setup.clone())
             && let Some(was) = &old.network
         {
             for (source, mut sequencer) in member.sequencers {
                 let Some((number, heir)) = next.source(&old.sources[source].name).zip(heir.as_mut()) else { continue };
-                sequencer.change((&old.program.plan, &next.program.plan), number, next.sources[number].lateness, network.graph.wanted_of(number));
+                sequencer.change(
+                    (&old.program.plan, &next.program.plan),
+                    number,
+                    next.sources[number].lateness,
+                    network.graph.wanted_of(number),
+                );
                 heir.sequencers.entry(number).and_modify(|fresh| *fresh = sequencer);
             }
             heir.iter_mut().for_each(|heir| heir.agreement = member.agreement.next());
             gone = member.agreement.gone;
-            let unclaimed = member.node.bequeath((was, network), &commit.succession, heir.as_mut().map(|heir| &mut heir.node));
+            let unclaimed =
+                member.node.bequeath((was, network), &commit.succession, heir.as_mut().map(|heir| &mut heir.node));
             self.note(&old, was, 0, unclaimed);
         }
         self.tell_children(network, commit, &gone);
@@ -156,7 +195,11 @@ impl Machine {
         self.words.retain(|peer, _| self.kept.links.contains_key(peer));
         for child in network.tree.sites.iter().filter(|site| here.is_some() && site.parent == here) {
             let queue = format!("link {} {}", child.name, commit.epoch);
-            self.kept.links.entry(child.name.clone()).or_insert(LinkState { epoch: commit.epoch, queue, ..LinkState::default() });
+            self.kept.links.entry(child.name.clone()).or_insert(LinkState {
+                epoch: commit.epoch,
+                queue,
+                ..LinkState::default()
+            });
         }
         for (child, link) in self.kept.links.iter_mut().filter(|(_, link)| link.queue != LinkState::UPLINK) {
             link.has_left = network.tree.find(child).is_none();
@@ -165,7 +208,12 @@ impl Machine {
     }
 
     fn adopt(&mut self, next: Arc<Setup>, change: Change) {
-        let kinds = |setup: &Setup| -> BTreeMap<_, _> { setup.sources_at(&self.kept.name).map(|(_, source)| (source.name.clone(), source.kind.as_ref().map(discriminant))).collect() };
+        let kinds = |setup: &Setup| -> BTreeMap<_, _> {
+            setup
+                .sources_at(&self.kept.name)
+                .map(|(_, source)| (source.name.clone(), source.kind.as_ref().map(discriminant)))
+                .collect()
+        };
         let (was, now) = (self.setup.as_deref().map(kinds).unwrap_or_default(), kinds(&next));
         self.kept.sources.retain(|name, _| was.get(name) == now.get(name));
         self.kept.rules.retain(|name, _| !change.removed.contains(name));

@@ -27,9 +27,11 @@ impl Machine {
     pub(super) fn deliver(&mut self, setup: &Setup, found: &Match, without: &[usize], only: Option<usize>) {
         let (plan, parts) = (&setup.program.plan, reported(found));
         let (number, here) = (parts.rule as usize, &self.kept.name);
-        let (rule, takes) = (&plan.rules[number], |(_, sink): &(usize, &Sink)| sink.node == *here && sink.takes[number]);
+        let (rule, takes) =
+            (&plan.rules[number], |(_, sink): &(usize, &Sink)| sink.node == *here && sink.takes[number]);
         let takers: Vec<_> = setup.sinks.iter().enumerate().filter(takes).collect();
-        let is_first = only.is_none() || only == takers.iter().min_by_key(|(_, sink)| !sink.has_all_sources).map(|(at, _)| *at);
+        let is_first =
+            only.is_none() || only == takers.iter().min_by_key(|(_, sink)| !sink.has_all_sources).map(|(at, _)| *at);
         if is_first {
             self.kept.rules.entry(rule.name.to_string()).or_default().matches += 1;
         }
@@ -55,7 +57,14 @@ impl Machine {
         self.effects.matched.push((rule.name.clone(), line));
         let names = plan.types[plan.match_type(number)].fields.iter().map(|field| field.name.to_string());
         let (arrival, start, end) = (self.kept.now, parts.start, parts.end);
-        self.archive(setup, || Archived::Match { rule: rule.name.to_string(), id: found.id(), arrival, start, end, fields: names.zip(parts.fields.clone()).collect() });
+        self.archive(setup, || Archived::Match {
+            rule: rule.name.to_string(),
+            id: found.id(),
+            arrival,
+            start,
+            end,
+            fields: names.zip(parts.fields.clone()).collect(),
+        });
     }
 
     pub(super) fn archive_records(&mut self, setup: &Setup, source: &Source, records: &Records) {
@@ -64,7 +73,9 @@ impl Machine {
             name: source.name.clone(),
             format: source.input.format,
             event_type: options.bound_type.map(|bound| setup.program.plan.types[bound].name.to_string()),
-            zone: jiff::fmt::temporal::DateTimePrinter::new().time_zone_to_string(&options.zone).unwrap_or("UTC".into()),
+            zone: jiff::fmt::temporal::DateTimePrinter::new()
+                .time_zone_to_string(&options.zone)
+                .unwrap_or("UTC".into()),
             year: if let Year::BeginsIn(year) = options.year { Some(year) } else { None },
         };
         self.archive(setup, || Archived::Records { source: origin(), arrival, records: records.clone() });

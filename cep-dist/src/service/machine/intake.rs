@@ -80,8 +80,13 @@ impl SourceState {
 
 impl Machine {
     pub(super) fn take_records(&mut self, name: &str, all: &[Records], key: Option<u128>, position: &Bytes) -> Receipt {
-        let Some((setup, number)) = self.setup.clone().and_then(|setup| setup.source(name).map(|number| (setup, number))) else { return Receipt::default() };
-        let (source, now, mut state) = (&setup.sources[number], self.kept.now, self.kept.sources.remove(name).unwrap_or_default());
+        let Some((setup, number)) =
+            self.setup.clone().and_then(|setup| setup.source(name).map(|number| (setup, number)))
+        else {
+            return Receipt::default();
+        };
+        let (source, now, mut state) =
+            (&setup.sources[number], self.kept.now, self.kept.sources.remove(name).unwrap_or_default());
         let mut receipt = Receipt { duplicate: key.is_some_and(|key| !state.admit(key)), ..Receipt::default() };
         state.position = position.clone();
         for records in if receipt.duplicate { &[] } else { all } {
@@ -93,20 +98,39 @@ impl Machine {
             decoded.add_late(&notices);
             receipt.records += records.count() as u64;
             receipt.ignored += decoded.ignored;
-            let is_old = source.keeps_wall_time && decoded.batch.latest_time().is_some_and(|time| time < now - 60 * SECOND);
+            let is_old =
+                source.keeps_wall_time && decoded.batch.latest_time().is_some_and(|time| time < now - 60 * SECOND);
             for (at, problem) in decoded.problems.iter().enumerate() {
                 *match problem.kind {
                     ProblemKind::Late => &mut receipt.late,
                     ProblemKind::BadValue => &mut receipt.bad_values,
                     _ => &mut receipt.rejected,
                 } += 1;
-                let cure = if is_old && problem.kind == ProblemKind::Late { "; for events of the past, give the source clock = \"event\"" } else { "" };
+                let cure = if is_old && problem.kind == ProblemKind::Late {
+                    "; for events of the past, give the source clock = \"event\""
+                } else {
+                    ""
+                };
                 if receipt.problems.len() < PROBLEMS_TOLD {
-                    receipt.problems.push(format!("line {}: {}: {}{cure}", records.line(problem.record), problem.kind, problem.reason));
+                    receipt.problems.push(format!(
+                        "line {}: {}: {}{cure}",
+                        records.line(problem.record),
+                        problem.kind,
+                        problem.reason
+                    ));
                 }
                 if decoded.problems.len() - at <= REJECTS_KEPT {
-                    let (record, kind) = (records.text(problem.record).chars().take(REJECT_CHARACTERS).collect(), problem.kind.to_string());
-                    let reject = Reject { source: name.into(), arrived: Value::Time(now).to_string(), kind, reason: format!("{}{cure}", problem.reason), record };
+                    let (record, kind) = (
+                        records.text(problem.record).chars().take(REJECT_CHARACTERS).collect(),
+                        problem.kind.to_string(),
+                    );
+                    let reject = Reject {
+                        source: name.into(),
+                        arrived: Value::Time(now).to_string(),
+                        kind,
+                        reason: format!("{}{cure}", problem.reason),
+                        record,
+                    };
                     remember(&mut state.rejects, REJECTS_KEPT, reject);
                 }
             }
@@ -122,7 +146,9 @@ impl Machine {
     }
 
     pub(super) fn tick(&mut self, name: &str, time: Nanos) {
-        if let Some((setup, source)) = self.setup.clone().and_then(|setup| setup.source(name).map(|source| (setup, source))) {
+        if let Some((setup, source)) =
+            self.setup.clone().and_then(|setup| setup.source(name).map(|source| (setup, source)))
+        {
             self.feed(&setup, source, None, Some(time), Some(time));
         }
     }
@@ -131,20 +157,32 @@ impl Machine {
         let Some(setup) = self.setup.clone() else { return };
         let excused: Vec<_> = sources.iter().filter_map(|(name, until)| Some((setup.source(name)?, *until))).collect();
         if let Some(peer) = peer {
-            self.with_member(|member, network| member.link_to(network, peer).map(|link| member.node.go_on_without(network, link, &excused)));
+            self.with_member(|member, network| {
+                member.link_to(network, peer).map(|link| member.node.go_on_without(network, link, &excused))
+            });
             return;
         }
         for (source, until) in excused {
-            let Some(from) = self.progress(source).map(|progress| progress.horizon).filter(|from| *from < until) else { continue };
+            let Some(from) = self.progress(source).map(|progress| progress.horizon).filter(|from| *from < until) else {
+                continue;
+            };
             let (gap, written) = (Gap { source, from, until }, &setup.sources[source]);
-            self.with_member(|member, _| member.node.learn_gap(gap, None)).unwrap_or_else(|| gap.add_to(&mut self.kept.gaps));
+            self.with_member(|member, _| member.node.learn_gap(gap, None))
+                .unwrap_or_else(|| gap.add_to(&mut self.kept.gaps));
             let clock = until.saturating_add(written.lateness);
             self.feed(&setup, source, None, written.keeps_wall_time.then_some(clock), Some(clock));
         }
     }
 
     /// Gives a source any of these: the `wall` clock, some events, and a `tick` of its own clock.
-    fn feed(&mut self, setup: &Setup, source: usize, batch: Option<&Batch>, wall: Option<Nanos>, tick: Option<Nanos>) -> Vec<Notice> {
+    fn feed(
+        &mut self,
+        setup: &Setup,
+        source: usize,
+        batch: Option<&Batch>,
+        wall: Option<Nanos>,
+        tick: Option<Nanos>,
+    ) -> Vec<Notice> {
         let Engine::Alone(runtime) = &mut self.engine else {
             let notices = self.with_member(|member, network| {
                 let sequencer = member.sequencers.get_mut(&source)?;

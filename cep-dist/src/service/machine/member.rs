@@ -68,7 +68,9 @@ impl Member {
     /// Gives the node the events of a source that are in order.
     pub(super) fn release(&mut self, network: &Network, source: usize) {
         let mut entries = Vec::new();
-        let Some(clock) = self.sequencers.get_mut(&source).map(|sequencer| sequencer.release(&mut entries)) else { return };
+        let Some(clock) = self.sequencers.get_mut(&source).map(|sequencer| sequencer.release(&mut entries)) else {
+            return;
+        };
         // Copies of a shard must come to the same time, and one of them may be told it over a link.
         let clock = clock.div_euclid(GRAIN).saturating_mul(GRAIN);
         self.node.handle(network, &Input::Log { source, entries, clock, has_ended: false });
@@ -85,7 +87,8 @@ impl Machine {
             let peer = &network.tree.sites[network.tree.neighbours(member.id)[link]].name;
             self.words.entry(peer.clone()).or_default().push(Word::Node(self.kept.change.generation, messages));
         }
-        let (news, upwards) = (member.node.poll_news(), std::iter::successors(Some(member.id), |&node| network.tree.sites[node].parent));
+        let (news, upwards) =
+            (member.node.poll_news(), std::iter::successors(Some(member.id), |&node| network.tree.sites[node].parent));
         self.note(&setup, network, upwards.count() as u64 - 1, news);
         Some(outcome)
     }
@@ -94,10 +97,20 @@ impl Machine {
     pub(super) fn note(&mut self, setup: &Setup, network: &Network, depth: u64, news: Vec<News>) {
         for news in news {
             match news {
-                News::Matched { sink, reported, without, .. } => self.deliver(setup, &match_of(&setup.program, reported), &without, Some(sink)),
-                News::Produced { stream, bytes, .. } if matches!(network.graph.stream(stream).origin, Origin::Source(_)) => self.kept.central_bytes += depth * bytes as u64,
-                News::Dropped { rule, count } => self.kept.rules.entry(setup.program.plan.rules[rule].name.to_string()).or_default().dropped += count,
-                News::Overfull(_) => self.effects.warnings.push("this node keeps a unit past its limits, since no node has room".into()),
+                News::Matched { sink, reported, without, .. } => {
+                    self.deliver(setup, &match_of(&setup.program, reported), &without, Some(sink))
+                }
+                News::Produced { stream, bytes, .. }
+                    if matches!(network.graph.stream(stream).origin, Origin::Source(_)) =>
+                {
+                    self.kept.central_bytes += depth * bytes as u64
+                }
+                News::Dropped { rule, count } => {
+                    self.kept.rules.entry(setup.program.plan.rules[rule].name.to_string()).or_default().dropped += count
+                }
+                News::Overfull(_) => {
+                    self.effects.warnings.push("this node keeps a unit past its limits, since no node has room".into())
+                }
                 News::Moved(moved) => self.note_move(network, &moved),
                 _ => {}
             }
@@ -106,9 +119,15 @@ impl Machine {
 
     fn note_move(&mut self, network: &Network, moved: &Move) {
         let (name, operations) = (|node: NodeId| network.tree.sites[node].name.clone(), moved.operations);
-        let mut units: Vec<_> = moved.shards.iter().map(|(shard, _)| network.graph.unit_of(*shard).name.clone()).collect();
+        let mut units: Vec<_> =
+            moved.shards.iter().map(|(shard, _)| network.graph.unit_of(*shard).name.clone()).collect();
         units.dedup();
-        let named = [("migrate", true), ("replicate", operations.replicate), ("decompose", operations.decompose), ("recombine", operations.recombine)];
+        let named = [
+            ("migrate", true),
+            ("replicate", operations.replicate),
+            ("decompose", operations.decompose),
+            ("recombine", operations.recombine),
+        ];
         let status = MoveStatus {
             time: Value::Time(self.kept.now).to_string(),
             units,
@@ -125,7 +144,11 @@ impl Machine {
 
     pub(super) fn hear(&mut self, peer: &str, epoch: Nanos, frame: &[u8]) -> Result<(), Error> {
         if self.setup.is_none() {
-            self.kept.links.entry(peer.into()).or_insert(LinkState { epoch, queue: LinkState::UPLINK.into(), ..LinkState::default() });
+            self.kept.links.entry(peer.into()).or_insert(LinkState {
+                epoch,
+                queue: LinkState::UPLINK.into(),
+                ..LinkState::default()
+            });
         }
         let Some(link) = self.kept.links.get_mut(peer).filter(|link| link.epoch == epoch) else { return Ok(()) };
         link.frames_received += 1;
@@ -133,7 +156,8 @@ impl Machine {
         if link.has_left || matches!(&self.engine, Engine::Member(member) if member.agreement.gone.contains(peer)) {
             return Ok(());
         }
-        let words: Vec<Word> = postcard::from_bytes(frame).map_err(|_| Error::State(format!("what `{peer}` has sent cannot be read")))?;
+        let words: Vec<Word> =
+            postcard::from_bytes(frame).map_err(|_| Error::State(format!("what `{peer}` has sent cannot be read")))?;
         for word in words {
             match word {
                 Word::Node(generation, messages) if generation == self.kept.change.generation => {

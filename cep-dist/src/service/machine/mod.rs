@@ -45,13 +45,28 @@ pub struct Round {
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Entry {
     /// Records of a source, with the hash of their `Idempotency-Key` or the source's position after them.
-    Records { source: String, records: Vec<Records>, key: Option<u128>, position: Bytes },
+    Records {
+        source: String,
+        records: Vec<Records>,
+        key: Option<u128>,
+        position: Bytes,
+    },
     /// A source has had all that there was at this time.
-    Tick { source: String, time: Nanos },
+    Tick {
+        source: String,
+        time: Nanos,
+    },
     /// Some silent sources are not waited for until these times. They are its own, or lie behind a neighbour.
-    GoOn { peer: Option<String>, sources: Vec<(String, Nanos)> },
+    GoOn {
+        peer: Option<String>,
+        sources: Vec<(String, Nanos)>,
+    },
     /// The next that a neighbour has to say.
-    Frame { peer: String, epoch: Nanos, bytes: Bytes },
+    Frame {
+        peer: String,
+        epoch: Nanos,
+        bytes: Bytes,
+    },
     Revise(Box<Revision>),
     Order(Order),
     Beat,
@@ -142,17 +157,25 @@ impl Machine {
             Engine::Alone(runtime) => SavedEngine::Alone(runtime.to_bytes().into()),
             Engine::Member(member) => SavedEngine::Member(member),
         };
-        let setup = self.setup.as_ref().map(|setup| (&setup.revision, setup.network.as_ref().map_or(&[][..], |network| &network.graph.cuts)));
+        let setup = self
+            .setup
+            .as_ref()
+            .map(|setup| (&setup.revision, setup.network.as_ref().map_or(&[][..], |network| &network.graph.cuts)));
         encode(&(&self.kept, setup, engine))
     }
 
     /// Gives nothing if the bytes are no machine.
     pub fn restore(path: &Path, saved: &[u8]) -> Result<Option<Machine>, Error> {
-        let Ok((kept, setup, engine)) = postcard::from_bytes::<(Kept, SavedSetup, SavedEngine<Box<Member>>)>(saved) else { return Ok(None) };
+        let Ok((kept, setup, engine)) = postcard::from_bytes::<(Kept, SavedSetup, SavedEngine<Box<Member>>)>(saved)
+        else {
+            return Ok(None);
+        };
         let setup = setup.map(|(revision, cuts)| Setup::new(path, revision, |_| cuts).map(Arc::new)).transpose()?;
         let engine = match (engine, &setup) {
             (SavedEngine::Member(member), _) => Some(Engine::Member(member)),
-            (SavedEngine::Alone(saved), Some(setup)) => Runtime::from_bytes(&setup.program, &saved).ok().map(|runtime| Engine::Alone(runtime.into())),
+            (SavedEngine::Alone(saved), Some(setup)) => {
+                Runtime::from_bytes(&setup.program, &saved).ok().map(|runtime| Engine::Alone(runtime.into()))
+            }
             _ => Some(Engine::None),
         };
         Ok(engine.map(|engine| Machine { kept, setup, engine, ..Machine::new(path, "") }))
@@ -175,8 +198,12 @@ impl Machine {
                     self.propose(Revision::clone(revision))?;
                 }
                 Entry::Order(order) => self.give(order),
-                Entry::Beat => self.with_member(|member, network| member.node.handle(network, &Input::Beat)).unwrap_or(()),
-                Entry::Pulse => self.with_member(|member, network| member.node.handle(network, &Input::Pulse)).unwrap_or(()),
+                Entry::Beat => {
+                    self.with_member(|member, network| member.node.handle(network, &Input::Beat)).unwrap_or(())
+                }
+                Entry::Pulse => {
+                    self.with_member(|member, network| member.node.handle(network, &Input::Pulse)).unwrap_or(())
+                }
             }
         }
         self.thaw_if_stuck()?;

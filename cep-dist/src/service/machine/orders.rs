@@ -39,14 +39,19 @@ impl Order {
         match self {
             Order::Pause { rule, .. } => setup.program.plan.rules.iter().any(|known| known.name == rule),
             Order::Close { node, .. } => has_node(node),
-            Order::Move { unit, to, pins } => *pins && has_node(to) && setup.network.iter().flat_map(|network| &network.graph.units).any(|known| known.name == *unit),
+            Order::Move { unit, to, pins } => {
+                *pins
+                    && has_node(to)
+                    && setup.network.iter().flat_map(|network| &network.graph.units).any(|known| known.name == *unit)
+            }
         }
     }
 }
 
 impl Machine {
     pub fn is_paused(&self, rule: &str) -> bool {
-        !self.kept.orders.is_empty() && matches!(self.kept.orders.get(&format!("rule {rule}")), Some((_, Order::Pause { is_paused: true, .. })))
+        !self.kept.orders.is_empty()
+            && matches!(self.kept.orders.get(&format!("rule {rule}")), Some((_, Order::Pause { is_paused: true, .. })))
     }
 
     pub fn is_closed(&self, node: &str) -> bool {
@@ -78,7 +83,9 @@ impl Machine {
 
     fn carry_out(&mut self, order: &Order) {
         self.with_member(|member, network| match order {
-            Order::Close { node, is_closed } if network.tree.find(node) == Some(member.id) => member.node.handle(network, &Input::Close(*is_closed)),
+            Order::Close { node, is_closed } if network.tree.find(node) == Some(member.id) => {
+                member.node.handle(network, &Input::Close(*is_closed))
+            }
             Order::Move { unit, to, pins } if let Some(to) = network.tree.find(to) => {
                 let beats = if *pins { u64::MAX } else { (STAY / network.terms.heartbeat).max(10) as u64 };
                 for (number, known) in network.graph.units.iter().enumerate() {

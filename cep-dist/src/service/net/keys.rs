@@ -32,11 +32,16 @@ impl Keys {
         let (usual, path) = (Secret::File(PathBuf::from(FILE)), local.folder.join(FILE));
         let secret = local.config.file.network_secret.as_ref().unwrap_or(&usual);
         if may_make && *secret == usual && !path.exists() {
-            let random = ring::rand::generate::<[u8; 32]>(&ring::rand::SystemRandom::new()).map_err(|_| Error::config("the system has no random numbers"))?;
+            let random = ring::rand::generate::<[u8; 32]>(&ring::rand::SystemRandom::new())
+                .map_err(|_| Error::config("the system has no random numbers"))?;
             write_private(&path, &(BASE64.encode(random.expose()) + "\n"))?;
         }
         let text = secret.read(&local.folder).map_err(|cause| {
-            let cure = if cause.kind() == io::ErrorKind::NotFound { "; `cep broker` makes it at the root, and every node needs a copy" } else { "" };
+            let cure = if cause.kind() == io::ErrorKind::NotFound {
+                "; `cep broker` makes it at the root, and every node needs a copy"
+            } else {
+                ""
+            };
             Error::Config(format!("{cause}{cure}"))
         })?;
         if text.len() < SHORTEST {
@@ -52,11 +57,19 @@ impl Keys {
     /// Those of a broker that is reached under these names.
     pub fn certificates(&self, node: &str, hosts: Vec<String>) -> Result<Certificates, rcgen::Error> {
         let seed = [&PKCS8_HEAD[..], hmac::sign(&self.0, b"certificate authority").as_ref()].concat();
-        let (mut authority, mut own, key) = (CertificateParams::default(), CertificateParams::new(hosts)?, KeyPair::generate()?);
+        let (mut authority, mut own, key) =
+            (CertificateParams::default(), CertificateParams::new(hosts)?, KeyPair::generate()?);
         authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         authority.distinguished_name.push(DnType::CommonName, "cep network");
         own.distinguished_name.push(DnType::CommonName, format!("cep node {node}"));
-        let authority = CertifiedIssuer::self_signed(authority, KeyPair::from_pkcs8_der_and_sign_algo(&seed.into(), &PKCS_ED25519)?)?;
-        Ok(Certificates { own: own.signed_by(&key, &authority)?.pem(), authority: authority.pem(), key: key.serialize_pem() })
+        let authority = CertifiedIssuer::self_signed(
+            authority,
+            KeyPair::from_pkcs8_der_and_sign_algo(&seed.into(), &PKCS_ED25519)?,
+        )?;
+        Ok(Certificates {
+            own: own.signed_by(&key, &authority)?.pem(),
+            authority: authority.pem(),
+            key: key.serialize_pem(),
+        })
     }
 }

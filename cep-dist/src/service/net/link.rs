@@ -49,11 +49,14 @@ pub struct Link {
 
 impl Link {
     pub async fn run(mut self, broker: Arc<Broker>) {
-        let (client, outward) = (broker.client().await, async_nats::Subject::from(format!("cep.link.{}.{}", self.peer, self.name)));
+        let (client, outward) =
+            (broker.client().await, async_nats::Subject::from(format!("cep.link.{}.{}", self.peer, self.name)));
         let Ok(mut packets) = client.subscribe(format!("cep.link.{}.{}", self.name, self.peer)).await else { return };
-        let ((_never_closes, is_closing), (counter, mut stored)) = (watch::channel(false), watch::channel(self.received));
+        let ((_never_closes, is_closing), (counter, mut stored)) =
+            (watch::channel(false), watch::channel(self.received));
         let (mut frames, mut ticks) = (Reader::new(&self.queue, is_closing), tokio::time::interval(TICK));
-        let (mut sender, mut receiver) = (Sender::new(self.queue.cursor().done, fastrand::u32(..)), Receiver::new(self.received));
+        let (mut sender, mut receiver) =
+            (Sender::new(self.queue.cursor().done, fastrand::u32(..)), Receiver::new(self.received));
         // When the peer last got further, what it has not been told of, and whether much awaits storing.
         let (mut advanced, mut untold, mut owes_word) = (None::<Instant>, 0, false);
         loop {
@@ -102,8 +105,15 @@ impl Link {
     fn open(&mut self, payload: &[u8], first: u64) -> Option<Packet> {
         let anew = "retire the lower node, and let it join again with an empty `state`";
         let problem = match postcard::from_bytes::<(u8, Packet)>(payload) {
-            Ok((PROTOCOL, packet)) if *self.epoch.get_or_insert(packet.epoch) != packet.epoch => format!("one end is from an earlier network: {anew}"),
-            Ok((PROTOCOL, packet)) if packet.progress.stored < first || packet.progress.stored > self.queue.cursor().done + self.queue.backlog().0 => format!("one end has lost its state: {anew}"),
+            Ok((PROTOCOL, packet)) if *self.epoch.get_or_insert(packet.epoch) != packet.epoch => {
+                format!("one end is from an earlier network: {anew}")
+            }
+            Ok((PROTOCOL, packet))
+                if packet.progress.stored < first
+                    || packet.progress.stored > self.queue.cursor().done + self.queue.backlog().0 =>
+            {
+                format!("one end has lost its state: {anew}")
+            }
             Ok((PROTOCOL, packet)) => {
                 self.heard.send_replace(Instant::now());
                 self.health.recover();

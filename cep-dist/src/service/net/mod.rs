@@ -15,7 +15,7 @@ use async_nats::{Client, ConnectErrorKind, ConnectOptions, Event};
 use cep_io::connect::Health;
 use futures::StreamExt;
 pub use link::Link;
-pub use server::{Ports, check_version, write_config};
+pub use server::{Ports, check_version, client_address, write_config};
 use tokio::sync::OnceCell;
 
 use super::Error;
@@ -39,7 +39,12 @@ impl Broker {
     /// One that is not there yet is waited for, since local rules do not need it. One that is unfit is refused.
     pub async fn new(local: &Arc<Local>) -> Result<Arc<Broker>, Error> {
         let password = keys::Keys::read(local, false)?.password("client");
-        let broker = Broker { local: Arc::clone(local), password, client: OnceCell::new(), health: Health::new("broker".into()) };
+        let broker = Broker {
+            local: Arc::clone(local),
+            password,
+            client: OnceCell::new(),
+            health: Health::new("broker".into()),
+        };
         match broker.connect().await {
             Ok(client) => _ = broker.client.set(client),
             Err(Error::Unavailable(cause)) => broker.health.fail(cause),
@@ -66,7 +71,9 @@ impl Broker {
             .connection_timeout(Duration::from_secs(2))
             .reconnect_delay_callback(|attempts| RECONNECT * u32::from(attempts > 1))
             .event_callback(note);
-        let unfit = |fault: &str| Error::Broker(format!("the broker at {address} {fault}; `cep broker` writes a config for it"));
+        let unfit = |fault: &str| {
+            Error::Broker(format!("the broker at {address} {fault}; `cep broker` writes a config for it"))
+        };
         let client = options.connect(address.to_string()).await.map_err(|cause| match cause.kind() {
             ConnectErrorKind::AuthorizationViolation | ConnectErrorKind::Authentication => unfit("has another secret"),
             _ => Error::Unavailable(format!("cannot reach the broker at {address}: {cause}")),
@@ -75,7 +82,11 @@ impl Broker {
         check_version(&about.version, &format!("the broker at {address}"))?;
         match () {
             _ if !about.auth_required => Err(unfit("lets anyone in")),
-            _ if about.max_payload < server::LEAST_PAYLOAD => Err(unfit(&format!("would lose data: its max_payload is {}, and must be {}", about.max_payload, server::LEAST_PAYLOAD))),
+            _ if about.max_payload < server::LEAST_PAYLOAD => Err(unfit(&format!(
+                "would lose data: its max_payload is {}, and must be {}",
+                about.max_payload,
+                server::LEAST_PAYLOAD
+            ))),
             _ => Ok(client),
         }
     }

@@ -71,10 +71,12 @@ impl Sender {
     }
 
     pub fn next_piece(&mut self) -> Option<Piece> {
-        let frame = self.frames.get((self.next.frame - self.first) as usize).filter(|_| self.bytes_under_way < WINDOW_BYTES)?;
+        let frame =
+            self.frames.get((self.next.frame - self.first) as usize).filter(|_| self.bytes_under_way < WINDOW_BYTES)?;
         let (at, end) = (self.next, frame.len().min(self.next.offset + PIECE_BYTES));
         let piece = Piece { turn: self.turn, at, is_last: end == frame.len(), bytes: frame.slice(at.offset..end) };
-        self.next = if piece.is_last { Position { frame: at.frame + 1, offset: 0 } } else { Position { offset: end, ..at } };
+        self.next =
+            if piece.is_last { Position { frame: at.frame + 1, offset: 0 } } else { Position { offset: end, ..at } };
         self.under_way.push_back((self.next, piece.bytes.len()));
         self.bytes_under_way += piece.bytes.len();
         Some(piece)
@@ -94,7 +96,8 @@ impl Sender {
         }
         if missed == Some(self.turn) || self.next.frame < self.first {
             let frame = has.frame.clamp(self.first, self.first + self.frames.len() as u64);
-            (self.next, self.turn, self.bytes_under_way) = (Position { frame, offset: 0 }, self.turn.wrapping_add(1), 0);
+            (self.next, self.turn, self.bytes_under_way) =
+                (Position { frame, offset: 0 }, self.turn.wrapping_add(1), 0);
             self.under_way.clear();
         }
         count
@@ -129,9 +132,11 @@ impl Receiver {
         if bytes.is_empty() { Err(()) } else { Ok(is_last.then(|| std::mem::take(&mut self.begun).into())) }
     }
 
-    pub fn has_more_than(&self, frames: u64) -> bool { self.frame > frames }
+    pub fn has_more_than(&self, frames: u64) -> bool {
+        self.frame > frames
+    }
 
-pub fn progress(&self, stored: u64) -> Progress {
+    pub fn progress(&self, stored: u64) -> Progress {
         Progress { stored, has: Position { frame: self.frame, offset: self.begun.len() }, missed: self.missed }
     }
 }
@@ -144,7 +149,9 @@ mod tests {
     fn every_frame_arrives_once_and_in_order_through_losses_and_restarts() {
         for seed in 0..200 {
             let rng = &mut fastrand::Rng::with_seed(seed);
-            let frames: Vec<Bytes> = (0..20).map(|at| vec![at; rng.choice([1, 900, PIECE_BYTES, 3 * PIECE_BYTES + 7]).unwrap()].into()).collect();
+            let frames: Vec<Bytes> = (0..20)
+                .map(|at| vec![at; rng.choice([1, 900, PIECE_BYTES, 3 * PIECE_BYTES + 7]).unwrap()].into())
+                .collect();
             let restarted = |first: u64, turn| {
                 let mut sender = Sender::new(first, turn);
                 frames[first as usize..].iter().for_each(|frame| sender.push(frame.clone()));

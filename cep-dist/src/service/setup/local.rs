@@ -1,11 +1,13 @@
 //! What a process takes from its own copy of the config, once, when it starts.
 
 use std::io::{self, Write};
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpStream};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use crate::config::{Config, read_text};
 use crate::service::Error;
+use crate::service::net::client_address;
 
 /// The name of the one node of a config without `[nodes]`.
 pub const ALONE: &str = "local";
@@ -34,14 +36,28 @@ impl Local {
         let id = match node {
             Some(name) => config.node("--node", name)?,
             None if file.nodes.is_empty() => 0,
-            None => return Err(config.mistake("it has [nodes]: name one with --node, or start them all with `cep up`").into()),
+            None => {
+                return Err(config
+                    .mistake("it has [nodes]: name one with --node, or start them all with `cep up`")
+                    .into());
+            }
         };
         let name = tree.sites[id].name.clone();
         check_name(&config, &name)?;
         let (http, state, tls) = match file.nodes.get(&name) {
-            Some(_) if file.http.is_some() || file.state.is_some() => return Err(config.mistake("with [nodes], `http` and `state` belong to each node").into()),
-            Some(node) => (node.http.as_deref().unwrap_or("127.0.0.1:0"), node.state.clone().unwrap_or(Path::new("state").join(&name)), node.tls.as_ref().or(file.tls.as_ref())),
-            None => (file.http.as_deref().unwrap_or("127.0.0.1:7400"), file.state.clone().unwrap_or("state".into()), file.tls.as_ref()),
+            Some(_) if file.http.is_some() || file.state.is_some() => {
+                return Err(config.mistake("with [nodes], `http` and `state` belong to each node").into());
+            }
+            Some(node) => (
+                node.http.as_deref().unwrap_or("127.0.0.1:0"),
+                node.state.clone().unwrap_or(Path::new("state").join(&name)),
+                node.tls.as_ref().or(file.tls.as_ref()),
+            ),
+            None => (
+                file.http.as_deref().unwrap_or("127.0.0.1:7400"),
+                file.state.clone().unwrap_or("state".into()),
+                file.tls.as_ref(),
+            ),
         };
         Ok(Local {
             folder: config.beside(Path::new("")),
@@ -63,6 +79,19 @@ impl Local {
     /// Whether it is a node of a network.
     pub fn has_broker(&self) -> bool {
         !self.config.file.nodes.is_empty()
+    }
+
+    /// Waits for so long at most until its broker listens.
+    pub fn await_broker(&self, patience: Duration) {
+        let (began, address) = (Instant::now(), client_address(self));
+        while TcpStream::connect(address).is_err() && began.elapsed() < patience {
+            std::thread::sleep(Duration::from_millis(10));
+        }
+    }
+
+    /// Fails if it is running already, before its broker's config is written over.
+    pub fn check_unused(&self) -> Result<(), Error> {
+        crate::service::store::check_unused(&self.state)
     }
 
     pub(crate) fn token(&self) -> Result<Option<String>, Error> {

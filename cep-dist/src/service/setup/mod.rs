@@ -57,7 +57,11 @@ pub struct Sink {
 
 impl Setup {
     /// `cuts` gives those that the rules of the program must keep.
-    pub fn new(path: &Path, mut revision: Revision, cuts: impl FnOnce(&Program) -> Vec<Option<Cut>>) -> Result<Setup, Error> {
+    pub fn new(
+        path: &Path,
+        mut revision: Revision,
+        cuts: impl FnOnce(&Program) -> Vec<Option<Cut>>,
+    ) -> Result<Setup, Error> {
         let mut config = Config::parse(path, &revision.config)?;
         revision.retired.retain(|name| config.file.nodes.contains_key(name));
         leave_out(&mut config.file, |node| revision.retired.contains(node));
@@ -80,9 +84,15 @@ impl Setup {
         let (file, inputs) = (&config.file, config.inputs(&program, &Reading::default())?);
         let fault = match () {
             _ if program.plan.rules.is_empty() => Some("its rule files have no rule"),
-            _ if file.sources.is_empty() && file.nodes.is_empty() => Some("there is no source: add one under [sources.NAME]"),
-            _ if file.sources.values().any(|source| source.sort == Some(true)) => Some("a service cannot `sort` a source, which never ends: give it a `lateness`"),
-            _ if file.nodes.is_empty() && file.sinks.values().any(|sink| sink.sources.is_some()) => Some("a sink can name its `sources` only in a network of [nodes]"),
+            _ if file.sources.is_empty() && file.nodes.is_empty() => {
+                Some("there is no source: add one under [sources.NAME]")
+            }
+            _ if file.sources.values().any(|source| source.sort == Some(true)) => {
+                Some("a service cannot `sort` a source, which never ends: give it a `lateness`")
+            }
+            _ if file.nodes.is_empty() && file.sinks.values().any(|sink| sink.sources.is_some()) => {
+                Some("a sink can name its `sources` only in a network of [nodes]")
+            }
             _ => None,
         };
         fault.map_or(Ok(()), |fault| Err(config.mistake(fault)))?;
@@ -104,11 +114,18 @@ impl Setup {
             let mut takes = vec![false; program.plan.rules.len()];
             sink.rules.iter().for_each(|&rule| takes[rule] = true);
             let kind = file.sinks.get(&sink.name).and_then(|written| written.kinds().pop()).unwrap_or(SinkKind::Stdout);
-            Sink { node: tree.sites[sink.node].name.clone(), name: sink.name, kind, takes, has_all_sources: sink.sources.is_none() }
+            Sink {
+                node: tree.sites[sink.node].name.clone(),
+                name: sink.name,
+                kind,
+                takes,
+                has_all_sources: sink.sources.is_none(),
+            }
         };
         let sinks = config.sinks(&program.plan, &tree)?.into_iter().map(sink).collect();
         let usual = Terms { grain: Some(GRAIN), max_state: max_state(file), ..Terms::default() };
-        let network = (!file.nodes.is_empty()).then(|| config.network(&program, &inputs, usual, &cuts(&program))).transpose()?;
+        let network =
+            (!file.nodes.is_empty()).then(|| config.network(&program, &inputs, usual, &cuts(&program))).transpose()?;
         Ok(Setup { revision, config, program, network, sources, sinks })
     }
 
@@ -118,22 +135,31 @@ impl Setup {
         let old = earlier.and_then(|earlier| earlier.network.as_ref());
         let next = Setup::new(path, revision, |program| {
             let mut cuts = vec![None; program.plan.rules.len()];
-            for (heir, cut) in old.iter().flat_map(|old| old.graph.program.heirs(program).into_iter().zip(&old.graph.cuts)) {
+            for (heir, cut) in
+                old.iter().flat_map(|old| old.graph.program.heirs(program).into_iter().zip(&old.graph.cuts))
+            {
                 heir.iter().for_each(|&heir| cuts[heir].clone_from(cut));
             }
             cuts
         })?;
         if earlier.is_some() && old.is_some() != next.network.is_some() {
-            return Err(next.config.mistake("one process cannot become a network, or the reverse: begin with an empty `state`").into());
+            return Err(next
+                .config
+                .mistake("one process cannot become a network, or the reverse: begin with an empty `state`")
+                .into());
         }
         let Some(new) = &next.network else { return Ok(next) };
         if let Err(unit) = place_heirs(new, None) {
             return Err(next.config.mistake(crate::sim::Error::Unplaceable(new.graph.units[unit].name.clone())).into());
         }
-        let parent = |network: &Network, node: usize| network.tree.sites[node].parent.map(|parent| network.tree.sites[parent].name.clone());
+        let parent = |network: &Network, node: usize| {
+            network.tree.sites[node].parent.map(|parent| network.tree.sites[parent].name.clone())
+        };
         for (node, site) in new.tree.sites.iter().enumerate() {
             local::check_name(&next.config, &site.name)?;
-            if old.is_some_and(|old| old.tree.find(&site.name).map_or(site.parent.is_none(), |was| parent(old, was) != parent(new, node))) {
+            if old.is_some_and(|old| {
+                old.tree.find(&site.name).map_or(site.parent.is_none(), |was| parent(old, was) != parent(new, node))
+            }) {
                 return Err(next.config.mistake(format!("nodes.{}: a node keeps its `parent`, and the root stays the root; let it leave, and join again", site.name)).into());
             }
         }
@@ -144,14 +170,26 @@ impl Setup {
     pub fn check_connectors(&self, local: &Local) -> Result<(), Error> {
         let named = |place: String| move |cause| self.config.mistake(format!("{place}: {cause}"));
         for source in self.sources.iter().filter(|source| source.node == local.name) {
-            source.kind.iter().try_for_each(|kind| kind.check(&local.folder)).map_err(named(format!("sources.{}", source.name)))?;
+            source
+                .kind
+                .iter()
+                .try_for_each(|kind| kind.check(&local.folder))
+                .map_err(named(format!("sources.{}", source.name)))?;
         }
         for sink in self.sinks.iter().filter(|sink| sink.node == local.name) {
             sink.kind.check(&local.folder).map_err(named(format!("sinks.{}", sink.name)))?;
-            let is_shared = |other: &Sink| other.node == sink.node && other.name != sink.name && other.kind == sink.kind;
-            let is_read = |path| self.sources.iter().any(|source| source.node == sink.node && matches!(&source.kind, Some(SourceKind::File(read)) if read == path));
+            let is_shared =
+                |other: &Sink| other.node == sink.node && other.name != sink.name && other.kind == sink.kind;
+            let is_read = |path| {
+                self.sources.iter().any(|source| {
+                    source.node == sink.node && matches!(&source.kind, Some(SourceKind::File(read)) if read == path)
+                })
+            };
             if matches!(&sink.kind, SinkKind::File(path) if is_read(path) || self.sinks.iter().any(is_shared)) {
-                return Err(self.config.mistake(format!("sinks.{}: another sink or a source has the same `file`", sink.name)).into());
+                return Err(self
+                    .config
+                    .mistake(format!("sinks.{}: another sink or a source has the same `file`", sink.name))
+                    .into());
             }
         }
         Ok(())
@@ -162,11 +200,11 @@ impl Setup {
     }
 
     pub fn rule(&self, name: &str) -> Result<usize, Error> {
-    let names = || self.program.plan.rules.iter().map(|rule| rule.name.as_str());
-    names().position(|known| known == name).ok_or_else(|| Error::not_found("rule", name, names()))
-}
+        let names = || self.program.plan.rules.iter().map(|rule| rule.name.as_str());
+        names().position(|known| known == name).ok_or_else(|| Error::not_found("rule", name, names()))
+    }
 
-/// The sources of a node, with their numbers.
+    /// The sources of a node, with their numbers.
     pub fn sources_at(&self, node: &str) -> impl Iterator<Item = (usize, &Source)> {
         self.sources.iter().enumerate().filter(move |(_, source)| source.node == node)
     }
@@ -190,11 +228,18 @@ fn leave_out(file: &mut file::File, is_gone: impl Fn(&str) -> bool) {
     file.nodes.retain(|name, _| !is_gone(name));
     let gone: Vec<_> = file.sources.extract_if(.., |_, source| !stays(&source.node)).map(|(name, _)| name).collect();
     file.sinks.retain(|_, sink| stays(&sink.node));
-    file.sinks.values_mut().flat_map(|sink| &mut sink.sources).for_each(|named| named.retain(|name| !gone.contains(name)));
+    file.sinks
+        .values_mut()
+        .flat_map(|sink| &mut sink.sources)
+        .for_each(|named| named.retain(|name| !gone.contains(name)));
     for demands in file.placement.rules.values_mut() {
         demands.node.take_if(|node| is_gone(node));
         // Each share keeps its number, and so its keys and their state.
         let heir = demands.spread.iter().find(|node| !is_gone(node)).cloned();
-        demands.spread = demands.spread.drain(..).filter_map(|node| if is_gone(&node) { heir.clone() } else { Some(node) }).collect();
+        demands.spread = demands
+            .spread
+            .drain(..)
+            .filter_map(|node| if is_gone(&node) { heir.clone() } else { Some(node) })
+            .collect();
     }
 }

@@ -26,17 +26,27 @@ impl Revision {
     pub fn read(path: &Path) -> Result<Revision, Error> {
         let text = read_text(path).map_err(Error::config)?;
         let (config, mut tables) = (Config::parse(path, &text)?, BTreeMap::new());
-        let read = |path: &std::path::PathBuf| Ok(SourceFile { name: path.to_string_lossy().into(), text: read_text(path)? });
-        let files: Vec<_> = config.rule_files().iter().map(read).collect::<Result<_, cep_io::Error>>().map_err(Error::config)?;
-        let mut load = |table: &cep_lang::TableRequest| cep_io::load_table(table).inspect(|rows| _ = tables.insert(table.name.into(), rows.clone()));
+        let read =
+            |path: &std::path::PathBuf| Ok(SourceFile { name: path.to_string_lossy().into(), text: read_text(path)? });
+        let files: Vec<_> =
+            config.rule_files().iter().map(read).collect::<Result<_, cep_io::Error>>().map_err(Error::config)?;
+        let mut load = |table: &cep_lang::TableRequest| {
+            cep_io::load_table(table).inspect(|rows| _ = tables.insert(table.name.into(), rows.clone()))
+        };
         cep_lang::compile(&files, &mut load).map_err(Error::config)?;
         let names = config.file.rules.iter().map(|name| name.to_string_lossy().into());
-        Ok(Revision { config: text, files: names.zip(files.into_iter().map(|file| file.text)).collect(), tables, retired: BTreeSet::new() })
+        Ok(Revision {
+            config: text,
+            files: names.zip(files.into_iter().map(|file| file.text)).collect(),
+            tables,
+            retired: BTreeSet::new(),
+        })
     }
 
     pub fn compile(&self) -> Result<Plan, Error> {
         let files: Vec<_> = self.files.iter().cloned().map(|(name, text)| SourceFile { name, text }).collect();
-        let rows = |name: &str| self.tables.get(name).cloned().ok_or_else(|| "the service has not loaded it".to_owned());
+        let rows =
+            |name: &str| self.tables.get(name).cloned().ok_or_else(|| "the service has not loaded it".to_owned());
         cep_lang::compile(&files, &mut |table| rows(table.name)).map_err(Error::config)
     }
 

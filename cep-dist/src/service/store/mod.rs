@@ -105,12 +105,21 @@ impl Disk {
     }
 }
 
+pub fn check_unused(folder: &Path) -> Result<(), Error> {
+    match redb::ReadOnlyDatabase::open(folder.join(FILE)) {
+        Err(redb::DatabaseError::DatabaseAlreadyOpen) => {
+            Err(Error::State(format!("{} is in use by another process", folder.join(FILE).display())))
+        }
+        _ => Ok(()),
+    }
+}
+
 pub struct Store {
     disk: Arc<Disk>,
     pub queues: BTreeMap<String, Arc<Queue>>,
     /// How many rounds there have ever been.
-pub rounds: u64,
-/// The size of those since the checkpoint.
+    pub rounds: u64,
+    /// The size of those since the checkpoint.
     pub journal_bytes: u64,
 }
 
@@ -128,21 +137,33 @@ impl Store {
         };
         match format().map_err(|cause| store.refusal(cause))? {
             Some(FORMAT) => {}
-            Some(newer @ FORMAT..) => return Err(store.fault(format!("is in format {newer}, from a newer release; this one reads format {FORMAT}"))),
+            Some(newer @ FORMAT..) => {
+                return Err(
+                    store.fault(format!("is in format {newer}, from a newer release; this one reads format {FORMAT}"))
+                );
+            }
             _ => return Err(store.damaged("it has no format")),
         }
         let checkpoint = disk.read(|reading| {
-            let (items, cursors, ends) = (reading.open_table(ITEMS)?, reading.open_table(CURSORS)?, reading.open_table(ENDS)?);
+            let (items, cursors, ends) =
+                (reading.open_table(ITEMS)?, reading.open_table(CURSORS)?, reading.open_table(ENDS)?);
             for row in cursors.iter()? {
                 let (name, cursor) = row?;
                 let (name, (done, memo)) = (name.value(), cursor.value());
-                let sizes = items.range((name, done)..(name, u64::MAX))?.map(|row| row.map(|(_, item)| item.value().len() as u64));
+                let sizes = items
+                    .range((name, done)..(name, u64::MAX))?
+                    .map(|row| row.map(|(_, item)| item.value().len() as u64));
                 let (bytes, end) = (sizes.sum::<Result<_, _>>()?, ends.get(name)?.map_or(0, |end| end.value()));
-                store.queues.insert(name.into(), Queue::new(&disk, name, (done, Bytes::copy_from_slice(memo)), end, bytes));
+                store
+                    .queues
+                    .insert(name.into(), Queue::new(&disk, name, (done, Bytes::copy_from_slice(memo)), end, bytes));
             }
             store.rounds = reading.open_table(NUMBERS)?.get("rounds")?.map_or(0, |rounds| rounds.value());
-let mut checkpoint = Vec::new();
-            reading.open_table(CHECKPOINT)?.iter()?.try_for_each(|row| row.map(|(_, piece)| checkpoint.extend(piece.value())))?;
+            let mut checkpoint = Vec::new();
+            reading
+                .open_table(CHECKPOINT)?
+                .iter()?
+                .try_for_each(|row| row.map(|(_, piece)| checkpoint.extend(piece.value())))?;
             Ok(Some(checkpoint).filter(|checkpoint| !checkpoint.is_empty()))
         });
         let checkpoint = checkpoint.map_err(|cause| store.refusal(cause))?;
@@ -161,14 +182,18 @@ let mut checkpoint = Vec::new();
         use std::io::ErrorKind::{InvalidData, UnexpectedEof};
         match cause {
             redb::Error::DatabaseAlreadyOpen => self.fault("is in use by another process"),
-            redb::Error::Io(cause) if ![InvalidData, UnexpectedEof].contains(&cause.kind()) => self.fault(format!("cannot be opened: {cause}")),
+            redb::Error::Io(cause) if ![InvalidData, UnexpectedEof].contains(&cause.kind()) => {
+                self.fault(format!("cannot be opened: {cause}"))
+            }
             cause => self.damaged(cause),
         }
     }
 
     /// The journal's next round, while it is replayed.
     pub fn next_round(&mut self) -> Result<Option<Vec<u8>>, Error> {
-        let round = self.disk.read(|reading| Ok(reading.open_table(JOURNAL)?.get(self.rounds)?.map(|round| round.value().to_vec())));
+        let round = self
+            .disk
+            .read(|reading| Ok(reading.open_table(JOURNAL)?.get(self.rounds)?.map(|round| round.value().to_vec())));
         Ok(round.map_err(|cause| self.refusal(cause))?.inspect(|round| self.count(round)))
     }
 
@@ -202,14 +227,18 @@ let mut checkpoint = Vec::new();
     /// Stores a machine in place of all the rounds that led to it.
     pub fn checkpoint(&mut self, machine: &[u8]) -> Outcome<()> {
         self.commit(true, |writing| {
-writing.open_table(NUMBERS)?.insert("rounds", self.rounds)?;
+            writing.open_table(NUMBERS)?.insert("rounds", self.rounds)?;
             _ = (writing.delete_table(JOURNAL)?, writing.delete_table(CHECKPOINT)?, writing.open_table(JOURNAL)?);
-            let (mut pieces, mut items, mut ends) = (writing.open_table(CHECKPOINT)?, writing.open_table(ITEMS)?, writing.open_table(ENDS)?);
+            let (mut pieces, mut items, mut ends) =
+                (writing.open_table(CHECKPOINT)?, writing.open_table(ITEMS)?, writing.open_table(ENDS)?);
             machine.chunks(PIECE_BYTES).zip(0..).try_for_each(|(piece, at)| pieces.insert(at, piece).map(drop))?;
             for (name, queue) in &self.queues {
                 let (end, fresh) = queue.fresh();
                 ends.insert(name.as_str(), end)?;
-                fresh.iter().zip(end - fresh.len() as u64..).try_for_each(|(item, at)| items.insert((name.as_str(), at), &item[..]).map(drop))?;
+                fresh
+                    .iter()
+                    .zip(end - fresh.len() as u64..)
+                    .try_for_each(|(item, at)| items.insert((name.as_str(), at), &item[..]).map(drop))?;
             }
             Ok(())
         })?;
@@ -217,8 +246,6 @@ writing.open_table(NUMBERS)?.insert("rounds", self.rounds)?;
         self.journal_bytes = 0;
         Ok(())
     }
-
-    
 
     fn commit(&self, all_cursors: bool, work: impl FnOnce(&WriteTransaction) -> Outcome<()>) -> Outcome<()> {
         let moved = self.queues.iter().filter(|(_, queue)| all_cursors || queue.has_moved());

@@ -98,7 +98,8 @@ impl Queue {
 
     fn advance(&self, count: u64, bytes: u64, memo: Bytes) {
         self.state.send_modify(|state| {
-            state.cursor = Cursor { done: state.end.min(state.cursor.done + count), memo, version: state.cursor.version + 1 };
+            state.cursor =
+                Cursor { done: state.end.min(state.cursor.done + count), memo, version: state.cursor.version + 1 };
             state.bytes = state.bytes.saturating_sub(bytes);
             let delivered = state.fresh.len().saturating_sub((state.end - state.cursor.done) as usize);
             state.fresh_bytes -= state.fresh.drain(..delivered).map(|item| item.len() as u64).sum::<u64>();
@@ -141,9 +142,16 @@ impl Reader {
             let (next, in_memory) = {
                 let state = self.changes.borrow_and_update();
                 let (next, mut bytes) = (state.cursor.done + self.handed.len() as u64, 0);
-                let fits = |item: &&Bytes| { bytes += item.len(); bytes - item.len() < BATCH_BYTES };
+                let fits = |item: &&Bytes| {
+                    bytes += item.len();
+                    bytes - item.len() < BATCH_BYTES
+                };
                 let skipped = next.checked_sub(state.end - state.fresh.len() as u64);
-                (next, skipped.map(|skipped| state.fresh.iter().skip(skipped as usize).take_while(fits).cloned().collect()))
+                (
+                    next,
+                    skipped
+                        .map(|skipped| state.fresh.iter().skip(skipped as usize).take_while(fits).cloned().collect()),
+                )
             };
             let items: Vec<Bytes> = match in_memory {
                 Some(items) => items,

@@ -59,7 +59,11 @@ pub fn exposition(node: &NodeStatus) -> String {
         .gauge("open_keys", "Keys with open attempts or a window.", |rule| Some(rule.open_keys as f64))
         .gauge("state_bytes", "Roughly the memory that those hold.", |rule| Some(rule.state_bytes as f64))
         .gauge("paused", "Whether its matches are withheld.", |rule| Some(rule.paused.into()));
-    let name = rules.head("latency_seconds", "summary", "From the input that completed a match to its sinks' queues, of late.");
+    let name = rules.head(
+        "latency_seconds",
+        "summary",
+        "From the input that completed a match to its sinks' queues, of late.",
+    );
     for (at, quantile) in ["0.5", "0.9", "0.99"].into_iter().enumerate() {
         rules.samples(&name, &format!(",quantile=\"{quantile}\""), |rule| Some(rule.latency_seconds?[at]));
     }

@@ -39,8 +39,14 @@ impl Server {
             control.local.note_address("http", address)?;
         }
         let (handle, tls, mut task) = (axum_server::Handle::new(), guard.tls.take(), JoinSet::new());
-        tracing::info!(node = control.local.name, "serving {}://{address}", if tls.is_some() { "https" } else { "http" });
-        let routes = routes::all(control.clone()).layer(axum::middleware::from_fn_with_state(std::sync::Arc::new(guard), guard::check)).into_make_service();
+        tracing::info!(
+            node = control.local.name,
+            "serving {}://{address}",
+            if tls.is_some() { "https" } else { "http" }
+        );
+        let routes = routes::all(control.clone())
+            .layer(axum::middleware::from_fn_with_state(std::sync::Arc::new(guard), guard::check))
+            .into_make_service();
         let server = axum_server::from_tcp(listener).map_err(failed)?.handle(handle.clone());
         match tls {
             Some(tls) => task.spawn(server.acceptor(RustlsAcceptor::new(tls).acceptor(NoDelayAcceptor)).serve(routes)),
@@ -63,7 +69,8 @@ impl Drop for Server {
 
 fn refusal(code: StatusCode, message: impl ToString) -> Response {
     let may_pass = [StatusCode::TOO_MANY_REQUESTS, StatusCode::SERVICE_UNAVAILABLE].contains(&code);
-    (code, may_pass.then_some([(header::RETRY_AFTER, "1")]), Json(serde_json::json!({ "error": message.to_string() }))).into_response()
+    (code, may_pass.then_some([(header::RETRY_AFTER, "1")]), Json(serde_json::json!({ "error": message.to_string() })))
+        .into_response()
 }
 
 /// An [`Error`] as an answer. That itself promises nothing about axum.

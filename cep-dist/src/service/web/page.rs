@@ -51,7 +51,8 @@ fn table(title: &str, heads: &[&str], rows: impl Iterator<Item = Markup>) -> Mar
 }
 
 fn address(rule: Option<&str>, is_live: bool) -> String {
-    let escaped = |rule| format!("rule={}&", percent_encoding::utf8_percent_encode(rule, percent_encoding::NON_ALPHANUMERIC));
+    let escaped =
+        |rule| format!("rule={}&", percent_encoding::utf8_percent_encode(rule, percent_encoding::NON_ALPHANUMERIC));
     format!("?{}{}", rule.map(escaped).unwrap_or_default(), if is_live { "" } else { "still" })
 }
 
@@ -94,8 +95,10 @@ impl Page<'_> {
     }
 
     fn rules(&self) -> Markup {
-        let mut rules: Vec<_> = self.status.rules.iter().filter(|rule| self.rule.is_none_or(|name| rule.name == name)).collect();
-        let title = if rules.len() > RULES { format!("The {RULES} busiest of {} rules", rules.len()) } else { "Rules".into() };
+        let mut rules: Vec<_> =
+            self.status.rules.iter().filter(|rule| self.rule.is_none_or(|name| rule.name == name)).collect();
+        let title =
+            if rules.len() > RULES { format!("The {RULES} busiest of {} rules", rules.len()) } else { "Rules".into() };
         if rules.len() > RULES {
             rules.sort_by_key(|rule| std::cmp::Reverse((rule.matches, rule.open_keys)));
         }

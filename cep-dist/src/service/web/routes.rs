@@ -60,7 +60,13 @@ pub fn all(control: Control) -> Router {
         .with_state(control)
 }
 
-async fn take(State(control): State<Control>, Path(name): Path<String>, headers: HeaderMap, body: Body, room: Arc<Semaphore>) -> Answer<Response> {
+async fn take(
+    State(control): State<Control>,
+    Path(name): Path<String>,
+    headers: HeaderMap,
+    body: Body,
+    room: Arc<Semaphore>,
+) -> Answer<Response> {
     let too_large = || Error::TooLarge(format!("a batch may have {} MiB", BATCH_BYTES >> 20));
     let busy = || Ok(refusal(StatusCode::TOO_MANY_REQUESTS, "too many batches wait to be stored"));
     let size = body.size_hint().upper().map_or(BATCH_BYTES, |size| size.try_into().unwrap_or(usize::MAX));
@@ -79,7 +85,11 @@ async fn take(State(control): State<Control>, Path(name): Path<String>, headers:
 }
 
 async fn health(State(control): State<Control>) -> Answer<&'static str> {
-    control.driver.ask(|driver| driver.problem()).await?.map_or(Ok("ok\n"), |problem| Err(Error::Unavailable(problem).into()))
+    control
+        .driver
+        .ask(|driver| driver.problem())
+        .await?
+        .map_or(Ok("ok\n"), |problem| Err(Error::Unavailable(problem).into()))
 }
 
 async fn measure(State(control): State<Control>) -> Answer<Response> {
@@ -111,18 +121,32 @@ async fn rejects(State(control): State<Control>) -> Answer<Json<Vec<Reject>>> {
 async fn show(State(control): State<Control>, Query(Focus { rule, still }): Query<Focus>) -> Answer<Html<String>> {
     let (status, matches) = (control.status(rule.as_deref()).await?, latest_matches(&control, rule.as_deref()).await?);
     let rejects = control.driver.ask(|driver| driver.rejects()).await?;
-    Ok(Html(page::Page { status: &status, matches: &matches, rejects: &rejects, rule: rule.as_deref(), is_live: still.is_none() }.render().0))
+    Ok(Html(
+        page::Page {
+            status: &status,
+            matches: &matches,
+            rejects: &rejects,
+            rule: rule.as_deref(),
+            is_live: still.is_none(),
+        }
+        .render()
+        .0,
+    ))
 }
 
 fn told(outcome: Outcome) -> Response {
-    (if matches!(outcome, Outcome::Pending { .. }) { StatusCode::ACCEPTED } else { StatusCode::OK }, Json(outcome)).into_response()
+    (if matches!(outcome, Outcome::Pending { .. }) { StatusCode::ACCEPTED } else { StatusCode::OK }, Json(outcome))
+        .into_response()
 }
 
 async fn reload(State(control): State<Control>) -> Answer<Response> {
     Ok(told(control.reload().await?))
 }
 
-async fn act_on_rule(State(control): State<Control>, Path((rule, action)): Path<(String, String)>) -> Answer<Json<Value>> {
+async fn act_on_rule(
+    State(control): State<Control>,
+    Path((rule, action)): Path<(String, String)>,
+) -> Answer<Json<Value>> {
     match action.as_str() {
         "pause" | "resume" => control.pause(rule, action == "pause").await?,
         _ => Err(Error::NotFound("a rule can be told to `pause` or to `resume`".into()))?,

@@ -32,7 +32,8 @@ fn units(node: &NodeStatus) -> String {
 
 /// `nodes` has each right before its descendants.
 pub fn draw(nodes: &[NodeStatus]) -> Markup {
-    let parents: Vec<_> = nodes.iter().map(|node| nodes.iter().position(|above| Some(&above.name) == node.parent.as_ref())).collect();
+    let parents: Vec<_> =
+        nodes.iter().map(|node| nodes.iter().position(|above| Some(&above.name) == node.parent.as_ref())).collect();
     let (mut places, mut rows) = (Vec::<(usize, usize)>::new(), 0);
     for (at, parent) in parents.iter().enumerate() {
         // A first child stands beside its parent.

@@ -1,0 +1,49 @@
+//! The commands that run a service, and those that speak to one.
+
+mod ask;
+mod serve;
+mod status;
+mod steer;
+mod up;
+
+pub use ask::Remote;
+pub use status::show as show_status;
+pub use steer::told;
+
+use crate::failure::Failure;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Run a config as a service, or as one node of a network
+    Serve(serve::Arguments),
+    /// Start a whole network on this machine, with its brokers
+    Up(up::Arguments),
+    /// Write the config of a node's nats-server, and print its path
+    Broker(up::BrokerArguments),
+    /// Show how a service or a network is doing
+    Status(status::Arguments),
+    /// Have a service read its config, rules and tables again
+    Reload(ask::Target),
+    /// Withhold a rule's matches from the sinks
+    Pause(steer::RuleArguments),
+    /// Deliver a paused rule's matches again
+    Resume(steer::RuleArguments),
+    /// Move or pin a unit, or empty a node
+    Move(steer::MoveArguments),
+    /// Go on without a node that is gone for good
+    Retire(steer::RetireArguments),
+}
+
+pub fn run(command: &Command) -> Result<bool, Failure> {
+    match command {
+        Command::Serve(arguments) => serve::run(arguments),
+        Command::Up(arguments) => up::run(arguments),
+        Command::Broker(arguments) => up::write_broker_config(arguments),
+        Command::Status(arguments) => status::run(arguments),
+        Command::Reload(target) => told(&target.connect()?.post(&["reload"], "")?),
+        Command::Pause(arguments) => steer::pause(arguments, "pause"),
+        Command::Resume(arguments) => steer::pause(arguments, "resume"),
+        Command::Move(arguments) => steer::send(arguments),
+        Command::Retire(arguments) => steer::retire(arguments),
+    }
+}

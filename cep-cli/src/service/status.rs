@@ -1,0 +1,188 @@
+//! `cep status`.
+
+use std::io::{self, Write};
+
+use bytesize::ByteSize;
+use cep_dist::service::status::{NodeStatus, Status};
+use cep_io::{OutputFormat, Sheet};
+use cep_lang::{Type, Value, visible};
+
+use super::ask::Target;
+use crate::failure::Failure;
+
+#[derive(clap::Args)]
+#[command(after_help = "Exits with 1 if some node, link, source or sink has a problem.")]
+pub struct Arguments {
+    #[command(flatten)]
+    target: Target,
+    /// Show one rule, with some of its open keys
+    #[arg(long, value_name = "NAME")]
+    rule: Option<String>,
+    /// Print it as /v1/status has it
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(Arguments { target, rule, json }: &Arguments) -> Result<bool, Failure> {
+    let status = target.connect()?.status(rule.as_deref())?;
+    match json {
+        true => writeln!(io::stdout(), "{:#}", serde_json::json!(status))?,
+        false => show(&status, rule.as_deref())?,
+    }
+    let is_well = |node: &NodeStatus| {
+        let parts = node
+            .sources
+            .iter()
+            .map(|it| &it.problem)
+            .chain(node.sinks.iter().map(|it| &it.problem))
+            .chain(node.links.iter().map(|it| &it.problem));
+        node.reachable && parts.chain([&node.problem, &node.broker_problem]).all(Option::is_none)
+    };
+    Ok(status.nodes.iter().all(is_well))
+}
+
+/// Nothing, if it has no rows.
+fn table<const N: usize>(heads: [&str; N], rows: impl Iterator<Item = [String; N]>) -> io::Result<()> {
+    let mut rows = rows.peekable();
+    if rows.peek().is_none() {
+        return Ok(());
+    }
+    let mut sheet =
+        Sheet::open(OutputFormat::Table, heads.map(|head| (head.into(), Type::String)).into(), io::stdout())?;
+    rows.try_for_each(|row| sheet.write(row.map(|cell| Value::String(cell.into())).into()))?;
+    sheet.close()?;
+    writeln!(io::stdout())
+}
+
+fn size(bytes: f64) -> String {
+    ByteSize(bytes as u64).display().si().to_string()
+}
+
+fn lag(seconds: Option<f64>) -> String {
+    seconds.map(|seconds| format!("{seconds:.1}s")).unwrap_or_default()
+}
+
+fn note(problem: Option<&str>, waits_for: &[String]) -> String {
+    let waits = (!waits_for.is_empty()).then(|| format!("waits for {}", waits_for.join(", ")));
+    problem.into_iter().chain(waits.as_deref()).collect::<Vec<_>>().join("; ")
+}
+
+fn each<'s, T: 's>(status: &'s Status, things: fn(&NodeStatus) -> &Vec<T>) -> impl Iterator<Item = (String, &'s T)> {
+    status.nodes.iter().flat_map(move |node| things(node).iter().map(|thing| (node.name.clone(), thing)))
+}
+
+pub fn show(status: &Status, only: Option<&str>) -> io::Result<()> {
+    let rules = || status.rules.iter().filter(|rule| only.is_none_or(|name| rule.name == name));
+    table(
+        ["rule", "matches", "a second", "open keys", "state", "dropped", ""],
+        rules().map(|rule| {
+            let (rate, note) =
+                (format!("{:.1}", rule.match_rate), note(rule.paused.then_some("paused"), &rule.waits_for));
+            [
+                rule.name.clone(),
+                rule.matches.to_string(),
+                rate,
+                rule.open_keys.to_string(),
+                size(rule.state_bytes as f64),
+                rule.dropped.to_string(),
+                note,
+            ]
+        }),
+    )?;
+    if only.is_some() {
+        let open = rules().flat_map(|rule| rule.open.clone());
+        return table(
+            ["key", "oldest event", "next deadline"],
+            open.map(|open| [open.key, open.since.unwrap_or_default(), open.due.unwrap_or_default()]),
+        );
+    }
+    table(
+        ["source", "node", "records", "a second", "rejected", "late", "lag", ""],
+        each(status, |node| &node.sources).map(|(node, it)| {
+            let (rate, note) = (format!("{:.1}", it.record_rate), note(it.problem.as_deref(), &[]));
+            [
+                it.name.clone(),
+                node,
+                it.records.to_string(),
+                rate,
+                it.rejected.to_string(),
+                it.late.to_string(),
+                lag(it.lag_seconds),
+                note,
+            ]
+        }),
+    )?;
+    table(
+        ["sink", "node", "delivered", "waiting", ""],
+        each(status, |node| &node.sinks).map(|(node, it)| {
+            [
+                it.name.clone(),
+                node,
+                it.delivered.to_string(),
+                it.waiting.to_string(),
+                note(it.problem.as_deref(), &it.waits_for),
+            ]
+        }),
+    )?;
+    show_network(status)?;
+    for node in &status.nodes {
+        let waits =
+            (!node.change_waits_for.is_empty()).then(|| format!("a change {}", note(None, &node.change_waits_for)));
+        let states =
+            [(!node.reachable).then(|| "does not answer".into()), node.closed.then(|| "takes no units".into()), waits];
+        for remark in states.iter().chain([&node.problem, &node.broker_problem]).flatten() {
+            writeln!(io::stdout(), "{}: {}", node.name, visible(remark))?;
+        }
+    }
+    Ok(())
+}
+
+fn show_network(status: &Status) -> io::Result<()> {
+    table(
+        ["node", "unit", "shards", "state", "output", "forces in bytes a second"],
+        each(status, |node| &node.units).map(|(node, unit)| {
+            let forces = unit.pull.as_ref().map(|pull| {
+                format!(
+                    "to {}: forwarding {:+.1}, execution {:+.1}, storage {:+.1}, friction {:.1}",
+                    pull.towards, pull.forwarding, pull.execution, pull.storage, pull.friction
+                )
+            });
+            let forces = forces.unwrap_or(if unit.pinned { "pinned" } else { "" }.into());
+            [
+                node,
+                unit.name.clone(),
+                unit.shards.to_string(),
+                size(unit.state_bytes as f64),
+                size(unit.output_rate) + "/s",
+                forces,
+            ]
+        }),
+    )?;
+    table(
+        ["link", "sent", "a second", "received", "waiting", "lag", ""],
+        each(status, |node| &node.links).map(|(node, link)| {
+            let [sent, rate, received, waiting] =
+                [link.sent_bytes as f64, link.send_rate, link.received_bytes as f64, link.waiting_bytes as f64]
+                    .map(size);
+            [
+                format!("{node} to {}", link.peer),
+                sent,
+                rate,
+                received,
+                waiting,
+                lag(link.lag_seconds),
+                note(link.problem.as_deref(), &[]),
+            ]
+        }),
+    )?;
+    let (placed, central) = status.link_rates();
+    if status.nodes.len() > 1 {
+        writeln!(
+            io::stdout(),
+            "Links carry {}/s. With all rules on the root, events would take {}/s.",
+            size(placed),
+            size(central)
+        )?;
+    }
+    Ok(())
+}

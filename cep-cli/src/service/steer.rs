@@ -1,0 +1,137 @@
+//! `cep pause`, `resume`, `move` and `retire`.
+
+use std::io::{self, Write};
+use std::time::{Duration, Instant};
+
+use cep_dist::service::status::{NodeStatus, Outcome, Status};
+
+use super::ask::{Remote, Target};
+use crate::failure::Failure;
+use crate::words::{counted, harmless, listed};
+
+/// How long a move is watched.
+const PATIENCE: Duration = Duration::from_secs(30);
+const POLL: Duration = Duration::from_millis(100);
+
+#[derive(clap::Args)]
+pub struct RuleArguments {
+    #[command(flatten)]
+    target: Target,
+    /// The rule
+    rule: String,
+}
+
+#[derive(clap::Args)]
+#[command(
+    override_usage = "cep move CONFIG RULE|UNIT NODE [--pin]\n       cep move CONFIG --empty NODE\n       cep move CONFIG --reopen NODE",
+    after_help = "Waits until it is done, and exits with 1 if that takes over 30 seconds. The order stands even then."
+)]
+pub struct MoveArguments {
+    #[command(flatten)]
+    target: Target,
+    /// A rule, or a unit as `cep status` names it
+    #[arg(required_unless_present_any = ["empty", "reopen"], requires = "to")]
+    unit: Option<String>,
+    /// Where it is to go
+    #[arg(value_name = "NODE")]
+    to: Option<String>,
+    /// Keep it there until it is moved again [default: the forces have it back after a minute]
+    #[arg(long, requires = "unit")]
+    pin: bool,
+    /// Have a node give away all units that are not pinned, and take no more
+    #[arg(long, value_name = "NODE", conflicts_with_all = ["unit", "reopen"])]
+    empty: Option<String>,
+    /// Have it take units again
+    #[arg(long, value_name = "NODE", conflicts_with = "unit")]
+    reopen: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct RetireArguments {
+    #[command(flatten)]
+    target: Target,
+    /// The node; those below it go too
+    #[arg(value_name = "NODE")]
+    gone: String,
+}
+
+fn say(line: impl std::fmt::Display) -> io::Result<()> {
+    writeln!(io::stdout(), "{}", harmless(&line.to_string()))
+}
+
+fn named(names: &[String]) -> String {
+    listed(&names.iter().map(String::as_str).collect::<Vec<_>>())
+}
+
+/// Prints what a change has done, and says whether it is in force.
+pub fn told(outcome: &Outcome) -> Result<bool, Failure> {
+    match outcome {
+        Outcome::Unchanged => say("Nothing has changed.")?,
+        Outcome::Pending { waits_for } if waits_for.is_empty() => {
+            say("The change is stored, and waits for links to catch up.")?
+        }
+        Outcome::Pending { waits_for } => {
+            say(format!("The change is stored, and waits for {}. `cep retire` gives up on a node.", named(waits_for)))?
+        }
+        Outcome::Changed(change) => {
+            let lists = [("started", &change.started), ("removed", &change.removed)]
+                .into_iter()
+                .filter(|(_, names)| !names.is_empty());
+            let more: String = lists.map(|(verb, names)| format!("; {verb} {}", named(names))).collect();
+            say(format!("Generation {}: kept {}{more}.", change.generation, counted(change.kept as u64, "rule")))?;
+            change.lost.iter().try_for_each(|lost| say(format!("Lost: {lost}")))?;
+        }
+    }
+    Ok(!matches!(outcome, Outcome::Pending { .. }))
+}
+
+pub fn pause(RuleArguments { target, rule }: &RuleArguments, action: &str) -> Result<bool, Failure> {
+    target.connect()?.order(&["rules", rule, action], "")?;
+    Ok(true)
+}
+
+pub fn retire(RetireArguments { target, gone }: &RetireArguments) -> Result<bool, Failure> {
+    told(&target.connect()?.post(&["nodes", gone, "retire"], "")?)
+}
+
+/// The status once it `is_done`, unless that takes too long.
+fn watch(remote: &Remote, is_done: impl Fn(&Status) -> bool) -> Result<Option<Status>, Failure> {
+    let began = Instant::now();
+    while began.elapsed() < PATIENCE {
+        if let Some(status) = Some(remote.status(None)?).filter(&is_done) {
+            return Ok(Some(status));
+        }
+        std::thread::sleep(POLL);
+    }
+    say("It is not done yet; `cep status` shows how far it is.")?;
+    Ok(None)
+}
+
+pub fn send(arguments: &MoveArguments) -> Result<bool, Failure> {
+    let remote = arguments.target.connect()?;
+    if let Some((unit, to)) = arguments.unit.as_ref().zip(arguments.to.as_ref()) {
+        remote.order(&["moves"], &serde_json::json!({ "unit": unit, "node": to, "pin": arguments.pin }).to_string())?;
+        let is_right = |node: &NodeStatus| {
+            node.units.iter().any(|known| known.name == *unit && (known.pinned || node.name != *to))
+                == (node.name == *to)
+        };
+        let done = watch(&remote, |status| status.nodes.iter().all(is_right))?.is_some();
+        done.then(|| say(format!("`{unit}` is on {to}."))).transpose()?;
+        return Ok(done);
+    }
+    arguments.reopen.iter().try_for_each(|node| remote.order(&["nodes", node, "reopen"], ""))?;
+    let Some(name) = &arguments.empty else { return Ok(true) };
+    remote.order(&["nodes", name, "empty"], "")?;
+    let is_empty = |node: &&NodeStatus| node.name == *name && node.closed && node.units.iter().all(|unit| unit.pinned);
+    let Some(status) = watch(&remote, |status| status.nodes.iter().any(|node| is_empty(&node)))? else {
+        return Ok(false);
+    };
+    let left: Vec<_> =
+        status.nodes.iter().filter(is_empty).flat_map(|node| &node.units).map(|unit| unit.name.clone()).collect();
+    say(if left.is_empty() {
+        format!("{name} is empty.")
+    } else {
+        format!("{name} is empty, but for what is pinned there: {}.", named(&left))
+    })?;
+    Ok(true)
+}

@@ -1,0 +1,192 @@
+//! `cep up`, and `cep broker`.
+
+use std::collections::BTreeMap;
+use std::io::{self, BufRead, BufReader, Write};
+use std::net::{SocketAddr, TcpListener};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use cep_dist::service::{self, Local, Ports};
+use rustix::process::{Pid, Signal, kill_process};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+use crate::failure::Failure;
+use crate::words::tell;
+
+const POLL: Duration = Duration::from_millis(50);
+const RESTART: Duration = Duration::from_secs(1);
+/// How long a child has to stop by itself.
+const PATIENCE: Duration = Duration::from_secs(15);
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "SIGHUP starts the nodes that the config has gained, and reloads it. SIGTERM or Ctrl-C stops all."
+)]
+pub struct Arguments {
+    /// A config with [nodes]
+    config: PathBuf,
+    /// The broker's program
+    #[arg(long, value_name = "PATH", default_value = "nats-server")]
+    nats_server: PathBuf,
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "Run the broker as: nats-server -c \"$(cep broker CONFIG.toml --node NAME)\"")]
+pub struct BrokerArguments {
+    /// A config with [nodes]
+    config: PathBuf,
+    /// The node beside which the broker runs
+    #[arg(long, value_name = "NAME")]
+    node: String,
+}
+
+pub fn write_broker_config(BrokerArguments { config, node }: &BrokerArguments) -> Result<bool, Failure> {
+    let path = service::write_broker_config(&Local::read(config, Some(node))?, Ports::default())?;
+    writeln!(io::stdout(), "{}", path.display())?;
+    Ok(true)
+}
+
+/// A child that is started again when it dies. It stays in this process's group.
+struct Kept {
+    label: String,
+    command: Command,
+    child: Child,
+    started: Instant,
+}
+
+impl Kept {
+    /// Its standard error is passed on under its label.
+    fn spawn(command: &mut Command, label: &str) -> io::Result<Child> {
+        let (mut child, label) = (command.stdin(Stdio::null()).stderr(Stdio::piped()).spawn()?, label.to_owned());
+        let lines =
+            child.stderr.take().into_iter().flat_map(|stderr| BufReader::new(stderr).lines().map_while(Result::ok));
+        // A broker tells of every attempt to reach a parent that is not up yet. Its nodes say what matters.
+        thread::spawn(move || {
+            lines
+                .filter(|line| !label.ends_with("broker") || line.contains("[FTL]") || !line.starts_with('['))
+                .for_each(|line| tell(format_args!("{label}: {line}")))
+        });
+        Ok(child)
+    }
+
+    fn start(mut command: Command, label: String) -> io::Result<Kept> {
+        Ok(Kept { child: Kept::spawn(&mut command, &label)?, label, command, started: Instant::now() })
+    }
+
+    /// One that gives up by itself has said why, and would do so again.
+    fn tend(&mut self) -> Result<(), Failure> {
+        match self.child.try_wait()? {
+            Some(status) if status.code().is_some_and(|code| code != 0) => {
+                return Err(Failure::usage(format!("{} has failed, so all are stopped", self.label)));
+            }
+            Some(status) if self.started.elapsed() > RESTART => {
+                tell(format_args!("{} has ended ({status}), and is started again", self.label));
+                (self.child, self.started) = (Kept::spawn(&mut self.command, &self.label)?, Instant::now());
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn signal(&mut self, signal: Signal) {
+        // Once it has been waited for, its number may be another's.
+        if let Ok(None) = self.child.try_wait() {
+            _ = kill_process(Pid::from_child(&self.child), signal);
+        }
+    }
+}
+
+fn stop(all: &mut Vec<Kept>) {
+    let began = Instant::now();
+    all.iter_mut().for_each(|kept| kept.signal(Signal::TERM));
+    for mut kept in all.drain(..) {
+        while matches!(kept.child.try_wait(), Ok(None)) && began.elapsed() < PATIENCE {
+            thread::sleep(POLL);
+        }
+        _ = (kept.child.kill(), kept.child.wait());
+    }
+}
+
+#[derive(Default)]
+struct Family {
+    /// The root is first.
+    nodes: Vec<Kept>,
+    brokers: Vec<Kept>,
+    /// By node, the port that was picked for its children's brokers.
+    listening: BTreeMap<String, SocketAddr>,
+}
+
+impl Family {
+    /// Starts those of the config's nodes that it has not.
+    fn grow(&mut self, Arguments { config, nats_server }: &Arguments) -> Result<(), Failure> {
+        let locals: Vec<_> =
+            Local::read_all(config)?.into_iter().filter(|local| !self.listening.contains_key(&local.name)).collect();
+        // All are held at once, so that no port is picked twice.
+        let held = (0..2 * locals.len()).map(|_| TcpListener::bind("127.0.0.1:0")).collect::<Result<Vec<_>, _>>()?;
+        let picked = held.into_iter().map(|listener| listener.local_addr()).collect::<Result<Vec<_>, _>>()?;
+        for (local, picked) in locals.iter().zip(picked.chunks(2)) {
+            let uplink = local.parent.as_ref().and_then(|parent| self.listening.get(parent)).copied();
+            let mut broker = Command::new(nats_server);
+            broker.arg("-c").arg(service::write_broker_config(
+                local,
+                Ports { client: Some(picked[0]), listen: Some(picked[1]), uplink },
+            )?);
+            self.brokers.push(Kept::start(broker, format!("{}'s broker", local.name))?);
+            self.listening.insert(local.name.clone(), picked[1]);
+        }
+        for local in locals {
+            let mut node = Command::new(std::env::current_exe()?);
+            node.arg("serve").args(["--log", "text", &format!("--node={}", local.name), "--"]).arg(config);
+            local.await_broker(PATIENCE / 3);
+            self.nodes.push(Kept::start(node, local.name)?);
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Family {
+    fn drop(&mut self) {
+        stop(&mut self.nodes);
+        stop(&mut self.brokers);
+    }
+}
+
+fn check_server(program: &Path) -> Result<(), Failure> {
+    let cure = "get version 2.10.27 or later from https://nats.io/download, or as the package nats-server of Debian 13 or Homebrew";
+    let said = Command::new(program).arg("--version").output();
+    let said = said.map_err(|cause| {
+        Failure::usage(format!(
+            "cannot run {}: {cause}; {cure}, and put it on the PATH or name it with --nats-server",
+            program.display()
+        ))
+    })?;
+    let version = String::from_utf8_lossy(&said.stdout).trim().trim_start_matches("nats-server: v").to_owned();
+    service::check_version(&version, &program.to_string_lossy())
+        .map_err(|cause| Failure::usage(format!("{cause}; {cure}")))
+}
+
+pub fn run(arguments: &Arguments) -> Result<bool, Failure> {
+    if !Local::read_all(&arguments.config)?.iter().all(Local::has_broker) {
+        return Err(Failure::usage("a config without [nodes] is one process: run it with `cep serve`"));
+    }
+    check_server(&arguments.nats_server)?;
+    Local::read_all(&arguments.config)?.iter().try_for_each(Local::check_unused)?;
+    let (mut signals, mut family) = (Signals::new([SIGHUP, SIGINT, SIGTERM])?, Family::default());
+    family.grow(arguments)?;
+    loop {
+        for signal in signals.pending() {
+            if signal != SIGHUP {
+                return Ok(true);
+            }
+            match family.grow(arguments) {
+                Ok(()) => family.nodes[0].signal(Signal::HUP),
+                Err(cause) => tell(format_args!("nothing is changed: {cause}")),
+            }
+        }
+        family.nodes.iter_mut().chain(&mut family.brokers).try_for_each(Kept::tend)?;
+        thread::sleep(POLL);
+    }
+}

@@ -1,0 +1,135 @@
+//! Changing and inspecting a service while it runs.
+
+use std::io::{BufRead, BufReader, Write};
+use std::process::Stdio;
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::folder::{Folder, fields_of};
+use crate::intake::config;
+use crate::process::{Process, until};
+use crate::workload::{ORDERS, order, second};
+
+fn rules_of(lines: &str) -> Vec<Value> {
+    lines.lines().map(|line| json!([serde_json::from_str::<Value>(line).unwrap()["rule"], fields_of(line)])).collect()
+}
+
+#[test]
+fn unchanged_rules_keep_their_state_and_the_others_begin_empty() {
+    let rule = |name: &str, within: &str| {
+        format!("rule {name} {{ match Order -> Payment  by id  within {within}  emit {{ id }} }}\n")
+    };
+    let folder =
+        Folder::with_rules(&format!("const LONG = 1h\n{ORDERS}{}{}", rule("Changed", "LONG"), rule("Removed", "1h")));
+    let service = folder.file("c.toml", config("").replace("0s", "5s")).serve();
+    // The second order still waits out the lateness when the rules change.
+    service.send("web", order("Order", 1, second(0)) + &order("Order", 2, second(10)));
+    let wider = ORDERS.replace("Order { ts", "Order { note: string, ts").replace("by id", "# a comment\n by id");
+    folder.file("rules.cep", format!("const LONG = 2h\n{}{}{wider}", rule("New", "1h"), rule("Changed", "LONG")));
+    let ran = folder.cep("reload c.toml");
+    assert_eq!(
+        (ran.code, ran.out.as_str()),
+        (0, "Generation 2: kept 1 rule; started `New`, `Changed`; removed `Removed`.\n")
+    );
+    drop(service);
+    let service = folder.serve();
+    assert_eq!(folder.cep("reload c.toml").out, "Nothing has changed.\n");
+    service.send(
+        "web",
+        order("Order", 3, second(11))
+            + &[1, 2, 3].map(|id| order("Payment", id, second(12))).concat()
+            + &order("Order", 9, second(99)),
+    );
+    assert_eq!(
+        json!(rules_of(&folder.lines("out.jsonl", 5))),
+        json!([["Paid", [1]], ["Paid", [2]], ["New", [3]], ["Changed", [3]], ["Paid", [3]]])
+    );
+}
+
+#[test]
+fn a_bad_file_changes_nothing_and_a_table_changes_under_open_attempts() {
+    let rules = "table Owners from \"owners.csv\" { id: int, owner: string }\n".to_owned()
+        + &ORDERS.replace("emit { id }", "emit { owner: Owners[id].owner }");
+    let folder = Folder::with_rules(&rules);
+    let service = folder.file("owners.csv", "id,owner\n1,ann").file("c.toml", config("")).serve();
+    service.send("web", order("Order", 1, second(0)));
+    for (name, bad, cause) in [
+        ("rules.cep", "rule {", "rules.cep:1"),
+        ("owners.csv", "id,owner\nx,y", "owners.csv:2"),
+        ("c.toml", "rules = 1", "c.toml, line 1"),
+    ] {
+        let good = folder.text(name);
+        folder.file(name, bad);
+        let (code, answer) = service.post("/v1/reload", "");
+        assert!(code == 400 && answer["error"].as_str().unwrap().contains(cause), "{answer}");
+        folder.file(name, good);
+    }
+    folder.file("owners.csv", "id,owner\n1,bob");
+    service.process.signal(Signal::HUP);
+    until("it has reloaded", || folder.text("log").find("\"message\":\"reloaded\""));
+    service.send("web", order("Payment", 1, second(1)));
+    assert_eq!(folder.rows("out.jsonl", 1), json!([["bob"]]));
+}
+
+#[test]
+fn sources_and_sinks_come_and_go() {
+    let folder = Folder::with_rules(ORDERS);
+    let service = folder.file("c.toml", config("").replace("0s", "5s")).serve();
+    service.send("web", order("Order", 1, second(10)));
+    folder.file("c.toml", config("").replace("sources.web", "sources.bank").replace("out", "next"));
+    assert_eq!(service.post("/v1/reload", "").0, 200);
+    assert_eq!(service.post("/v1/sources/web", "").0, 404);
+    assert_eq!(service.send("bank", order("Payment", 1, second(1)) + &order("Payment", 1, second(11)))["late"], 1);
+    assert_eq!((folder.rows("next.jsonl", 1), folder.text("out.jsonl")), (json!([[1]]), String::new()));
+}
+
+#[test]
+fn a_paused_rule_delivers_nothing_and_forgets_nothing() {
+    let folder = Folder::with_rules(ORDERS);
+    let service = folder.file("c.toml", config("")).serve();
+    assert_eq!(folder.cep("pause c.toml Payd").err, "error: there is no rule `Payd`; did you mean `Paid`?\n");
+    assert_eq!(folder.cep("pause c.toml Paid").code, 0);
+    drop(service);
+    let service = folder.serve();
+    service.send(
+        "web",
+        [order("Order", 1, second(0)), order("Order", 2, second(0)), order("Payment", 1, second(1))].concat(),
+    );
+    assert_eq!(service.get("/v1/status")["rules"][0]["paused"], true);
+    assert_eq!(folder.cep("resume c.toml Paid").code, 0);
+    service.send("web", order("Payment", 2, second(2)));
+    assert_eq!(folder.rows("out.jsonl", 1), json!([[2]]));
+}
+
+#[test]
+fn the_repl_inspects_a_service_and_tries_a_rule_on_its_events() {
+    let folder = Folder::with_rules(&format!(
+        "{ORDERS}test \"t\" {{ at 0s Order {{ id: 1 }}\n at 1s Payment {{ id: 1 }}\n expect Paid {{ id: 1 }} }}"
+    ));
+    let service = folder.file("c.toml", config("")).serve();
+    service.send("web", order("Order", 7, second(0)));
+    let ran = folder.file("typed", ":open Paid\nrule Bad { match Nothing }\n").cep("repl --connect c.toml <typed");
+    assert!(ran.out.contains("id: 7  2023-11-14T22:13:20Z  2023-11-14T23:13:20Z\n"), "{}", ran.out);
+    assert!(ran.code == 1 && ran.err.starts_with("error: there is no event type or rule `Nothing`"), "{}", ran.err);
+
+    let mut repl = Process(
+        folder
+            .command(&format!("repl --connect {}", service.0))
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap(),
+    );
+    repl.0
+        .stdin
+        .take()
+        .unwrap()
+        .write_all(b"rule Paid { match Payment as p  emit { twice: 2 * p.id } }\n:wait 60s\n")
+        .unwrap();
+    let mut lines = BufReader::new(repl.0.stdout.take().unwrap()).lines().map(Result::unwrap);
+    assert_eq!(lines.next().unwrap(), "Trying Paid on live events.");
+    service.send("web", order("Payment", 7, second(1)));
+    assert_eq!(fields_of(&lines.next().unwrap()), json!([14]));
+    assert_eq!(folder.rows("out.jsonl", 1), json!([[7]]));
+}

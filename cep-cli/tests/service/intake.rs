@@ -1,0 +1,128 @@
+//! Events by HTTP.
+
+use std::io::Write;
+
+use flate2::write::GzEncoder;
+use serde_json::json;
+
+use crate::folder::Folder;
+use crate::process::{ALONE, TO_FILE, named};
+use crate::workload::{ORDERS, RULES, batches, expected, order, second};
+
+/// A config with one source, `web`, that has these keys too.
+pub fn config(more: &str) -> String {
+    format!("{ALONE}[sources.web]\nhttp = true\nclock = \"event\"\nlateness = \"0s\"\n{more}\n{TO_FILE}")
+}
+
+#[test]
+fn a_receipt_tells_what_became_of_each_record_and_bad_ones_are_kept() {
+    let folder = Folder::with_rules(ORDERS);
+    let service = folder.file("c.toml", config("")).serve();
+    let batch = [
+        order("Order", 1, second(10)),
+        "{oops\n".into(),
+        order("Payment", 2, second(9)),
+        order("Refund", 1, second(11)),
+        order("Payment", 1, second(12)),
+    ];
+    let receipt = service.send("web", batch.concat());
+    let counts = ["records", "rejected", "late", "ignored"].map(|name| receipt[name].clone());
+    assert_eq!(json!(counts), json!([5, 1, 1, 1]));
+    assert_eq!(receipt["problems"][1], "line 3: late: it is 1s older than the latest time so far");
+    assert_eq!(folder.rows("out.jsonl", 1), json!([[1]]));
+    drop(service);
+    let service = folder.serve();
+    let kept: Vec<_> =
+        service.get("/v1/rejects").as_array().unwrap().iter().map(|it| json!([it["kind"], it["record"]])).collect();
+    assert_eq!(json!(kept), json!([["rejected", "{oops"], ["late", batch[2].trim()]]));
+    assert_eq!(named(&service.get("/v1/status")["nodes"][0]["sources"], "web")["records"], 5);
+}
+
+#[test]
+fn a_key_is_taken_once_even_after_a_restart() {
+    let folder = Folder::echoing("ts: time, n: int");
+    folder.file("c.toml", config(""));
+    let mut seen = Vec::new();
+    for (n, key) in ["a", "a", "b", "a", "b", "c"].into_iter().enumerate() {
+        let service = folder.serve();
+        let answer = service.ask(
+            "POST",
+            "/v1/sources/web",
+            &[("Idempotency-Key", key)],
+            json!({ "ts": 1, "n": n }).to_string().as_bytes(),
+        );
+        seen.push(answer.unwrap().1.contains("\"duplicate\":true"));
+        // By a checkpoint, and by the journal.
+        if n % 2 == 0 {
+            service.process.stop();
+        }
+    }
+    let _service = folder.serve();
+    assert_eq!(seen, [false, true, false, true, true, false]);
+    assert_eq!(
+        folder.rows("out.jsonl", 3).as_array().unwrap().iter().map(|row| row[1].clone()).collect::<Vec<_>>(),
+        [0, 2, 5]
+    );
+}
+
+#[test]
+fn a_batch_is_read_as_a_file_of_its_format_would_be() {
+    let folder = Folder::echoing("ts: time, price: float");
+    let service = folder.file("c.toml", config("format = \"csv\"\ntz = \"+01:00\"")).serve();
+    service.send("web", "Prices\r\n\r\nPrice;TS\r\n1,5;31.01.2025 13:00\r\n");
+    let mut packed = GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    packed.write_all(b"ts,price\n2025-01-31 14:00,2.5").unwrap();
+    assert_eq!(service.ask("POST", "/v1/sources/web", &[], &packed.finish().unwrap()).unwrap().0, 200);
+    assert_eq!(folder.rows("out.jsonl", 2), json!([["2025-01-31T12:00:00Z", 1.5], ["2025-01-31T13:00:00Z", 2.5]]));
+    let (code, answer) = service.post("/v1/sources/web", "1,2\n");
+    assert!(code == 400 && answer["error"].as_str().unwrap().contains("it has no header"), "{answer}");
+}
+
+#[test]
+fn what_cannot_be_taken_is_refused_whole_and_by_name() {
+    let folder = Folder::with_rules(ORDERS);
+    let service = folder.file("c.toml", config("[sources.log]\nfile = \"log.jsonl\"")).serve();
+    let refusal = |code: u16, error: &str| (code, json!({ "error": error }));
+    assert_eq!(service.post("/v1/sources/wbe", ""), refusal(404, "there is no source `wbe`; did you mean `web`?"));
+    assert_eq!(service.post("/v1/sources/log", ""), refusal(404, "the source `log` does not have `http = true`"));
+    let cut_short = format!("[{},", order("Order", 1, second(0)));
+    assert_eq!(
+        service.post("/v1/sources/web", &cut_short),
+        refusal(400, "nothing is stored, since the batch cannot be read: the input ends inside its array")
+    );
+    let mut bomb = GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    bomb.write_all(&vec![b'\n'; 17 << 20]).unwrap();
+    assert_eq!(service.ask("POST", "/v1/sources/web", &[], &bomb.finish().unwrap()).unwrap().0, 413);
+    assert_eq!(named(&service.get("/v1/status")["nodes"][0]["sources"], "web")["records"], 0);
+}
+
+#[test]
+fn the_archive_replays_to_the_same_bytes() {
+    let folder = Folder::with_rules(RULES);
+    let sources = "[sources.east]\nhttp = true\nclock = \"event\"\n[sources.west]\nhttp = true\nclock = \"event\"\n";
+    let mut service = folder
+        .file("c.toml", format!("{ALONE}{sources}{TO_FILE}[archive]\npath = \"archive\"\nperiod = \"100ms\""))
+        .serve();
+    for (at, (east, west)) in batches("east", 40).into_iter().zip(batches("west", 40)).enumerate() {
+        _ = (service.send("east", east), service.send("west", west));
+        if at % 10 == 9 {
+            drop(service);
+            service = folder.serve();
+        }
+    }
+    let expected = expected(&folder, &["east", "west"], 40);
+    folder.holds("out.jsonl", &expected);
+    service.process.stop();
+    assert_eq!(folder.run("archive").out, expected);
+    if cfg!(feature = "sql") {
+        let counted = folder
+            .command("sql")
+            .args(["select count(*) as n from m", "m=archive/matches/Quiet", "--output", "jsonl"])
+            .output()
+            .unwrap();
+        assert_eq!(
+            String::from_utf8_lossy(&counted.stdout),
+            format!("{{\"n\":{}}}\n", expected.matches("\"Quiet\"").count())
+        );
+    }
+}

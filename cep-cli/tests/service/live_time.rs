@@ -1,0 +1,87 @@
+//! The wall clock.
+
+use serde_json::{Value, json};
+
+use crate::folder::Folder;
+use crate::process::{ALONE, TO_FILE, now, pause, until};
+use crate::workload::{order, second};
+
+pub const UNPAID: &str = "
+event Order { ts: time, id: int }
+event Payment { ts: time, id: int }
+rule Unpaid { match Order -> not Payment  by id  within 1s  emit { id } }
+";
+
+fn folder(source: &str) -> Folder {
+    let folder = Folder::with_rules(UNPAID);
+    folder.file("c.toml", format!("{ALONE}[sources.web]\n{source}\n{TO_FILE}"));
+    folder
+}
+
+#[test]
+fn an_absence_fires_on_an_idle_source_and_only_once() {
+    let folder = folder("http = true\nlateness = \"2s\"\ngrace = \"0s\"");
+    let (service, time) = (folder.serve(), now());
+    service.send("web", [order("Order", 1, time), order("Order", 2, time), order("Payment", 2, time + 1)].concat());
+    let first = folder.lines("out.jsonl", 1);
+    // Were the tick not stored, this would be in time after a restart.
+    assert_eq!(service.send("web", order("Payment", 1, time + 2))["late"], 1);
+    drop(service);
+    folder.serve().send("web", order("Order", 3, now()));
+    let _service = folder.serve();
+    assert_eq!(folder.rows("out.jsonl", 2), json!([[1], [3]]));
+    assert!(folder.text("out.jsonl").starts_with(&first));
+}
+
+#[test]
+fn an_event_from_the_future_does_not_move_the_clock() {
+    let service = folder("http = true");
+    let (service, time) = (service.serve(), now());
+    let receipt = service.send("web", order("Order", 1, time + 86_400_000));
+    assert!(receipt["problems"][0].as_str().unwrap().ends_with("too far ahead of the wall clock"), "{receipt}");
+    // One that is only somewhat ahead waits for its time.
+    let receipt = service.send("web", order("Order", 2, time + 200_000) + &order("Order", 3, now()));
+    assert_eq!(json!([receipt["rejected"], receipt["late"]]), json!([0, 0]));
+    let receipt = service.send("web", order("Order", 4, second(0)));
+    assert!(receipt["problems"][0].as_str().unwrap().ends_with("give the source clock = \"event\""), "{receipt}");
+}
+
+#[test]
+fn a_restart_waits_for_what_was_only_waiting_to_be_read() {
+    for is_file in [true, false] {
+        let folder =
+            folder(if is_file { "file = \"in.jsonl\"\nlateness = \"2s\"" } else { "http = true\nlateness = \"2s\"" });
+        let (service, time) = (folder.serve(), now());
+        let orders = order("Order", 1, time) + &order("Order", 2, time);
+        if is_file {
+            folder.append("in.jsonl", &orders);
+            until("it is read", || service.text("/metrics").1.find("cep_source_records_total{source=\"web\"} 2"));
+        } else {
+            service.send("web", orders);
+        }
+        drop(service);
+        folder.append("in.jsonl", &order("Payment", 1, time + 500));
+        pause(3200);
+        let service = folder.serve();
+        if !is_file {
+            pause(300);
+            assert_eq!(service.send("web", order("Payment", 1, time + 500))["late"], 0);
+        }
+        assert_eq!(folder.rows("out.jsonl", 1), json!([[2]]));
+    }
+}
+
+#[test]
+fn a_silent_source_is_waited_for_unless_its_patience_runs_out() {
+    let event_time = "http = true\nclock = \"event\"\nlateness = \"0s\"";
+    let folder = folder(&format!("{event_time}\n[sources.bank]\n{event_time}"));
+    let service = folder.serve();
+    service.send("web", order("Order", 1, second(0)) + &order("Order", 2, second(60)));
+    assert_eq!(service.get("/v1/status")["rules"][0]["waits_for"], json!(["bank"]));
+    assert_eq!(service.get("/v1/matches"), json!([]));
+    folder.file("c.toml", folder.text("c.toml").replace("[sources.bank]", "[sources.bank]\npatience = \"100ms\""));
+    assert_eq!(service.post("/v1/reload", "").0, 200);
+    let found: Value = serde_json::from_str(&folder.lines("out.jsonl", 1)).unwrap();
+    assert_eq!(json!([found["fields"], found["without"]]), json!([{ "id": 1 }, ["bank"]]));
+    assert_eq!(service.send("bank", order("Payment", 1, second(0) + 500))["late"], 1);
+}

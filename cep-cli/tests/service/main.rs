@@ -1,0 +1,20 @@
+//! `cep serve` and its networks, run as a user would run them. What needs other programs is ignored unless asked for.
+//!
+//! `CEP_LONG=1` gives the long forms: a hundred moves among faults, and a sink that is down for a minute.
+
+mod cluster;
+#[allow(dead_code, reason = "it also serves the tests of the other commands")]
+#[path = "../cli/folder.rs"]
+mod folder;
+mod process;
+mod workload;
+
+mod access;
+mod changes;
+mod intake;
+mod live_time;
+mod network;
+mod network_changes;
+mod network_faults;
+mod recovery;
+mod tools;

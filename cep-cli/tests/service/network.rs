@@ -1,0 +1,165 @@
+//! Starting a network, what it refuses, and how it settles.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpStream;
+use std::process::Command;
+
+use futures::StreamExt;
+use serde_json::json;
+
+use crate::cluster::{Cluster, sink, source};
+use crate::folder::{Folder, fields_of};
+use crate::process::{Process, Server, free_address, named, pause, until};
+use crate::tools::{browse, check_metrics};
+use crate::workload::{ORDERS, RULES, batches, expected, order, second};
+
+fn children(parent: u32) -> Vec<String> {
+    std::fs::read_to_string(format!("/proc/{parent}/task/{parent}/children"))
+        .unwrap()
+        .split_whitespace()
+        .map(String::from)
+        .collect()
+}
+
+#[test]
+#[ignore = "needs nats-server, promtool and chromium"]
+fn up_starts_a_network_in_which_rules_find_their_sources_by_themselves() {
+    let (folder, sites) = (Folder::with_rules(RULES), ["east", "west"]);
+    let nodes = "[nodes]\nhub = {}\neast = { parent = \"hub\" }\nwest = { parent = \"hub\" }\n[placement]\nheartbeat = \"100ms\"\n";
+    let sources =
+        sites.map(|site| source(site, &format!("provides = {{ type = \"Seen\", site = \"{site}\" }}"))).concat();
+    folder.file("c.toml", format!("rules = [\"rules.cep\"]\n{nodes}{sources}{}", sink("hub", "")));
+    let up = Process::start(&folder, "log", &mut folder.command("up c.toml"));
+    let server = |node: &str| {
+        Server(until("it serves", || {
+            Some(folder.text(&format!("state/{node}/http.address")).trim().to_owned())
+                .filter(|address| !address.is_empty())
+        }))
+    };
+    let (hub, feeds) = (server("hub"), sites.map(|site| (site, server(site), batches(site, 120))));
+    for at in 0..=120 {
+        feeds.iter().for_each(|(site, server, batches)| server.insist(site, at, &batches[at]));
+        pause(50);
+    }
+    folder.holds("hub.jsonl", &expected(&folder, &sites, 120));
+    let status = hub.get("/v1/status");
+    for site in sites {
+        let node = named(&status["nodes"], site);
+        assert_eq!(named(&node["units"], "Busy")["shards"], 1);
+        assert!(node["moves"].as_array().unwrap().iter().any(|moved| moved["reason"] == "pulled"), "{node}");
+    }
+    assert!(check_metrics(&folder, &hub).contains("cep_link_up{link=\"east\"} 1\n"));
+    let page = browse(&folder, &format!("http://{}/", hub.0), "network");
+    assert!(page.matches("<rect").count() == 3 && page.contains("hub → east") && page.contains(" are saved"), "{page}");
+    assert_eq!(folder.cep("status c.toml").code, 0);
+    assert!(folder.cep("up c.toml").err.ends_with("store.redb is in use by another process\n"));
+
+    let (family, group) = (children(up.0.id()), |pid: &str| {
+        std::fs::read_to_string(format!("/proc/{pid}/stat")).ok().map(|stat| stat.split(' ').nth(4).unwrap().to_owned())
+    });
+    assert_eq!(family.iter().map(|pid| group(pid)).collect::<Vec<_>>(), vec![group("self"); 6]);
+    up.stop();
+    assert!(family.iter().all(|pid| group(pid).is_none()));
+}
+
+#[test]
+fn up_says_how_to_get_a_server_that_is_missing_or_too_old() {
+    let folder = Folder::with_rules(ORDERS);
+    folder.file("c.toml", format!("rules = [\"rules.cep\"]\n[nodes.hub]\n{}", source("hub", "")));
+    let ran = folder.cep("up c.toml --nats-server ./missing");
+    assert!(
+        ran.code == 2 && ran.err.contains("get version 2.10.27 or later from https://nats.io/download"),
+        "{}",
+        ran.err
+    );
+    assert_eq!(
+        folder.cep("serve c.toml").err,
+        "error: in c.toml: it has [nodes]: name one with --node, or start them all with `cep up`\n"
+    );
+
+    let (listener, address) = {
+        let address = free_address();
+        (std::net::TcpListener::bind(&address).unwrap(), address)
+    };
+    let old_server = std::thread::spawn(move || {
+        let (mut stream, _) = listener.accept().unwrap();
+        write!(
+            stream,
+            "INFO {}\r\n",
+            json!({ "server_id": "old", "version": "2.9.10", "max_payload": 1 << 20, "auth_required": true })
+        )
+        .unwrap();
+        for _ in BufReader::new(stream.try_clone().unwrap()).lines().map_while(Result::ok).filter(|line| line == "PING")
+        {
+            _ = stream.write_all(b"PONG\r\n");
+        }
+    });
+    folder
+        .file("network.secret", "x".repeat(24))
+        .file("c.toml", folder.text("c.toml").replace("[nodes.hub]", &format!("[nodes.hub]\nbroker = \"{address}\"")));
+    assert_eq!(
+        folder.cep("serve c.toml --node hub").err,
+        format!("error: the broker at {address} is version 2.9.10, which is too old: links need 2.10.27 or later\n")
+    );
+    old_server.join().unwrap();
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn brokers_refuse_strangers_and_nodes_refuse_unfit_brokers() {
+    let mut cluster = Cluster::start(ORDERS, &[("hub", ""), ("shop", "hub")], &source("shop", ""));
+    let greeting = |address: &str| {
+        let mut stream = TcpStream::connect(address).unwrap();
+        stream.write_all(b"CONNECT {}\r\nPING\r\n").unwrap();
+        BufReader::new(stream).lines().map_while(Result::ok).take(2).collect::<Vec<_>>()
+    };
+    assert_eq!(greeting(&cluster.sites["hub"].broker_address)[1], "-ERR 'Authorization Violation'");
+    let leaves = greeting(&cluster.sites["hub"].listen);
+    assert!(
+        ["\"tls_required\":true", "\"tls_verify\":true", "\"auth_required\":true", "\"compression\":\"s2_fast\""]
+            .iter()
+            .all(|term| leaves[0].contains(term)),
+        "{leaves:?}"
+    );
+    assert!(!leaves.contains(&"PONG".into()));
+
+    (cluster.site("shop").node, cluster.site("shop").broker) = (None, None);
+    let (folder, address) = (&cluster.folder, &cluster.sites["shop"].broker_address);
+    let written = folder.text("state/shop/broker/nats.conf");
+    for (right, wrong, fault) in [
+        ("8MB", "1KB", "would lose data: its max_payload is 1024, and must be 131072"),
+        ("\nauthorization", "\n#", "lets anyone in"),
+        ("password: \"", "password: \"x", "has another secret"),
+    ] {
+        folder.file("unfit.conf", written.replacen(right, wrong, 1));
+        let _broker =
+            Process::listening(folder, "unfit.log", Command::new("nats-server").args(["-c", "unfit.conf"]), address);
+        assert_eq!(
+            folder.cep("serve c.toml --node shop").err,
+            format!("error: the broker at {address} {fault}; `cep broker` writes a config for it\n")
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_program_embeds_a_node() {
+    let mut cluster = Cluster::start(
+        ORDERS,
+        &[("hub", ""), ("shop", "hub")],
+        &(source("shop", "lateness = \"0s\"") + &sink("shop", "")),
+    );
+    cluster.cep("move c.toml Paid hub --pin");
+    cluster.at("shop").send("shop", order("Order", 7, second(0)));
+    cluster.site("shop").node = None;
+    tokio::runtime::Runtime::new().unwrap().block_on(async {
+        let service = cep_dist::Service::start_node(cluster.folder.path("c.toml"), "shop").await.unwrap();
+        let (mut matches, batch) =
+            (std::pin::pin!(service.matches()), order("Payment", 7, second(1)) + &order("Order", 8, second(2)));
+        assert_eq!(service.send_once("shop", "key", batch.clone()).await.unwrap().records, 2);
+        assert!(service.send_once("shop", "key", batch).await.unwrap().duplicate);
+        assert_eq!(fields_of(&matches.next().await.unwrap()), json!([7]));
+        service.stop().await.unwrap();
+    });
+    assert_eq!(cluster.folder.rows("shop.jsonl", 1), json!([[7]]));
+}

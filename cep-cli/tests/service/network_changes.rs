@@ -1,0 +1,96 @@
+//! Rules, nodes and sources that change while a network runs.
+
+use serde_json::json;
+
+use crate::cluster::{Cluster, Wire, sink, source};
+use crate::process::{named, pause, until};
+use crate::workload::{ORDERS, RULES, batches, expected, order, second};
+
+const CHAIN: [(&str, &str); 2] = [("hub", ""), ("shop", "hub")];
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_change_at_any_node_reaches_all_even_if_one_is_cut_off_for_a_while() {
+    let cluster = Cluster::start(ORDERS, &CHAIN, &(source("shop", "") + &sink("hub", "")));
+    // The second order still waits out the lateness when the rules change.
+    cluster.at("shop").send("shop", order("Order", 1, second(0)) + &order("Order", 2, second(10)));
+    let new = "rule New { match Order as o -> Payment  by id  within 1h  emit { id, o.note } }";
+    cluster.folder.file("rules.cep", format!("{new}{}", ORDERS.replace("Order { ts", "Order { note: string, ts")));
+    cluster.set_wire("shop", Wire::Cut);
+    pause(200);
+    assert_eq!(cluster.at("hub").post("/v1/reload", ""), (202, json!({ "outcome": "pending", "waits_for": ["shop"] })));
+    cluster.set_wire("shop", Wire::Whole);
+    until("the change has come", || Some(()).filter(|()| cluster.status("shop")["generation"] == 2));
+    let third = json!({ "type": "Order", "ts": second(11), "id": 3, "note": "n" });
+    cluster.at("shop").send(
+        "shop",
+        format!(
+            "{third}\n{}{}",
+            [1, 2, 3].map(|id| order("Payment", id, second(12))).concat(),
+            order("Order", 9, second(99))
+        ),
+    );
+    assert_eq!(cluster.folder.rows("hub.jsonl", 4), json!([[1], [2], [3, "n"], [3]]));
+
+    cluster.folder.file("rules.cep", ORDERS);
+    assert_eq!(cluster.cep("reload c.toml --node shop"), "Generation 3: kept 1 rule; removed `New`.\n");
+    cluster.cep("pause c.toml Paid --node shop");
+    until("the pause has come", || {
+        Some(()).filter(|()| cluster.at("hub").get("/v1/status")["rules"][0]["paused"] == true)
+    });
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn nodes_and_sources_join_and_leave_and_take_no_state_with_them() {
+    let mut cluster = Cluster::start(ORDERS, &CHAIN, &(source("shop", "") + &sink("hub", "")));
+    assert_eq!(cluster.cep("move c.toml Paid shop --pin"), "`Paid` is on shop.\n");
+    cluster.at("shop").send("shop", order("Order", 1, second(0)) + &order("Order", 2, second(10)));
+    cluster.add("bank", "hub");
+    cluster.rest += &source("bank", "");
+    cluster.write_config();
+    cluster.revive("bank");
+    assert_eq!(cluster.cep("reload c.toml --node hub"), "Generation 2: kept 1 rule.\n");
+    cluster.await_health("bank");
+
+    let shop = cluster.sites.remove("shop").unwrap();
+    cluster.rest = source("bank", "") + &sink("hub", "");
+    cluster.write_config();
+    assert_eq!(cluster.cep("reload c.toml --node bank"), "Generation 3: kept 1 rule.\n");
+    until("it has left", || shop.server.text("/healthz").1.find("this node has left the network"));
+    shop.node.unwrap().stop();
+    cluster.at("bank").send(
+        "bank",
+        [order("Payment", 1, second(20)), order("Payment", 2, second(21)), order("Payment", 3, second(99))].concat(),
+    );
+    assert_eq!(cluster.folder.rows("hub.jsonl", 2), json!([[1], [2]]));
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_node_is_emptied_and_a_rule_s_keys_are_spread() {
+    let tree = [("hub", ""), ("east", "hub"), ("west", "hub")];
+    let rest = source("east", "")
+        + &source("west", "")
+        + &sink("hub", "")
+        + "[placement.rules.Travelled]\nspread = [\"east\", \"west\", \"hub\"]";
+    let cluster = Cluster::start(RULES, &tree, &rest);
+    let [east, west] = ["east", "west"].map(|site| batches(site, 60));
+    let send = |range: std::ops::Range<usize>| {
+        _ = (
+            cluster.at("east").send("east", east[range.clone()].concat()),
+            cluster.at("west").send("west", west[range].concat()),
+        )
+    };
+    send(0..30);
+    until("each node holds some keys", || {
+        tree.iter()
+            .all(|(node, _)| named(&cluster.status(node)["units"], "Travelled")["state_bytes"] != 0)
+            .then_some(())
+    });
+    assert_eq!(cluster.folder.cep("move c.toml Travelled hub").code, 2);
+    assert_eq!(cluster.cep("move c.toml --empty hub"), "hub is empty, but for what is pinned there: `Travelled`.\n");
+    send(30..61);
+    cluster.folder.holds("hub.jsonl", &expected(&cluster.folder, &["east", "west"], 60));
+    assert_eq!(cluster.units("hub"), ["Travelled"]);
+}
