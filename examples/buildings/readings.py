@@ -1,10 +1,12 @@
-"""Writes made-up readings for the sources of network.toml: readings.py [MINUTES]."""
+"""Writes made-up readings for the sources of network.toml."""
 
+import argparse
 import json
 import random
-import sys
+import time
 import tomllib
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 
 BEGINNING = 1_772_438_400  # 2026-03-02T08:00:00Z
@@ -30,21 +32,28 @@ def second_of(number: int, second: int, rng: random.Random) -> Iterator[Record]:
 
 
 def main() -> None:
-    folder = Path(__file__).parent
-    seconds = 60 * int(sys.argv[1] if len(sys.argv) > 1 else 10)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("minutes", type=int, nargs="?", default=10)
+    parser.add_argument("--live", action="store_true", help="date them now, and write each second's as it ends")
+    options, folder = parser.parse_args(), Path(__file__).parent
     sources = tomllib.loads((folder / "network.toml").read_text())["sources"]
-    sites = [name for name in sources if name != "grid"]
+    sites = {name: random.Random(number) for number, name in enumerate(sources) if name != "grid"}
+    beginning = int(time.time()) if options.live else BEGINNING
     (folder / "data").mkdir(exist_ok=True)
-    for number, site in enumerate(sites):
-        rng = random.Random(number)
-        with (folder / sources[site]["file"]).open("w") as file:
-            for second in range(seconds):
+    with ExitStack() as stack:
+        files = {name: stack.enter_context((folder / source["file"]).open("w")) for name, source in sources.items()}
+        for second in range(60 * options.minutes):
+            now = beginning + second
+            if options.live:
+                time.sleep(max(0, now + 1 - time.time()))
+            for number, (site, rng) in enumerate(sites.items()):
                 for at, record in enumerate(second_of(number, second, rng)):
-                    print(json.dumps({"ts": (BEGINNING + second) * 1000 + 9 * at, "site": site, **record}), file=file)
-    with (folder / sources["grid"]["file"]).open("w") as file:
-        for second in range(0, seconds, 2):
-            site = sites[(210 - second) % 600 // 50 if second % 10 == 0 else second % len(sites)]
-            print(json.dumps({"ts": BEGINNING + second, "type": "Shortage", "site": site, "percent": 10}), file=file)
+                    print(json.dumps({"ts": now * 1000 + 9 * at, "site": site, **record}), file=files[site])
+            if second % 2 == 0:
+                site = list(sites)[(210 - second) % 600 // 50 if second % 10 == 0 else second % len(sites)]
+                print(json.dumps({"ts": now, "type": "Shortage", "site": site, "percent": 10}), file=files["grid"])
+            for file in files.values():
+                file.flush()
 
 
 if __name__ == "__main__":

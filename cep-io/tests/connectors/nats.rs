@@ -89,7 +89,7 @@ async fn a_plain_subject_works_with_tls_and_a_token() {
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs nats-server"]
-async fn a_match_that_may_not_be_published_is_not_done() {
+async fn a_forbidden_subject_is_reported() {
     let (folder, port, queue) = (tempfile::tempdir().unwrap(), free_port(), Queue::default());
     let config = "authorization { users: [{user: me, password: sesame, permissions: {publish: {deny: a}}}] }";
     std::fs::write(folder.path().join("conf"), config).unwrap();
@@ -97,9 +97,11 @@ async fn a_match_that_may_not_be_published_is_not_done() {
     let _server = nats_server(folder.path(), port, "-c conf").await;
     let keys =
         format!("{{ url = 'nats://127.0.0.1:{port}', subject = 'a', user = 'me', password = {{ file = 'word' }} }}");
-    queue.push([outgoing(0)]);
     let sink = queue.start(&SinkKind::Nats(parse(&keys).unwrap()), folder.path());
-    crate::host::until("it has tried again", || sink.health.failures.load(Relaxed) > 3 || queue.done_count() > 0).await;
-    assert_eq!(queue.done_count(), 0);
-    assert!(sink.has_failed().await.to_lowercase().contains("permissions violation"));
+    // The complaint may come after its match is done, and a sink with nothing to send is well again.
+    crate::host::until("it has the server's complaint", || {
+        queue.push([outgoing(0)]);
+        sink.health.problem().is_some_and(|problem| problem.to_lowercase().contains("permissions violation"))
+    })
+    .await;
 }

@@ -51,6 +51,9 @@ pub fn write_config(local: &Local, ports: Ports) -> Result<PathBuf, Error> {
     if !client.ip().is_loopback() {
         return Err(mistake(name, "its `broker` runs beside it, and must have a loopback address"));
     }
+    if node.monitor.is_some_and(|monitor| !monitor.ip().is_loopback()) {
+        return Err(mistake(name, "its `monitor` has no login, and must have a loopback address"));
+    }
     let (keys, folder) = (
         Keys::read(local, local.parent.is_none())?,
         std::path::absolute(local.state.join("broker")).map_err(Error::config)?,

@@ -1,0 +1,131 @@
+"""The measurements of networks, which `cep up` starts with real brokers."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from statistics import median
+
+from catalog import ROOT
+from deployment import Deployment, Server, free_address, fresh_folder, resident_megabytes, running, until
+from report import rounded, row, table, under
+from sections import Bench
+from service_load import PAID, SOURCE, Steady, throughput
+
+CHAIN = f'rules = ["rules.cep"]\n[nodes]\nhub = {{}}\nedge = {{ parent = "hub" }}\n{SOURCE}node = "edge"\n'
+OPEN_ATTEMPTS = 100_000
+MOVES = 10
+
+
+def chain(bench: Bench) -> None:
+    """So much friction keeps the filters from leaving the hub, too."""
+    pins = "".join(f'[placement.rules.{rule}]\nnode = "hub"\n' for rule in ("BruteForce", "Unpaid"))
+    config = f'{CHAIN}[sinks.out]\nnode = "hub"\nfile = "out.jsonl"\n[placement]\nfriction = 1e30\n{pins}'
+    throughput(bench, "Events enter at one node, and all cross to the rule on the other:", config, "edge", 200_000)
+
+
+def send_unit(server: Server, unit: str, node: str) -> None:
+    server.ask("POST", "/v1/moves", json.dumps({"unit": unit, "node": node, "pin": True}).encode())
+
+
+def move(bench: Bench) -> None:
+    """The rule changes sides every three seconds, while it has a match every 10 ms."""
+    folder, nodes = fresh_folder("move"), ("hub", "edge")
+    (folder / "rules.cep").write_text(PAID.replace("WINDOW", "1h"))
+    with running(bench.cep.cep, folder, CHAIN) as deployment:
+        hub, load = deployment.server("hub"), Steady(deployment.server("edge"), deployment.printed(), 300)
+        send_unit(hub, "Paid", "hub")
+        load.server.send(load.orders(OPEN_ATTEMPTS, 1_799_999_999_000))
+        load.run(3 * (MOVES + 1), lambda second: second % 3 or send_unit(hub, "Paid", nodes[second // 3 % 2]))
+        moves = [it for node in hub.ask("GET", "/v1/status")["nodes"] for it in node["moves"] if "Paid" in it["units"]]
+    sizes = [it["state_bytes"] for it in moves if it["state_bytes"] > OPEN_ATTEMPTS]
+    if len(sizes) < MOVES:
+        sys.exit(f"only {len(sizes)} of {MOVES} moves were made with the open attempts")
+    longest = [1e3 * max(load.latencies[300 * turn : 300 * (turn + 1)]) for turn in range(1, MOVES + 1)]
+    columns = ("State", "Usual latency", "Longest around a move, median", "Longest of all")
+    table(f"Milliseconds from request to match through {MOVES} moves of {OPEN_ATTEMPTS:,} open attempts:", *columns)
+    usual, state = rounded(1e3 * median(load.latencies)), f"{rounded(median(sizes) / 1e6)} MB"
+    row(state, usual, rounded(median(longest)), under(250).judge(max(longest)))
+
+
+def idle(bench: Bench) -> None:
+    folder = fresh_folder("idle")
+    (folder / "rules.cep").write_text(PAID.replace("WINDOW", "1h"))
+    table("Resident megabytes after a minute without events:", "Process", "Memory")
+    with running(bench.cep.cep, folder, CHAIN) as deployment:
+        deployment.server("edge")
+        time.sleep(60)
+        for pid, arguments in deployment.children().items():
+            megabytes = resident_megabytes(pid)
+            row(*(("node", under(30).judge(megabytes)) if "serve" in arguments else ("broker", rounded(megabytes))))
+
+
+class Buildings:
+    """A copy of the example, whose brokers are monitored."""
+
+    def __init__(self, name: str) -> None:
+        self.folder = fresh_folder(name)
+        for file in ("rules.cep", "readings.py", "network.toml"):
+            shutil.copy(ROOT / "examples" / "buildings" / file, self.folder)
+        self.monitors: list[str] = []
+        self.config = re.sub(r"(?m)^(\w+ = \{)(?= parent)", self.monitored, (self.folder / "network.toml").read_text())
+
+    def monitored(self, node: re.Match[str]) -> str:
+        self.monitors.append(free_address())
+        return f'{node[1]} monitor = "{self.monitors[-1]}",'
+
+    def link_bytes(self) -> int:
+        """Each link is counted at its lower end, in both directions."""
+        leaves = (leaf for address in self.monitors for leaf in Server(address).ask("GET", "/leafz")["leafs"])
+        return sum(leaf["in_bytes"] + leaf["out_bytes"] for leaf in leaves if leaf["is_spoke"])
+
+    def simulated(self, cep: Path) -> dict[str, int]:
+        subprocess.run([sys.executable, "readings.py"], cwd=self.folder, check=True)
+        command: list[str | Path] = [cep, "sim", "network.toml", "--report", "report.json"]
+        subprocess.run(command, cwd=self.folder, check=True, capture_output=True)
+        shutil.rmtree(self.folder / "data")
+        return dict(json.loads((self.folder / "report.json").read_text())["link_bytes"])
+
+
+def gather_on_hub(deployment: Deployment) -> None:
+    hub = deployment.server("hub")
+
+    def units_of(is_hub: bool) -> set[str]:
+        nodes = hub.ask("GET", "/v1/status")["nodes"]
+        return {unit["name"] for node in nodes if (node["name"] == "hub") == is_hub for unit in node["units"]}
+
+    until("all nodes answer", lambda: all(node["generation"] for node in hub.ask("GET", "/v1/status")["nodes"]))
+    for unit in units_of(True) | units_of(False):
+        send_unit(hub, unit, "hub")
+    until("all units are on the hub", lambda: not units_of(False))
+
+
+def savings(bench: Bench) -> None:
+    """Two networks run side by side for ten minutes. In one, all units are pinned to the root."""
+    central, placed = networks = Buildings("central"), Buildings("placed")
+    predicted = placed.simulated(bench.cep.cep)
+    with ExitStack() as stack:
+        pinned, _ = (stack.enter_context(running(bench.cep.cep, it.folder, it.config)) for it in networks)
+        gather_on_hub(pinned)
+        # Both begin in the same second, and so have the same events.
+        time.sleep(1.1 - time.time() % 1)
+        for network in networks:
+            stack.enter_context(subprocess.Popen([sys.executable, network.folder / "readings.py", "--live"]))
+        counts = []
+        for _ in range(2):
+            time.sleep(300)
+            counts.append([network.link_bytes() for network in networks])
+        time.sleep(15)
+    found = [(network.folder / "alerts.jsonl").read_bytes() for network in (central, placed)]
+    if not found[0] or found[0] != found[1]:
+        sys.exit(f"THE MATCHES DIFFER between {central.folder} and {placed.folder}")
+    on_root, as_placed = (late - early for early, late in zip(*counts))
+    foreseen = predicted["central"] - predicted["placed"] - predicted["control"]
+    table("Bytes on all links in the last five of ten minutes:", "By", "All on the root", "As placed", "Saved")
+    row("the simulator", *(f"{n:,}" for n in (predicted["central"], predicted["central"] - foreseen, foreseen)))
+    row("the brokers' `/leafz`", *(f"{n:,}" for n in (on_root, as_placed, on_root - as_placed)))
+    print(f"\nPercent between the two savings: {under(20).judge(100 * abs((on_root - as_placed) / foreseen - 1))}")
