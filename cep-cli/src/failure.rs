@@ -45,7 +45,8 @@ impl Failure {
             }
             Failure::Rules(mistakes) if in_colour() => tell(mistakes.colored()),
             Failure::Rules(mistakes) => tell(mistakes),
-            other => tell(format_args!("error: {other}")),
+            // A service passes on mistakes in rules as text, which says so itself.
+            other => tell(format_args!("error: {}", other.to_string().trim_start_matches("error: "))),
         }
         ExitCode::from(2)
     }

@@ -2,8 +2,7 @@
 
 use std::io::{self, Write};
 
-use bytesize::ByteSize;
-use cep_dist::service::status::{NodeStatus, Status};
+use cep_dist::service::status::{NodeStatus, Status, lag, size};
 use cep_io::{OutputFormat, Sheet};
 use cep_lang::{Type, Value, visible};
 
@@ -52,14 +51,6 @@ fn table<const N: usize>(heads: [&str; N], rows: impl Iterator<Item = [String; N
     rows.try_for_each(|row| sheet.write(row.map(|cell| Value::String(cell.into())).into()))?;
     sheet.close()?;
     writeln!(io::stdout())
-}
-
-fn size(bytes: f64) -> String {
-    ByteSize(bytes as u64).display().si().to_string()
-}
-
-fn lag(seconds: Option<f64>) -> String {
-    seconds.map(|seconds| format!("{seconds:.1}s")).unwrap_or_default()
 }
 
 fn note(problem: Option<&str>, waits_for: &[String]) -> String {

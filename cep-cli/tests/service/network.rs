@@ -50,7 +50,10 @@ fn up_starts_a_network_in_which_rules_find_their_sources_by_themselves() {
     }
     assert!(check_metrics(&folder, &hub).contains("cep_link_up{link=\"east\"} 1\n"));
     let page = browse(&folder, &format!("http://{}/", hub.0), "network");
-    assert!(page.matches("<rect").count() == 3 && page.contains("hub → east") && page.contains(" are saved"), "{page}");
+    assert!(
+        page.matches("<rect").count() == 3 && page.contains("hub → east") && page.contains("Links carry <b>"),
+        "{page}"
+    );
     assert_eq!(folder.cep("status c.toml").code, 0);
     assert!(folder.cep("up c.toml").err.ends_with("store.redb is in use by another process\n"));
 

@@ -155,11 +155,13 @@ fn after_its_patience_a_silent_source_is_named_in_the_matches() {
     cluster.set_wire("bank", Wire::Cut);
     pause(200);
     cluster.set_wire("bank", Wire::Whole);
+    until("the link is back", || Some(()).filter(|()| cluster.status("bank")["links"][0]["waiting_bytes"] == 0));
+    // Time moves on. What the site found alone is whole, and still comes.
+    cluster.at("hub").send("hub", order("Payment", 3, second(60) + 500));
+    cluster.at("bank").send("bank", order("Payment", 4, second(61)));
     until("the late payment is counted", || {
         Some(()).filter(|()| named(&cluster.at("hub").get("/v1/status")["rules"], "Unpaid")["dropped"] == 1)
     });
-    // What the site found alone is whole, and still comes.
-    cluster.at("hub").send("hub", order("Payment", 3, second(60) + 500));
     let found = cluster
         .folder
         .lines("hub.jsonl", 2)

@@ -67,8 +67,8 @@ fn text_stays_text_in_metrics_and_on_the_page() {
 #[ignore = "needs logger, mosquitto and prometheus-alertmanager"]
 fn syslog_and_mqtt_fire_and_resolve_an_alert_through_a_crash() {
     let folder = Folder::with_rules(
-        "event Down { timestamp: time, app: string, message: string } when message == \"down\"
-         event Heat { room: string, celsius: int } when celsius > 0
+        "event Down when message == \"down\" { timestamp: time, app: string, message: string }
+         event Heat when celsius > 0 { room: string, celsius: int }
          rule Crashed { match Down as d  emit { d.app } }
          rule Hot { match Heat as h  by room  over last 1 events  where max(h.celsius) > 30  clear when max(h.celsius) < 25  emit { room } }",
     );

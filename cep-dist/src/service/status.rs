@@ -167,3 +167,18 @@ impl Status {
         (placed, self.nodes.iter().map(|node| node.central_rate).sum())
     }
 }
+
+/// Bytes, for a person.
+pub fn size(bytes: f64) -> String {
+    bytesize::ByteSize(bytes as u64).display().si().to_string()
+}
+
+/// Seconds, for a person.
+pub fn lag(seconds: Option<f64>) -> String {
+    let units = [("d", 86_400.0), ("h", 3600.0), ("min", 60.0)];
+    let spell = |seconds: f64| {
+        let (unit, length) = units.into_iter().find(|(_, length)| seconds >= 2.0 * length).unwrap_or(("s", 1.0));
+        format!("{:.1} {unit}", seconds / length)
+    };
+    seconds.map(spell).unwrap_or_default()
+}

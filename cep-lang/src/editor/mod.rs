@@ -34,9 +34,11 @@ pub fn diagnose(files: &[SourceFile], load_table: &mut TableLoader) -> Vec<Probl
 
 /// Where each declaration of a text stands, with its name unless it is a test.
 pub fn declarations(text: &str) -> Vec<(Option<String>, std::ops::Range<usize>)> {
-    let named = [SymbolKind::Event, SymbolKind::Rule, SymbolKind::Table, SymbolKind::Constant];
-    let items = reader::read(text, None).declarations.into_iter().map(|declaration| declaration.item);
-    items.map(|item| (named.contains(&item.kind).then_some(item.name), item.range)).collect()
+    let outline = reader::read(text, None);
+    let named = outline.declarations.into_iter().map(|it| (Some(it.item.name), it.item.range));
+    let mut all: Vec<_> = named.chain(outline.tests.into_iter().map(|range| (None, range))).collect();
+    all.sort_by_key(|(_, range)| range.start);
+    all
 }
 
 /// The files with one kind of line break, and every byte where it was.

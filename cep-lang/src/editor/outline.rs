@@ -8,6 +8,8 @@ use super::symbols::SymbolKind;
 #[derive(Default)]
 pub struct Outline<'a> {
     pub declarations: Vec<Declaration<'a>>,
+    /// Where each test stands.
+    pub tests: Vec<std::ops::Range<usize>>,
     /// The words that play a part, in order.
     pub words: Vec<(Lexeme<'a>, Slot)>,
     /// All that could stand at the cursor.

@@ -185,6 +185,12 @@ impl Machine {
             self.kept.orders.entry(subject.clone()).or_insert_with(|| order.clone());
         }
         self.adopt(next, commit.change.clone());
+        // The new node has yet to hear how far its sources are, and they may well stay silent.
+        self.with_member(|member, network| {
+            Vec::from_iter(member.sequencers.keys().copied())
+                .into_iter()
+                .for_each(|source| member.release(network, source))
+        });
         Ok(())
     }
 

@@ -83,9 +83,13 @@ pub fn write_config(local: &Local, ports: Ports) -> Result<PathBuf, Error> {
     let (password, mut leaves) = (keys.password("link"), String::new());
     if let Some(listen) = &listen {
         let login = format!("user: {USER}, password: \"{password}\", timeout: 10");
+        // A child's broker also tries the address that it is told, whatever `no_advertise` says, and so would go
+        // around its `uplink`. It skips one that is no URL.
+        let told = if children().any(|child| child.uplink.is_some()) { "only your uplink:1" } else { listen };
         leaves += &format!(
-            "  listen: {}\n  no_advertise: true\n  compression: s2_fast\n  authorization {{ {login} }}\n  tls {{ {tls}, verify: true }}\n",
-            quoted(listen)
+            "  listen: {}\n  advertise: {}\n  compression: s2_fast\n  authorization {{ {login} }}\n  tls {{ {tls}, verify: true }}\n",
+            quoted(listen),
+            quoted(told)
         );
     }
     if let Some(parent) = &local.parent {

@@ -1,11 +1,10 @@
 //! The page. It has no script and reloads itself, and its templates escape all that they are given.
 
-use bytesize::ByteSize;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use serde_json::Value;
 
 use super::tree;
-use crate::service::status::{NodeStatus, Reject, Status};
+use crate::service::status::{self, NodeStatus, Reject, Status, size};
 
 const ROWS: usize = 20;
 const RULES: usize = 200;
@@ -19,10 +18,6 @@ pub struct Page<'p> {
     pub is_live: bool,
 }
 
-pub fn size(bytes: f64) -> String {
-    ByteSize(bytes as u64).display().si().to_string()
-}
-
 fn number(value: impl ToString) -> Markup {
     html! { td.number { (value.to_string()) } }
 }
@@ -32,7 +27,7 @@ fn rate(value: f64) -> Markup {
 }
 
 fn lag(seconds: Option<f64>) -> Markup {
-    number(seconds.map(|seconds| format!("{seconds:.1} s")).unwrap_or_default())
+    number(status::lag(seconds))
 }
 
 fn trouble(problem: &Option<String>, waits_for: &[String]) -> Markup {

@@ -2,14 +2,13 @@
 
 use maud::{Markup, html};
 
-use super::page::size;
-use crate::service::status::{LinkStatus, NodeStatus};
+use crate::service::status::{LinkStatus, NodeStatus, size};
 
 const COLUMN: usize = 390;
 const ROW: usize = 54;
 const WIDTH: usize = 230;
 const HEIGHT: usize = 44;
-const LABEL_CHARACTERS: usize = 34;
+const LABEL_CHARACTERS: usize = 31;
 
 fn link<'n>(from: &'n NodeStatus, to: &NodeStatus) -> Option<&'n LinkStatus> {
     from.links.iter().find(|link| link.peer == to.name)

@@ -21,8 +21,10 @@ impl Reader<'_> {
             Some("const") => self.named(Constant, Self::definition),
             Some("rule") => self.named(Rule, |reader| reader.block(Self::clause)),
             Some(_) => {
+                let (first, start) = (self.next - 1, self.lexemes[self.next - 1].start);
                 self.literal();
                 self.block(Self::test_line);
+                self.outline.tests.push(start..start + self.text_since(first).len());
             }
             // At a prompt, the lines of a test stand alone.
             None if !self.skip_cursor() => self.test_line(),
