@@ -22,9 +22,8 @@ MOVES = 10
 
 
 def chain(bench: Bench) -> None:
-    """So much friction keeps the filters from leaving the hub, too."""
-    pins = "".join(f'[placement.rules.{rule}]\nnode = "hub"\n' for rule in ("BruteForce", "Unpaid"))
-    config = f'{CHAIN}[sinks.out]\nnode = "hub"\nfile = "out.jsonl"\n[placement]\nfriction = 1e30\n{pins}'
+    """Units begin on the root, and so much friction keeps them there."""
+    config = f'{CHAIN}[sinks.out]\nnode = "hub"\nfile = "out.jsonl"\n[placement]\nfriction = 1e30\n'
     throughput(bench, "Events enter at one node, and all cross to the rule on the other:", config, "edge", 200_000)
 
 
