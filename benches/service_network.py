@@ -39,7 +39,7 @@ def move(bench: Bench) -> None:
         hub, load = deployment.server("hub"), Steady(deployment.server("edge"), deployment.printed(), 300)
         send_unit(hub, "Paid", "hub")
         load.server.send(load.orders(OPEN_ATTEMPTS, 1_799_999_999_000))
-        load.run(3 * (MOVES + 1), lambda second: second % 3 or send_unit(hub, "Paid", nodes[second // 3 % 2]))
+        load.run(3 * (MOVES + 1), lambda at: None if at % 3 else send_unit(hub, "Paid", nodes[at // 3 % 2]))
         moves = [it for node in hub.ask("GET", "/v1/status")["nodes"] for it in node["moves"] if "Paid" in it["units"]]
     sizes = [it["state_bytes"] for it in moves if it["state_bytes"] > OPEN_ATTEMPTS]
     if len(sizes) < MOVES:

@@ -80,7 +80,7 @@ pub struct Order {
 struct Input {
     /// [`NEVER`] waits for its end.
     lateness: Nanos,
-    /// The latest time seen.
+    /// The latest time seen, but never past the `wall` at which it was seen.
     clock: Option<Nanos>,
     /// The wall clock, if the input keeps to that. Events dated after it wait for their time.
     wall: Option<Nanos>,
@@ -161,7 +161,7 @@ impl Order {
                 // A second record bears out the first one's date.
                 input.leap.1 = Nanos::MIN;
             }
-            input.clock = Some(clock.max(time));
+            input.clock = Some(clock.max(time.min(input.wall.unwrap_or(NEVER))));
             let alone = Queued { time, batch, start: at, end: at + 1 };
             match &mut stretch {
                 _ if event.hits.is_empty() => continue,
@@ -220,9 +220,12 @@ impl Order {
         *wall = Some(time).max(*wall);
     }
 
+    /// Lets all that waits have its turn.
     pub fn hurry(&mut self, input: usize) {
         let input = &mut self.inputs[input];
-        input.floor = input.floor.max(input.clock);
+        let stragglers = input.stragglers.iter().map(|straggler| straggler.0.time);
+        let latest = stragglers.chain(input.in_order.front().map(|_| input.in_order_until)).max();
+        input.floor = input.floor.max(input.clock).max(latest);
     }
 
     pub fn progress(&self, input: usize) -> Progress {
@@ -289,7 +292,7 @@ impl Input {
     /// No event before this time is admitted any more.
     #[inline]
     fn horizon(&self) -> Nanos {
-        let clock = self.clock.filter(|_| self.lateness != NEVER).map(|clock| clock.min(self.wall.unwrap_or(NEVER)));
+        let clock = self.clock.filter(|_| self.lateness != NEVER);
         clock.map(|clock| clock.saturating_sub(self.lateness)).max(self.floor).unwrap_or(Nanos::MIN)
     }
 
@@ -302,14 +305,14 @@ impl Input {
     ) -> Option<(&'e RoutedEvent, u32)> {
         let is_borne_out = self.leap.0 != Nanos::MIN || self.leap.1 == Nanos::MIN;
         let (Some(stretch), Some(clock), true) = (stretch, &mut self.clock, is_borne_out) else { return events.next() };
-        let (mut now, mut last_hit) = (*clock, (self.in_order_until, stretch.end));
+        let (mut now, mut last_hit) = (self.in_order_until.max(*clock), (self.in_order_until, stretch.end));
         let unusual = events.find(|&(event, at)| {
             let is_usual = event.time >= now && event.time.abs_diff(now) <= LEAP as u64;
             now = if is_usual { event.time } else { now };
             last_hit = if is_usual && !event.hits.is_empty() { (now, at + 1) } else { last_hit };
             !is_usual
         });
-        (*clock, (self.in_order_until, stretch.end)) = (now, last_hit);
+        (*clock, (self.in_order_until, stretch.end)) = (now.min(self.wall.unwrap_or(NEVER)).max(*clock), last_hit);
         unusual
     }
 

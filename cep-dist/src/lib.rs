@@ -28,7 +28,7 @@ mod tree;
 
 #[cfg(feature = "service")]
 #[doc(inline)]
-pub use service::{Error, Receipt, Service};
+pub use service::{Error, Receipt, Reload, Service};
 #[doc(hidden)]
 pub use {
     forces::Forces,

@@ -36,6 +36,14 @@ const COMMANDS: [&str; 11] =
     ["status", "open", "matches", "rejects", "pause", "resume", "reload", "wait", "stop", "help", "quit"];
 const REJECTS_SHOWN: usize = 20;
 
+/// The answer of `/v1/matches` or of `/v1/rejects`.
+#[derive(Default, serde::Deserialize)]
+#[serde(default)]
+struct Latest {
+    matches: Vec<Value>,
+    rejects: Vec<Reject>,
+}
+
 struct Session {
     remote: Remote,
     /// The declarations on trial, each with its name.
@@ -96,10 +104,10 @@ impl Session {
             ["status" | "list"] => show_status(&remote.status(None)?, None)?,
             ["open", rule] => show_status(&remote.status(Some(rule))?, Some(rule))?,
             ["matches"] | ["matches", _] => {
-                remote.get::<Vec<Value>>(&["matches"], words.get(1).copied())?.iter().try_for_each(say)?
+                remote.get::<Latest>(&["matches"], words.get(1).copied())?.matches.iter().try_for_each(say)?
             }
             ["rejects"] => {
-                let rejects: Vec<Reject> = remote.get(&["rejects"], None)?;
+                let Latest { rejects, .. } = remote.get(&["rejects"], None)?;
                 for Reject { source, kind, reason, record, .. } in
                     &rejects[rejects.len().saturating_sub(REJECTS_SHOWN)..]
                 {

@@ -6,6 +6,7 @@ use cep_dist::Error;
 use cep_dist::service::status::Status;
 use cep_dist::service::{Client, Local};
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 use tokio::runtime::Runtime;
 
 use crate::failure::Failure;
@@ -46,10 +47,15 @@ impl Remote {
         };
         let mut first_failure = None;
         for client in clients {
-            match client.and_then(|client| {
-                runtime.block_on(client.get::<serde_json::Value>(&["matches"], None)).map(|_| client)
-            }) {
-                Ok(client) => return Ok(Remote { client, runtime }),
+            match client.and_then(|client| Ok((runtime.block_on(client.get::<Value>(&["matches"], None))?, client))) {
+                // Nodes on different machines may all have the same loopback address.
+                Ok((answer, _)) if let Some(node) = node.filter(|node| answer["node"] != *node) => {
+                    return Err(Failure::usage(format!(
+                        "the node at that address is {}: ask `{node}` on its own machine",
+                        answer["node"]
+                    )));
+                }
+                Ok((_, client)) => return Ok(Remote { client, runtime }),
                 Err(cause) => _ = first_failure.get_or_insert(cause),
             }
         }

@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
-use cep_dist::Service;
+use cep_dist::{Reload, Service};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
@@ -60,8 +60,8 @@ async fn serve(Arguments { config, node, .. }: &Arguments) -> Result<bool, Failu
     let reloads = async {
         while hangups.recv().await.is_some() {
             match service.reload().await {
-                Ok(true) => tracing::info!("reloaded"),
-                Ok(false) => tracing::warn!("the change waits for a node that does not answer"),
+                Ok(Reload::Pending) => tracing::warn!("the change waits for a node that does not answer"),
+                Ok(_) => tracing::info!("reloaded"),
                 Err(cause) => tracing::error!(%cause, "nothing is changed"),
             }
         }

@@ -65,7 +65,8 @@ fn origin(name: &str, format: Format, event_type: &str, zone: &str) -> Origin {
 
 fn sent(source: &Origin, arrival: Nanos, text: impl AsRef<[u8]>) -> Archived {
     let (rules, text) = (Rules::compile(RULES).unwrap(), Bytes::copy_from_slice(text.as_ref()));
-    let mut blocks = Records::of_document(text, source.format, &program(&rules).schema, usize::MAX - 1).unwrap();
+    let mut blocks =
+        Records::of_document(text, source.format, &program(&rules).schema, usize::MAX - 1, usize::MAX).unwrap();
     assert_eq!(blocks.len(), 1);
     Archived::Records { source: source.clone(), arrival, records: blocks.remove(0) }
 }

@@ -103,6 +103,18 @@ fn a_paused_rule_delivers_nothing_and_forgets_nothing() {
 }
 
 #[test]
+fn a_paused_rule_still_ends_its_episodes() {
+    let rules = "event Heat { ts: time, id: int }
+        rule Hot { match Heat as h  over last 1s  where max(h.id) > 5  clear when max(h.id) < 2  emit { n: 1 } }";
+    let folder = Folder::with_rules(rules);
+    let service = folder.file("c.toml", config("")).serve();
+    service.send("web", order("Heat", 9, second(0)));
+    assert_eq!(folder.cep("pause c.toml Hot").code, 0);
+    service.send("web", order("Heat", 1, second(1) - 1) + &order("Heat", 1, second(1) + 500));
+    assert_eq!(folder.rows("out.jsonl", 2), json!([[1, false], [1, true]]));
+}
+
+#[test]
 fn the_repl_inspects_a_service_and_tries_a_rule_on_its_events() {
     let folder = Folder::with_rules(&format!(
         "{ORDERS}test \"t\" {{ at 0s Order {{ id: 1 }}\n at 1s Payment {{ id: 1 }}\n expect Paid {{ id: 1 }} }}"

@@ -71,14 +71,16 @@ pub struct Site {
 pub struct Cluster {
     pub sites: BTreeMap<&'static str, Site>,
     pub folder: Folder,
-    /// The config, but for its nodes.
+    /// What the config has before its nodes, and after them.
+    pub top: &'static str,
     pub rest: String,
 }
 
 impl Cluster {
     /// Starts these nodes, each with its parent, and waits until they have their rules.
     pub fn start(rules: &str, tree: &[(&'static str, &str)], rest: &str) -> Cluster {
-        let mut cluster = Cluster { sites: BTreeMap::new(), folder: Folder::with_rules(rules), rest: rest.into() };
+        let mut cluster =
+            Cluster { sites: BTreeMap::new(), folder: Folder::with_rules(rules), top: "", rest: rest.into() };
         tree.iter().for_each(|(name, parent)| cluster.add(name, parent));
         tree.iter().for_each(|(name, _)| cluster.revive(name));
         tree.iter().for_each(|(name, _)| cluster.await_health(name));
@@ -105,8 +107,8 @@ impl Cluster {
         self.folder.file(
             "c.toml",
             format!(
-                "rules = [\"rules.cep\"]\ncheckpoint = \"1s\"\n{nodes}[placement]\nheartbeat = \"200ms\"\n{}",
-                self.rest
+                "rules = [\"rules.cep\"]\ncheckpoint = \"1s\"\n{}\n{nodes}[placement]\nheartbeat = \"200ms\"\n{}",
+                self.top, self.rest
             ),
         );
     }

@@ -32,8 +32,12 @@ fn a_receipt_tells_what_became_of_each_record_and_bad_ones_are_kept() {
     assert_eq!(folder.rows("out.jsonl", 1), json!([[1]]));
     drop(service);
     let service = folder.serve();
-    let kept: Vec<_> =
-        service.get("/v1/rejects").as_array().unwrap().iter().map(|it| json!([it["kind"], it["record"]])).collect();
+    let kept: Vec<_> = service.get("/v1/rejects")["rejects"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|it| json!([it["kind"], it["record"]]))
+        .collect();
     assert_eq!(json!(kept), json!([["rejected", "{oops"], ["late", batch[2].trim()]]));
     assert_eq!(named(&service.get("/v1/status")["nodes"][0]["sources"], "web")["records"], 5);
 }
@@ -93,6 +97,10 @@ fn what_cannot_be_taken_is_refused_whole_and_by_name() {
     let mut bomb = GzEncoder::new(Vec::new(), flate2::Compression::fast());
     bomb.write_all(&vec![b'\n'; 17 << 20]).unwrap();
     assert_eq!(service.ask("POST", "/v1/sources/web", &[], &bomb.finish().unwrap()).unwrap().0, 413);
+    assert_eq!(
+        service.post("/v1/sources/web", &"1\n".repeat(1_000_001)),
+        refusal(413, "a batch may have 16 MiB and 1000000 records")
+    );
     assert_eq!(named(&service.get("/v1/status")["nodes"][0]["sources"], "web")["records"], 0);
 }
 

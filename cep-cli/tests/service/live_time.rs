@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::folder::Folder;
-use crate::process::{ALONE, TO_FILE, now, pause, until};
+use crate::process::{ALONE, TO_FILE, free_address, now, pause, until};
 use crate::workload::{order, second};
 
 pub const UNPAID: &str = "
@@ -47,15 +47,28 @@ fn an_event_from_the_future_does_not_move_the_clock() {
 }
 
 #[test]
+fn events_that_wait_for_their_time_come_in_its_order() {
+    let folder = Folder::echoing("ts: time, id: int");
+    let service =
+        folder.file("c.toml", format!("{ALONE}[sources.web]\nhttp = true\nlateness = \"2s\"\n{TO_FILE}")).serve();
+    let (mut ids, time) = (Vec::from_iter(0..200), now());
+    fastrand::Rng::with_seed(1).shuffle(&mut ids);
+    service.send("web", ids.iter().map(|&id| order("E", id, time - 200 + 5 * id)).collect::<String>());
+    let found = folder.rows("out.jsonl", 200);
+    assert_eq!(Vec::from_iter(found.as_array().unwrap().iter().map(|row| row[1].clone())), Vec::from_iter(0..200));
+}
+
+#[test]
 fn a_restart_waits_for_what_was_only_waiting_to_be_read() {
     for is_file in [true, false] {
         let folder =
             folder(if is_file { "file = \"in.jsonl\"\nlateness = \"2s\"" } else { "http = true\nlateness = \"2s\"" });
         let (service, time) = (folder.serve(), now());
-        let orders = order("Order", 1, time) + &order("Order", 2, time);
+        // An event that waits for its time must not vouch for the time in between.
+        let orders = [order("Order", 1, time), order("Order", 9, time + 120_000), order("Order", 2, time)].concat();
         if is_file {
             folder.append("in.jsonl", &orders);
-            until("it is read", || service.text("/metrics").1.find("cep_source_records_total{source=\"web\"} 2"));
+            until("it is read", || service.text("/metrics").1.find("cep_source_records_total{source=\"web\"} 3"));
         } else {
             service.send("web", orders);
         }
@@ -72,13 +85,31 @@ fn a_restart_waits_for_what_was_only_waiting_to_be_read() {
 }
 
 #[test]
+fn time_stands_still_while_events_are_refused() {
+    let (folder, address) = (folder("http = true\nlateness = \"0s\"\ngrace = \"500ms\""), free_address());
+    let config = format!("{}[sinks.hook]\nwebhook = \"http://{address}\"", folder.text("c.toml"));
+    folder.append("rules.cep", "rule Loud { match Order(id == 2)  emit { id: 2 } }");
+    let (service, time) = (folder.file("c.toml", format!("max_backlog = \"1B\"\n{config}")).serve(), now());
+    service.send(
+        "web",
+        [("Order", 2, 500), ("Payment", 2, 600), ("Order", 1, 3000)]
+            .map(|(kind, id, after)| order(kind, id, time + after))
+            .concat(),
+    );
+    until("it is full", || Some(()).filter(|()| service.text("/healthz").0 == 503));
+    assert_eq!(service.post("/v1/sources/web", &order("Payment", 1, time + 3500)).0, 503);
+    pause(4500);
+    assert_eq!(folder.rows("out.jsonl", 1), json!([[2]]));
+}
+
+#[test]
 fn a_silent_source_is_waited_for_unless_its_patience_runs_out() {
     let event_time = "http = true\nclock = \"event\"\nlateness = \"0s\"";
     let folder = folder(&format!("{event_time}\n[sources.bank]\n{event_time}"));
     let service = folder.serve();
     service.send("web", order("Order", 1, second(0)) + &order("Order", 2, second(60)));
     assert_eq!(service.get("/v1/status")["rules"][0]["waits_for"], json!(["bank"]));
-    assert_eq!(service.get("/v1/matches"), json!([]));
+    assert_eq!(service.get("/v1/matches"), json!({ "node": "local", "matches": [] }));
     folder.file("c.toml", folder.text("c.toml").replace("[sources.bank]", "[sources.bank]\npatience = \"100ms\""));
     assert_eq!(service.post("/v1/reload", "").0, 200);
     let found: Value = serde_json::from_str(&folder.lines("out.jsonl", 1)).unwrap();

@@ -161,7 +161,7 @@ fn a_program_embeds_a_node() {
             (std::pin::pin!(service.matches()), order("Payment", 7, second(1)) + &order("Order", 8, second(2)));
         assert_eq!(service.send_once("shop", "key", batch.clone()).await.unwrap().records, 2);
         assert!(service.send_once("shop", "key", batch).await.unwrap().duplicate);
-        assert_eq!(fields_of(&matches.next().await.unwrap()), json!([7]));
+        assert_eq!(fields_of(&matches.next().await.unwrap().unwrap()), json!([7]));
         service.stop().await.unwrap();
     });
     assert_eq!(cluster.folder.rows("shop.jsonl", 1), json!([[7]]));

@@ -1,9 +1,11 @@
 //! Rules, nodes and sources that change while a network runs.
 
-use serde_json::json;
+use std::net::TcpListener;
+
+use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, Wire, sink, source};
-use crate::process::{named, pause, until};
+use crate::process::{free_address, named, pause, until};
 use crate::workload::{ORDERS, RULES, batches, expected, order, second};
 
 const CHAIN: [(&str, &str); 2] = [("hub", ""), ("shop", "hub")];
@@ -93,4 +95,57 @@ fn a_node_is_emptied_and_a_rule_s_keys_are_spread() {
     send(30..61);
     cluster.folder.holds("hub.jsonl", &expected(&cluster.folder, &["east", "west"], 60));
     assert_eq!(cluster.units("hub"), ["Travelled"]);
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_change_reaches_and_leaves_nodes_whose_backlog_is_full() {
+    for (full, asked) in [("shop", "hub"), ("hub", "shop")] {
+        let dead = format!("[sinks.{full}]\nnode = \"{full}\"\nwebhook = \"http://{}\"\n", free_address());
+        let mut cluster = Cluster::start(ORDERS, &CHAIN, &(source("shop", "") + &dead));
+        cluster.top = "max_backlog = \"20kB\"";
+        cluster.write_config();
+        cluster.cep("reload c.toml");
+        let paid: String =
+            (0..500).map(|id| order("Order", id, second(0)) + &order("Payment", id, second(1))).collect();
+        cluster.at("shop").insist("shop", 0, &(paid + &order("Order", 0, second(99))));
+        until("it is full", || Some(()).filter(|()| cluster.status(full)["sinks"][0]["waiting"] == 500));
+        cluster.rest = source("shop", "") + &sink(full, "");
+        cluster.write_config();
+        assert_eq!(cluster.cep(&format!("reload c.toml --node {asked}")), "Generation 3: kept 1 rule.\n");
+        assert_eq!(
+            cluster.folder.rows(&format!("{full}.jsonl"), 500),
+            (0..500).map(|id| json!([id])).collect::<Value>()
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_node_starts_with_a_source_that_cannot_open_so_that_a_change_can_mend_it() {
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let syslog = format!("[sources.log]\nnode = \"hub\"\nsyslog = \"{}\"\n", taken.local_addr().unwrap());
+    let mut cluster = Cluster::start(ORDERS, &CHAIN, &(source("shop", "") + &syslog));
+    assert!(cluster.status("hub")["sources"][0]["problem"].as_str().unwrap().contains("in use"));
+    (cluster.site("hub").node, cluster.rest) = (None, source("shop", ""));
+    cluster.write_config();
+    cluster.revive("hub");
+    until("the change has come", || Some(()).filter(|()| cluster.status("shop")["generation"] == 2));
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn retiring_a_node_lets_the_change_through_that_waited_for_it() {
+    for is_taken_out in [false, true] {
+        let mut cluster = Cluster::start(ORDERS, &CHAIN, &(source("hub", "") + &source("shop", "")));
+        cluster.site("shop").node = None;
+        cluster.folder.append("rules.cep", "rule New { match Order }");
+        if is_taken_out {
+            (_, cluster.rest) = (cluster.sites.remove("shop"), source("hub", ""));
+            cluster.write_config();
+        }
+        assert_eq!(cluster.at("hub").post("/v1/reload", "").0, 202);
+        let told = "Generation 2: kept 1 rule; started `New`.\nLost: what the source `shop` had not sent on\n";
+        assert_eq!(cluster.cep("retire c.toml shop"), told);
+    }
 }

@@ -52,6 +52,25 @@ fn a_hundred_kills_under_load_leave_the_bytes_of_a_run() {
 }
 
 #[test]
+fn a_checkpoint_that_is_written_while_sinks_are_busy_has_all_that_they_lack() {
+    let folder = Folder::echoing("ts: time, n: int, text: string");
+    let service = folder.file("c.toml", config("[sinks.more]\nfile = \"more.jsonl\"")).serve();
+    let event = |n| format!("{}\n", json!({ "ts": second(n), "n": n, "text": "x".repeat(900) }));
+    let (many, last) = ((1..5000).map(event).collect::<String>(), event(5000));
+    service.send("web", event(0));
+    _ = (folder.lines("out.jsonl", 1), folder.lines("more.jsonl", 1));
+    service.send("web", &many);
+    // It is answered once the checkpoint that so many matches bring about is written.
+    service.text("/healthz");
+    drop(service);
+    let service = folder.serve();
+    service.send("web", &last);
+    let expected = folder.file("web", event(0) + &many + &last).cep("run rules.cep web --format jsonl").out;
+    assert_eq!(expected.lines().count(), 5001);
+    ["out.jsonl", "more.jsonl"].iter().for_each(|sink| folder.holds(sink, &expected));
+}
+
+#[test]
 fn a_full_disk_is_refused_and_loses_nothing() {
     let folder = Folder::with_rules(RULES);
     let service =

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
 use cep_io::Records;
-use tokio::sync::oneshot;
+use tokio::sync::{Semaphore, oneshot};
 
 use super::driver::{Handle, Pending, Reply};
 use super::machine::{Engine, Entry, Order};
@@ -19,6 +19,9 @@ use crate::graph::Work;
 
 /// Of one batch, after any unpacking.
 pub const BATCH_BYTES: usize = 16 << 20;
+const BATCH_RECORDS: usize = 1_000_000;
+/// A small body may unpack to a large batch, so only a few are cut at once.
+static CUTTING: Semaphore = Semaphore::const_new(4);
 /// How long a change is waited for before it is reported as pending, and a node's first setup before it refuses.
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -31,6 +34,10 @@ pub struct Control {
 
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Error> + Send + 'static) -> Result<T, Error> {
     tokio::task::spawn_blocking(work).await.map_err(|_| Error::stopped())?
+}
+
+pub fn too_large() -> Error {
+    Error::TooLarge(format!("a batch may have {} MiB and {BATCH_RECORDS} records", BATCH_BYTES >> 20))
 }
 
 impl Control {
@@ -49,7 +56,8 @@ impl Control {
         answer.await.map_err(|_| Error::stopped())?
     }
 
-    pub async fn send(&self, name: &str, body: Bytes, key: Option<&[u8]>) -> Result<Receipt, Error> {
+    /// The records of a batch for a source.
+    pub async fn cut(&self, name: &str, body: Bytes) -> Result<Vec<Records>, Error> {
         let setup = self.setup().await?;
         let names = setup.sources.iter().map(|source| source.name.as_str());
         let source = &setup.sources[setup.source(name).ok_or_else(|| Error::not_found("source", name, names))?];
@@ -60,11 +68,14 @@ impl Control {
         }
         let (format, schema) = (source.input.format, Arc::clone(&setup.program.schema));
         let refusal = |cause: std::io::Error| match cause.kind() {
-            std::io::ErrorKind::FileTooLarge => Error::TooLarge(format!("a batch may have {} MiB", BATCH_BYTES >> 20)),
+            std::io::ErrorKind::FileTooLarge => too_large(),
             _ => Error::Invalid(format!("nothing is stored, since the batch cannot be read: {cause}")),
         };
-        let records =
-            blocking(move || Records::of_document(body, format, &schema, BATCH_BYTES).map_err(refusal)).await?;
+        let _turn = CUTTING.acquire().await;
+        blocking(move || Records::of_document(body, format, &schema, BATCH_BYTES, BATCH_RECORDS).map_err(refusal)).await
+    }
+
+    pub async fn store(&self, name: &str, records: Vec<Records>, key: Option<&[u8]>) -> Result<Receipt, Error> {
         self.submit(Entry::Records {
             source: name.into(),
             records,
@@ -77,47 +88,41 @@ impl Control {
     /// Reads the config, the rules and the tables again.
     pub async fn reload(&self) -> Result<Outcome, Error> {
         let path = self.local.config.path().to_owned();
-        self.revise(blocking(move || Revision::read(&path)).await?).await
-    }
-
-    async fn revise(&self, revision: Revision) -> Result<Outcome, Error> {
-        let (setup, local, proposed) = (self.setup().await?, Arc::clone(&self.local), revision.clone());
-        if self.driver.ask(|driver| matches!(driver.machine.engine, Engine::None)).await? {
-            return Err(Error::Unavailable("this node has left the network".into()));
-        }
-        let (next, is_same) = blocking(move || {
-            let next = Setup::after(Some(&setup), local.config.path(), proposed)?;
-            let is_same = next.revision == setup.revision;
-            next.check_connectors(&local).map(|()| (Arc::new(next.revision), is_same))
-        })
-        .await?;
+        let revision = blocking(move || Revision::read(&path)).await?;
+        let (is_same, digest) = (self.judge(revision.clone()).await?, revision.digest());
         // Even the same is proposed, in place of any change that is pending.
         self.submit(Entry::Revise(revision.into())).await?;
-        let began = Instant::now();
-        while !is_same && began.elapsed() < PATIENCE {
-            let now = self.setup().await?;
-            if now.revision.retired.is_superset(&next.retired) && now.revision.digest() == next.digest() {
-                return self.driver.ask(|driver| Outcome::Changed(driver.machine.kept.change.clone())).await;
-            }
-            _ = tokio::time::timeout(
-                PATIENCE.saturating_sub(began.elapsed()),
-                self.driver
-                    .setup
-                    .clone()
-                    .wait_for(|setup| !setup.as_ref().is_some_and(|setup| Arc::ptr_eq(setup, &now))),
-            )
-            .await;
-        }
         if is_same {
             return Ok(Outcome::Unchanged);
         }
-        let nodes = self
-            .status(None)
-            .await?
-            .nodes
-            .into_iter()
-            .filter(|node| !node.reachable && !next.retired.contains(&node.name));
-        Ok(Outcome::Pending { waits_for: nodes.map(|node| node.name).collect() })
+        self.await_change(|setup| setup.revision.digest() == digest, &BTreeSet::new()).await
+    }
+
+    /// Fails if it cannot follow the setup in force, and otherwise says whether it is that one.
+    async fn judge(&self, revision: Revision) -> Result<bool, Error> {
+        let (setup, local) = (self.setup().await?, Arc::clone(&self.local));
+        if self.driver.ask(|driver| matches!(driver.machine.engine, Engine::None)).await? {
+            return Err(Error::Unavailable("this node has left the network".into()));
+        }
+        blocking(move || {
+            let next = Setup::after(Some(&setup), local.config.path(), revision)?;
+            next.check_connectors(&local).map(|()| next.revision == setup.revision)
+        })
+        .await
+    }
+
+    async fn await_change(
+        &self,
+        has_come: impl Fn(&Setup) -> bool,
+        retired: &BTreeSet<String>,
+    ) -> Result<Outcome, Error> {
+        let mut setups = self.driver.setup.clone();
+        let change = setups.wait_for(|setup| setup.as_deref().is_some_and(&has_come));
+        if tokio::time::timeout(PATIENCE, change).await.is_ok() {
+            return self.driver.ask(|driver| Outcome::Changed(driver.machine.kept.change.clone())).await;
+        }
+        let silent = self.status(None).await?.nodes.into_iter().filter(|node| !node.reachable).map(|node| node.name);
+        Ok(Outcome::Pending { waits_for: silent.filter(|name| !retired.contains(name)).collect() })
     }
 
     pub async fn pause(&self, rule: String, is_paused: bool) -> Result<(), Error> {
@@ -168,7 +173,9 @@ impl Control {
                 "`{name}` is running: take it out of the config and reload, which loses nothing"
             )));
         }
-        self.revise(Revision { retired, ..setup.revision.clone() }).await
+        self.judge(Revision { retired: retired.clone(), ..setup.revision.clone() }).await?;
+        self.submit(Entry::Retire(retired.clone())).await?;
+        self.await_change(|setup| !setup.config.file.nodes.contains_key(name), &retired).await
     }
 }
 

@@ -25,6 +25,9 @@ pub enum Error {
     /// It cannot be done now, but may be later.
     #[error("{0}")]
     Unavailable(String),
+    /// A reader of matches has fallen behind, and never sees so many of them.
+    #[error("{0} matches were not read in time")]
+    Missed(u64),
 }
 
 impl Error {

@@ -30,6 +30,7 @@ pub use machine::Receipt;
 pub use net::{Ports, check_version, write_config as write_broker_config};
 pub use setup::Local;
 use setup::Revision;
+use tokio::sync::broadcast::error::RecvError;
 use tokio::sync::{oneshot, watch};
 use tokio::task::JoinSet;
 
@@ -57,6 +58,18 @@ pub struct Service {
     /// What the driver has ended with.
     outcome: watch::Receiver<Option<Result<(), Error>>>,
     _tasks: JoinSet<()>,
+}
+
+/// What has come of [`Service::reload`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Reload {
+    /// The files are those in force.
+    Unchanged,
+    /// They are in force now.
+    Changed,
+    /// They are stored, and take effect once every node has answered.
+    Pending,
 }
 
 impl Service {
@@ -117,7 +130,7 @@ impl Service {
     /// # Errors
     /// [`Error::NotFound`], [`Error::Invalid`], [`Error::TooLarge`], or [`Error::Unavailable`] while there is no room.
     pub async fn send(&self, source: &str, records: impl Into<Vec<u8>>) -> Result<Receipt, Error> {
-        self.control.send(source, Bytes::from(records.into()), None).await
+        self.control.store(source, self.control.cut(source, Bytes::from(records.into())).await?, None).await
     }
 
     /// Likewise, but records whose `key` has been seen are not taken again, even after a restart.
@@ -125,25 +138,31 @@ impl Service {
     /// # Errors
     /// As for [`Service::send`].
     pub async fn send_once(&self, source: &str, key: &str, records: impl Into<Vec<u8>>) -> Result<Receipt, Error> {
-        self.control.send(source, Bytes::from(records.into()), Some(key.as_bytes())).await
+        let records = self.control.cut(source, Bytes::from(records.into())).await?;
+        self.control.store(source, records, Some(key.as_bytes())).await
     }
 
-    /// The matches that this node's sinks get from now on, each as JSON. The stream ends if its reader falls 4,096
-    /// behind; what must have every match is a sink.
-    pub fn matches(&self) -> impl Stream<Item = String> + Send + use<> {
+    /// The matches that this node's sinks get from now on, each as JSON, until it stops. A reader that falls 4,096
+    /// behind gets [`Error::Missed`], and goes on from there; what must have every match is a sink.
+    pub fn matches(&self) -> impl Stream<Item = Result<String, Error>> + Send + use<> {
         let receiver = self.control.driver.matches.upgrade().map(|matches| matches.subscribe());
-        futures::stream::unfold(receiver, async |mut receiver| {
-            Some((receiver.as_mut()?.recv().await.ok()?.to_string(), receiver))
+        futures::stream::unfold(receiver, async |mut receiver| match receiver.as_mut()?.recv().await {
+            Ok(line) => Some((Ok(line.to_string()), receiver)),
+            Err(RecvError::Lagged(count)) => Some((Err(Error::Missed(count)), receiver)),
+            Err(RecvError::Closed) => None,
         })
     }
 
-    /// Reads the config, the rules and the tables again, and puts them in force on every node. Says whether they are
-    /// by now, and do not wait for a node that is cut off.
+    /// Reads the config, the rules and the tables again, and puts them in force on every node.
     ///
     /// # Errors
     /// [`Error::Config`], and then nothing has changed; [`Error::Unavailable`].
-    pub async fn reload(&self) -> Result<bool, Error> {
-        Ok(!matches!(self.control.reload().await?, status::Outcome::Pending { .. }))
+    pub async fn reload(&self) -> Result<Reload, Error> {
+        Ok(match self.control.reload().await? {
+            status::Outcome::Unchanged => Reload::Unchanged,
+            status::Outcome::Changed(_) => Reload::Changed,
+            status::Outcome::Pending { .. } => Reload::Pending,
+        })
     }
 
     /// Waits for a fault that has stopped the service.

@@ -1,5 +1,6 @@
 //! What a connector asks of its host.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -59,9 +60,13 @@ pub struct Outgoing {
     pub id: String,
     /// The names and values of its rule's `by`.
     pub key: Vec<(String, String)>,
-    /// Whether its rule has `clear when`, so that its field `resolved` tells whether an episode begins or ends.
-    pub clears: bool,
+    /// Present if its rule has `clear when`, so that its field `resolved` tells whether an episode begins or ends.
+    /// It is the rule's number in [`InForce`].
+    pub clears: Option<u64>,
 }
+
+/// The rules that run, each with a number that changes when it begins anew and so forgets its episodes.
+pub type InForce = BTreeMap<String, u64>;
 
 /// How a connector fares.
 #[derive(Debug)]

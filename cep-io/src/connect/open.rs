@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use tokio::sync::watch;
 
 use super::brokers::{mqtt_options, nats_options};
 use super::sink::http::Poster;
-use super::{Health, Intake, Mqtt, Nats, Outgoing, Outlet, SinkKind, SourceKind, sink, source};
+use super::{Health, InForce, Intake, Mqtt, Nats, Outgoing, Outlet, SinkKind, SourceKind, sink, source};
 
 /// Does at once what can fail for good, and gives the source's task, which never ends. It needs a multi-thread
 /// runtime. Paths count from `folder`.
@@ -42,6 +43,7 @@ pub fn open_sink(
     kind: &SinkKind,
     folder: &Path,
     outlet: impl Outlet<Outgoing>,
+    in_force: watch::Receiver<InForce>,
     health: Arc<Health>,
 ) -> io::Result<BoxFuture<'static, ()>> {
     kind.check(folder)?;
@@ -50,7 +52,7 @@ pub fn open_sink(
         SinkKind::File(path) => sink::file::run(folder.join(path), outlet, health).boxed(),
         SinkKind::Webhook(endpoint) => sink::webhook::run(Poster::new(endpoint, folder, health)?, outlet).boxed(),
         SinkKind::Alertmanager(endpoint) => {
-            sink::alertmanager::run(Poster::new(endpoint, folder, health)?, outlet).boxed()
+            sink::alertmanager::run(Poster::new(endpoint, folder, health)?, outlet, in_force).boxed()
         }
         SinkKind::Mqtt(Mqtt(keys)) => {
             sink::mqtt::run(keys.clone(), mqtt_options(keys, folder)?, outlet, health).boxed()

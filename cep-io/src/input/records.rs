@@ -24,13 +24,19 @@ pub struct Records {
 }
 
 impl Records {
-    /// Those of a whole text or Parquet file, which may be packed. Past `limit` bytes it fails with
-    /// [`io::ErrorKind::FileTooLarge`].
-    pub fn of_document(bytes: Bytes, format: Format, schema: &Arc<Schema>, limit: usize) -> io::Result<Vec<Records>> {
+    /// Those of a whole text or Parquet file, which may be packed. Past `limit` bytes or `most` records it fails
+    /// with [`io::ErrorKind::FileTooLarge`].
+    pub fn of_document(
+        bytes: Bytes,
+        format: Format,
+        schema: &Arc<Schema>,
+        limit: usize,
+        most: usize,
+    ) -> io::Result<Vec<Records>> {
         let mut source = unpacked(Cursor::new(bytes))?.take(limit as u64 + 1);
         let mut whole = Vec::new();
         source.read_to_end(&mut whole)?;
-        let (mut all, mut size) = (Vec::new(), whole.len());
+        let (mut all, mut size, mut count) = (Vec::new(), whole.len(), 0);
         let mut bodies: Box<dyn Bodies> = match format {
             _ if size > limit => return Err(io::ErrorKind::FileTooLarge.into()),
             Format::Parquet => parquet::rows(Bytes::from(whole), schema, &Arc::default())?,
@@ -39,7 +45,8 @@ impl Records {
         while let Some(body) = bodies.next_body()? {
             let records = all.push_mut(Records::of_body(body)?);
             size += if format == Format::Parquet { records.size() } else { 0 };
-            if size > limit {
+            count += records.count();
+            if size > limit || count > most {
                 return Err(io::ErrorKind::FileTooLarge.into());
             }
         }
@@ -78,6 +85,11 @@ impl Records {
     /// Their bytes.
     pub fn size(&self) -> usize {
         self.bytes.len()
+    }
+
+    /// The memory that they take.
+    pub fn weight(&self) -> usize {
+        self.bytes.len() + size_of_val(&self.spans[..])
     }
 
     /// The line of one of them, from 1.

@@ -133,7 +133,7 @@ impl Intake for Store {
 
 pub fn outgoing(number: usize) -> Outgoing {
     let json = format!(r#"{{"rule":"Hot","id":"id{number}","fields":{{"n":{number}}},"meta":{{}}}}"#);
-    Outgoing { json, id: format!("id{number}"), key: Vec::new(), clears: false }
+    Outgoing { json, id: format!("id{number}"), key: Vec::new(), clears: None }
 }
 
 #[derive(Default)]
@@ -172,8 +172,12 @@ impl Queue {
         let mut queued = self.get();
         (queued.handed_out, queued.is_closed) = (queued.done.0, false);
         drop(queued);
-        let health = Health::new("sink".into());
-        Task { handle: tokio::spawn(open_sink(kind, folder, self.clone(), Arc::clone(&health)).unwrap()), health }
+        let (health, (_, in_force)) =
+            (Health::new("sink".into()), tokio::sync::watch::channel([("Hot".into(), 1)].into()));
+        Task {
+            handle: tokio::spawn(open_sink(kind, folder, self.clone(), in_force, Arc::clone(&health)).unwrap()),
+            health,
+        }
     }
 
     pub async fn drains(&self) {

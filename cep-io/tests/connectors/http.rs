@@ -50,7 +50,7 @@ async fn a_webhook_is_tried_until_it_takes_or_refuses_a_match() {
 fn episode(room: &str, resolved: bool, severity: u8) -> Outgoing {
     let meta = json!({"severity": severity, "tags": ["a"], "alertname": "x"});
     let json = json!({"rule": "Hot", "fields": {"id": 7, "resolved": resolved}, "meta": meta, "without": ["a", "b"]});
-    Outgoing { json: json.to_string(), id: "m".into(), key: vec![("room.name".into(), room.into())], clears: true }
+    Outgoing { json: json.to_string(), id: "m".into(), key: vec![("room.name".into(), room.into())], clears: Some(1) }
 }
 
 fn labels(room: &str) -> Value {
@@ -78,6 +78,9 @@ async fn an_alert_fires_through_a_restart_until_it_is_resolved() {
     posted().await;
     let ended = posted().await;
     assert!(ended[0]["labels"] == labels("küche") && ended[0]["endsAt"].is_string(), "{ended}");
+    // Nor is one sent again whose rule has begun anew, and will never resolve it.
+    queue.push([Outgoing { clears: Some(0), ..episode("hall", false, 1) }]);
+    assert_eq!(posted().await[0]["labels"], labels("hall"));
     queue.finish(task).await;
     queue.finish(queue.start(&kind, Path::new(""))).await;
 }

@@ -60,7 +60,7 @@ impl Pending {
 
     fn size(&self) -> usize {
         match &self.entry {
-            Entry::Records { records, .. } => records.iter().map(cep_io::Records::size).sum(),
+            Entry::Records { records, .. } => records.iter().map(cep_io::Records::weight).sum(),
             Entry::Frame { bytes, .. } => bytes.len(),
             _ => 0,
         }
@@ -191,10 +191,9 @@ impl Driver {
                         .link_to(network, peer)
                         .and_then(|link| member.node.link_clock(link))
                         .is_some_and(is_ahead);
-                // A change must come through, since it may be what retires the source or the sink that is at fault.
-                (!member.agreement.awaited.contains(peer)
-                    && (is_early || self.is_full(setup, self.machine.kept.links.get(peer))))
-                .then(|| Hindrance::Lasting(String::new()))
+                let is_urgent = self.parts.links.get(peer).is_some_and(|link| link.urgency.peer_has_some.load(Relaxed));
+                (!is_urgent && (is_early || self.is_full(setup, self.machine.kept.links.get(peer))))
+                    .then(|| Hindrance::Lasting(String::new()))
             }
             _ => None,
         }

@@ -161,7 +161,10 @@ impl Driver {
             }
         }
         driver.follow_setup();
-        driver.parts.first_problem().map_or(Ok(()), |problem| Err(Error::Config(problem)))?;
+        // A node must run even so, since the change that would mend it needs every node.
+        if let Some(problem) = driver.parts.first_problem().filter(|_| !local.has_broker()) {
+            return Err(Error::Config(problem));
+        }
         if is_restart {
             driver.be_wary();
         }

@@ -59,7 +59,7 @@ impl Pacer {
 }
 
 impl Driver {
-    pub(super) fn be_wary(&mut self) {
+    pub fn be_wary(&mut self) {
         self.parts.sources.values_mut().for_each(|source| source.pacer.wary_since = Some(Instant::now()));
     }
 
@@ -80,7 +80,7 @@ impl Driver {
 
     pub(super) fn vouched(&mut self) -> Vouched {
         let now = cep_io::now();
-        if now - std::mem::replace(&mut self.pacing.looked, now) > STALL {
+        if now - std::mem::replace(&mut self.pacing.looked, now) > STALL || self.problem().is_some() {
             self.be_wary();
         }
         let Some(setup) = &self.machine.setup else { return Vec::new() };

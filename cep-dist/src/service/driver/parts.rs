@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use cep_core::internal::Schema;
-use cep_io::connect::{Health, Intake, Pace, SinkKind, SourceKind, open_sink, open_source};
+use cep_io::connect::{Health, InForce, Intake, Pace, SinkKind, SourceKind, open_sink, open_source};
 use cep_io::{Format, Records, archive};
 use cep_lang::SECOND;
 use futures::FutureExt;
@@ -20,7 +20,7 @@ use super::pacing::Pacer;
 use super::{Driver, Handle, Pending, Reply};
 use crate::config::file::Archive;
 use crate::service::machine::{ARCHIVE, Engine, Entry, LinkState, sink_queue};
-use crate::service::net::{Broker, Link};
+use crate::service::net::{Broker, Link, Urgency};
 use crate::service::setup::Setup;
 use crate::service::store::Reader;
 
@@ -35,6 +35,7 @@ pub struct Parts {
     pub sinks: BTreeMap<String, RunningSink>,
     /// By peer.
     pub links: BTreeMap<String, RunningLink>,
+    in_force: watch::Sender<InForce>,
     /// Whether the tasks have been made to follow a setup, and that one.
     followed: Option<Option<Arc<Setup>>>,
 }
@@ -72,6 +73,7 @@ pub struct RunningLink {
     pub task: Task,
     pub queue: String,
     pub heard: watch::Receiver<Instant>,
+    pub urgency: Arc<Urgency>,
 }
 
 impl Drop for Task {
@@ -153,7 +155,8 @@ impl Intake for Tap {
 
 impl Parts {
     pub fn new(broker: Option<Arc<Broker>>) -> Parts {
-        Parts { broker, sources: BTreeMap::new(), sinks: BTreeMap::new(), links: BTreeMap::new(), followed: None }
+        let (sources, sinks, links, in_force) = Default::default();
+        Parts { broker, sources, sinks, links, in_force, followed: None }
     }
 
     /// A port that is taken, say, which is better told at the start than tried for ever.
@@ -196,6 +199,10 @@ impl Driver {
                 change.lost.iter().filter(|_| !is_first).for_each(|lost| tracing::warn!("lost {lost}"));
             }
             self.follow_links();
+        }
+        for (peer, running) in &self.parts.links {
+            let urgent = self.machine.kept.links.get(peer).map_or(0, |link| link.urgent_frames);
+            running.urgency.own_frames.store(urgent, Relaxed);
         }
         self.drop_leftovers();
         has_changed
@@ -240,6 +247,9 @@ impl Driver {
     }
 
     fn follow_sinks(&mut self, setup: &Setup) {
+        self.parts
+            .in_force
+            .send_replace(self.machine.kept.rules.iter().map(|(name, rule)| (name.clone(), rule.began)).collect());
         let own = setup
             .sinks
             .iter()
@@ -266,9 +276,11 @@ impl Driver {
                 Arc::clone(&self.local),
                 destination.clone(),
             );
-            let closing = is_closing.subscribe();
+            let (closing, in_force) = (is_closing.subscribe(), self.parts.in_force.subscribe());
             let open = move |health| match &target {
-                Destination::Sink(kind) => open_sink(kind, &local.folder, Reader::new(&queue, closing.clone()), health),
+                Destination::Sink(kind) => {
+                    open_sink(kind, &local.folder, Reader::new(&queue, closing.clone()), in_force.clone(), health)
+                }
                 Destination::Archive(Archive { path, keep, period }) => {
                     let path = local.folder.join(path).join(if local.has_broker() { &local.name } else { "" });
                     let settings = archive::Settings {
@@ -304,6 +316,7 @@ impl Driver {
             self.parts.links.entry(peer.clone()).or_insert_with(|| {
                 let (health, heard) = (Health::new(format!("link to {peer}")), watch::Sender::new(Instant::now()));
                 let (watched, frames) = (heard.subscribe(), Arc::clone(self.store.queue(&queue)));
+                let urgency = Arc::<Urgency>::default();
                 let link = Link {
                     name: self.local.name.clone(),
                     peer,
@@ -313,11 +326,13 @@ impl Driver {
                     driver: self.handle.clone(),
                     health: Arc::clone(&health),
                     heard,
+                    urgency: Arc::clone(&urgency),
                 };
                 RunningLink {
                     task: Task { health, handle: Some(tokio::spawn(link.run(Arc::clone(broker)))), refusal: None },
                     queue,
                     heard: watched,
+                    urgency,
                 }
             });
         }

@@ -122,18 +122,31 @@ impl Machine {
         })?
     }
 
+    /// The nodes that the change in hand does not wait for.
+    pub(super) fn retired(&mut self) -> BTreeSet<String> {
+        self.agreement().map(|agreement| agreement.wave.retired.clone()).unwrap_or_default()
+    }
+
+    /// A change that has waited for these nodes comes with it.
+    pub(super) fn retire(&mut self, nodes: BTreeSet<String>) -> Result<(), Error> {
+        if let Some(parent) = self.parent() {
+            self.say(&parent, Word::Retire(nodes));
+            return Ok(());
+        }
+        let pending = self.agreement().and_then(|agreement| agreement.proposal.clone());
+        let revision = pending.or_else(|| Some(self.setup.as_ref()?.revision.clone()));
+        revision.map_or(Ok(()), |revision| self.propose(Revision { retired: nodes, ..revision }))
+    }
+
     /// Of several proposals that wait, the last counts.
     pub(super) fn propose(&mut self, mut revision: Revision) -> Result<(), Error> {
         if let Some(parent) = self.parent() {
             self.say(&parent, Word::Propose(revision.into()));
             return Ok(());
         }
-        revision.retired.extend(
-            self.agreement()
-                .iter()
-                .flat_map(|agreement| &agreement.proposal)
-                .flat_map(|earlier| earlier.retired.clone()),
-        );
+        revision.retired.extend(self.retired());
+        // A setup forgets those that its config no longer has, but they must not be waited for either.
+        let mut retired = revision.retired.clone();
         let next = match Setup::after(self.setup.as_deref(), &self.path, revision) {
             Ok(next) => next,
             // It was good at the node that took it, which had not heard of the last change.
@@ -151,10 +164,11 @@ impl Machine {
             next.source(&setup.sources[source].name)
                 .is_some_and(|heir| next.sources[heir].node == setup.sources[source].node)
         };
+        retired.extend(next.revision.retired.clone());
         let wave = Wave {
             number: agreement.wave.number + 1,
             freezes: false,
-            retired: next.revision.retired.clone(),
+            retired,
             leaving: leaving.map(|(node, _)| node).collect(),
             ending: (0..setup.sources.len()).filter(|&source| !stays(source)).collect(),
         };

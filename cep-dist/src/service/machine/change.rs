@@ -60,7 +60,12 @@ impl Change {
 }
 
 /// What does not pass from one network to the next, though it was not asked to go.
-fn losses((old, was): (&Setup, &Network), (new, next): (&Setup, &Network), echo: &Echo) -> Vec<String> {
+fn losses(
+    (old, was): (&Setup, &Network),
+    (new, next): (&Setup, &Network),
+    echo: &Echo,
+    retired: &BTreeSet<String>,
+) -> Vec<String> {
     let (heirs, identities): (_, HashSet<_>) =
         (old.program.heirs(&new.program), next.identities().into_iter().collect());
     let (held, mut lost): (HashSet<_>, _) = (echo.held.iter().map(|(shard, _)| *shard).collect(), BTreeSet::new());
@@ -74,7 +79,7 @@ fn losses((old, was): (&Setup, &Network), (new, next): (&Setup, &Network), echo:
             lost.insert(format!("the state of `{}`{}{class}", unit.name, if class.is_empty() { "" } else { " for" }));
         }
     }
-    let is_retired = |node: &String| new.revision.retired.contains(node);
+    let is_retired = |node: &String| retired.contains(node);
     lost.extend(
         old.sources
             .iter()
@@ -103,7 +108,7 @@ impl Machine {
         };
         let (was, mut marks) = (old.as_ref().and_then(|old| old.network.as_ref()), vec![0; next.sources.len()]);
         if let Some((old, was)) = old.as_deref().zip(was) {
-            change.lost = losses((old, was), (&next, network), &echo);
+            change.lost = losses((old, was), (&next, network), &echo, &self.retired());
             echo.marks.iter().for_each(|&(source, mark)| {
                 next.source(&old.sources[source].name).into_iter().for_each(|heir| marks[heir] = mark)
             });
@@ -223,6 +228,12 @@ impl Machine {
         let (was, now) = (self.setup.as_deref().map(kinds).unwrap_or_default(), kinds(&next));
         self.kept.sources.retain(|name, _| was.get(name) == now.get(name));
         self.kept.rules.retain(|name, _| !change.removed.contains(name));
+        for name in next.program.plan.rules.iter().map(|rule| &rule.name) {
+            self.kept.rules.entry(name.to_string()).or_default();
+        }
+        for name in &change.started {
+            self.kept.rules.entry(name.clone()).or_default().began = change.generation;
+        }
         self.readers.clear();
         (self.kept.change, self.setup) = (change, Some(Arc::clone(&next)));
         self.renew_orders(&next);

@@ -8,6 +8,7 @@ use cep_core::internal::{Year, reported};
 use cep_io::Records;
 use cep_io::archive::{Archived, Origin};
 use cep_io::connect::Outgoing;
+use cep_lang::Value;
 
 use super::{Machine, remember};
 use crate::item::encode;
@@ -32,10 +33,12 @@ impl Machine {
         let takers: Vec<_> = setup.sinks.iter().enumerate().filter(takes).collect();
         let is_first =
             only.is_none() || only == takers.iter().min_by_key(|(_, sink)| !sink.has_all_sources).map(|(at, _)| *at);
-        if is_first {
-            self.kept.rules.entry(rule.name.to_string()).or_default().matches += 1;
-        }
-        if takers.is_empty() || self.is_paused(&rule.name) {
+        let tally = self.kept.rules.entry(rule.name.to_string()).or_default();
+        tally.matches += u64::from(is_first);
+        let clears = rule.clear.as_ref().map(|_| tally.began);
+        // Even a paused rule ends its episodes, or an alert would fire for ever.
+        let resolves = clears.is_some() && matches!(parts.fields.last(), Some(Value::Bool(true)));
+        if takers.is_empty() || self.is_paused(&rule.name) && !resolves {
             return;
         }
         let mut json = found.to_string();
@@ -45,7 +48,7 @@ impl Machine {
         }
         let (line, key) = (Arc::<str>::from(json.as_str()), rule.key.iter().zip(&parts.key));
         let key = key.map(|(name, value)| (name.to_string(), value.to_string())).collect();
-        let item = Bytes::from(encode(&Outgoing { json, id: found.id(), key, clears: rule.clear.is_some() }));
+        let item = Bytes::from(encode(&Outgoing { json, id: found.id(), key, clears }));
         for (_, sink) in takers.iter().filter(|(at, _)| only.is_none_or(|only| only == *at)) {
             self.effects.queued.entry(sink_queue(&sink.name)).or_default().push(item.clone());
         }

@@ -1,6 +1,6 @@
 //! A node of a network, with its sources' sequencers and what it says to its neighbours.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use cep_core::internal::{Sequencer, match_of};
 use cep_lang::{Nanos, Value};
@@ -16,7 +16,7 @@ use crate::node::{Input, News, Node};
 use crate::service::Error;
 use crate::service::setup::{GRAIN, Revision, Setup};
 use crate::service::status::MoveStatus;
-use crate::{Move, Network, NodeId};
+use crate::{Move, Network, NodeId, Reason};
 
 const MOVES_KEPT: usize = 20;
 
@@ -26,8 +26,9 @@ pub enum Word {
     /// From the node of this generation. One that has been succeeded has only heartbeats left to say.
     Node(u64, Vec<Message>),
     Order(Nanos, Order),
-    /// On its way to the root.
+    /// These two are on their way to the root.
     Propose(Box<Revision>),
+    Retire(BTreeSet<String>),
     Wave(Wave),
     Echo(u64, Echo),
     Commit(Box<Commit>),
@@ -49,6 +50,10 @@ pub struct LinkState {
     pub epoch: Nanos,
     pub queue: String,
     pub frames_received: u64,
+    pub frames_sent: u64,
+    /// How many of those the neighbour must take even if it is full. The last is part of a change, which may be what
+    /// does away with the sink or the node that is at fault.
+    pub urgent_frames: u64,
     pub bytes_received: u64,
     pub bytes_sent: u64,
     /// Whether the neighbour has only to hear that it has left.
@@ -128,13 +133,20 @@ impl Machine {
             ("decompose", operations.decompose),
             ("recombine", operations.recombine),
         ];
+        let reason = match moved.reason {
+            Reason::Pulled => "pulled",
+            Reason::Swapped => "swapped",
+            Reason::Passing => "passing",
+            Reason::Evicted => "evicted",
+            Reason::Ordered => "ordered",
+        };
         let status = MoveStatus {
             time: Value::Time(self.kept.now).to_string(),
             units,
             from: name(moved.from),
             to: name(moved.to),
             operations: named.into_iter().filter(|(_, is_so)| *is_so).map(|(name, _)| name.into()).collect(),
-            reason: format!("{:?}", moved.reason).to_lowercase(),
+            reason: reason.into(),
             state_bytes: moved.bytes,
         };
         self.kept.moves_made += 1;
@@ -170,6 +182,7 @@ impl Machine {
                 Word::Node(..) => {}
                 Word::Order(given, order) => self.obey(given, order, Some(peer)),
                 Word::Propose(revision) => self.propose(*revision)?,
+                Word::Retire(nodes) => self.retire(nodes)?,
                 Word::Wave(wave) => self.spread(wave)?,
                 Word::Echo(number, echo) => self.gather(peer, number, echo)?,
                 Word::Commit(commit) => self.succeed(&commit)?,
@@ -186,7 +199,11 @@ impl Machine {
         for (peer, words) in std::mem::take(&mut self.words) {
             let Some(link) = self.kept.links.get_mut(&peer) else { continue };
             let frame = encode(&words);
+            link.frames_sent += 1;
             link.bytes_sent += frame.len() as u64;
+            if words.iter().any(|word| !matches!(word, Word::Node(..) | Word::Order(..))) {
+                link.urgent_frames = link.frames_sent;
+            }
             self.effects.queued.entry(link.queue.clone()).or_default().push(frame.into());
         }
     }

@@ -11,7 +11,7 @@ mod intake;
 mod member;
 mod orders;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -68,6 +68,8 @@ pub enum Entry {
         bytes: Bytes,
     },
     Revise(Box<Revision>),
+    /// These nodes are gone for good.
+    Retire(BTreeSet<String>),
     Order(Order),
     Beat,
     Pulse,
@@ -104,6 +106,8 @@ pub struct Kept {
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct RuleTally {
+    /// The generation in which it last began empty.
+    pub began: u64,
     pub matches: u64,
     /// In a network. A runtime counts these itself.
     pub dropped: u64,
@@ -194,9 +198,10 @@ impl Machine {
                 Entry::GoOn { peer, sources } => self.go_on(peer.as_deref(), sources),
                 Entry::Frame { peer, epoch, bytes } => self.hear(peer, *epoch, bytes)?,
                 Entry::Revise(revision) => {
-                    self.kept.read = Some(revision.digest()).filter(|_| revision.retired.is_empty()).or(self.kept.read);
+                    self.kept.read = Some(revision.digest());
                     self.propose(Revision::clone(revision))?;
                 }
+                Entry::Retire(nodes) => self.retire(nodes.clone())?,
                 Entry::Order(order) => self.give(order),
                 Entry::Beat => {
                     self.with_member(|member, network| member.node.handle(network, &Input::Beat)).unwrap_or(())

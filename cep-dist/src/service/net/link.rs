@@ -1,6 +1,7 @@
 //! The task that carries frames to and from one neighbour.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -30,6 +31,8 @@ const UNTOLD_BYTES: usize = 4 * PIECE_BYTES;
 struct Packet {
     epoch: Nanos,
     progress: Progress,
+    /// Whether its sender has [urgent frames](crate::service::machine::LinkState::urgent_frames) that are not stored.
+    is_urgent: bool,
     piece: Option<Piece>,
 }
 
@@ -45,6 +48,15 @@ pub struct Link {
     pub health: Arc<Health>,
     /// When the peer was last heard.
     pub heard: watch::Sender<Instant>,
+    pub urgency: Arc<Urgency>,
+}
+
+/// What a link and its driver tell each other of urgent frames.
+#[derive(Default)]
+pub struct Urgency {
+    /// How many of its own are.
+    pub own_frames: AtomicU64,
+    pub peer_has_some: AtomicBool,
 }
 
 impl Link {
@@ -64,7 +76,8 @@ impl Link {
             tokio::select! {
                 packet = packets.next() => {
                     let Some(packet) = packet else { return };
-                    let Some(Packet { epoch, progress, piece }) = self.open(&packet.payload, sender.first) else { continue };
+                    let Some(Packet { epoch, progress, is_urgent, piece }) = self.open(&packet.payload, sender.first) else { continue };
+                    self.urgency.peer_has_some.store(is_urgent, Relaxed);
                     if let count @ 1.. = sender.learn(progress) {
                         frames.finish(count, Bytes::new());
                         advanced = Some(Instant::now());
@@ -94,7 +107,9 @@ impl Link {
             pieces.extend(std::iter::from_fn(|| sender.next_piece()));
             let alone = (pieces.is_empty() && must_tell).then_some(None);
             for (piece, epoch) in pieces.into_iter().map(Some).chain(alone).zip(self.epoch.into_iter().cycle()) {
-                let packet = (PROTOCOL, Packet { epoch, progress: receiver.progress(*stored.borrow()), piece });
+                let is_urgent = sender.first < self.urgency.own_frames.load(Relaxed);
+                let packet =
+                    (PROTOCOL, Packet { epoch, progress: receiver.progress(*stored.borrow()), is_urgent, piece });
                 untold = 0;
                 _ = client.publish(outward.clone(), encode(&packet).into()).await;
             }

@@ -14,7 +14,7 @@ use std::time::Duration;
 use async_nats::{Client, ConnectErrorKind, ConnectOptions, Event};
 use cep_io::connect::Health;
 use futures::StreamExt;
-pub use link::Link;
+pub use link::{Link, Urgency};
 pub use server::{Ports, check_version, client_address, write_config};
 use tokio::sync::OnceCell;
 

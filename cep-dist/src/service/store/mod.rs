@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, PoisonError, RwLock};
 
 use bytes::Bytes;
+use queue::{Cursor, Snapshot};
 pub use queue::{Queue, Reader};
 use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction};
 
@@ -150,10 +151,13 @@ impl Store {
             for row in cursors.iter()? {
                 let (name, cursor) = row?;
                 let (name, (done, memo)) = (name.value(), cursor.value());
-                let sizes = items
-                    .range((name, done)..(name, u64::MAX))?
-                    .map(|row| row.map(|(_, item)| item.value().len() as u64));
-                let (bytes, end) = (sizes.sum::<Result<_, _>>()?, ends.get(name)?.map_or(0, |end| end.value()));
+                let (mut count, mut bytes, end) = (0, 0, ends.get(name)?.map_or(0, |end| end.value()));
+                for row in items.range((name, done)..(name, u64::MAX))? {
+                    (count, bytes) = (count + 1, bytes + row?.1.value().len() as u64);
+                }
+                if count != end.saturating_sub(done) {
+                    return Err(redb::Error::Corrupted(format!("the queue `{name}` lacks items")));
+                }
                 store
                     .queues
                     .insert(name.into(), Queue::new(&disk, name, (done, Bytes::copy_from_slice(memo)), end, bytes));
@@ -211,7 +215,8 @@ impl Store {
 
     /// Stores how far the queues' readers are, with a round if there is one.
     pub fn append(&mut self, round: Option<&[u8]>) -> Outcome<()> {
-        self.commit(false, |writing| {
+        let moved = self.queues.iter().filter(|(_, queue)| queue.has_moved());
+        self.commit(&moved.map(|(name, queue)| (name.as_str(), queue.cursor())).collect::<Vec<_>>(), |writing| {
             let mut journal = writing.open_table(JOURNAL)?;
             // A round that failed may have been stored all the same.
             _ = match round {
@@ -226,19 +231,20 @@ impl Store {
 
     /// Stores a machine in place of all the rounds that led to it.
     pub fn checkpoint(&mut self, machine: &[u8]) -> Outcome<()> {
-        self.commit(true, |writing| {
+        let queues: Vec<_> = self.queues.iter().map(|(name, queue)| (name.as_str(), queue.snapshot())).collect();
+        let cursors: Vec<_> = queues.iter().map(|(name, queue)| (*name, queue.cursor.clone())).collect();
+        self.commit(&cursors, |writing| {
             writing.open_table(NUMBERS)?.insert("rounds", self.rounds)?;
             _ = (writing.delete_table(JOURNAL)?, writing.delete_table(CHECKPOINT)?, writing.open_table(JOURNAL)?);
             let (mut pieces, mut items, mut ends) =
                 (writing.open_table(CHECKPOINT)?, writing.open_table(ITEMS)?, writing.open_table(ENDS)?);
             machine.chunks(PIECE_BYTES).zip(0..).try_for_each(|(piece, at)| pieces.insert(at, piece).map(drop))?;
-            for (name, queue) in &self.queues {
-                let (end, fresh) = queue.fresh();
-                ends.insert(name.as_str(), end)?;
+            for (name, Snapshot { end, fresh, .. }) in &queues {
+                ends.insert(name, end)?;
                 fresh
                     .iter()
                     .zip(end - fresh.len() as u64..)
-                    .try_for_each(|(item, at)| items.insert((name.as_str(), at), &item[..]).map(drop))?;
+                    .try_for_each(|(item, at)| items.insert((*name, at), &item[..]).map(drop))?;
             }
             Ok(())
         })?;
@@ -247,19 +253,17 @@ impl Store {
         Ok(())
     }
 
-    fn commit(&self, all_cursors: bool, work: impl FnOnce(&WriteTransaction) -> Outcome<()>) -> Outcome<()> {
-        let moved = self.queues.iter().filter(|(_, queue)| all_cursors || queue.has_moved());
-        let moved: Vec<_> = moved.map(|(name, queue)| (name.as_str(), queue, queue.cursor())).collect();
+    fn commit(&self, moved: &[(&str, Cursor)], work: impl FnOnce(&WriteTransaction) -> Outcome<()>) -> Outcome<()> {
         self.disk.write(|writing| {
             work(writing)?;
             let (mut cursors, mut items) = (writing.open_table(CURSORS)?, writing.open_table(ITEMS)?);
-            for (name, _, cursor) in &moved {
+            for (name, cursor) in moved {
                 cursors.insert(name, (cursor.done, &cursor.memo[..]))?;
                 items.retain_in((*name, 0)..(*name, cursor.done), |_, _| false)?;
             }
             Ok(())
         })?;
-        moved.iter().for_each(|(_, queue, cursor)| queue.stored(cursor));
+        moved.iter().for_each(|(name, cursor)| self.queues[*name].stored(cursor));
         Ok(())
     }
 

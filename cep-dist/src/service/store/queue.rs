@@ -29,6 +29,13 @@ pub struct Cursor {
     version: u64,
 }
 
+/// What a checkpoint holds of a queue.
+pub(super) struct Snapshot {
+    pub cursor: Cursor,
+    pub end: u64,
+    pub fresh: VecDeque<Bytes>,
+}
+
 struct State {
     cursor: Cursor,
     /// The version of the cursor that is on disk, and the one that its reader waits to see there.
@@ -110,9 +117,10 @@ impl Queue {
         self.state.send_modify(|state| state.stored = cursor.version);
     }
 
-    pub(super) fn fresh(&self) -> (u64, VecDeque<Bytes>) {
+    /// In one piece, since its reader goes on: what that finishes is dropped, and an older cursor would miss it.
+    pub(super) fn snapshot(&self) -> Snapshot {
         let state = self.state.borrow();
-        (state.end, state.fresh.clone())
+        Snapshot { cursor: state.cursor.clone(), end: state.end, fresh: state.fresh.clone() }
     }
 
     pub(super) fn forget_fresh(&self) {

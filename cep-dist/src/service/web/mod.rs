@@ -35,8 +35,10 @@ impl Server {
         let failed = |cause| Error::Config(format!("cannot listen at {}: {cause}", control.local.http));
         let listener = TcpListener::bind(guard.address).map_err(failed)?;
         let address = listener.set_nonblocking(true).and(listener.local_addr()).map_err(failed)?;
-        if guard.address.port() == 0 {
-            control.local.note_address("http", address)?;
+        if guard.address.port() == 0
+            && let Err(cause) = control.local.note_address("http", address)
+        {
+            tracing::warn!(%cause, "commands will find this service only by its URL");
         }
         let (handle, tls, mut task) = (axum_server::Handle::new(), guard.tls.take(), JoinSet::new());
         tracing::info!(
@@ -88,7 +90,9 @@ impl IntoResponse for Refusal {
             Error::Config(_) | Error::Invalid(_) => StatusCode::BAD_REQUEST,
             Error::NotFound(_) => StatusCode::NOT_FOUND,
             Error::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
-            Error::State(_) | Error::Broker(_) | Error::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
+            Error::State(_) | Error::Broker(_) | Error::Unavailable(_) | Error::Missed(_) => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
         };
         refusal(code, self.0)
     }

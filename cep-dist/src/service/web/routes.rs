@@ -9,14 +9,16 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
+use cep_io::Records;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
 use super::{Refusal, metrics, page, refusal, trial};
 use crate::service::Error;
-use crate::service::control::{BATCH_BYTES, Control};
-use crate::service::status::{Outcome, Reject, Status};
+use crate::service::control::{BATCH_BYTES, Control, too_large};
+use crate::service::driver::Driver;
+use crate::service::status::{Outcome, Status};
 
 /// Of all batches that are not stored yet. Each counts as a few kilobytes at least.
 const WAITING_BYTES: usize = 256 << 20;
@@ -67,8 +69,10 @@ async fn take(
     body: Body,
     room: Arc<Semaphore>,
 ) -> Answer<Response> {
-    let too_large = || Error::TooLarge(format!("a batch may have {} MiB", BATCH_BYTES >> 20));
-    let busy = || Ok(refusal(StatusCode::TOO_MANY_REQUESTS, "too many batches wait to be stored"));
+    let busy = || {
+        control.driver.tell(Driver::be_wary);
+        Ok(refusal(StatusCode::TOO_MANY_REQUESTS, "too many batches wait to be stored"))
+    };
     let size = body.size_hint().upper().map_or(BATCH_BYTES, |size| size.try_into().unwrap_or(usize::MAX));
     if size > BATCH_BYTES {
         return Err(too_large().into());
@@ -77,11 +81,11 @@ async fn take(
     let Ok(read) = tokio::time::timeout(UPLOAD, axum::body::to_bytes(body, BATCH_BYTES)).await else {
         return Ok(refusal(StatusCode::REQUEST_TIMEOUT, "the batch took too long to arrive"));
     };
-    let body = read.map_err(|_| too_large())?;
-    let is_packed = body.starts_with(&[0x1f, 0x8b]) || body.starts_with(b"PAR1");
-    let Ok(_unpacked) = room.try_acquire_many(if is_packed { BATCH_BYTES as u32 } else { 0 }) else { return busy() };
+    let records = control.cut(&name, read.map_err(|_| too_large())?).await?;
+    let weight: usize = records.iter().map(Records::weight).sum();
+    let Ok(_grown) = room.try_acquire_many(weight.saturating_sub(size) as u32) else { return busy() };
     let key = headers.get("idempotency-key").map(|key| key.as_bytes()).filter(|key| !key.is_empty());
-    Ok(Json(control.send(&name, body, key).await?).into_response())
+    Ok(Json(control.store(&name, records, key).await?).into_response())
 }
 
 async fn health(State(control): State<Control>) -> Answer<&'static str> {
@@ -107,15 +111,15 @@ async fn latest_matches(control: &Control, rule: Option<&str>) -> Result<Vec<Val
     Ok(matches.filter(|found| rule.is_none_or(|rule| found["rule"] == rule)).collect())
 }
 
-async fn matches(State(control): State<Control>, Query(focus): Query<Focus>) -> Answer<Json<Vec<Value>>> {
+async fn matches(State(control): State<Control>, Query(focus): Query<Focus>) -> Answer<Json<Value>> {
     if let Some(rule) = &focus.rule {
         control.setup().await?.rule(rule)?;
     }
-    Ok(Json(latest_matches(&control, focus.rule.as_deref()).await?))
+    Ok(Json(json!({ "node": control.local.name, "matches": latest_matches(&control, focus.rule.as_deref()).await? })))
 }
 
-async fn rejects(State(control): State<Control>) -> Answer<Json<Vec<Reject>>> {
-    Ok(Json(control.driver.ask(|driver| driver.rejects()).await?))
+async fn rejects(State(control): State<Control>) -> Answer<Json<Value>> {
+    Ok(Json(json!({ "node": control.local.name, "rejects": control.driver.ask(|driver| driver.rejects()).await? })))
 }
 
 async fn show(State(control): State<Control>, Query(Focus { rule, still }): Query<Focus>) -> Answer<Html<String>> {

@@ -6,19 +6,21 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
+use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
 use super::give_up;
 use super::http::Poster;
-use crate::connect::{Outgoing, Outlet};
+use crate::connect::{InForce, Outgoing, Outlet};
 
 /// Alertmanager ends an alert that it has not heard of for its `resolve_timeout`, and forgets all at a restart.
 const RESENDING: Duration = Duration::from_secs(30);
 const RESENT_AT_ONCE: usize = 64;
 
 type Pairs = BTreeMap<String, String>;
-/// By rule and key, since `meta` may have been edited by the time that an episode ends.
-type Firing = BTreeMap<(String, Vec<(String, String)>), Alert>;
+/// By rule and key, since `meta` may have been edited by the time that an episode ends. Each has its rule's
+/// number in [`InForce`].
+type Firing = BTreeMap<(String, Vec<(String, String)>), (u64, Alert)>;
 
 #[derive(Deserialize)]
 struct Match {
@@ -71,14 +73,15 @@ fn add(pairs: &mut Pairs, name: &str, value: String) {
 struct Alerter {
     poster: Poster,
     firing: Firing,
+    in_force: watch::Receiver<InForce>,
     resend_at: Instant,
 }
 
-pub async fn run(mut poster: Poster, mut outlet: impl Outlet<Outgoing>) {
+pub async fn run(mut poster: Poster, mut outlet: impl Outlet<Outgoing>, in_force: watch::Receiver<InForce>) {
     let base = poster.url.path().trim_end_matches('/').trim_end_matches("/api/v2/alerts").to_owned();
     poster.url.set_path(&format!("{base}/api/v2/alerts"));
     let firing = postcard::from_bytes(&outlet.memo()).unwrap_or_default();
-    let mut alerter = Alerter { poster, firing, resend_at: Instant::now() };
+    let mut alerter = Alerter { poster, firing, in_force, resend_at: Instant::now() };
     loop {
         alerter.resend_if_due().await;
         let Ok(next) = timeout_at(alerter.resend_at, outlet.next()).await else { continue };
@@ -99,15 +102,15 @@ impl Alerter {
         let found: Match = serde_json::from_str(&outgoing.json).map_err(|cause| cause.to_string())?;
         let mut alert = Alert::new(&found, outgoing);
         let episode = (found.rule, outgoing.key.clone());
-        if outgoing.clears && found.fields.get("resolved") == Some(&Value::Bool(true)) {
-            alert.labels = self.firing.remove(&episode).map_or(alert.labels, |fired| fired.labels);
+        if outgoing.clears.is_some() && found.fields.get("resolved") == Some(&Value::Bool(true)) {
+            alert.labels = self.firing.remove(&episode).map_or(alert.labels, |(_, fired)| fired.labels);
             let mut ended = json!(alert);
             ended["endsAt"] = Timestamp::now().to_string().into();
             return self.post(json!([ended])).await;
         }
         self.post(json!([alert])).await?;
-        if outgoing.clears {
-            self.firing.insert(episode, alert);
+        if let Some(number) = outgoing.clears {
+            self.firing.insert(episode, (number, alert));
         }
         Ok(())
     }
@@ -116,7 +119,8 @@ impl Alerter {
         if Instant::now() < self.resend_at {
             return;
         }
-        let alerts: Vec<_> = self.firing.values().map(|alert| json!(alert)).collect();
+        self.firing.retain(|(rule, _), (number, _)| self.in_force.borrow().get(rule) == Some(number));
+        let alerts: Vec<_> = self.firing.values().map(|(_, alert)| json!(alert)).collect();
         for some in alerts.chunks(RESENT_AT_ONCE) {
             if let Err(status) = self.post(json!(some)).await {
                 self.poster.retry.health.fail(format!("alerts that still fire are refused with {status}"));
