@@ -76,7 +76,7 @@ class Steady:
 
     def batches(self) -> Iterator[bytes]:
         for number in itertools.count():
-            ms, paid = 1_800_000_000_000 + 10 * number, next(self.ids)
+            ms, paid = 1_700_000_000_000 + 10 * number, next(self.ids)
             pair = f'{{"type":"Order","ts":{ms},"id":{paid}}}\n'
             pair += f'{{"type":"Payment","ts":{ms},"id":{paid},"batch":{number}}}\n'
             yield pair.encode() + self.orders(self.size - 2, ms + 5)

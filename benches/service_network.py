@@ -23,7 +23,7 @@ MOVES = 10
 
 def chain(bench: Bench) -> None:
     """Units begin on the root, and so much friction keeps them there."""
-    config = f'{CHAIN}[sinks.out]\nnode = "hub"\nfile = "out.jsonl"\n[placement]\nfriction = 1e30\n'
+    config = f'{CHAIN}[sinks.out]\nnode = "hub"\nfile = "out.jsonl"\n[placement]\nfriction = 1e9\n'
     throughput(bench, "Events enter at one node, and all cross to the rule on the other:", config, "edge", 200_000)
 
 
@@ -38,7 +38,7 @@ def move(bench: Bench) -> None:
     with running(bench.cep.cep, folder, CHAIN) as deployment:
         hub, load = deployment.server("hub"), Steady(deployment.server("edge"), deployment.printed(), 300)
         send_unit(hub, "Paid", "hub")
-        load.server.send(load.orders(OPEN_ATTEMPTS, 1_799_999_999_000))
+        load.server.send(load.orders(OPEN_ATTEMPTS, 1_699_999_999_000))
         load.run(3 * (MOVES + 1), lambda at: None if at % 3 else send_unit(hub, "Paid", nodes[at // 3 % 2]))
         moves = [it for node in hub.ask("GET", "/v1/status")["nodes"] for it in node["moves"] if "Paid" in it["units"]]
     sizes = [it["state_bytes"] for it in moves if it["state_bytes"] > OPEN_ATTEMPTS]
