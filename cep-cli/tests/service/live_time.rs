@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::folder::Folder;
+use crate::folder::{Folder, fields_of};
 use crate::process::{ALONE, TO_FILE, free_address, now, pause, until};
 use crate::workload::{order, second};
 
@@ -31,6 +31,16 @@ fn an_absence_fires_on_an_idle_source_and_only_once() {
     let _service = folder.serve();
     assert_eq!(folder.rows("out.jsonl", 2), json!([[1], [3]]));
     assert!(folder.text("out.jsonl").starts_with(&first));
+}
+
+#[test]
+fn the_example_prints_its_unpaid_order() {
+    let folder = Folder::with_rules(include_str!("../../../examples/service/rules.cep"));
+    let config = format!("http = \"127.0.0.1:0\"\n{}", include_str!("../../../examples/service/cep.toml"));
+    let service = folder.file("c.toml", config).serve();
+    service.send("shop", r#"{"type": "Order", "id": 7}"#);
+    let printed = || folder.text("log").lines().find(|line| line.starts_with("{\"rule\"")).map(fields_of);
+    assert_eq!(until("it is printed", printed), json!([7]));
 }
 
 #[test]
