@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.client import HTTPConnection
 from pathlib import Path
 from typing import IO, Any, TypeVar
@@ -15,6 +15,8 @@ from typing import IO, Any, TypeVar
 from catalog import SCRATCH
 
 PATIENCE = 120
+# Between those that `cep up` picks and those that the system hands out.
+PORTS = iter(range(30_000, 32_768))
 T = TypeVar("T")
 
 
@@ -35,8 +37,9 @@ def fresh_folder(name: str) -> Path:
 
 
 def free_address() -> str:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return f"127.0.0.1:{listener.getsockname()[1]}"
+    while True:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port := next(PORTS))):
+            return f"127.0.0.1:{port}"
 
 
 def resident_megabytes(pid: int) -> float:

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::{SocketAddr, TcpListener};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::thread;
@@ -16,6 +17,8 @@ use signal_hook::iterator::Signals;
 use crate::failure::Failure;
 use crate::words::tell;
 
+/// Below those that the system hands out, or any outgoing connection might take one before its broker does.
+const PORTS: Range<u16> = 20_000..30_000;
 const POLL: Duration = Duration::from_millis(50);
 const RESTART: Duration = Duration::from_secs(1);
 /// How long a child has to stop by itself.
@@ -117,16 +120,29 @@ struct Family {
     brokers: Vec<Kept>,
     /// By node, the port that was picked for its children's brokers.
     listening: BTreeMap<String, SocketAddr>,
+    ports_tried: usize,
 }
 
 impl Family {
+    /// None is picked twice, since its broker may not be listening just now.
+    fn pick_ports(&mut self, count: usize) -> Result<Vec<SocketAddr>, Failure> {
+        // Another `cep up` that starts at the same time begins elsewhere.
+        let first = std::process::id() as usize % 97 * 100;
+        let ports =
+            PORTS.cycle().skip(first).take(PORTS.len()).skip(self.ports_tried).inspect(|_| self.ports_tried += 1);
+        let addresses = ports.map(|port| SocketAddr::from(([127, 0, 0, 1], port)));
+        let free: Vec<_> = addresses.filter(|address| TcpListener::bind(address).is_ok()).take(count).collect();
+        if free.len() < count {
+            return Err(Failure::usage(format!("too few ports from {} to {} are free", PORTS.start, PORTS.end)));
+        }
+        Ok(free)
+    }
+
     /// Starts those of the config's nodes that it has not.
     fn grow(&mut self, Arguments { config, nats_server }: &Arguments) -> Result<(), Failure> {
         let locals: Vec<_> =
             Local::read_all(config)?.into_iter().filter(|local| !self.listening.contains_key(&local.name)).collect();
-        // All are held at once, so that no port is picked twice.
-        let held = (0..2 * locals.len()).map(|_| TcpListener::bind("127.0.0.1:0")).collect::<Result<Vec<_>, _>>()?;
-        let picked = held.into_iter().map(|listener| listener.local_addr()).collect::<Result<Vec<_>, _>>()?;
+        let picked = self.pick_ports(2 * locals.len())?;
         for (local, picked) in locals.iter().zip(picked.chunks(2)) {
             let uplink = local.parent.as_ref().and_then(|parent| self.listening.get(parent)).copied();
             let mut broker = Command::new(nats_server);

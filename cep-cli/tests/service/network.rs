@@ -62,6 +62,7 @@ fn up_starts_a_network_in_which_rules_find_their_sources_by_themselves() {
     });
     assert_eq!(family.iter().map(|pid| group(pid)).collect::<Vec<_>>(), vec![group("self"); 6]);
     up.stop();
+    assert!(!folder.text("log").contains("'s broker: "), "{}", folder.text("log"));
     assert!(family.iter().all(|pid| group(pid).is_none()));
 }
 

@@ -39,11 +39,11 @@ pub fn until<T>(what: &str, mut found: impl FnMut() -> Option<T>) -> T {
     panic!("waited in vain until {what}");
 }
 
-/// One below those that the system hands out, so that it stays free while its server is down.
+/// One below those that the system and `cep up` hand out, so that it stays free while its server is down.
 pub fn free_address() -> String {
     static TAKEN: AtomicU16 = AtomicU16::new(0);
     let next = || {
-        format!("127.0.0.1:{}", 10_000 + (std::process::id() % 20) as u16 * 1000 + TAKEN.fetch_add(1, Relaxed) % 1000)
+        format!("127.0.0.1:{}", 10_000 + (std::process::id() % 10) as u16 * 1000 + TAKEN.fetch_add(1, Relaxed) % 1000)
     };
     until("a port is free", || Some(next()).filter(|address| TcpListener::bind(address).is_ok()))
 }

@@ -100,7 +100,8 @@ pub fn write_config(local: &Local, ports: Ports) -> Result<PathBuf, Error> {
             return Err(mistake(name, "it needs `uplink = \"HOST:PORT\"` to find its parent"));
         }
         let url = quoted(&format!("tls://{USER}:{password}@{uplink}"));
-        leaves += &format!("  reconnect: 1\n  remotes: [{{ url: {url}, compression: s2_fast, tls {{ {tls} }} }}]\n");
+        leaves +=
+            &format!("  reconnect: \"1s\"\n  remotes: [{{ url: {url}, compression: s2_fast, tls {{ {tls} }} }}]\n");
     }
     let monitor = node.monitor.map(|address| format!("http: \"{address}\"\n")).unwrap_or_default();
     let text = format!(
