@@ -87,6 +87,8 @@ pub struct Dispatcher {
     /// Matches that other rules take, with their places and ids.
     queue: VecDeque<(Place, u64, Routed)>,
     pub tracer: Option<Box<Tracer>>,
+    /// By rule, the place at which it begins, if it came when there had been events. Empty until rules change.
+    pub beginnings: Vec<Option<Place>>,
 }
 
 impl Dispatcher {
@@ -104,6 +106,7 @@ impl Dispatcher {
             findings: Findings::default(),
             placed: None,
             queue: VecDeque::new(),
+            beginnings: Vec::new(),
             tracer: program
                 .question
                 .as_ref()
@@ -202,6 +205,9 @@ impl Dispatcher {
 
     #[inline(never)]
     fn hand(&mut self, place: &Place, hit: &Hit, values: &[Value], found: Option<u32>) {
+        if matches!(self.beginnings.get(hit.rule as usize), Some(Some(beginning)) if place < beginning) {
+            return;
+        }
         self.operate(hit.rule, |operator, bench| {
             operator.event_at(bench, found, || hit.key(values), &hit.event(place, values))
         });

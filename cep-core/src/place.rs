@@ -42,14 +42,6 @@ impl Place {
         Place { time, source: input as u32 + 1, ordinal, lineage: None }
     }
 
-    /// Whether it goes back to one of an input's first records, given how many those are for each input.
-    pub fn is_among_first(&self, counts: &[u64]) -> bool {
-        (self.source as usize)
-            .checked_sub(1)
-            .and_then(|input| counts.get(input))
-            .is_some_and(|count| self.ordinal < *count)
-    }
-
     /// The key of the match whose place it is.
     pub fn key(&self) -> Key {
         self.lineage.as_ref().map(|lineage| lineage.key.clone()).unwrap_or_default()

@@ -12,6 +12,7 @@ use crate::dispatch::{Dispatcher, RuleCounts, Sink};
 use crate::lanes::{Job, Lanes};
 use crate::operator::{KeyState, Load, Part};
 use crate::order::{Notice, Order, Progress};
+use crate::place::Place;
 use crate::program::Program;
 use crate::route::Routed;
 use crate::saved::{self, RestoreError};
@@ -98,16 +99,24 @@ impl Runtime {
     }
 
     /// Goes on with another program, which must have a rule. Those of its rules that are not
-    /// [heirs](Program::heirs) begin empty, and see only the records that follow. Each of the `inputs` is one
-    /// that it has, or else new, and has this lateness.
-    pub fn change(&mut self, program: &Arc<Program>, inputs: &[(Option<usize>, Nanos)], max_state: usize) {
+    /// [heirs](Program::heirs) begin empty at `beginning`, which must lie after every event so far. Each of the
+    /// `inputs` is one that it has, or else new, and has this lateness.
+    pub fn change(
+        &mut self,
+        program: &Arc<Program>,
+        inputs: &[(Option<usize>, Nanos)],
+        beginning: Option<Place>,
+        max_state: usize,
+    ) {
         let mut old = std::mem::replace(&mut self.dispatcher, Dispatcher::new(program, max_state));
         let heirs = old.program.heirs(program);
         self.dispatcher.now = old.now;
+        self.dispatcher.beginnings = vec![beginning; program.plan.rules.len()];
         for (rule, heir) in heirs.iter().enumerate().filter_map(|(rule, heir)| Some((rule, (*heir)?))) {
             let keys = old.operate(rule as u32, |operator, bench| operator.split(bench, |_| true));
             self.dispatcher.operate(heir as u32, |operator, bench| operator.merge(bench, keys));
             self.dispatcher.counts[heir] = old.counts[rule];
+            self.dispatcher.beginnings[heir] = old.beginnings.get(rule).cloned().flatten();
         }
         self.order.rewrite(|routed| routed.bequeath(&heirs));
         self.order.rearrange(inputs);
@@ -115,12 +124,15 @@ impl Runtime {
 
     /// All that it holds, for a host that keeps the program and a checksum itself.
     pub fn to_bytes(&self) -> Vec<u8> {
-        saved::encode(&self.save())
+        saved::encode(&(self.save(), &self.dispatcher.beginnings))
     }
 
     /// The runtime of the same program that gave these bytes.
     pub fn from_bytes(program: &Arc<Program>, bytes: &[u8]) -> Result<Runtime, RestoreError> {
-        Ok(Runtime::restore(program, postcard::from_bytes(bytes).map_err(|_| RestoreError::Damaged)?))
+        let (saved, beginnings) = postcard::from_bytes(bytes).map_err(|_| RestoreError::Damaged)?;
+        let mut runtime = Runtime::restore(program, saved);
+        runtime.dispatcher.beginnings = beginnings;
+        Ok(runtime)
     }
 
     /// Takes the `at` lines of a test, once all inputs have ended. Their times must not lie before [`Runtime::now`].

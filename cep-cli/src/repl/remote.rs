@@ -15,7 +15,7 @@ use super::prompt::{Known, Prompt};
 use super::screen::say;
 use crate::failure::Failure;
 use crate::inputs::duration;
-use crate::service::{Remote, show_status, told};
+use crate::service::{Remote, reload, show_status};
 use crate::words::{harmless, tell};
 
 const HELP: &str = "\
@@ -115,7 +115,7 @@ impl Session {
                 }
             }
             [action @ ("pause" | "resume"), rule] => remote.order(&["rules", rule, action], "")?,
-            ["reload"] => _ = told(&remote.post(&["reload"], "")?)?,
+            ["reload"] => _ = reload(remote)?,
             ["wait", time] => {
                 std::thread::sleep(Duration::from_nanos(duration(time).map_err(Failure::usage)?.unsigned_abs()))
             }

@@ -8,7 +8,7 @@ mod up;
 
 pub use ask::Remote;
 pub use status::show as show_status;
-pub use steer::told;
+pub use steer::reload;
 
 use crate::failure::Failure;
 
@@ -40,7 +40,7 @@ pub fn run(command: &Command) -> Result<bool, Failure> {
         Command::Up(arguments) => up::run(arguments),
         Command::Broker(arguments) => up::write_broker_config(arguments),
         Command::Status(arguments) => status::run(arguments),
-        Command::Reload(target) => told(&target.connect()?.post(&["reload"], "")?),
+        Command::Reload(target) => reload(&target.connect()?),
         Command::Pause(arguments) => steer::pause(arguments, "pause"),
         Command::Resume(arguments) => steer::pause(arguments, "resume"),
         Command::Move(arguments) => steer::send(arguments),

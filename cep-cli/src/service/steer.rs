@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
-use cep_dist::service::status::{NodeStatus, Outcome, Status};
+use cep_dist::service::status::{NodeStatus, Outcome, Reloaded, Status};
 
 use super::ask::{Remote, Target};
 use crate::failure::Failure;
@@ -64,7 +64,7 @@ fn named(names: &[String]) -> String {
 }
 
 /// Prints what a change has done, and says whether it is in force.
-pub fn told(outcome: &Outcome) -> Result<bool, Failure> {
+fn told(outcome: &Outcome) -> Result<bool, Failure> {
     match outcome {
         Outcome::Unchanged => say("Nothing has changed.")?,
         Outcome::Pending { waits_for } if waits_for.is_empty() => {
@@ -79,10 +79,22 @@ pub fn told(outcome: &Outcome) -> Result<bool, Failure> {
                 .filter(|(_, names)| !names.is_empty());
             let more: String = lists.map(|(verb, names)| format!("; {verb} {}", named(names))).collect();
             say(format!("Generation {}: kept {}{more}.", change.generation, counted(change.kept as u64, "rule")))?;
+            if let Some(time) = &change.started_after {
+                say(format!("What has started begins empty, after the latest event so far: {time}."))?;
+            }
             change.lost.iter().try_for_each(|lost| say(format!("Lost: {lost}")))?;
         }
     }
     Ok(!matches!(outcome, Outcome::Pending { .. }))
+}
+
+pub fn reload(remote: &Remote) -> Result<bool, Failure> {
+    let Reloaded { outcome, needs_restart } = remote.post(&["reload"], "")?;
+    let is_in_force = told(&outcome)?;
+    if !needs_restart.is_empty() {
+        say(format!("{} will change only when the process starts again.", named(&needs_restart)))?;
+    }
+    Ok(is_in_force)
 }
 
 pub fn pause(RuleArguments { target, rule }: &RuleArguments, action: &str) -> Result<bool, Failure> {
@@ -111,13 +123,21 @@ pub fn send(arguments: &MoveArguments) -> Result<bool, Failure> {
     let remote = arguments.target.connect()?;
     if let Some((unit, to)) = arguments.unit.as_ref().zip(arguments.to.as_ref()) {
         remote.order(&["moves"], &serde_json::json!({ "unit": unit, "node": to, "pin": arguments.pin }).to_string())?;
-        let is_right = |node: &NodeStatus| {
-            node.units.iter().any(|known| known.name == *unit && (known.pinned || node.name != *to))
-                == (node.name == *to)
+        let part = |node: &NodeStatus| node.units.iter().find(|known| known.name == *unit).cloned();
+        let is_right = |node: &NodeStatus| match part(node) {
+            Some(part) if node.name == *to => part.pinned,
+            Some(part) => part.shards == part.fixed_shards,
+            None => node.name != *to,
         };
-        let done = watch(&remote, |status| status.nodes.iter().all(is_right))?.is_some();
-        done.then(|| say(format!("`{unit}` is on {to}."))).transpose()?;
-        return Ok(done);
+        let Some(status) = watch(&remote, |status| status.nodes.iter().all(is_right))? else { return Ok(false) };
+        let others = status.nodes.iter().filter(|node| node.name != *to && part(node).is_some());
+        let others: Vec<_> = others.map(|node| node.name.clone()).collect();
+        say(if others.is_empty() {
+            format!("`{unit}` is on {to}.")
+        } else {
+            format!("`{unit}` is on {to}, but for what the config keeps on {}.", named(&others))
+        })?;
+        return Ok(true);
     }
     arguments.reopen.iter().try_for_each(|node| remote.order(&["nodes", node, "reopen"], ""))?;
     let Some(name) = &arguments.empty else { return Ok(true) };

@@ -21,6 +21,10 @@ use crate::words::tell;
 const PORTS: Range<u16> = 20_000..30_000;
 const POLL: Duration = Duration::from_millis(50);
 const RESTART: Duration = Duration::from_secs(1);
+/// How long a network counts as just starting.
+const START: Duration = Duration::from_secs(60);
+/// How long one that has given up rests, since it may well do so again.
+const RETRY: Duration = Duration::from_secs(5);
 /// How long a child has to stop by itself.
 const PATIENCE: Duration = Duration::from_secs(15);
 
@@ -58,6 +62,8 @@ struct Kept {
     command: Command,
     child: Child,
     started: Instant,
+    /// Whether it is one of those that began with `cep up`, and has not been started again.
+    is_original: bool,
 }
 
 impl Kept {
@@ -76,20 +82,25 @@ impl Kept {
     }
 
     fn start(mut command: Command, label: String) -> io::Result<Kept> {
-        Ok(Kept { child: Kept::spawn(&mut command, &label)?, label, command, started: Instant::now() })
+        Ok(Kept {
+            child: Kept::spawn(&mut command, &label)?,
+            label,
+            command,
+            started: Instant::now(),
+            is_original: false,
+        })
     }
 
-    /// One that gives up by itself has said why, and would do so again.
+    /// One that gives up by itself has said why. That ends a network which is just starting, and none that has run.
     fn tend(&mut self) -> Result<(), Failure> {
-        match self.child.try_wait()? {
-            Some(status) if status.code().is_some_and(|code| code != 0) => {
-                return Err(Failure::usage(format!("{} has failed, so all are stopped", self.label)));
-            }
-            Some(status) if self.started.elapsed() > RESTART => {
-                tell(format_args!("{} has ended ({status}), and is started again", self.label));
-                (self.child, self.started) = (Kept::spawn(&mut self.command, &self.label)?, Instant::now());
-            }
-            _ => {}
+        let Some(status) = self.child.try_wait()? else { return Ok(()) };
+        let has_given_up = status.code().is_some_and(|code| code != 0);
+        if has_given_up && self.is_original && self.started.elapsed() < START {
+            return Err(Failure::usage(format!("{} has failed, so all are stopped", self.label)));
+        } else if self.started.elapsed() > if has_given_up { RETRY } else { RESTART } {
+            tell(format_args!("{} has ended ({status}), and is started again", self.label));
+            (self.child, self.started) = (Kept::spawn(&mut self.command, &self.label)?, Instant::now());
+            self.is_original = false;
         }
         Ok(())
     }
@@ -192,6 +203,7 @@ pub fn run(arguments: &Arguments) -> Result<bool, Failure> {
     Local::read_all(&arguments.config)?.iter().try_for_each(Local::check_unused)?;
     let (mut signals, mut family) = (Signals::new([SIGHUP, SIGINT, SIGTERM])?, Family::default());
     family.grow(arguments)?;
+    family.nodes.iter_mut().chain(&mut family.brokers).for_each(|kept| kept.is_original = true);
     loop {
         for signal in signals.pending() {
             if signal != SIGHUP {

@@ -1,6 +1,7 @@
 //! Changing and inspecting a service while it runs.
 
 use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
 use std::process::Stdio;
 
 use rustix::process::Signal;
@@ -8,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::folder::{Folder, fields_of};
 use crate::intake::config;
-use crate::process::{Process, until};
+use crate::process::{Process, Server, until};
 use crate::workload::{ORDERS, order, second};
 
 fn rules_of(lines: &str) -> Vec<Value> {
@@ -30,7 +31,11 @@ fn unchanged_rules_keep_their_state_and_the_others_begin_empty() {
     let ran = folder.cep("reload c.toml");
     assert_eq!(
         (ran.code, ran.out.as_str()),
-        (0, "Generation 2: kept 1 rule; started `New`, `Changed`; removed `Removed`.\n")
+        (
+            0,
+            "Generation 2: kept 1 rule; started `New`, `Changed`; removed `Removed`.\n\
+             What has started begins empty, after the latest event so far: 2023-11-14T22:13:30Z.\n"
+        )
     );
     drop(service);
     let service = folder.serve();
@@ -45,6 +50,55 @@ fn unchanged_rules_keep_their_state_and_the_others_begin_empty() {
         json!(rules_of(&folder.lines("out.jsonl", 5))),
         json!([["Paid", [1]], ["Paid", [2]], ["New", [3]], ["Changed", [3]], ["Paid", [3]]])
     );
+}
+
+/// The first order is paid by an event that came before the rule changed, and the second is not paid.
+pub fn change_between_a_payment_and_its_order(folder: &Folder, orders: &Server, bank: &Server) {
+    bank.send("bank", order("Payment", 1, second(2)));
+    folder.file("rules.cep", folder.text("rules.cep").replace("1h", "9s"));
+    assert_eq!(bank.post("/v1/reload", "").1["started_after"], "2023-11-14T22:13:22Z");
+    orders.send("web", order("Order", 1, second(1)) + &order("Order", 2, second(3)) + &order("Order", 3, second(99)));
+    bank.send("bank", order("Payment", 3, second(99)));
+}
+
+#[test]
+fn a_changed_rule_does_not_report_as_absent_what_came_before_it() {
+    let folder = Folder::with_rules(&ORDERS.replace("-> Payment", "-> not Payment"));
+    let service = folder.file("c.toml", config("[sources.bank]\nhttp = true\nclock = \"event\"")).serve();
+    change_between_a_payment_and_its_order(&folder, &service, &service);
+    assert_eq!(folder.rows("out.jsonl", 1), json!([[2]]));
+}
+
+#[test]
+fn a_reload_names_the_settings_that_wait_for_a_restart() {
+    let folder = Folder::with_rules(ORDERS);
+    let service = folder.file("c.toml", config("")).serve();
+    let told = "`token` will change only when the process starts again.\n";
+    folder.file("c.toml", format!("token = {{ env = \"UNSET\" }}\n{}", config("")));
+    assert_eq!(folder.cep(&format!("reload {}", service.0)).out, format!("Generation 2: kept 1 rule.\n{told}"));
+    assert_eq!(folder.cep(&format!("reload {}", service.0)).out, format!("Nothing has changed.\n{told}"));
+}
+
+#[test]
+fn a_reload_takes_up_a_secret_that_has_changed() {
+    let (folder, hook) = (Folder::with_rules(ORDERS), TcpListener::bind("127.0.0.1:0").unwrap());
+    let url = format!("http://{}", hook.local_addr().unwrap());
+    let sink = format!("[sinks.hook]\nwebhook = {{ url = \"{url}\", token = {{ file = \"token\" }} }}");
+    let service = folder.file("token", "old").file("c.toml", config(&sink)).serve();
+    assert_eq!(folder.file("token", "new").cep("reload c.toml").code, 0);
+    service.send("web", order("Order", 1, second(0)) + &order("Payment", 1, second(1)));
+    let mut head = BufReader::new(hook.accept().unwrap().0).lines().map(Result::unwrap);
+    assert_eq!(head.find(|line| line.starts_with("authorization")).unwrap(), "authorization: Bearer new");
+}
+
+#[test]
+fn a_sink_shares_its_file_with_nothing_however_that_is_spelled() {
+    for file in ["./out.jsonl", "state/store.redb"] {
+        let folder = Folder::with_rules(ORDERS);
+        let refusal =
+            folder.file("c.toml", config(&format!("[sinks.more]\nfile = \"{file}\""))).cep("serve c.toml").err;
+        assert_eq!(refusal, "error: in c.toml: sinks.more: another sink, a source or the store has the same `file`\n");
+    }
 }
 
 #[test]

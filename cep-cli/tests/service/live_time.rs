@@ -124,5 +124,9 @@ fn a_silent_source_is_waited_for_unless_its_patience_runs_out() {
     assert_eq!(service.post("/v1/reload", "").0, 200);
     let found: Value = serde_json::from_str(&folder.lines("out.jsonl", 1)).unwrap();
     assert_eq!(json!([found["fields"], found["without"]]), json!([{ "id": 1 }, ["bank"]]));
+    let status = service.get("/v1/status");
+    let told = "it has been silent past its `patience`, and rules go on without it";
+    assert_eq!(status["nodes"][0]["sources"][1]["problem"], told);
+    assert_eq!(folder.text("log").matches(told).count(), 1);
     assert_eq!(service.send("bank", order("Payment", 1, second(0) + 500))["late"], 1);
 }

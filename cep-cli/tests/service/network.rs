@@ -5,7 +5,8 @@ use std::net::TcpStream;
 use std::process::Command;
 
 use futures::StreamExt;
-use serde_json::json;
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, sink, source};
 use crate::folder::{Folder, fields_of};
@@ -42,9 +43,12 @@ fn up_starts_a_network_in_which_rules_find_their_sources_by_themselves() {
         pause(50);
     }
     folder.holds("hub.jsonl", &expected(&folder, &sites, 120));
-    let status = hub.get("/v1/status");
     for site in sites {
-        let node = named(&status["nodes"], site);
+        // On a busy machine the forces may need longer than the events do.
+        let has_busy = |node: &Value| node["units"].as_array().unwrap().iter().any(|unit| unit["name"] == "Busy");
+        let node = until("the rule is at its source", || {
+            Some(named(&hub.get("/v1/status")["nodes"], site).clone()).filter(has_busy)
+        });
         assert_eq!(named(&node["units"], "Busy")["shards"], 1);
         assert!(node["moves"].as_array().unwrap().iter().any(|moved| moved["reason"] == "pulled"), "{node}");
     }
@@ -61,6 +65,18 @@ fn up_starts_a_network_in_which_rules_find_their_sources_by_themselves() {
         std::fs::read_to_string(format!("/proc/{pid}/stat")).ok().map(|stat| stat.split(' ').nth(4).unwrap().to_owned())
     });
     assert_eq!(family.iter().map(|pid| group(pid)).collect::<Vec<_>>(), vec![group("self"); 6]);
+    // A node that cannot start again takes no other with it.
+    let (config, west) = (
+        folder.text("c.toml"),
+        family
+            .iter()
+            .find(|pid| std::fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap().contains("--node=west")),
+    );
+    folder.file("c.toml", "typo");
+    kill_process(Pid::from_raw(west.unwrap().parse().unwrap()).unwrap(), Signal::KILL).unwrap();
+    until("it has failed", || folder.text("log").find("west has ended (exit status: 2), and is started again"));
+    folder.file("c.toml", config);
+    until("it is back", || Some(()).filter(|()| named(&hub.get("/v1/status")["nodes"], "west")["reachable"] == true));
     up.stop();
     assert!(!folder.text("log").contains("'s broker: "), "{}", folder.text("log"));
     assert!(family.iter().all(|pid| group(pid).is_none()));

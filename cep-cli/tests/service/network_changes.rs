@@ -4,6 +4,7 @@ use std::net::TcpListener;
 
 use serde_json::{Value, json};
 
+use crate::changes::change_between_a_payment_and_its_order;
 use crate::cluster::{Cluster, Wire, sink, source};
 use crate::process::{free_address, named, pause, until};
 use crate::workload::{ORDERS, RULES, batches, expected, order, second};
@@ -40,6 +41,16 @@ fn a_change_at_any_node_reaches_all_even_if_one_is_cut_off_for_a_while() {
     until("the pause has come", || {
         Some(()).filter(|()| cluster.at("hub").get("/v1/status")["rules"][0]["paused"] == true)
     });
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_changed_rule_does_not_report_as_absent_what_came_before_it() {
+    let (tree, rules) =
+        ([("hub", ""), ("web", "hub"), ("bank", "hub")], ORDERS.replace("-> Payment", "-> not Payment"));
+    let cluster = Cluster::start(&rules, &tree, &(source("web", "") + &source("bank", "") + &sink("hub", "")));
+    change_between_a_payment_and_its_order(&cluster.folder, cluster.at("web"), cluster.at("bank"));
+    assert_eq!(cluster.folder.rows("hub.jsonl", 1), json!([[2]]));
 }
 
 #[test]

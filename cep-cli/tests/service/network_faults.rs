@@ -121,6 +121,13 @@ fn shop_and_bank(more: &str) -> Cluster {
 
 #[test]
 #[ignore = "needs nats-server"]
+fn a_move_leaves_at_a_site_what_its_own_sink_needs() {
+    let told = shop_and_bank("").cep("move c.toml Big hub");
+    assert_eq!(told, "`Big` is on hub, but for what the config keeps on `bank`.\n");
+}
+
+#[test]
+#[ignore = "needs nats-server"]
 fn a_site_that_is_cut_off_goes_on_and_is_waited_for() {
     let mut cluster = shop_and_bank("");
     cluster.set_wire("bank", Wire::Cut);
@@ -179,7 +186,7 @@ fn a_node_that_is_gone_is_retired_and_what_it_held_is_named() {
     assert!(cluster.folder.cep("retire c.toml bank").err.contains("`bank` is running"));
     cluster.site("bank").node = None;
     cluster.at("hub").send("hub", order("Order", 1, second(0)) + &order("Order", 2, second(60)));
-    let lost = "Lost: the state of `Big` for \"bank\"\nLost: what the sink `bank` had not delivered\nLost: what the source `bank` had not sent on\n";
+    let lost = "Lost: the state of `Big` for \"bank\", and the events that waited for it\nLost: what the sink `bank` had not delivered\nLost: what the source `bank` had not sent on\n";
     assert_eq!(cluster.cep("retire c.toml bank"), format!("Generation 2: kept 2 rules.\n{lost}"));
     assert_eq!(cluster.folder.rows("hub.jsonl", 1), json!([[1]]));
     assert_eq!(cluster.cep("reload c.toml"), "Nothing has changed.\n");

@@ -201,7 +201,12 @@ impl Config {
                 toml::Value::Boolean(truth) => Value::Bool(*truth),
                 _ => return Err(self.mistake(format!("{place}: `{name}` must be one text, number or truth value"))),
             };
-            self.find(place, "declared field", &name, &fields().map(|field| field.name.as_str()).collect::<Vec<_>>())?;
+            self.find(
+                place,
+                "declared field",
+                &name,
+                &Vec::from_iter(fields().map(|field| field.name.as_str()).collect::<indexmap::IndexSet<_>>()),
+            )?;
             provides.values.push((name.into(), value));
         }
         match fields().find(|field| provides.value_of(field) == Some(Value::Null)) {

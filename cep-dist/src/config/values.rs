@@ -31,13 +31,13 @@ impl TryFrom<f64> for Amount {
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
-#[serde(try_from = "String")]
+#[serde(try_from = "toml::Value")]
 pub struct Duration(pub Nanos);
 
-impl TryFrom<String> for Duration {
+impl TryFrom<toml::Value> for Duration {
     type Error = &'static str;
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        duration(&text).map(Duration)
+    fn try_from(written: toml::Value) -> Result<Self, Self::Error> {
+        written.as_str().map_or(Err("write it in quotes and with a unit, such as \"30s\""), duration).map(Duration)
     }
 }
 

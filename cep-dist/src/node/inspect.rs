@@ -14,6 +14,7 @@ use crate::{Forces, Network, NodeId};
 #[derive(Default)]
 pub struct Hosted {
     pub shards: usize,
+    pub fixed_shards: usize,
     pub load: Load,
     /// How many items wait for the clocks of other inputs.
     pub waiting: usize,
@@ -46,6 +47,7 @@ impl Node {
             let hosted = units.entry(graph.shard(shard).unit).or_default();
             let load = running.state.load(network, shard, most - hosted.load.sample.len());
             hosted.shards += 1;
+            hosted.fixed_shards += usize::from(graph.shard(shard).pin.is_some());
             hosted.load.keys += load.keys;
             hosted.load.bytes += load.bytes;
             hosted.load.sample.extend(load.sample);

@@ -1,6 +1,6 @@
 //! A shard at work: it takes its inputs' items in the order of their places.
 
-use cep_core::internal::{Detection, Gate, Load, NEVER, Reported, Setting, Sightings, holds};
+use cep_core::internal::{Detection, Gate, Load, NEVER, Place, Reported, Setting, Sightings, holds};
 use cep_lang::Nanos;
 use cep_lang::plan::{StepSet, Var};
 use serde::{Deserialize, Serialize};
@@ -33,8 +33,8 @@ pub struct State {
     pub(super) inbox: Vec<(usize, Parcel)>,
     pub(super) clock: Nanos,
     memory: Memory,
-    /// If it began in a running network, how many records each source had had by then. It sees none of those.
-    pub(super) marks: Vec<u64>,
+    /// If it began in a running network, the place before which it sees nothing.
+    pub(super) beginning: Option<Place>,
     /// Whether its inbox has items from inputs that it had under an earlier graph.
     pub(super) has_heirlooms: bool,
 }
@@ -95,7 +95,7 @@ impl State {
             Work::Rule { .. } => Memory::Rule(Box::default()),
             Work::Sink(_) => Memory::Sink { delivered: 0 },
         };
-        State { inbox: Vec::new(), clock: Nanos::MIN, memory, marks: Vec::new(), has_heirlooms: false }
+        State { inbox: Vec::new(), clock: Nanos::MIN, memory, beginning: None, has_heirlooms: false }
     }
 
     /// Roughly how much memory it holds.
@@ -143,7 +143,7 @@ impl State {
         let (work, shard, program) = (&graph.unit_of(shard).work, graph.shard(shard), &*graph.program);
         let mut ready = self.take_ready(shard, clock);
         if let Work::Gate { rule, .. } | Work::Rule { rule, .. } = *work {
-            ready.retain(|(_, item)| !item.place.is_among_first(&self.marks));
+            self.beginning.iter().for_each(|beginning| ready.retain(|(_, item)| item.place >= *beginning));
             // Only a source that was not waited for, or has just joined, can be so late.
             let late = ready.partition_point(|(_, item)| item.place.time < before);
             news.extend((late > 0).then_some(News::Dropped { rule, count: ready.drain(..late).len() as u64 }));

@@ -6,12 +6,13 @@
 use std::collections::{BTreeMap, HashMap};
 
 use bytes::Bytes;
+use cep_core::internal::Place;
 use serde::{Deserialize, Serialize};
 
 use super::deploy::award;
 use super::running::{State, matched, sightings};
 use super::{Gap, News, Node};
-use crate::graph::{ShardId, UnitId, Work};
+use crate::graph::{Graph, ShardId, UnitId, Work};
 use crate::item::{Body, Item, Parcel, encode};
 use crate::{Network, NodeId};
 
@@ -20,8 +21,8 @@ use crate::{Network, NodeId};
 pub struct Succession {
     /// The first node of each new shard.
     pub placement: Vec<NodeId>,
-    /// By new source, how many records it has had.
-    pub marks: Vec<u64>,
+    /// By new source, the first place after all the events that it has had.
+    pub marks: Vec<Option<Place>>,
     /// The old shards of the nodes that leave, with their state.
     pub estate: Vec<(ShardId, Bytes)>,
 }
@@ -40,6 +41,21 @@ pub fn place_heirs(new: &Network, old: Option<(&Network, &[(ShardId, NodeId)])>)
         }
     }
     Ok(placement)
+}
+
+/// Where a shard that is new begins. It cannot have the events that its sources have had, and must not take what is
+/// dated before them either, or it would report as absent what it has only missed.
+fn beginning(graph: &Graph, shard: ShardId, marks: &[Option<Place>]) -> Option<Place> {
+    match graph.unit_of(shard).work {
+        Work::Rule { .. } => {
+            graph.sources_of(graph.inputs(shard)).into_iter().filter_map(|source| marks[source].clone()).max()
+        }
+        Work::Gate { .. } => {
+            let readers = graph.shard(shard).outputs.iter().flat_map(|&stream| &graph.stream(stream).readers);
+            readers.filter_map(|&reader| beginning(graph, reader, marks)).max()
+        }
+        _ => None,
+    }
 }
 
 impl Node {
@@ -71,7 +87,9 @@ impl Node {
     pub fn founded(network: &Network, id: NodeId, succession: &Succession) -> Node {
         let mut node = Node::new(network, id);
         node.take_up(network, &succession.placement);
-        node.shards.values_mut().for_each(|running| running.state.marks.clone_from(&succession.marks));
+        for (&shard, running) in &mut node.shards {
+            running.state.beginning = beginning(&network.graph, shard, &succession.marks);
+        }
         node
     }
 
@@ -129,18 +147,10 @@ struct Will<'w> {
 
 impl Will<'_> {
     fn convert(&mut self, state: &mut State, shard: ShardId, heir: Option<ShardId>) {
-        let mut marks = vec![0; self.new.sources.len()];
-        state
-            .marks
-            .iter()
-            .zip(&self.sources)
-            .for_each(|(mark, source)| source.iter().for_each(|&source| marks[source] = *mark));
         let mut inbox = std::mem::take(&mut state.inbox);
-        inbox
-            .retain(|(_, item)| !self.old.graph.unit_of(shard).has_state() || !item.place.is_among_first(&state.marks));
         inbox.sort_by(|(_, one), (_, other)| one.place.cmp(&other.place));
         state.inbox = inbox.iter().filter_map(|waiting| self.item(shard, heir, waiting)).collect();
-        (state.marks, state.has_heirlooms) = (marks, true);
+        state.has_heirlooms = true;
         if matches!(self.old.graph.unit_of(shard).work, Work::Sink(_)) {
             // A sink that nothing fed has seen the end of time.
             state.clock = cep_lang::Nanos::MIN;

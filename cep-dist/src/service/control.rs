@@ -8,11 +8,11 @@ use bytes::Bytes;
 use cep_io::Records;
 use tokio::sync::{Semaphore, oneshot};
 
-use super::driver::{Handle, Pending, Reply};
+use super::driver::{Driver, HAS_LEFT, Handle, Pending, Reply};
 use super::machine::{Engine, Entry, Order};
 use super::net::Broker;
 use super::setup::{Local, Revision, Setup};
-use super::status::Outcome;
+use super::status::{Outcome, Reloaded};
 use super::{Error, Receipt};
 use crate::Network;
 use crate::graph::Work;
@@ -86,23 +86,30 @@ impl Control {
     }
 
     /// Reads the config, the rules and the tables again.
-    pub async fn reload(&self) -> Result<Outcome, Error> {
-        let path = self.local.config.path().to_owned();
-        let revision = blocking(move || Revision::read(&path)).await?;
+    pub async fn reload(&self) -> Result<Reloaded, Error> {
+        let local = Arc::clone(&self.local);
+        let (revision, needs_restart) =
+            blocking(move || Ok((Revision::read(local.config.path())?, local.outdated_keys()))).await?;
         let (is_same, digest) = (self.judge(revision.clone()).await?, revision.digest());
         // Even the same is proposed, in place of any change that is pending.
         self.submit(Entry::Revise(revision.into())).await?;
-        if is_same {
-            return Ok(Outcome::Unchanged);
+        self.driver.ask(Driver::follow_connectors).await?;
+        if !needs_restart.is_empty() {
+            tracing::warn!(keys = needs_restart.join(", "), "these will change only when the process starts again");
         }
-        self.await_change(|setup| setup.revision.digest() == digest, &BTreeSet::new()).await
+        let outcome = if is_same {
+            Outcome::Unchanged
+        } else {
+            self.await_change(|setup| setup.revision.digest() == digest, &BTreeSet::new()).await?
+        };
+        Ok(Reloaded { outcome, needs_restart })
     }
 
     /// Fails if it cannot follow the setup in force, and otherwise says whether it is that one.
     async fn judge(&self, revision: Revision) -> Result<bool, Error> {
         let (setup, local) = (self.setup().await?, Arc::clone(&self.local));
         if self.driver.ask(|driver| matches!(driver.machine.engine, Engine::None)).await? {
-            return Err(Error::Unavailable("this node has left the network".into()));
+            return Err(Error::Unavailable(HAS_LEFT.into()));
         }
         blocking(move || {
             let next = Setup::after(Some(&setup), local.config.path(), revision)?;

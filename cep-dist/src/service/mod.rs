@@ -158,7 +158,7 @@ impl Service {
     /// # Errors
     /// [`Error::Config`], and then nothing has changed; [`Error::Unavailable`].
     pub async fn reload(&self) -> Result<Reload, Error> {
-        Ok(match self.control.reload().await? {
+        Ok(match self.control.reload().await?.outcome {
             status::Outcome::Unchanged => Reload::Unchanged,
             status::Outcome::Changed(_) => Reload::Changed,
             status::Outcome::Pending { .. } => Reload::Pending,

@@ -81,6 +81,8 @@ pub struct SourceStatus {
     pub failures: u64,
     /// How far its time is behind the wall clock, once it has one.
     pub lag_seconds: Option<f64>,
+    /// Whether rules go on without it.
+    pub past_patience: bool,
     pub problem: Option<String>,
 }
 
@@ -118,6 +120,8 @@ pub struct UnitStatus {
     /// `filter`, `sub-pattern` or `rule`.
     pub kind: String,
     pub shards: usize,
+    /// Those of them that the config keeps here.
+    pub fixed_shards: usize,
     pub state_bytes: usize,
     pub waiting_events: usize,
     /// In bytes.
@@ -146,6 +150,16 @@ pub struct MoveStatus {
     pub operations: Vec<String>,
     pub reason: String,
     pub state_bytes: usize,
+}
+
+/// The answer to a reload.
+#[derive(Serialize, Deserialize)]
+pub struct Reloaded {
+    #[serde(flatten)]
+    pub outcome: Outcome,
+    /// The keys of the config that have changed, and that the node which was asked reads only when it starts.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub needs_restart: Vec<String>,
 }
 
 /// The answer to a change of rules or nodes.

@@ -74,7 +74,9 @@ fn find_waits(setup: &Setup, status: &mut Status) {
     let told: Vec<_> = setup
         .sources
         .iter()
-        .map(|source| known.get(&source.name).map(|told| (told.lag_seconds, told.problem.is_some())))
+        .map(|source| {
+            known.get(&source.name).map(|told| (told.lag_seconds, told.problem.is_some() && !told.past_patience))
+        })
         .collect();
     let behind = BEHIND + setup.network.as_ref().map_or(0.0, |network| 2.0 * seconds(network.terms.heartbeat));
     let slow = |sources: BTreeSet<usize>| {

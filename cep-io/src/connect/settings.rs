@@ -1,5 +1,6 @@
 //! Sources and sinks as a config describes them.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -73,6 +74,39 @@ impl Secret {
         };
         text.and_then(filled)
             .map_err(|cause| io::Error::new(cause.kind(), format!("cannot read the secret in {place}: {cause}")))
+    }
+}
+
+/// Changes when any of these does.
+fn digest<'s>(secrets: impl IntoIterator<Item = Option<&'s Secret>>, folder: &Path) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    secrets.into_iter().flatten().for_each(|secret| secret.read(folder).ok().hash(&mut hasher));
+    hasher.finish()
+}
+
+impl SourceKind {
+    /// A digest of its secrets, as they are now.
+    pub fn secrets(&self, folder: &Path) -> u64 {
+        match self {
+            SourceKind::File(_) | SourceKind::Syslog(_) => 0,
+            SourceKind::Mqtt(Mqtt(keys)) => digest([keys.password.as_ref()], folder),
+            SourceKind::Nats(Nats(keys)) => digest(keys.secrets(), folder),
+        }
+    }
+}
+
+impl SinkKind {
+    /// A digest of its secrets, as they are now.
+    pub fn secrets(&self, folder: &Path) -> u64 {
+        match self {
+            SinkKind::Stdout | SinkKind::File(_) => 0,
+            SinkKind::Webhook(Endpoint(keys)) | SinkKind::Alertmanager(Endpoint(keys)) => {
+                let url = if let WebAddress::Secret(url) = &keys.url { Some(url) } else { None };
+                digest([url, keys.token.as_ref(), keys.password.as_ref()], folder)
+            }
+            SinkKind::Mqtt(Mqtt(keys)) => digest([keys.password.as_ref()], folder),
+            SinkKind::Nats(Nats(keys)) => digest(keys.secrets(), folder),
+        }
     }
 }
 
@@ -198,6 +232,12 @@ pub(super) struct NatsKeys {
     pub token: Option<Secret>,
     pub credentials: Option<Secret>,
     pub ca: Option<PathBuf>,
+}
+
+impl NatsKeys {
+    fn secrets(&self) -> [Option<&Secret>; 3] {
+        [&self.password, &self.token, &self.credentials].map(Option::as_ref)
+    }
 }
 
 impl TryFrom<TextOr<NatsKeys>> for Nats {

@@ -13,6 +13,8 @@ use crate::service::machine::{Engine, Entry, LinkState};
 use crate::service::setup::Setup;
 use crate::service::{Error, Receipt};
 
+pub const HAS_LEFT: &str = "this node has left the network; to join again, it needs an empty `state`";
+
 const ROUND_BYTES: usize = 8 << 20;
 /// How long a request waits for a hindrance that usually passes.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -131,7 +133,7 @@ impl Driver {
             (Some((cause, _)), ..) => cause,
             _ if !self.is_taking => "the service is stopping",
             (_, None, _) => "this node has not heard from its parent yet",
-            (_, _, Engine::None) => "this node has left the network",
+            (_, _, Engine::None) => HAS_LEFT,
             (_, Some(setup), _) => {
                 return self
                     .is_full(setup, None)

@@ -14,7 +14,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-pub use admission::{Pending, Reply};
+pub use admission::{HAS_LEFT, Pending, Reply};
 use cep_lang::SECOND;
 use tokio::sync::{broadcast, oneshot, watch};
 

@@ -21,6 +21,8 @@ const STEP: Nanos = SECOND / 10;
 const STALL: Nanos = 2 * SECOND;
 const COMPLAINTS: Duration = Duration::from_secs(60);
 
+pub const PAST_PATIENCE: &str = "it has been silent past its `patience`, and rules go on without it";
+
 /// For some sources, the time until which they have sent all there is.
 pub type Vouched = Vec<(usize, Nanos)>;
 
@@ -41,6 +43,8 @@ pub struct Pacer {
     ticked: Nanos,
     /// When it last had a record or was known to be there.
     pub sign: Instant,
+    /// Its last sign, as it was when the rules last went on without it.
+    given_up_at: Option<Instant>,
     wary_since: Option<Instant>,
     complained: Option<Instant>,
 }
@@ -54,7 +58,12 @@ impl Pacing {
 
 impl Pacer {
     pub fn new() -> Pacer {
-        Pacer { ticked: Nanos::MIN, sign: Instant::now(), wary_since: None, complained: None }
+        Pacer { ticked: Nanos::MIN, sign: Instant::now(), given_up_at: None, wary_since: None, complained: None }
+    }
+
+    /// Whether the rules go on without it.
+    pub fn is_past_patience(&self) -> bool {
+        self.given_up_at == Some(self.sign)
     }
 }
 
@@ -142,7 +151,7 @@ impl Driver {
     }
 
     /// For the sources that have been silent for too long, here or behind a silent link.
-    fn lost_patience(&self) -> Vec<Entry> {
+    fn lost_patience(&mut self) -> Vec<Entry> {
         let Some(setup) = &self.machine.setup else { return Vec::new() };
         let reached = || match &self.machine.engine {
             Engine::Member(member) => member.node.reached(),
@@ -176,6 +185,12 @@ impl Driver {
                 && self.machine.progress(number).is_none_or(|progress| progress.horizon < until)
             {
                 by_peer.entry(peer.cloned()).or_default().push((source.name.clone(), until));
+            }
+        }
+        for (name, _) in by_peer.get(&None).into_iter().flatten() {
+            if let Some(source) = self.parts.sources.get_mut(name).filter(|source| !source.pacer.is_past_patience()) {
+                source.pacer.given_up_at = Some(source.pacer.sign);
+                tracing::warn!(source = name, "{PAST_PATIENCE}");
             }
         }
         by_peer.into_iter().map(|(peer, sources)| Entry::GoOn { peer, sources }).collect()

@@ -50,7 +50,8 @@ pub struct Task {
 
 pub struct RunningSource {
     pub task: Task,
-    kind: (Option<SourceKind>, Format),
+    /// With a digest of its secrets.
+    kind: (Option<SourceKind>, Format, Option<u64>),
     is_current: Arc<AtomicBool>,
     pub pace: watch::Receiver<Pace>,
     pub pacer: Pacer,
@@ -58,7 +59,8 @@ pub struct RunningSource {
 
 #[derive(Clone, PartialEq)]
 enum Destination {
-    Sink(SinkKind),
+    /// With a digest of its secrets.
+    Sink(SinkKind, u64),
     Archive(Archive),
 }
 
@@ -189,9 +191,8 @@ impl Driver {
         if has_changed {
             let is_first = self.parts.followed.replace(setup.clone()).is_none();
             self.setup.send_replace(setup.clone());
+            self.follow_connectors();
             if let Some(setup) = &setup {
-                self.follow_sources(setup);
-                self.follow_sinks(setup);
                 let (change, has_left) = (&self.machine.kept.change, matches!(self.machine.engine, Engine::None));
                 let message =
                     if has_left { "this node has left the network, and can be stopped" } else { "rules are in force" };
@@ -208,10 +209,19 @@ impl Driver {
         has_changed
     }
 
+    /// Starts anew those whose settings or secrets have changed.
+    pub fn follow_connectors(&mut self) {
+        if let Some(setup) = self.machine.setup.clone().filter(|_| self.is_taking) {
+            self.follow_sources(&setup);
+            self.follow_sinks(&setup);
+        }
+    }
+
     fn follow_sources(&mut self, setup: &Arc<Setup>) {
         let mut earlier = std::mem::take(&mut self.parts.sources);
         for (_, source) in setup.sources_at(&self.local.name) {
-            let kind = (source.kind.clone(), source.input.format);
+            let secrets = source.kind.as_ref().map(|kind| kind.secrets(&self.local.folder));
+            let kind = (source.kind.clone(), source.input.format, secrets);
             let running = match earlier.remove(&source.name) {
                 Some(same) if same.kind == kind => same,
                 earlier => {
@@ -250,11 +260,9 @@ impl Driver {
         self.parts
             .in_force
             .send_replace(self.machine.kept.rules.iter().map(|(name, rule)| (name.clone(), rule.began)).collect());
-        let own = setup
-            .sinks
-            .iter()
-            .filter(|sink| sink.node == self.local.name)
-            .map(|sink| (sink_queue(&sink.name), Destination::Sink(sink.kind.clone())));
+        let own = setup.sinks.iter().filter(|sink| sink.node == self.local.name).map(|sink| {
+            (sink_queue(&sink.name), Destination::Sink(sink.kind.clone(), sink.kind.secrets(&self.local.folder)))
+        });
         let archive = setup.config.file.archive.clone().map(|archive| (ARCHIVE.into(), Destination::Archive(archive)));
         let wanted: BTreeMap<_, _> = own.chain(archive).collect();
         for (_, gone) in self.parts.sinks.iter_mut().filter(|(name, _)| !wanted.contains_key(*name)) {
@@ -278,7 +286,7 @@ impl Driver {
             );
             let (closing, in_force) = (is_closing.subscribe(), self.parts.in_force.subscribe());
             let open = move |health| match &target {
-                Destination::Sink(kind) => {
+                Destination::Sink(kind, _) => {
                     open_sink(kind, &local.folder, Reader::new(&queue, closing.clone()), in_force.clone(), health)
                 }
                 Destination::Archive(Archive { path, keep, period }) => {

@@ -7,6 +7,7 @@ use cep_lang::{Nanos, Value};
 
 use super::Driver;
 use super::figures::Counter;
+use super::pacing::PAST_PATIENCE;
 use crate::graph::Work;
 use crate::node::Hosted;
 use crate::service::machine::{Engine, Reject};
@@ -103,7 +104,8 @@ impl Driver {
         let status = |(number, source): (usize, &crate::service::setup::Source)| {
             let totals =
                 self.machine.kept.sources.get(&source.name).map(|state| state.totals.clone()).unwrap_or_default();
-            let health = &self.parts.sources.get(&source.name)?.task.health;
+            let running = self.parts.sources.get(&source.name)?;
+            let (health, past_patience) = (&running.task.health, running.pacer.is_past_patience());
             Some(SourceStatus {
                 name: source.name.clone(),
                 records: totals.records,
@@ -119,7 +121,8 @@ impl Driver {
                     .progress(number)?
                     .clock
                     .map(|clock| seconds(cep_io::now().saturating_sub(clock).max(0))),
-                problem: health.problem(),
+                past_patience,
+                problem: health.problem().or_else(|| past_patience.then(|| PAST_PATIENCE.into())),
             })
         };
         setup.sources_at(&self.local.name).filter_map(status).collect()
@@ -198,6 +201,7 @@ fn unit_status(network: &Network, unit: usize, hosted: &Hosted) -> UnitStatus {
         name: unit.name.clone(),
         kind: kind.into(),
         shards: hosted.shards,
+        fixed_shards: hosted.fixed_shards,
         state_bytes: hosted.load.bytes,
         waiting_events: hosted.waiting,
         output_rate: rate(hosted.output as f32),

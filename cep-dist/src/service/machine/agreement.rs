@@ -10,6 +10,7 @@ use bytes::Bytes;
 use cep_lang::{Nanos, SECOND};
 use serde::{Deserialize, Serialize};
 
+use super::change::Mark;
 use super::member::Word;
 use super::{Engine, Machine, Member};
 use crate::graph::ShardId;
@@ -36,8 +37,7 @@ pub struct Wave {
 pub struct Echo {
     is_busy: bool,
     pub held: Vec<(ShardId, NodeId)>,
-    /// The sources that stay, with how many records each has had.
-    pub marks: Vec<(usize, u64)>,
+    pub marks: Vec<Mark>,
     pub estate: Vec<(ShardId, Bytes)>,
 }
 
@@ -94,15 +94,14 @@ impl Member {
         agreement.awaited.clone()
     }
 
-    fn echo(&mut self, network: &Network) -> Echo {
+    fn echo(&mut self, network: &Network, marks: Vec<Mark>) -> Echo {
         let Agreement { wave, gathered, activity, .. } = &mut self.agreement;
         let mut echo = std::mem::take(gathered);
         if wave.freezes {
             self.node.handle(network, &Input::Pulse);
             echo.is_busy |= activity.replace(self.node.activity()) != Some(self.node.activity());
             echo.held.extend(self.node.shards().map(|(shard, _)| (shard, self.id)));
-            let staying = self.sequencers.iter().filter(|(source, _)| !wave.ending.contains(source));
-            echo.marks.extend(staying.map(|(&source, sequencer)| (source, sequencer.progress().records)));
+            echo.marks.extend(marks);
             if wave.leaving.contains(&self.id) && !echo.is_busy {
                 echo.estate.extend(self.node.estate());
             }
@@ -156,7 +155,7 @@ impl Machine {
             }
         };
         let (Some(setup), Some(agreement)) = (self.setup.clone(), self.agreement()) else {
-            return self.commit(next, Echo::default());
+            return self.commit(next, Echo { marks: self.marks(), ..Echo::default() });
         };
         let leaving =
             setup.config.file.nodes.keys().enumerate().filter(|(_, name)| !next.config.file.nodes.contains_key(*name));
@@ -203,7 +202,8 @@ impl Machine {
         else {
             return Ok(());
         };
-        let echo = self.with_member(Member::echo).unwrap_or_default();
+        let marks = self.marks();
+        let echo = self.with_member(|member, network| member.echo(network, marks)).unwrap_or_default();
         match (self.parent(), self.agreement().and_then(|agreement| agreement.proposal.as_ref())) {
             (Some(parent), _) => self.say(&parent, Word::Echo(wave.number, echo)),
             (None, None) => {}

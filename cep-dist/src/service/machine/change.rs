@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::mem::discriminant;
 use std::sync::Arc;
 
-use cep_core::internal::{Runtime, Sequencer};
-use cep_lang::Nanos;
+use cep_core::internal::{Place, Runtime, Sequencer};
+use cep_lang::{Nanos, Value};
 use serde::{Deserialize, Serialize};
 
 use super::agreement::{Agreement, Echo};
 use super::member::Word;
 use super::orders::Orders;
-use super::{Engine, LinkState, Machine, Member};
+use super::{Engine, LinkState, Machine, Member, SourceState};
 use crate::graph::{Cut, Work};
 use crate::node::{Node, Succession, place_heirs};
 use crate::service::Error;
@@ -27,10 +27,20 @@ pub struct Change {
     pub kept: usize,
     /// The rules that are new or changed, and so begin empty.
     pub started: Vec<String>,
+    /// The time of the latest event that was stored by then, after which those begin.
+    pub started_after: Option<String>,
     /// The rules that are no more.
     pub removed: Vec<String>,
     /// In words, what a retired node alone had, and the state that has no place in the new network.
     pub lost: Vec<String>,
+}
+
+/// What a source has had.
+#[derive(Serialize, Deserialize)]
+pub struct Mark {
+    source: String,
+    latest: Nanos,
+    records: u64,
 }
 
 /// The root's word that a network has changed.
@@ -55,7 +65,7 @@ impl Change {
         removed.retain(|name| !now.contains(name));
         let started =
             names(new).into_iter().enumerate().filter(|(rule, _)| !heirs.contains(rule)).map(|(_, name)| name);
-        Change { generation, kept: heirs.len(), started: started.collect(), removed, lost: Vec::new() }
+        Change { generation, kept: heirs.len(), started: started.collect(), removed, ..Change::default() }
     }
 }
 
@@ -76,7 +86,8 @@ fn losses(
             && !(held.contains(&number) && identities.contains(&identity))
         {
             let class = shard.class.iter().map(|value| format!(" {}", value.spelled())).collect::<String>();
-            lost.insert(format!("the state of `{}`{}{class}", unit.name, if class.is_empty() { "" } else { " for" }));
+            let part = format!("`{}`{}{class}", unit.name, if class.is_empty() { "" } else { " for" });
+            lost.insert(format!("the state of {part}, and the events that waited for it"));
         }
     }
     let is_retired = |node: &String| retired.contains(node);
@@ -96,22 +107,36 @@ fn losses(
 }
 
 impl Machine {
+    /// Those of its own sources that have had events.
+    pub(super) fn marks(&self) -> Vec<Mark> {
+        let mark = |(name, state): (&String, &SourceState)| {
+            let records = self.progress(self.setup.as_ref()?.source(name)?)?.records;
+            Some(Mark { source: name.clone(), latest: state.latest?, records })
+        };
+        self.kept.sources.iter().filter_map(mark).collect()
+    }
+
     /// For a process that is alone, or the root of a network that is at rest.
     pub(super) fn commit(&mut self, next: Setup, echo: Echo) -> Result<(), Error> {
         let old = self.setup.clone();
         let mut change = Change::between(old.as_deref(), &next, self.kept.change.generation + 1);
+        let mut marks = vec![None; next.sources.len()];
+        for Mark { source, latest, records } in &echo.marks {
+            next.source(source)
+                .into_iter()
+                .for_each(|heir| marks[heir] = Some(Place::of_event(*latest, heir, *records)));
+        }
+        let beginning = marks.iter().flatten().max().filter(|_| !change.started.is_empty()).cloned();
+        change.started_after = beginning.as_ref().map(|place| Value::Time(place.time).to_string());
         let Some(network) = &next.network else {
             if old.is_none_or(|old| old.revision != next.revision) {
-                self.change_alone(next.into(), change);
+                self.change_alone(next.into(), change, beginning);
             }
             return Ok(());
         };
-        let (was, mut marks) = (old.as_ref().and_then(|old| old.network.as_ref()), vec![0; next.sources.len()]);
+        let was = old.as_ref().and_then(|old| old.network.as_ref());
         if let Some((old, was)) = old.as_deref().zip(was) {
             change.lost = losses((old, was), (&next, network), &echo, &self.retired());
-            echo.marks.iter().for_each(|&(source, mark)| {
-                next.source(&old.sources[source].name).into_iter().for_each(|heir| marks[heir] = mark)
-            });
         }
         let placement = place_heirs(network, was.map(|was| (was, &echo.held[..])))
             .map_err(|_| Error::config("no node has room"))?;
@@ -129,18 +154,18 @@ impl Machine {
     /// A machine that runs a setup by itself.
     pub fn alone(setup: Setup) -> Machine {
         let mut machine = Machine::new(setup.config.path(), crate::service::setup::ALONE);
-        machine.change_alone(setup.into(), Change::default());
+        machine.change_alone(setup.into(), Change::default(), None);
         machine
     }
 
-    fn change_alone(&mut self, next: Arc<Setup>, change: Change) {
+    fn change_alone(&mut self, next: Arc<Setup>, change: Change, beginning: Option<Place>) {
         let earlier = |name: &str| self.setup.as_ref()?.source(name);
         let inputs: Vec<_> = next.sources.iter().map(|source| (earlier(&source.name), source.lateness)).collect();
         if !matches!(self.engine, Engine::Alone(_)) {
             self.engine = Engine::Alone(Runtime::new(&next.program, 0, None, 0).into());
         }
         if let Engine::Alone(runtime) = &mut self.engine {
-            runtime.change(&next.program, &inputs, next.max_state());
+            runtime.change(&next.program, &inputs, beginning, next.max_state());
         }
         let renumbered =
             |gap: &Gap| Some(Gap { source: inputs.iter().position(|(was, _)| *was == Some(gap.source))?, ..*gap });

@@ -57,6 +57,8 @@ pub struct SourceState {
     pub rejects: VecDeque<Reject>,
     /// The time of its last event.
     previous: Option<Nanos>,
+    /// The latest time of any.
+    pub(super) latest: Option<Nanos>,
     keys: VecDeque<u128>,
     /// The same keys, once some have been looked for.
     #[serde(skip)]
@@ -98,8 +100,9 @@ impl Machine {
             decoded.add_late(&notices);
             receipt.records += records.count() as u64;
             receipt.ignored += decoded.ignored;
-            let is_old =
-                source.keeps_wall_time && decoded.batch.latest_time().is_some_and(|time| time < now - 60 * SECOND);
+            let latest = decoded.batch.latest_time();
+            state.latest = state.latest.max(latest);
+            let is_old = source.keeps_wall_time && latest.is_some_and(|time| time < now - 60 * SECOND);
             for (at, problem) in decoded.problems.iter().enumerate() {
                 *match problem.kind {
                     ProblemKind::Late => &mut receipt.late,

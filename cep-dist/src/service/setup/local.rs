@@ -76,6 +76,30 @@ impl Local {
         tree.downwards().iter().map(|&node| Local::read(path, Some(&tree.sites[node].name))).collect()
     }
 
+    /// The keys that its config now has otherwise, and that only a new process takes up.
+    pub(crate) fn outdated_keys(&self) -> Vec<String> {
+        let Ok(now) = Local::read(self.config.path(), self.has_broker().then_some(&self.name)) else {
+            return Vec::new();
+        };
+        let [was, is] = [self, &now].map(|local| &local.config.file);
+        let mut keys = vec![
+            ("http", self.http == now.http),
+            ("state", self.state == now.state),
+            ("token", was.token == is.token),
+            ("tls", self.tls == now.tls),
+            ("network_secret", was.network_secret == is.network_secret),
+        ];
+        if let Some((was, is)) = was.nodes.get(&self.name).zip(is.nodes.get(&self.name)) {
+            keys.extend([
+                ("broker", was.broker == is.broker),
+                ("listen", was.listen == is.listen),
+                ("uplink", was.uplink == is.uplink),
+                ("monitor", was.monitor == is.monitor),
+            ]);
+        }
+        keys.into_iter().filter(|(_, is_same)| !is_same).map(|(key, _)| key.into()).collect()
+    }
+
     /// Whether it is a node of a network.
     pub fn has_broker(&self) -> bool {
         !self.config.file.nodes.is_empty()

@@ -3,7 +3,7 @@
 mod local;
 mod revision;
 
-use std::path::Path;
+use std::path::{Path, PathBuf, absolute};
 use std::sync::Arc;
 
 use cep_core::internal::{DEFAULT_STATE_BYTES, FastPaths, Program};
@@ -176,20 +176,21 @@ impl Setup {
                 .try_for_each(|kind| kind.check(&local.folder))
                 .map_err(named(format!("sources.{}", source.name)))?;
         }
-        for sink in self.sinks.iter().filter(|sink| sink.node == local.name) {
+        let sinks = || self.sinks.iter().filter(|sink| sink.node == local.name);
+        let whole = |path: &PathBuf| absolute(local.folder.join(path)).ok();
+        let written = sinks().filter_map(|sink| if let SinkKind::File(path) = &sink.kind { Some(path) } else { None });
+        let read = self
+            .sources_at(&local.name)
+            .filter_map(|(_, source)| if let Some(SourceKind::File(path)) = &source.kind { Some(path) } else { None });
+        let files: Vec<_> =
+            written.chain(read).map(whole).chain([absolute(local.state.join(super::store::FILE)).ok()]).collect();
+        for sink in sinks() {
             sink.kind.check(&local.folder).map_err(named(format!("sinks.{}", sink.name)))?;
-            let is_shared =
-                |other: &Sink| other.node == sink.node && other.name != sink.name && other.kind == sink.kind;
-            let is_read = |path| {
-                self.sources.iter().any(|source| {
-                    source.node == sink.node && matches!(&source.kind, Some(SourceKind::File(read)) if read == path)
-                })
-            };
-            if matches!(&sink.kind, SinkKind::File(path) if is_read(path) || self.sinks.iter().any(is_shared)) {
-                return Err(self
-                    .config
-                    .mistake(format!("sinks.{}: another sink or a source has the same `file`", sink.name))
-                    .into());
+            if let SinkKind::File(path) = &sink.kind
+                && files.iter().filter(|file| **file == whole(path)).count() > 1
+            {
+                let fault = format!("sinks.{}: another sink, a source or the store has the same `file`", sink.name);
+                return Err(self.config.mistake(fault).into());
             }
         }
         Ok(())

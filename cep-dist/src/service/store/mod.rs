@@ -18,7 +18,7 @@ use super::Error;
 
 /// That of these tables, and of all that is in them: rounds, machines, engines' states, and connectors' positions.
 const FORMAT: u64 = 1;
-const FILE: &str = "store.redb";
+pub const FILE: &str = "store.redb";
 const CACHE_BYTES: usize = 4 << 20;
 /// A value takes a power of two of pages, with a little for its key.
 const PIECE_BYTES: usize = (1 << 20) - 256;

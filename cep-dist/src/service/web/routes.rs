@@ -138,13 +138,13 @@ async fn show(State(control): State<Control>, Query(Focus { rule, still }): Quer
     ))
 }
 
-fn told(outcome: Outcome) -> Response {
-    (if matches!(outcome, Outcome::Pending { .. }) { StatusCode::ACCEPTED } else { StatusCode::OK }, Json(outcome))
-        .into_response()
+fn code_of(outcome: &Outcome) -> StatusCode {
+    if matches!(outcome, Outcome::Pending { .. }) { StatusCode::ACCEPTED } else { StatusCode::OK }
 }
 
 async fn reload(State(control): State<Control>) -> Answer<Response> {
-    Ok(told(control.reload().await?))
+    let reloaded = control.reload().await?;
+    Ok((code_of(&reloaded.outcome), Json(reloaded)).into_response())
 }
 
 async fn act_on_rule(
@@ -160,7 +160,10 @@ async fn act_on_rule(
 
 async fn act_on_node(State(control): State<Control>, Path((node, action)): Path<(String, String)>) -> Answer<Response> {
     match action.as_str() {
-        "retire" => return Ok(told(control.retire(&node).await?)),
+        "retire" => {
+            let outcome = control.retire(&node).await?;
+            return Ok((code_of(&outcome), Json(outcome)).into_response());
+        }
         "empty" | "reopen" => control.close(node, action == "empty").await?,
         _ => Err(Error::NotFound("a node can be told to `empty`, to `reopen` or to `retire`".into()))?,
     }
