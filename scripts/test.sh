@@ -17,7 +17,9 @@ python_code=(benches examples cep-cli/tests/lsp_client.py)
 checkstyle -c benches/peers/checkstyle.xml benches/peers
 flink=("$tools"/lib/python3*/site-packages/pyflink/lib)
 javac --release 17 -Xlint:all -Werror -proc:none -cp "$jackson:${flink[0]}/*" -d target/java benches/peers/*.java
-cargo clippy --locked --workspace --all-targets -- --deny warnings
+# One build serves both clippy and the tests.
+export RUSTC_WORKSPACE_WRAPPER=$PWD/scripts/clippy-rustc.sh
+cargo build --locked --workspace --all-targets
 # This also runs the examples in the README and the docs. The ignored tests are those that need other programs.
 cargo test --locked --workspace -- --include-ignored
 PATH="${CARGO_TARGET_DIR:-$PWD/target}/debug:$PATH" "$tools/bin/python" -B -m pytest --quiet -p no:cacheprovider \

@@ -80,6 +80,11 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
+        // When a test fails, `cep up` must get to stop its children.
+        if std::thread::panicking() && matches!(self.0.try_wait(), Ok(None)) {
+            _ = kill_process(Pid::from_child(&self.0), Signal::TERM);
+            (0..200).take_while(|_| matches!(self.0.try_wait(), Ok(None))).for_each(|_| pause(50));
+        }
         _ = (self.0.kill(), self.0.wait());
     }
 }
