@@ -26,8 +26,9 @@ const STRETCH: usize = 4;
 #[test]
 #[ignore = "needs nats-server"]
 fn seven_nodes_give_the_bytes_of_a_run_through_moves_changes_kills_and_cuts() {
-    let (moves, seed) =
-        (if is_long() { 100 } else { 20 }, std::env::var("CEP_SEEDS").map_or(1, |seed| seed.parse().unwrap()));
+    // One seed takes long enough, so of a range it takes the first.
+    let first = |seeds: String| seeds.split("..").next().unwrap().parse().unwrap();
+    let (moves, seed) = (if is_long() { 100 } else { 20 }, std::env::var("CEP_SEEDS").map_or(1, first));
     let provides = |site| {
         if site == "audit" {
             "provides = { type = \"Audit\" }".into()
