@@ -55,6 +55,22 @@ fn a_changed_rule_does_not_report_as_absent_what_came_before_it() {
 
 #[test]
 #[ignore = "needs nats-server"]
+fn an_event_that_one_change_releases_outlasts_the_next() {
+    let mut cluster = Cluster::start(ORDERS, &CHAIN, &(source("shop", "") + &sink("hub", "")));
+    cluster.at("shop").send("shop", order("Order", 1, second(0)));
+    // So it is the first that its filter gets after the change, and is dated just at the clock.
+    cluster.rest = source("shop", "lateness = \"0s\"") + &sink("hub", "");
+    cluster.write_config();
+    cluster.cep("reload c.toml");
+    cluster.folder.append("rules.cep", "# again\n");
+    assert_eq!(cluster.cep("reload c.toml"), "Generation 3: kept 1 rule.\n");
+    let rest = [("Payment", 1, 1), ("Order", 2, 2), ("Payment", 2, 3), ("Order", 9, 99)];
+    cluster.at("shop").send("shop", rest.map(|(kind, id, at)| order(kind, id, second(at))).concat());
+    assert_eq!(cluster.folder.rows("hub.jsonl", 1)[0], json!([1]));
+}
+
+#[test]
+#[ignore = "needs nats-server"]
 fn nodes_and_sources_join_and_leave_and_take_no_state_with_them() {
     let mut cluster = Cluster::start(ORDERS, &CHAIN, &(source("shop", "") + &sink("hub", "")));
     assert_eq!(cluster.cep("move c.toml Paid shop --pin"), "`Paid` is on shop.\n");

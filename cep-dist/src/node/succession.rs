@@ -150,7 +150,8 @@ impl Will<'_> {
         let mut inbox = std::mem::take(&mut state.inbox);
         inbox.sort_by(|(_, one), (_, other)| one.place.cmp(&other.place));
         state.inbox = inbox.iter().filter_map(|waiting| self.item(shard, heir, waiting)).collect();
-        state.has_heirlooms = true;
+        // Not for an empty inbox, or a filter would begin to hold items back, and it has no way to bequeath them.
+        state.has_heirlooms = !state.inbox.is_empty();
         if matches!(self.old.graph.unit_of(shard).work, Work::Sink(_)) {
             // A sink that nothing fed has seen the end of time.
             state.clock = cep_lang::Nanos::MIN;
