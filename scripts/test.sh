@@ -9,6 +9,8 @@ jackson=${JACKSON:-/usr/share/java/jackson-core.jar}
 PATH=$PWD/$tools/bin:$PATH:/usr/sbin
 
 cargo fmt --all --check
+# The README's `cargo run` names no program. Its test has the built one stand in, which saves a second build.
+cargo metadata --locked --no-deps --format-version 1 | grep '"default_run":"cep"' >/dev/null
 "$tools/bin/shellcheck" scripts/*.sh .ci/run
 python_code=(benches examples cep-cli/tests/lsp_client.py)
 "$tools/bin/ruff" check --no-cache --config benches/ruff.toml "${python_code[@]}"
