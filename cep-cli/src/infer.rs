@@ -2,23 +2,20 @@
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
 
-use cep_io::infer::{Shape, type_name};
-use cep_io::{Format, Input};
-use cep_lang::{Nanos, SECOND, Type, format_duration};
+use cep_io::infer::{Purpose, Shape, type_name};
+use cep_io::{Format, Input, Lateness};
+use cep_lang::format_duration;
 
 use crate::failure::Failure;
-use crate::inputs::{Reading, is_rule_file, split_type};
+use crate::inputs::{Reading, is_rule_file, opened_up, split_type};
 use crate::rule_files;
 use crate::words::counted;
 
-/// What `cep run` allows unless it is told otherwise.
-pub const USUAL_LATENESS: Nanos = 5 * SECOND;
-
 #[derive(clap::Args)]
-#[command(mut_arg("format", |format| format.help("The input's format [default: by its ending, or else by its text]")))]
 pub struct Arguments {
-    /// A file, or `-` for standard input. `TYPE=` declares one type of that name for all its records
+    /// A file, a folder, or `-` for standard input. `TYPE=` declares one type of that name for all its records
     #[arg(value_name = "[TYPE=]INPUT")]
     input: PathBuf,
     #[command(flatten)]
@@ -26,36 +23,41 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<bool, Failure> {
-    let (bound, path) = split_type(&arguments.input);
-    let (_, shape) = sample(path, &arguments.reading)?;
+    let ((bound, path), never) = (split_type(&arguments.input), AtomicBool::new(false));
+    // A pipe may never end.
+    let purpose = if path.is_file() || path.is_dir() { Purpose::Declarations(&never) } else { Purpose::Sample };
+    let (mut input, shape) = study(path, &arguments.reading, purpose)?;
     let declarations = match bound {
         Some(name) => shape.bound_declarations(checked(name)?),
         None => shape.declarations(&name_for(path)),
     };
     let mut out = io::stdout();
     writeln!(out, "# From a sample of {}.", counted(shape.all.records as u64, "record"))?;
-    let flags = flags(path, shape.format, lateness_for(shape.all.disorder));
+    if input.allowed_lateness(false).is_some_and(|lateness| lateness < shape.all.disorder) {
+        input.lateness = Lateness::Any;
+    }
+    let flags = flags(&input);
     if !flags.is_empty() {
         writeln!(out, "# Read with{flags}")?;
     }
-    if !has_times(&shape) {
+    if !shape.has_times() {
         writeln!(out, "# No time was found, so events happen as they are read.")?;
     }
     write!(out, "{declarations}")?;
     Ok(true)
 }
 
-/// An unbound input and its shape. Where neither a flag nor its ending tells its format, its text does.
-pub fn sample(path: &Path, reading: &Reading) -> Result<(Input, Shape), Failure> {
+/// An unbound input and its shape. Unless it is a folder, it keeps the format that was found.
+pub fn study(path: &Path, reading: &Reading, purpose: Purpose) -> Result<(Input, Shape), Failure> {
     if is_rule_file(path) {
         return Err(Failure::usage(format!("{} is a rule file: name a file of events", path.display())));
     }
-    let told = reading.format.or(Format::of_path(path).filter(|format| *format != Format::Lines));
-    let mut reading = reading.clone();
-    reading.format = told.or(Some(Format::Lines));
-    let input = reading.inputs(&[path.into()], &*rule_files::compile(&[])?)?.remove(0);
-    let shape = if told.is_some() || path.is_dir() { Shape::of(&input) } else { Shape::of_any_format(&input) }?;
-    Ok((Input { format: shape.format, ..input }, shape))
+    let no_rules = rule_files::compile(&[])?;
+    let input = reading.named_inputs(&[path.into()], None, &no_rules)?.remove(0);
+    let shape = Shape::of(&opened_up(&input, &no_rules, false)?, purpose)?;
+    let shape = shape.ok_or_else(|| Failure::usage(format!("cannot read {}: it has no records", input.label())))?;
+    let syntax = if path.is_dir() { input.syntax } else { input.syntax.with_format(shape.format) };
+    Ok((Input { syntax, ..input }, shape))
 }
 
 pub fn checked(name: &str) -> Result<&str, Failure> {
@@ -71,25 +73,19 @@ pub fn name_for(path: &Path) -> String {
     type_name(name.split('.').next().unwrap_or_default().trim_end_matches(|c: char| !c.is_alphabetic()))
 }
 
-pub fn has_times(shape: &Shape) -> bool {
-    let mut kinds = shape.kinds.iter().map(|(_, kind)| kind).chain([&shape.all]);
-    kinds.any(|kind| kind.fields.first().is_some_and(|field| field.ty == Type::Time))
-}
-
-/// A round lateness that admits so much disorder. Past a day, it is better to sort.
-pub fn lateness_for(disorder: Nanos) -> Option<Nanos> {
-    let round = [30, 60, 300, 900, 3_600, 6 * 3_600, 86_400].map(|seconds| seconds * SECOND);
-    [USUAL_LATENESS].into_iter().chain(round).find(|&lateness| lateness >= disorder)
-}
-
-/// The flags with which `cep run` reads a file so, each after a space.
-pub fn flags(path: &Path, format: Format, lateness: Option<Nanos>) -> String {
-    let usual = if path == "-" { Some(Format::Jsonl) } else { Format::of_path(path) };
-    let named = Format::NAMED.iter().find(|(_, known)| *known == format && usual != Some(format));
-    let order = match lateness {
-        Some(USUAL_LATENESS) => String::new(),
-        Some(lateness) => format!(" --lateness {}", format_duration(lateness)),
-        None => " --sort".into(),
-    };
-    named.map_or(String::new(), |(name, _)| format!(" --format {name}")) + &order
+/// The flags with which `cep run` reads a file so, whatever the rules are. Each comes after a space.
+pub fn flags(input: &Input) -> String {
+    let usual = input.path.as_deref().map_or(Format::Jsonl, |path| Format::of_path(path).unwrap_or(Format::Lines));
+    let syntax = input.syntax;
+    let flags = [
+        (!syntax.finds_format && syntax.format != usual).then(|| format!(" --format {}", syntax.format.name())),
+        syntax.multiline.then(|| " --multiline".into()),
+        syntax.encoding.map(|encoding| format!(" --encoding {}", encoding.name().to_lowercase())),
+        match input.lateness {
+            Lateness::UpTo(lateness) => Some(format!(" --lateness {}", format_duration(lateness))),
+            Lateness::Any if !input.is_finite() => Some(" --sort".into()),
+            Lateness::Any | Lateness::Usual => None,
+        },
+    ];
+    flags.into_iter().flatten().collect()
 }

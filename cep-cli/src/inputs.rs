@@ -2,9 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use cep_core::internal::{InputOptions, Program, Provides, Year};
-pub use cep_dist::config::{duration, zone};
-use cep_io::{Format, Input, archive};
+use cep_core::internal::Program;
+pub use cep_dist::config::duration;
+use cep_io::{Encoding, Format, Input, Lateness, archive, zone};
+use cep_lang::Nanos;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use jiff::tz::TimeZone;
 
@@ -13,9 +14,15 @@ use crate::failure::Failure;
 /// How to read inputs.
 #[derive(Clone, clap::Args)]
 pub struct Reading {
-    /// The inputs' format [default: by each file's ending; .log is lines, standard input is jsonl]
+    /// The inputs' format [default: by each file's ending, or else by its text]
     #[arg(long, value_parser = named(&Format::NAMED))]
     pub format: Option<Format>,
+    /// A line that does not begin with a time continues the record before, as in a stack trace
+    #[arg(long)]
+    pub multiline: bool,
+    /// The text's encoding, such as latin1 or shift_jis [default: UTF-8, or as a byte order mark says]
+    #[arg(long, value_name = "NAME", value_parser = cep_io::encoding)]
+    pub encoding: Option<&'static Encoding>,
     /// The zone of times that have none, such as Europe/Berlin or +02:00
     #[arg(long, value_name = "ZONE", default_value = "UTC", allow_hyphen_values = true, value_parser = zone)]
     pub tz: TimeZone,
@@ -24,18 +31,42 @@ pub struct Reading {
     pub year: Option<i16>,
 }
 
+/// How far out of order inputs may be.
+#[derive(Clone, Copy, clap::Args)]
+pub struct Order {
+    /// Drop what is further out of order than this [default: nothing of a file; 5s for a pipe or a followed file]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    lateness: Option<Nanos>,
+    /// Take even a pipe in any order, by waiting for its end
+    #[arg(long)]
+    sort: bool,
+}
+
+impl Order {
+    pub fn lateness(self) -> Lateness {
+        Lateness::new(self.lateness, self.sort)
+    }
+}
+
 impl Reading {
     pub fn zone(&self) -> &TimeZone {
         &self.tz
     }
 
-    /// The inputs among `files`, each of which is `[TYPE=]PATH`, `-` or a rule file.
-    pub fn inputs(&self, files: &[PathBuf], program: &Program) -> Result<Vec<Input>, Failure> {
-        Ok(self.inputs_of_each(files, program)?.concat())
+    /// The same, as it stands in for the keys of a config's sources.
+    pub fn for_config(&self, order: Option<Order>) -> cep_dist::config::Reading {
+        let Reading { format, multiline, encoding, tz, year } = self.clone();
+        let (lateness, sort) = order.map_or((None, false), |order| (order.lateness, order.sort));
+        cep_dist::config::Reading { format, encoding, multiline, tz, year, lateness, sort }
     }
 
-    /// The same, for each file that is not a rule file. An archive has an input for each source.
-    pub fn inputs_of_each(&self, files: &[PathBuf], program: &Program) -> Result<Vec<Vec<Input>>, Failure> {
+    /// One input for each of the `files` that is not a rule file. Each is `[TYPE=]PATH` or `-`, and may be a folder.
+    pub fn named_inputs(
+        &self,
+        files: &[PathBuf],
+        order: Option<Order>,
+        program: &Program,
+    ) -> Result<Vec<Input>, Failure> {
         let named: Vec<_> = files.iter().filter(|path| !is_rule_file(path)).map(|path| split_type(path)).collect();
         let is_stdin = |path: &Path| path == "-";
         if named.is_empty() {
@@ -46,40 +77,41 @@ impl Reading {
         // In `--format syslog auth.log alerts.csv`, the flag is meant for the file that needs it.
         let is_for_all = named.iter().all(|(_, path)| tells_format(path));
         let input = |&(type_name, path): &(Option<&str>, &Path)| {
-            let format = match self.format {
-                Some(given) if is_for_all => given,
-                Some(given) => Format::of_path(path).filter(|_| tells_format(path)).unwrap_or(given),
-                None if is_stdin(path) => Format::Jsonl,
-                // Opening it will fail, which says more; and a folder's files tell their own.
-                None if !path.exists() || path.is_dir() => Format::Lines,
-                None => Format::of_path(path).ok_or_else(|| {
-                    Failure::usage(format!("the name of {} does not tell its format: give --format", path.display()))
-                })?,
+            let format = self
+                .format
+                .filter(|_| is_for_all)
+                .or(Format::of_path(path).filter(|_| tells_format(path)))
+                .or(self.format);
+            let reading = cep_dist::config::Reading { format, ..self.for_config(order) };
+            let mut input = match is_stdin(path) {
+                true => reading.input("stdin", None),
+                false => reading.input(&path.to_string_lossy(), Some(path.into())),
             };
-            let options = InputOptions {
-                name: if is_stdin(path) { "stdin".into() } else { path.to_string_lossy().into() },
-                bound_type: type_name
-                    .map(|name| program.schema.type_named(name))
-                    .transpose()
-                    .map_err(Failure::usage)?,
-                zone: self.tz.clone(),
-                year: self.year.map_or(Year::Required, Year::BeginsIn),
-                provides: Provides::default(),
-            };
-            if !is_stdin(path) && path.is_dir() {
-                // Without rules there is no type to find.
-                let schema = Some(&*program.schema).filter(|_| !program.plan.types.is_empty());
-                return Ok(archive::inputs_in(path, &options, schema)?);
-            }
-            Ok(vec![Input { path: (!is_stdin(path)).then(|| path.into()), format, options }])
+            input.options.bound_type =
+                type_name.map(|name| program.schema.type_named(name)).transpose().map_err(Failure::usage)?;
+            Ok(input)
         };
         named.iter().map(input).collect()
     }
 }
 
-/// Whether a file's ending tells its format. Any kind of log may end in `.log`.
+/// What is to be read for an input: itself, the files in its folder, or the sources in its archive. Unless it is a
+/// config's source, each file is a `source` of its own.
+pub fn opened_up(input: &Input, program: &Program, is_one_source: bool) -> Result<Vec<Input>, Failure> {
+    // Without rules there is no type to find.
+    let mut inputs = archive::inputs_in(input, Some(&*program.schema).filter(|_| !program.plan.types.is_empty()))?;
+    inputs.iter_mut().filter(|_| !is_one_source).for_each(|input| input.options.name = input.label().into());
+    Ok(inputs)
+}
+
+/// The same for several.
+pub fn all_opened_up(inputs: &[Input], program: &Program, are_sources: bool) -> Result<Vec<Input>, Failure> {
+    Ok(inputs.iter().map(|input| opened_up(input, program, are_sources)).collect::<Result<Vec<_>, _>>()?.concat())
+}
+
+/// Whether a file's ending tells its format.
 pub fn tells_format(path: &Path) -> bool {
-    Format::of_path(path).is_some_and(|format| format != Format::Lines)
+    Format::of_path(path).is_some() && !path.is_dir()
 }
 
 pub fn is_rule_file(path: &Path) -> bool {

@@ -36,12 +36,23 @@ pub fn plan_noting_files(paths: &[PathBuf]) -> Result<(Plan, Vec<PathBuf>), Fail
 
 fn plan(paths: &[PathBuf], is_for_tests: bool) -> Result<(Plan, Vec<PathBuf>), Failure> {
     let files = paths.iter().map(|path| read(path)).collect::<Result<Vec<_>, _>>()?;
+    // An export or a download that failed leaves such files. Declarations alone are good: other files may have the rules.
+    let is_blank =
+        |file: &SourceFile| file.text.lines().map(str::trim).all(|line| line.is_empty() || line.starts_with('#'));
+    if !files.is_empty() && files.iter().all(is_blank) {
+        return Err(no_rule_in(paths));
+    }
     let mut read = paths.to_vec();
     let plan = cep_lang::compile(&files, &mut |table| {
         read.push(cep_io::table_path(table));
         if is_for_tests && table.is_filled_by_every_test { Ok(Vec::new()) } else { cep_io::load_table(table) }
     })?;
     Ok((plan, read))
+}
+
+pub fn no_rule_in(paths: &[PathBuf]) -> Failure {
+    let names: Vec<_> = paths.iter().map(|path| path.to_string_lossy()).collect();
+    Failure::usage(format!("there is no rule in {}", names.join(", ")))
 }
 
 pub fn read(path: &Path) -> Result<SourceFile, cep_io::Error> {

@@ -10,11 +10,20 @@ use crate::key::Packed;
 /// The events among a run of records.
 #[derive(Default)]
 pub struct Batch {
-    /// How many records there were, events or not.
+    /// How many records there were, events or not, with the copies of those that count several times.
     pub(crate) records: u32,
+    pub(crate) repeats: Vec<Repeat>,
     /// Each event's time, and which of the records it is.
     pub(crate) events: Vec<(Nanos, u32)>,
     pub(crate) tables: Vec<Table>,
+}
+
+/// A record that counts several times. Each copy has a number, and so a place, of its own.
+pub struct Repeat {
+    /// Its number with the copies before it counted, and without.
+    pub record: u32,
+    pub written: u32,
+    pub copies: u32,
 }
 
 /// The events of one type. An event of several types has a row in the table of each.
@@ -29,27 +38,40 @@ pub struct Table {
 impl Batch {
     pub(crate) fn of_one(time: Nanos, event_type: TypeId, fields: impl Iterator<Item = Value>) -> Batch {
         let table = Table { event_type, events: vec![0], columns: fields.map(Column::Constant).collect() };
-        Batch { records: 1, events: vec![(time, 0)], tables: vec![table] }
+        Batch { records: 1, repeats: Vec::new(), events: vec![(time, 0)], tables: vec![table] }
     }
 
-    /// How many records there were.
+    /// How many records were written.
     pub fn records(&self) -> usize {
-        self.records as usize
+        self.written(self.records as usize)
+    }
+
+    /// Which of the written records one is, or is a copy of.
+    pub fn written(&self, record: usize) -> usize {
+        let before = &self.repeats[..self.repeats.partition_point(|repeat| repeat.record as usize <= record)];
+        before.last().map_or(record, |last| {
+            last.written as usize + (record - last.record as usize).saturating_sub(last.copies as usize)
+        })
     }
 
     /// Gives each event two more columns: the name of its input, and its line there.
     pub fn locate(&mut self, input: &str, line_of_record: impl Fn(usize) -> u64) {
+        let lines: Vec<_> =
+            self.events.iter().map(|event| line_of_record(self.written(event.1 as usize)) as i64).collect();
         for table in &mut self.tables {
-            let lines = table.events.iter().map(|&event| line_of_record(self.events[event as usize].1 as usize) as i64);
-            table
-                .columns
-                .extend([Column::Constant(Value::String(input.into())), Column::Whole(lines.collect(), Whole::Int)]);
+            let lines = table.events.iter().map(|&event| lines[event as usize]).collect();
+            table.columns.extend([Column::Constant(Value::String(input.into())), Column::Whole(lines, Whole::Int)]);
         }
+    }
+
+    /// Each event's time.
+    pub fn times(&self) -> impl Iterator<Item = Nanos> {
+        self.events.iter().map(|(time, _)| *time)
     }
 
     /// The latest time among the events.
     pub fn latest_time(&self) -> Option<Nanos> {
-        self.events.iter().map(|(time, _)| *time).max()
+        self.times().max()
     }
 
     /// How many events have this type.

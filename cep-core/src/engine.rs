@@ -92,7 +92,8 @@ impl Engine {
     /// # Errors
     /// [`Error::Input`], with each record that has a fault; [`Error::Finished`].
     pub fn push_json(&mut self, json: &str) -> Result<(), Error> {
-        let records: SmallVec<[_; 1]> = json_records(json.trim_start_matches('\u{feff}')).collect();
+        let records: SmallVec<[_; 1]> =
+            json_records(json.trim_start_matches('\u{feff}'), &self.rules.0.schema).collect();
         self.take(None, records.len(), |decoder| {
             let mut record = decoder.record();
             records.iter().for_each(|text| decoder.take_json(text, &mut record));

@@ -24,6 +24,7 @@ mod decode;
 mod route;
 
 mod order;
+mod sortable;
 
 mod dispatch;
 mod lanes;
@@ -93,6 +94,7 @@ pub mod internal {
     pub use crate::route::Routed;
     pub use crate::rules::compile_with;
     pub use crate::runtime::Runtime;
+    pub use crate::sortable::{SortKey, Unsorted};
     pub use crate::testing::{Outcome, run_test};
     pub use crate::trace::holding::{Holding, OpenAttempt, OpenWindow};
     pub use crate::trace::miss::{Cause, Failure, Miss, Refusal};

@@ -2,6 +2,8 @@
 
 /// Objects and arrays inside one another in a record.
 pub const RECORD_NESTING: usize = 100;
+/// The copies that one block of records may ask for, with "message repeated N times".
+pub const COPIES_IN_A_BLOCK: u32 = 500_000;
 /// Text that one function may build. Past it, the result is null.
 pub const COMPUTED_TEXT_BYTES: usize = 16 << 20;
 /// Under `mode all`, the events in all the matches that one event completes for one key.

@@ -60,12 +60,20 @@ pub struct Run {
 }
 
 impl Run {
+    /// All events of a batch, whatever their order.
+    pub fn whole(routed: Routed, first_ordinal: u64) -> Run {
+        Run { events: 0..routed.events.len(), routed: Arc::new(routed), input: 0, first_ordinal }
+    }
+
     /// Those that have hits, each with its number in the batch.
     #[inline]
     pub fn events(&self) -> impl DoubleEndedIterator<Item = (usize, Place, &[Hit])> {
         let events = self.events.clone().zip(&self.routed.events[self.events.clone()]);
         events.filter(|(_, event)| !event.hits.is_empty()).map(|(at, event)| {
-            let place = Place::of_event(event.time, self.input, self.first_ordinal + u64::from(event.record));
+            let place = match self.routed.origins.get(at) {
+                None => Place::of_event(event.time, self.input, self.first_ordinal + u64::from(event.record)),
+                Some(&(input, ordinal)) => Place::of_event(event.time, input as usize, ordinal),
+            };
             (at, place, self.routed.hits_of(event))
         })
     }
@@ -220,6 +228,12 @@ impl Order {
         *wall = Some(time).max(*wall);
     }
 
+    /// Promises that an input has no more events before this time.
+    pub fn set_watermark(&mut self, input: usize, time: Nanos) {
+        let floor = &mut self.inputs[input].floor;
+        *floor = Some(time).max(*floor);
+    }
+
     /// Lets all that waits have its turn.
     pub fn hurry(&mut self, input: usize) {
         let input = &mut self.inputs[input];
@@ -247,6 +261,10 @@ impl Order {
 
     pub fn end(&mut self, input: usize) {
         self.inputs[input].ended = true;
+    }
+
+    pub fn reopen(&mut self, input: usize) {
+        self.inputs[input].ended = false;
     }
 
     pub fn end_all(&mut self) {

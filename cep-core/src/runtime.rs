@@ -16,6 +16,7 @@ use crate::place::Place;
 use crate::program::Program;
 use crate::route::Routed;
 use crate::saved::{self, RestoreError};
+use crate::sortable::{Packer, Unsorted};
 use crate::trace::holding::{Holding, holdings};
 use crate::trace::{Explanation, Question};
 
@@ -70,6 +71,22 @@ impl Runtime {
             self.order.admit(input, routed, |place, hits, values, by| self.dispatcher.late(place, hits, values, by));
         self.run(sink);
         notices
+    }
+
+    /// Takes the next records of an input that its host sorts, and will then push.
+    pub fn push_unsorted(&mut self, input: &mut Unsorted, routed: Routed, pack: &mut Packer) -> Vec<Notice> {
+        self.dispatcher.count_null_keys(&routed);
+        input.push(routed, |place, hits, values, by| self.dispatcher.late(place, hits, values, by), pack)
+    }
+
+    /// Promises that an input has no more events before this time. It takes effect with the next push.
+    pub fn set_watermark(&mut self, input: usize, time: Nanos) {
+        self.order.set_watermark(input, time);
+    }
+
+    /// Says up to when silence counts, since all that happened by then has been read or will be.
+    pub fn vouch_until(&mut self, time: Nanos) {
+        self.dispatcher.vouched_until = time;
     }
 
     /// Moves an input's clock as an event of that time would.
@@ -140,6 +157,7 @@ impl Runtime {
         let program = Arc::clone(&self.dispatcher.program);
         let input = *self.played.get_or_insert_with(|| self.order.add_ended_input());
         for (time, sample) in timeline {
+            self.vouch_until(NEVER);
             // An event may give its own `source`, which is otherwise the same for all that a decoder takes.
             let mut decoder = Decoder::new(&program.schema, &InputOptions::named("test"));
             sample.iter().for_each(|sample| decoder.take_sample(*time, sample));
@@ -154,11 +172,9 @@ impl Runtime {
         self.run(sink);
     }
 
-    /// Stops waiting for an input that had more to say. No silence after its clock counts any more.
-    pub fn cut_short(&mut self, input: usize) {
-        self.dispatcher.vouched_until =
-            self.dispatcher.vouched_until.min(self.order.clock(input).unwrap_or(Nanos::MIN));
-        self.order.end(input);
+    /// Does not wait for these inputs, which will have no events of their own.
+    pub fn leave_out(&mut self, inputs: std::ops::Range<usize>) {
+        inputs.for_each(|input| self.order.end(input));
     }
 
     /// Ends every input and lets time run on. Silence after their end counts only if `drain`.

@@ -1,15 +1,14 @@
 //! Reading, parsing and routing inputs ahead of the engine, on as many threads as are allowed.
 //!
-//! Each input's chunks come out in their order, so threads never change a result. Where a time takes its
-//! year or its hour from the one before, a thread guesses that one, and a chunk is made again if that mattered.
+//! Each input's chunks come out in their order, so threads never change a result. Where an event takes its
+//! time, its year or its hour from those before, a thread guesses them, and a chunk is made again if that mattered.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use cep_core::internal::{Decoded, Job, Program, Routed};
-use cep_lang::Nanos;
+use cep_core::internal::{Decoded, Job, Program, Routed, TimeContext};
 use crossbeam_channel::{Receiver, Select, Sender, bounded};
 
 use crate::input::{Block, Blocks, Gauge};
@@ -23,9 +22,8 @@ pub struct Chunk {
     pub routed: Routed,
     /// How long it took to make.
     pub effort: Duration,
-    /// What the time of the last event before it was taken to be.
-    time_before: Option<Nanos>,
-    time_after: Option<Nanos>,
+    /// What the times before it were taken to be, and what they were after it.
+    contexts: [TimeContext; 2],
 }
 
 type Prepared = Result<Chunk, Error>;
@@ -37,8 +35,8 @@ pub struct Feed {
     checker: Option<Checker>,
 }
 
-/// The time of the last event that has been handed over.
-type Latest = Arc<Mutex<Option<Nanos>>>;
+/// The context after the last chunk that has been handed over.
+type Latest = Arc<Mutex<TimeContext>>;
 
 /// Follows the chunks in turn, and so knows what came before each.
 struct Checker {
@@ -49,12 +47,10 @@ struct Checker {
 impl Checker {
     fn check(&mut self, mut chunk: Chunk) -> Chunk {
         self.maker.parser.adapt_to(&chunk.block);
-        if !self.maker.parser.decoder.reads_alike_after(chunk.time_before) {
+        if !self.maker.parser.decoder.catch_up(chunk.decoded.dating, chunk.contexts[0], chunk.contexts[1]) {
             chunk = self.maker.make(chunk.block);
-        } else if chunk.decoded.batch.latest_time().is_some() {
-            self.maker.parser.decoder.set_previous_time(chunk.time_after);
         }
-        *self.latest.lock().unwrap_or_else(PoisonError::into_inner) = self.maker.parser.decoder.previous_time();
+        *self.latest.lock().unwrap_or_else(PoisonError::into_inner) = self.maker.parser.decoder.context();
         chunk
     }
 }
@@ -68,17 +64,17 @@ struct Maker {
 
 impl Maker {
     fn new(input: &Arc<Input>, program: &Arc<Program>) -> Maker {
-        Maker { parser: Parser::new(input, &program.schema), input: Arc::clone(input), program: Arc::clone(program) }
+        Maker { parser: input.parser(&program.schema), input: Arc::clone(input), program: Arc::clone(program) }
     }
 
     fn make(&mut self, block: Block) -> Chunk {
-        let (began, time_before) = (Instant::now(), self.parser.decoder.previous_time());
+        let (began, before) = (Instant::now(), self.parser.decoder.context());
         let mut decoded = self.parser.parse(&block);
         if self.program.shows_events() {
-            decoded.batch.locate(&self.input.options.name, |record| block.line(record));
+            decoded.batch.locate(&self.input.label(), |record| block.line(record));
         }
-        let (routed, time_after) = (self.program.route(&decoded.batch), self.parser.decoder.previous_time());
-        Chunk { routed, decoded, block, effort: began.elapsed(), time_before, time_after }
+        let (routed, contexts) = (self.program.route(&decoded.batch), [before, self.parser.decoder.context()]);
+        Chunk { routed, decoded, block, effort: began.elapsed(), contexts }
     }
 }
 
@@ -89,27 +85,36 @@ enum Source {
     Ahead(Receiver<Receiver<Prepared>>, Option<JoinHandle<()>>),
 }
 
-/// Opens every input. A pipe or a followed file always has a thread, since reading it may wait for good.
-pub fn open(program: &Arc<Program>, inputs: &[Input], follow: bool, threads: usize) -> Result<Vec<Feed>, Error> {
-    let opened =
-        inputs.iter().map(|input| Blocks::open(input, &program.schema, follow)).collect::<Result<Vec<_>, _>>()?;
-    let jobs = (threads > 1).then(|| pool::start(threads));
-    let depth = (4 * threads).div_ceil(inputs.len().max(1));
-    let feed = |(input, blocks): (&Input, Blocks)| {
-        let (gauge, input) = (Arc::clone(&blocks.gauge), Arc::new(input.clone()));
-        let mut maker = Maker::new(&input, program);
-        if threads == 1 && !follow && input.path.as_ref().is_some_and(|path| path.is_file()) {
+/// Opens inputs, which share its threads.
+pub struct Feeder {
+    program: Arc<Program>,
+    follow: bool,
+    threads: usize,
+    jobs: Option<Sender<Job>>,
+}
+
+impl Feeder {
+    pub fn new(program: &Arc<Program>, follow: bool, threads: usize) -> Feeder {
+        Feeder { program: Arc::clone(program), follow, threads, jobs: (threads > 1).then(|| pool::start(threads)) }
+    }
+
+    /// Opens one of so many inputs that are read side by side. A pipe or a followed file always has a thread, since
+    /// reading it may wait for good.
+    pub fn open(&self, input: &Input, among: usize) -> Result<Feed, Error> {
+        let blocks = Blocks::open(input, &self.program.schema, self.follow)?;
+        let (gauge, input) = (Arc::clone(blocks.gauge()), Arc::new(input.clone()));
+        let mut maker = Maker::new(&input, &self.program);
+        if self.threads == 1 && !self.follow && input.is_finite() {
             let chunks = blocks.map(move |block| Ok(maker.make(block?)));
-            return Feed { gauge, source: Source::Inline(Box::new(chunks)), checker: None };
+            return Ok(Feed { gauge, source: Source::Inline(Box::new(chunks)), checker: None });
         }
-        let ((promises, chunks), jobs, latest) = (bounded(depth), jobs.clone(), Latest::default());
-        // An archived source may come to lean on the previous time in a later file.
-        let checker = (jobs.is_some() && (maker.parser.leans_on_previous || input.folder().is_some()))
-            .then(|| Checker { maker: Maker::new(&input, program), latest: Arc::clone(&latest) });
+        let ((promises, chunks), jobs, latest) =
+            (bounded((4 * self.threads).div_ceil(among)), self.jobs.clone(), Latest::default());
+        let checker =
+            jobs.is_some().then(|| Checker { maker: Maker::new(&input, &self.program), latest: Arc::clone(&latest) });
         let reader = thread::spawn(move || read_ahead(blocks, maker, jobs.as_ref(), &latest, &promises));
-        Feed { gauge, source: Source::Ahead(chunks, Some(reader)), checker }
-    };
-    Ok(inputs.iter().zip(opened).map(feed).collect())
+        Ok(Feed { gauge, source: Source::Ahead(chunks, Some(reader)), checker })
+    }
 }
 
 /// Runs until the input ends or the engine stops listening.
@@ -130,7 +135,7 @@ fn read_ahead(
             continue;
         };
         let mut maker = Maker::new(&maker.input, &maker.program);
-        maker.parser.decoder.set_previous_time(*latest.lock().unwrap_or_else(PoisonError::into_inner));
+        maker.parser.decoder.set_context(*latest.lock().unwrap_or_else(PoisonError::into_inner));
         _ = jobs.send(Box::new(move || _ = done.send(block.map(|block| maker.make(block)))));
     }
 }
@@ -155,20 +160,28 @@ impl Feed {
         }
     }
 
+    /// Returns once nothing reads the input any more, which must be finite.
+    pub fn close(self) {
+        if let Source::Ahead(promises, Some(reader)) = self.source {
+            drop(promises);
+            _ = reader.join();
+        }
+    }
+
     /// Whether all that the input holds has been handed over, and its reader waits for more.
     pub fn is_starved(&self) -> bool {
         self.gauge.waiting.load(Relaxed) && matches!(&self.source, Source::Ahead(promises, _) if promises.is_empty())
     }
 }
 
-/// Waits up to `patience` until one of the inputs `among` has a chunk or ends, and returns it.
-pub fn first_ready(feeds: &[Feed], among: &[usize], patience: Duration) -> Option<usize> {
+/// Waits up to `patience` until one of the feeds has a chunk or ends, and says which.
+pub fn first_ready<'f>(feeds: impl IntoIterator<Item = &'f Feed>, patience: Duration) -> Option<usize> {
     let mut select = Select::new();
-    for &at in among {
-        match &feeds[at].source {
+    for (at, feed) in feeds.into_iter().enumerate() {
+        match &feed.source {
             Source::Inline(_) => return Some(at),
             Source::Ahead(promises, _) => _ = select.recv(promises),
         }
     }
-    select.ready_timeout(patience).ok().map(|ready| among[ready])
+    select.ready_timeout(patience).ok()
 }

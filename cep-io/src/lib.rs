@@ -2,6 +2,7 @@
 //!
 //! `input` cuts bytes into blocks of records, `parse` reads each format's records, `feed` does
 //! both on other threads, [`Run`] drives the engine with the result, and `output` writes matches.
+//! Where nothing tells an input's format, `sniff` finds it.
 //!
 //! This crate serves the other `cep` crates and promises nothing to other users; embed
 //! `cep-core` instead.
@@ -19,16 +20,21 @@ pub mod relation;
 mod report;
 mod run;
 mod scan;
+mod sniff;
+pub mod sort;
+mod spool;
 mod table;
 
 use std::io;
 
-pub use format::Format;
-pub use input::{Input, RECORD_BYTES, RecordReader, Records, now};
+pub use encoding_rs::Encoding;
+pub use format::{Format, Syntax, encoding, zone};
+pub use input::{Input, Lateness, RECORD_BYTES, RecordReader, Records, now};
 pub use output::{Output, OutputFormat, Sheet};
 pub use report::{Fault, Leap, Report};
 pub use run::{Observer, Run, Settings};
 pub use scan::{batches, scan};
+pub use spool::Spool;
 pub use table::{load_table, table_path};
 
 /// Why a run cannot go on.
@@ -42,6 +48,9 @@ pub enum Error {
         /// What went wrong.
         cause: io::Error,
     },
+    /// What does not fit in memory cannot be kept on disk.
+    #[error("{0}")]
+    Scratch(io::Error),
     /// Matches or rejected records cannot be written.
     #[error("cannot write: {0}")]
     Output(#[from] io::Error),

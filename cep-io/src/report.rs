@@ -4,6 +4,7 @@ use cep_core::internal::{Decoded, RecordCounts, RuleCounts, UNKNOWN_TYPES_NOTED}
 use cep_core::{Counts, Problem};
 use cep_lang::Nanos;
 
+use crate::Format;
 use crate::input::Block;
 
 /// A bad record or value, with its place.
@@ -49,6 +50,8 @@ pub struct Report {
     pub rules: Vec<RuleCounts>,
     /// Bytes read from all inputs.
     pub bytes: u64,
+    /// The format of each input that had records.
+    pub formats: Vec<Option<Format>>,
     /// For each declared type that occurred, which of the fields that rules read ever had a value.
     pub filled: Vec<Option<Vec<bool>>>,
     /// A few things that ignored records had as their `type`.
@@ -69,7 +72,6 @@ impl Report {
 
     pub(crate) fn add(&mut self, decoded: &Decoded) {
         self.records.add(decoded);
-        self.latest_time = self.latest_time.max(decoded.batch.latest_time());
         for (event_type, filled) in decoded.batch.census() {
             let known = self.filled[event_type].get_or_insert_with(|| vec![false; filled.len()]);
             known.iter_mut().zip(filled).for_each(|(known, filled)| *known |= filled);

@@ -7,13 +7,12 @@ use cep_core::internal::{Batch, Listed, Schema};
 use cep_lang::plan::Plan;
 
 use crate::input::Blocks;
-use crate::parse::Parser;
 use crate::{Error, Input};
 
 /// Shows `visit` each event and its line, until it breaks. Bad records are passed over.
 pub fn scan(plan: &Plan, input: &Input, mut visit: impl FnMut(&Listed, u64) -> ControlFlow<()>) -> Result<(), Error> {
     let schema = Arc::new(Schema::of_all_fields(plan));
-    let mut parser = Parser::new(input, &schema);
+    let mut parser = input.parser(&schema);
     for block in Blocks::open(input, &schema, false)? {
         let block = block?;
         let batch = parser.parse(&block).batch;
@@ -26,6 +25,6 @@ pub fn scan(plan: &Plan, input: &Input, mut visit: impl FnMut(&Listed, u64) -> C
 
 /// An input's events as `schema` reads them, batch by batch. Bad records are passed over.
 pub fn batches(schema: &Arc<Schema>, input: &Input) -> Result<impl Iterator<Item = Batch> + use<>, Error> {
-    let mut parser = Parser::new(input, schema);
+    let mut parser = input.parser(schema);
     Ok(Blocks::open(input, schema, false)?.map_while(Result::ok).map(move |block| parser.parse(&block).batch))
 }

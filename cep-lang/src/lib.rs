@@ -17,7 +17,7 @@ mod value;
 
 pub use diagnostic::{CompileError, Warnings, closest};
 pub use format::format;
-pub use literal::{format_duration, parse_duration, visible};
+pub use literal::{format_duration, parse_duration, parse_hex, visible};
 pub use value::{Nanos, SECOND, Text, Type, Value};
 
 use diagnostic::Diagnostics;

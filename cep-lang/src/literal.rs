@@ -46,6 +46,12 @@ pub fn format_duration(span: Nanos) -> String {
     if span == 0 { "0s".into() } else { text }
 }
 
+/// Reads `0x1F`. All 64 bits may be used, as in a mask; the highest makes the int negative.
+pub fn parse_hex(text: &str) -> Option<i64> {
+    let digits = text.strip_prefix("0x").or(text.strip_prefix("0X")).filter(|digits| !digits.starts_with('+'))?;
+    u64::from_str_radix(digits, 16).ok().map(u64::cast_signed)
+}
+
 /// Reads an int, a float or a duration.
 pub(crate) fn parse_quantity(text: &str) -> Result<Value, String> {
     let plain = text.replace('_', "");
@@ -53,9 +59,8 @@ pub(crate) fn parse_quantity(text: &str) -> Result<Value, String> {
     if size.bytes().all(|byte| byte.is_ascii_digit()) {
         return plain.parse().map(Value::Int).map_err(|_| format!("`{text}` is too large for an int"));
     }
-    let hex = size.strip_prefix("0x").and_then(|digits| i64::from_str_radix(digits, 16).ok());
     let float = plain.parse().ok().map(Value::float).filter(|value| !value.is_null());
-    (hex.map(|number| Value::Int(sign * number)).or(float))
+    (parse_hex(size).map(|number| Value::Int(number.wrapping_mul(sign))).or(float))
         .or_else(|| parse_duration(size).map(|span| Value::Duration(sign * span)))
         .ok_or_else(|| format!("`{text}` is not a number or a duration"))
 }

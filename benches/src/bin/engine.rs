@@ -45,9 +45,9 @@ fn memory() -> Option<u64> {
 fn main() -> Result<(), Box<dyn Error>> {
     let Arguments { rules, stream, drain, format, matches, runs } = Arguments::parse();
     let rules = Rules::compile(&fs::read_to_string(rules)?)?;
-    let (_, format) = Format::NAMED.into_iter().find(|(name, _)| *name == format).ok_or("no such format")?;
+    let format = Format::named(&format).ok_or("no such format")?;
     let options = InputOptions::named(&stream.to_string_lossy());
-    let (program, input) = (program(&rules), Input { path: Some(stream), format, options });
+    let (program, input) = (program(&rules), Input::new(Some(stream), format, options));
     let batches: Vec<_> = cep_io::batches(&program.schema, &input)?.collect();
 
     let (before, mut after, mut count) = (memory(), None, 0);

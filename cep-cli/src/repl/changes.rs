@@ -39,13 +39,13 @@ impl Session {
         inferred: &[Piece],
         loaded: &[&Path],
     ) -> Result<(), Trouble> {
-        let Replay { program, inputs, .. } = &self.replay;
+        let Replay { program, named, .. } = &self.replay;
         if !declared.is_empty() {
             let count = |kind| declared.iter().filter(|piece| piece.kind == kind).count() as u64;
             let parts = [(Kind::Event, "event type"), (Kind::Rule, "rule"), (Kind::Test, "test")];
             say(format_args!("Loaded {}.", parts.map(|(kind, noun)| counted(count(kind), noun)).join(", ")))?;
         }
-        for input in inputs.iter().filter(|input| loaded.contains(&Path::new(&input.options.name))) {
+        for input in named.iter().filter(|input| loaded.contains(&Path::new(&input.options.name))) {
             let (input, flags) = self.work.spelled_input(input, &program.plan);
             say(format_args!("Reading {input}{flags}"))?;
         }
@@ -138,7 +138,7 @@ impl Session {
                 continue;
             }
             say(format_args!("{}: {}", declared.name, counted(count, "event")))?;
-            if let (0, None, None, [input, ..]) = (count, declared.parent, &declared.when, &self.replay.inputs[..]) {
+            if let (0, None, None, [input, ..]) = (count, declared.parent, &declared.when, &self.replay.named[..]) {
                 say(format_args!(
                     "  `:load {}={}` gives that type to all of a file's records.",
                     declared.name, input.options.name

@@ -2,40 +2,40 @@
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
 
 use cep_core::internal::{Program, Spellings, Year};
-use cep_io::Input;
-use cep_lang::plan::{Field, Origin, Plan, TypeId};
-use cep_lang::{Nanos, SourceFile, Text};
+use cep_io::infer::{Purpose, Shape};
+use cep_io::{Input, Lateness};
+use cep_lang::plan::{Field, Plan, TypeId};
+use cep_lang::{SourceFile, Text};
 
 use super::pieces::{self, Piece, Source};
+use super::replay::unless_stopped;
 use super::session::Session;
 use super::trouble::Trouble;
 use super::work::Work;
 use crate::failure::Failure;
-use crate::inputs::{Reading, duration, is_rule_file, split_type, tells_format};
+use crate::inputs::{Order, Reading, is_rule_file, split_type, tells_format};
 use crate::{infer, rule_files};
 
 #[derive(clap::Args)]
-#[command(mut_arg("format", |format| format.requires("files").help("The format [default: by each file's ending, or else by its text]")))]
-#[command(mut_arg("tz", |tz| tz.requires("files")), mut_arg("year", |year| year.requires("files")))]
+#[command(mut_args(|arg| if ["format", "multiline", "encoding", "tz", "year"].contains(&arg.get_id().as_str()) { arg.requires("files") } else { arg }))]
+#[command(mut_arg("sort", |sort| sort.conflicts_with("lateness").help("Take the files in any order again, after a --lateness")))]
+#[command(mut_arg("lateness", |it| it.help("Drop what is further out of order than this [default: nothing]")))]
 pub struct Load {
     /// Rule files, which end in .cep, and files of events. `TYPE=` gives all of a file's records that type
     #[arg(value_name = "FILES")]
     files: Vec<PathBuf>,
     #[command(flatten)]
     reading: Reading,
-    /// How far out of order each file may be [default: 5s, or what its first records need]
-    #[arg(long, value_name = "DURATION", value_parser = duration)]
-    lateness: Option<Nanos>,
-    /// Take the events in any order, by holding them in memory until the end
-    #[arg(long, conflicts_with = "lateness")]
-    sort: bool,
+    #[command(flatten)]
+    order: Order,
 }
 
 impl Load {
     pub fn is_empty(&self) -> bool {
-        self.files.is_empty() && self.lateness.is_none() && !self.sort
+        self.files.is_empty() && self.order.lateness() == Lateness::Usual
     }
 }
 
@@ -71,10 +71,10 @@ impl Session {
         for argument in &event_files {
             let mut reading = load.reading.clone();
             reading.format = reading.format.filter(|_| is_for_all || !tells_format(argument));
-            inferred.extend(work.add_file(argument, &reading)?);
+            inferred.extend(work.add_file(argument, &reading, &self.stop)?);
         }
-        if load.sort || load.lateness.is_some() {
-            work.lateness = load.lateness;
+        if load.order.lateness() != Lateness::Usual {
+            work.lateness = load.order.lateness();
         }
         let before = self.change(work)?;
         let loaded: Vec<_> = event_files.iter().map(|argument| split_type(argument).1).collect();
@@ -84,29 +84,33 @@ impl Session {
 
 impl Work {
     /// Adds a file, or reads it anew. Gives the declarations that had to be inferred for it.
-    fn add_file(&mut self, argument: &Path, reading: &Reading) -> Result<Vec<Piece>, Trouble> {
+    fn add_file(&mut self, argument: &Path, reading: &Reading, stop: &AtomicBool) -> Result<Vec<Piece>, Trouble> {
         let (given_type, path) = split_type(argument);
-        if path == "-" || path.metadata().is_ok_and(|about| !about.is_file()) {
+        if path == "-" || path.metadata().is_ok_and(|about| !about.is_file() && !about.is_dir()) {
             return Err(Trouble::usage(format!("{} is not a file, and so cannot be replayed", path.display())));
         }
-        let (input, shape) = infer::sample(path, reading)?;
+        let (input, shape) = infer::study(path, reading, Purpose::Sample)?;
         let file = EventFile {
             input,
             given_type: given_type.map(infer::checked).transpose()?.map(String::from),
-            paths: shape.all.fields.iter().map(|field| cep_core::internal::name_in_record(field).into()).collect(),
-            kinds: shape.has_types.then(|| shape.kinds.iter().map(|(value, _)| value.clone()).collect()),
+            paths: shape.all.fields.iter().flat_map(|field| field.origin.paths()).map(Text::from).collect(),
+            kinds: shape.types(),
+        };
+        // The sample shows whether declarations are needed, but only all records show their types.
+        let whole = || -> Result<Shape, Failure> {
+            let whole =
+                if shape.is_sample { infer::study(path, reading, Purpose::Declarations(stop))?.1 } else { shape };
+            unless_stopped(stop).map(|()| whole)
         };
         let text = match given_type {
             Some(name) if self.find(name).is_ok() => String::new(),
-            Some(name) => shape.bound_declarations(name),
+            Some(name) => whole()?.bound_declarations(name),
             None if file.is_taken_by(&self.compile(&[])?.plan) => String::new(),
-            None => shape.declarations(&self.free_name(&infer::name_for(path), "")),
+            None => whole()?.declarations(&self.free_name(&infer::name_for(path), "")),
         };
         let mut inferred = pieces::written("inferred", text);
         inferred.retain(|piece| self.find(&piece.name).is_err());
         self.declare(&inferred);
-        let needed = infer::lateness_for(shape.all.disorder);
-        self.lateness = self.lateness.zip(needed).map(|(given, needed)| given.max(needed));
         match self.files.iter_mut().find(|known| known.is_at(path)) {
             Some(known) => *known = file,
             None => self.files.push(file),
@@ -117,7 +121,7 @@ impl Work {
     /// The files, each bound to the type that it is read as.
     pub fn inputs(&self, program: &Program) -> Result<Vec<Input>, Failure> {
         let input = |file: &EventFile| {
-            let mut input = file.input.clone();
+            let mut input = Input { lateness: self.lateness, ..file.input.clone() };
             let given = file.given_type.as_ref().map(|name| {
                 let unknown = |_| Failure::usage(format!("{} is read as `{name}`: drop that file first", file.name()));
                 program.schema.type_named(name).map_err(unknown)
@@ -131,7 +135,7 @@ impl Work {
     /// An input as it is named on a command line, with its flags.
     pub fn spelled_input(&self, input: &Input, plan: &Plan) -> (String, String) {
         let bound = input.options.bound_type.map(|id| format!("{}=", quoted(&plan.types[id].name))).unwrap_or_default();
-        let mut flags = infer::flags(Path::new(&input.options.name), input.format, self.lateness);
+        let mut flags = infer::flags(input);
         let zone = jiff::fmt::temporal::DateTimePrinter::new().time_zone_to_string(&input.options.zone);
         flags.extend(zone.ok().filter(|zone| zone != "UTC").map(|zone| format!(" --tz {zone}")));
         if let Year::BeginsIn(year) = input.options.year {
@@ -158,8 +162,7 @@ impl EventFile {
     fn holds<'f>(&self, fields: impl IntoIterator<Item = &'f Field>) -> (usize, usize) {
         let mut spellings = Spellings::default();
         let held: HashSet<_> = self.paths.iter().map(|path| spellings.group(path)).collect();
-        let paths =
-            fields.into_iter().filter_map(|it| if let Origin::Record(path) = &it.origin { Some(path) } else { None });
+        let paths = fields.into_iter().flat_map(|field| field.origin.paths());
         paths.fold((0, 0), |(found, all), path| (found + usize::from(held.contains(&spellings.group(path))), all + 1))
     }
 

@@ -25,7 +25,7 @@ impl Session {
             let count = self.replay.count_of(&piece.name).map(|count| format!(": {}", counted(count, "match")));
             lines.push(format!("{keyword:5} {}{}", piece.name, count.unwrap_or_default()));
         }
-        for input in &self.replay.inputs {
+        for input in &self.replay.named {
             let (input, flags) = self.work.spelled_input(input, &self.replay.program.plan);
             lines.push(format!("file  {input}{flags}"));
         }

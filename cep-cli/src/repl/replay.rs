@@ -15,6 +15,7 @@ use indicatif::{ProgressBar, ProgressDrawTarget};
 
 use super::work::{Moment, Work};
 use crate::failure::Failure;
+use crate::inputs::all_opened_up;
 use crate::words::counted;
 
 /// How many matches of each rule are kept. The rest are counted.
@@ -34,6 +35,8 @@ pub enum Ending {
 
 pub struct Replay {
     pub program: Arc<Program>,
+    /// The files and folders as they were named, and what there is to read in them.
+    pub named: Vec<Input>,
     pub inputs: Vec<Input>,
     pub runtime: Runtime,
     pub ending: Ending,
@@ -72,6 +75,12 @@ impl Observer for Watcher<'_> {
         self.matches.add(found);
     }
 
+    fn start_over(&mut self) -> io::Result<()> {
+        let Matches { all, room } = &mut self.matches;
+        all.drain(..).for_each(|found| room[reported(&found).rule as usize] += 1);
+        Ok(())
+    }
+
     fn fault(&mut self, fault: &Fault) {
         if self.faults.len() < FAULTS_KEPT {
             self.faults.push(format!(
@@ -102,7 +111,7 @@ impl Observer for Watcher<'_> {
 impl Work {
     pub fn settings(&self) -> Settings {
         let threads = std::thread::available_parallelism().map_or(1, NonZero::get);
-        Settings { lateness: self.lateness, drain: false, follow: false, threads, max_state: DEFAULT_STATE_BYTES }
+        Settings { drain: false, trusts_dates: false, follow: false, threads, max_state: DEFAULT_STATE_BYTES }
     }
 
     /// Runs the files, and then the `at` lines, whose `moments` are given.
@@ -113,7 +122,8 @@ impl Work {
         ending: Ending,
         stop: &AtomicBool,
     ) -> Result<Replay, Failure> {
-        let inputs = self.inputs(&program)?;
+        let named = self.inputs(&program)?;
+        let inputs = all_opened_up(&named, &program, false)?;
         // With their events, matches may be large.
         let room = vec![if program.keeps_events { 1 } else { MATCHES_KEPT }; program.plan.rules.len()];
         let progress = ProgressBar::new_spinner();
@@ -130,7 +140,7 @@ impl Work {
         if ending == Ending::Finish {
             runtime.finish(false, &mut |found| matches.add(found));
         }
-        Ok(Replay { program, inputs, runtime, ending, report, matches, faults })
+        Ok(Replay { program, named, inputs, runtime, ending, report, matches, faults })
     }
 }
 

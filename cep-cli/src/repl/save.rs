@@ -62,7 +62,7 @@ impl Session {
     }
 
     fn tell_how_to_run(&self, rules: &str) -> io::Result<()> {
-        let Replay { program, inputs, .. } = &self.replay;
+        let Replay { program, named: inputs, .. } = &self.replay;
         let (names, flags): (Vec<_>, Vec<_>) =
             inputs.iter().map(|it| self.work.spelled_input(it, &program.plan)).unzip();
         let Some(most) = flags.iter().max_by_key(|flags| flags.len()) else { return Ok(()) };

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use cep_io::Lateness;
 use cep_lang::editor::diagnose;
 use cep_lang::plan::{Plan, Sample};
 use cep_lang::{Nanos, SourceFile};
@@ -9,17 +10,16 @@ use cep_lang::{Nanos, SourceFile};
 use super::files::EventFile;
 use super::pieces::{Kind, Piece};
 use super::trouble::{Trouble, beside};
-use crate::infer::USUAL_LATENESS;
 
 /// More mistakes than fit on a screen.
 const SHOWN: usize = 10;
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Work {
     pub declarations: Vec<Piece>,
     pub files: Vec<EventFile>,
-    /// How far out of order each file may be; without it, any distance.
-    pub lateness: Option<Nanos>,
+    /// How far out of order each file may be.
+    pub lateness: Lateness,
     /// The `at` lines. Their events come after those of the files.
     pub typed: Vec<Piece>,
     /// The name of the test that was saved for those.
@@ -37,20 +37,6 @@ pub struct Compiled {
     pub moments: Vec<Moment>,
     /// Each with the piece that it is about.
     pub warnings: Vec<(Piece, String)>,
-}
-
-impl Default for Work {
-    fn default() -> Work {
-        let lateness = Some(USUAL_LATENESS);
-        Work {
-            declarations: Vec::new(),
-            files: Vec::new(),
-            lateness,
-            typed: Vec::new(),
-            typed_test: None,
-            on_disk: Vec::new(),
-        }
-    }
 }
 
 impl Work {

@@ -6,11 +6,10 @@ use std::path::PathBuf;
 use bytesize::ByteSize;
 use cep_core::internal::Program;
 use cep_io::{Input, OutputFormat, Settings};
-use cep_lang::Nanos;
 use cep_lang::plan::Plan;
 
 use crate::failure::Failure;
-use crate::inputs::{Reading, duration, is_rule_file, named};
+use crate::inputs::{Order, Reading, all_opened_up, is_rule_file, named};
 use crate::rule_files;
 use cep_dist::config::Config;
 
@@ -37,17 +36,13 @@ pub struct Arguments {
 /// Rules, their inputs, and how to run the one over the other.
 #[derive(clap::Args)]
 pub struct Job {
-    /// Rule files, which end in .cep, and inputs; or a config, which ends in .toml. `-` is standard input; `TYPE=` gives all of an input's records that type
+    /// Rule files, which end in .cep, and inputs, which may be folders; or a config, which ends in .toml. `-` is standard input; `TYPE=` gives all of an input's records that type
     #[arg(required = true, value_name = "FILES")]
     files: Vec<PathBuf>,
     #[command(flatten)]
     pub reading: Reading,
-    /// How far out of order each input may be
-    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = duration)]
-    lateness: Nanos,
-    /// Take the inputs in any order, by holding their events in memory until the end
-    #[arg(long)]
-    sort: bool,
+    #[command(flatten)]
+    order: Order,
     /// At the end, also report absences that rest on time after the last event
     #[arg(long)]
     pub drain: bool,
@@ -65,8 +60,8 @@ pub struct Job {
 impl Job {
     pub fn settings(&self, follow: bool) -> Settings {
         Settings {
-            lateness: (!self.sort).then_some(self.lateness),
             drain: self.drain,
+            trusts_dates: false,
             follow,
             threads: self
                 .threads
@@ -85,22 +80,20 @@ impl Job {
             return Err(Failure::usage("no rules: name a file that ends in .cep"));
         }
         let (plan, mut files) = rule_files::plan_noting_files(&rules)?;
+        if plan.rules.is_empty() {
+            return Err(rule_files::no_rule_in(&rules));
+        }
         files.extend(config.iter().map(|config| config.path().into()));
         Ok((plan, Loaded { config, files }))
     }
 
-    /// The inputs, each with how far out of order it may be.
-    pub fn inputs(&self, program: &Program, loaded: &Loaded) -> Result<(Vec<Input>, Vec<Option<Nanos>>), Failure> {
-        let Some(config) = &loaded.config else {
-            let inputs = self.reading.inputs(&self.files, program)?;
-            let latenesses = vec![self.settings(false).lateness; inputs.len()];
-            return Ok((inputs, latenesses));
+    /// What there is to read.
+    pub fn inputs(&self, program: &Program, loaded: &Loaded) -> Result<Vec<Input>, Failure> {
+        let named = match &loaded.config {
+            Some(config) => config.inputs(program, &self.reading.for_config(Some(self.order)))?,
+            None => self.reading.named_inputs(&self.files, Some(self.order), program)?,
         };
-        let Reading { format, tz, year } = self.reading.clone();
-        Ok((
-            config.inputs(program, &cep_dist::config::Reading { format, tz, year })?,
-            config.latenesses(self.lateness, self.sort),
-        ))
+        all_opened_up(&named, program, loaded.config.is_some())
     }
 }
 

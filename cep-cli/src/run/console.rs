@@ -7,13 +7,13 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use cep_core::internal::{Program, reported};
+use cep_core::internal::reported;
 use cep_core::{Match, ProblemKind};
-use cep_io::{Fault, Input, Observer, Output, OutputFormat, Report};
+use cep_io::{Fault, Input, Observer, Report};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use same_file::Handle;
 
-use super::Job;
+use super::{Job, Outlet};
 use crate::failure::Failure;
 use crate::words::{counted, tell};
 
@@ -25,16 +25,8 @@ const LONG_RUN: Duration = Duration::from_millis(500);
 
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
-/// Where matches go.
-pub enum Destination {
-    Nowhere,
-    Stdout(OutputFormat),
-    Other(Box<dyn Output>),
-}
-
 pub struct Console {
-    /// Where matches go, unless they are not wanted.
-    output: Option<Box<dyn Output>>,
+    outlet: Outlet,
     /// By rule, whether its matches are wanted, unless all are.
     delivered: Option<Vec<bool>>,
     rejects: Option<BufWriter<File>>,
@@ -44,13 +36,18 @@ pub struct Console {
     shown: (Vec<ProblemKind>, Instant),
     progress: ProgressBar,
     has_dropped: bool,
-    /// Whether matches may reach the screen, and would be written into the progress bar.
-    shares_screen: bool,
 }
 
 impl Console {
     /// `also_read` are the files of the rules and their tables.
-    pub fn open(job: &Job, follow: bool, inputs: &[Input], also_read: &[PathBuf]) -> Result<Console, Failure> {
+    pub fn open(
+        job: &Job,
+        follow: bool,
+        inputs: &[Input],
+        also_read: &[PathBuf],
+        open_outlet: impl FnOnce() -> io::Result<Outlet>,
+        delivered: Option<Vec<bool>>,
+    ) -> Result<Console, Failure> {
         let rejects = job.rejects.as_ref().map(|path| create_rejects(path, inputs, also_read)).transpose()?;
         // A second Ctrl-C does not wait.
         let stop = || {
@@ -64,49 +61,26 @@ impl Console {
         let template = if total.is_some() { "{bar:30} {percent}%  {msg}, {eta} left" } else { "{spinner} {msg}" };
         let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
         Ok(Console {
-            output: None,
-            delivered: None,
+            outlet: open_outlet()?,
+            delivered,
             rejects,
             failure: None,
             shown: (Vec::new(), Instant::now()),
             progress: ProgressBar::with_draw_target(total, ProgressDrawTarget::hidden()).with_style(style),
             has_dropped: false,
-            shares_screen: false,
         })
-    }
-
-    pub fn send_matches(
-        &mut self,
-        destination: Destination,
-        program: &Program,
-        delivered: Option<Vec<bool>>,
-    ) -> io::Result<()> {
-        let is_out_of_sight = |out: Handle| {
-            out.as_file().metadata().is_ok_and(|about| about.is_file())
-                || Handle::from_path("/dev/null").is_ok_and(|null| null == out)
-        };
-        self.delivered = delivered;
-        self.output = match destination {
-            Destination::Nowhere => None,
-            Destination::Other(output) => Some(output),
-            Destination::Stdout(format) => {
-                self.shares_screen = !Handle::stdout().is_ok_and(is_out_of_sight);
-                Some(format.open(program, io::stdout())?)
-            }
-        };
-        Ok(())
     }
 
     pub fn close(mut self) -> io::Result<()> {
         self.progress.finish_and_clear();
         self.flush()?;
-        self.output.map_or(Ok(()), Output::close)
+        self.outlet.close()
     }
 
     fn flush(&mut self) -> io::Result<()> {
         self.failure.take().map_or(Ok(()), Err)?;
         self.rejects.as_mut().map_or(Ok(()), Write::flush)?;
-        self.output.as_mut().map_or(Ok(()), |output| output.flush())
+        self.outlet.flush()
     }
 
     fn say(&self, line: String) {
@@ -137,13 +111,18 @@ impl Observer for Console {
         if self.delivered.as_ref().is_some_and(|delivered| !delivered[reported(&found).rule as usize]) {
             return;
         }
-        if self.shares_screen && !self.progress.is_hidden() {
+        if self.outlet.shares_screen && !self.progress.is_hidden() {
             // The matches themselves show progress now.
             self.progress.finish_and_clear();
         }
-        if let (Some(output), None) = (&mut self.output, &self.failure) {
-            self.failure = output.write(&found).err();
+        if self.failure.is_none() {
+            self.failure = self.outlet.write(&found).err();
         }
+    }
+
+    fn start_over(&mut self) -> io::Result<()> {
+        self.progress.reset_eta();
+        self.outlet.start_over()
     }
 
     fn fault(&mut self, fault: &Fault) {
@@ -181,7 +160,7 @@ impl Observer for Console {
         if counts.dropped > 0 && !std::mem::replace(&mut self.has_dropped, true) {
             self.say("warning: a limit was reached, so matches may be missing from here on".into());
         }
-        if self.progress.elapsed() > LONG_RUN && !(self.shares_screen && counts.matches > 0) {
+        if self.progress.elapsed() > LONG_RUN && !(self.outlet.shares_screen && counts.matches > 0) {
             if self.progress.is_hidden() {
                 self.progress.set_draw_target(ProgressDrawTarget::stderr());
             }

@@ -2,19 +2,21 @@
 
 mod arguments;
 mod console;
+mod outlet;
 mod summary;
 
 use std::io::{self, IsTerminal};
 use std::sync::Arc;
 
 use cep_core::internal::{FastPaths, Program, Runtime};
-use cep_io::{OutputFormat, Report, Run};
+use cep_io::{OutputFormat, Report, Run, Settings};
 
 use crate::failure::Failure;
 use crate::words::tell;
 pub use arguments::{Arguments, Job, Loaded};
 use console::Console;
-pub use console::Destination;
+pub use outlet::Destination;
+use outlet::Outlet;
 
 /// Says whether everything was read, and nothing given up.
 pub fn run(arguments: &Arguments) -> Result<bool, Failure> {
@@ -22,7 +24,12 @@ pub fn run(arguments: &Arguments) -> Result<bool, Failure> {
     let program =
         if arguments.events { Program::keeping_events(plan) } else { Program::new(plan, FastPaths::default()) };
     refuse_bytes_on_terminal(arguments.output)?;
-    Ok(is_clean(&arguments.job.run(&program, &loaded, Destination::Stdout(arguments.output), arguments.follow)?.0))
+    Ok(is_clean(
+        &arguments
+            .job
+            .run(&program, &loaded, Destination::Stdout(arguments.output), arguments.job.settings(arguments.follow))?
+            .0,
+    ))
 }
 
 /// Whether everything was read, and nothing given up.
@@ -45,14 +52,13 @@ impl Job {
         program: &Arc<Program>,
         loaded: &Loaded,
         destination: Destination,
-        follow: bool,
+        settings: Settings,
     ) -> Result<(Report, Runtime), Failure> {
-        let (inputs, latenesses) = self.inputs(program, loaded)?;
+        let (inputs, follow) = (self.inputs(program, loaded)?, settings.follow);
         let delivered = loaded.config.as_ref().map(|config| config.delivered_rules(&program.plan)).transpose()?;
-        let mut run = Run::open(program, &inputs, self.settings(follow))?;
-        latenesses.into_iter().enumerate().for_each(|(input, lateness)| run.set_lateness(input, lateness));
-        let mut console = Console::open(self, follow, &inputs, &loaded.files)?;
-        console.send_matches(destination, program, delivered)?;
+        let run = Run::open(program, &inputs, settings)?;
+        let outlet = || Outlet::open(destination, program, run.may_start_over());
+        let mut console = Console::open(self, follow, &inputs, &loaded.files, outlet, delivered)?;
         let (report, runtime) = run.finish(&mut console)?;
         console.close()?;
         summary::lines(&program.plan, &inputs, self, follow, &report).iter().for_each(tell);

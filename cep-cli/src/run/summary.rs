@@ -16,11 +16,12 @@ pub fn lines(plan: &Plan, inputs: &[Input], job: &Job, follow: bool, report: &Re
     let warnings = [
         absent_types(plan, inputs, report),
         empty_fields(plan, report),
-        odd_times(inputs, report),
+        odd_times(report),
         limits_reached(plan, job, report),
     ]
     .concat();
     let mut lines: Vec<_> = warnings.iter().map(|warning| format!("warning: {warning}")).collect();
+    lines.extend(found_formats(inputs, report));
     let mut totals = vec![
         format!("{} read", counted(counts.read, "record")),
         format!("{} ignored", HumanCount(counts.ignored)),
@@ -38,6 +39,21 @@ pub fn lines(plan: &Plan, inputs: &[Input], job: &Job, follow: bool, report: &Re
     ));
     lines.extend(cures(inputs, job, follow, report).iter().map(|cure| format!("hint: {cure}")));
     lines
+}
+
+/// The formats that the inputs' texts showed, where those are not what their names suggest.
+fn found_formats(inputs: &[Input], report: &Report) -> Vec<String> {
+    let mut by_format = BTreeMap::<_, Vec<_>>::new();
+    for (input, format) in inputs.iter().zip(&report.formats).filter_map(|(input, format)| Some((input, (*format)?))) {
+        if format != input.syntax.format && input.path.as_ref().is_none_or(|path| !path.is_dir()) {
+            by_format.entry(format.name()).or_default().push(input.label());
+        }
+    }
+    let line = |(format, inputs): (_, Vec<_>)| match &inputs[..] {
+        [only] => format!("{only} was read as {format}"),
+        _ => format!("{} were read as {format}", counted(inputs.len() as u64, "file")),
+    };
+    by_format.into_iter().map(line).collect()
 }
 
 /// The names of the rules that have each thing.
@@ -90,8 +106,8 @@ fn empty_fields(plan: &Plan, report: &Report) -> Vec<String> {
 }
 
 /// Numbers are times since the epoch, but a spreadsheet may have meant dates by them.
-fn odd_times(inputs: &[Input], report: &Report) -> Vec<String> {
-    let Some(latest) = report.latest_time.filter(|_| inputs.iter().any(|input| input.format == Format::Csv)) else {
+fn odd_times(report: &Report) -> Vec<String> {
+    let Some(latest) = report.latest_time.filter(|_| report.formats.contains(&Some(Format::Csv))) else {
         return Vec::new();
     };
     let cure = match latest / SECOND {
@@ -127,8 +143,7 @@ fn limits_reached(plan: &Plan, job: &Job, report: &Report) -> Vec<String> {
 fn cures(inputs: &[Input], job: &Job, follow: bool, report: &Report) -> Vec<String> {
     let (counts, mut cures) = (report.counts(), Vec::new());
     if let Some(leap) = report.worst_leap {
-        let (input, time, late) =
-            (&inputs[leap.input].options.name, Value::Time(leap.to), counted(leap.made_late, "record"));
+        let (input, time, late) = (inputs[leap.input].label(), Value::Time(leap.to), counted(leap.made_late, "record"));
         cures.push(format!(
             "{input}:{} threw the clock ahead to {time}, which made {late} late; is its date right?",
             leap.line
@@ -143,13 +158,11 @@ fn cures(inputs: &[Input], job: &Job, follow: bool, report: &Report) -> Vec<Stri
         cures.push("what is still open rests on time after the input's end; --drain reports it".into());
     }
     let lacks_fields = counts.rejected > 0 || counts.read > 0 && counts.read == counts.ignored;
-    if let Some(input) =
-        inputs.iter().find(|input| input.format == Format::Lines && job.reading.format.is_none() && lacks_fields)
-    {
-        let name = &input.options.name;
-        cures.push(format!(
-            "{name} was read as plain lines, which have only `message`; try --format syslog, clf, logfmt or jsonl"
-        ));
+    let is_plain =
+        |(input, format): &(&Input, &Option<Format>)| input.syntax.finds_format && **format == Some(Format::Lines);
+    if let Some((input, _)) = inputs.iter().zip(&report.formats).find(is_plain).filter(|_| lacks_fields) {
+        let name = input.label();
+        cures.push(format!("{name} was read as plain lines, which have only `message`; --format names another format"));
     }
     if counts.rejected + counts.bad_values + counts.late > 0 && job.rejects.is_none() {
         cures.push("--rejects FILE keeps every bad or late record, with its place and reason".into());

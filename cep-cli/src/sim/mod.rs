@@ -10,14 +10,13 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::sync::Arc;
 
 use cep_core::Match;
 use cep_core::internal::{FastPaths, Program, reported};
 use cep_dist::experiments::EXPERIMENTS;
-use cep_dist::sim::{Faults, Log, Logged, Scenario, log_of, simulate};
+use cep_dist::sim::{Faults, Log, Logged, Scenario, log_of, simulate, sorted_log_of};
 use cep_dist::{Network, Terms};
-use cep_io::{Input, Output, OutputFormat};
+use cep_io::{Input, Output, OutputFormat, Settings};
 use cep_lang::{Nanos, SECOND, format_duration};
 use clap::builder::{PossibleValue, PossibleValuesParser};
 use same_file::is_same_file;
@@ -106,20 +105,26 @@ pub fn run(arguments: &Arguments) -> Result<bool, Failure> {
     let config =
         loaded.config.as_ref().ok_or_else(|| Failure::usage("`cep sim` takes a config, which ends in .toml"))?;
     let program = Program::new(plan, FastPaths::default());
-    let (inputs, latenesses) = job.inputs(&program, &loaded)?;
+    let inputs = job.inputs(&program, &loaded)?;
     let usual = Terms { drain: job.drain, max_state: job.settings(false).max_state, ..Terms::default() };
+    check_files(config.inputs(&program, &Default::default())?)?;
     let mut network = config.network(&program, &inputs, usual.clone(), &[])?;
     let start = arguments.start.as_ref().map(|name| config.node("--start", name)).transpose()?;
-    check_replayable(&network, &inputs)?;
+    check_times(&network)?;
     let read: Vec<_> = loaded.files.iter().chain(inputs.iter().flat_map(|input| &input.path)).collect();
     arguments.report.iter().chain(&arguments.page).try_for_each(|path| check_target(path, &read))?;
 
     // One process goes first. It tells of bad records, finds the last event, and is what the network is held to.
     let (expected, mut found) = (Digest::default(), Digest::default());
-    let (whole, _) = job.run(&program, &loaded, Destination::Other(Box::new(expected.clone())), false)?;
+    let (digest, settings) = (expected.clone(), Settings { trusts_dates: true, ..job.settings(false) });
+    let fresh = move || -> Box<dyn Output> {
+        digest.0.take();
+        Box::new(digest.clone())
+    };
+    let (whole, _) = job.run(&program, &loaded, Destination::Other(Box::new(fresh)), settings)?;
     let last =
         whole.latest_time.ok_or_else(|| Failure::usage("there are no events, so there is nothing to simulate"))?;
-    let (logs, first) = logs(&network, &inputs, &latenesses)?;
+    let (logs, first) = logs(&network, &inputs)?;
     let span = first.unwrap_or(last)..last;
     let length = span.end.saturating_sub(span.start);
     network.terms =
@@ -165,16 +170,18 @@ pub fn run(arguments: &Arguments) -> Result<bool, Failure> {
     Ok(is_clean(&whole) && outcome.dropped == 0)
 }
 
-/// A simulation reads each source twice, and goes by the times in it.
-fn check_replayable(network: &Network, inputs: &[Input]) -> Result<(), Failure> {
-    if let Some(input) =
-        inputs.iter().find(|input| input.path.as_ref().is_some_and(|path| path.exists() && !path.is_file()))
-    {
-        return Err(Failure::usage(format!(
-            "the source `{}` must be a plain file to be simulated",
-            input.options.name
-        )));
+/// A simulation reads each source twice.
+fn check_files(sources: Vec<Input>) -> Result<(), Failure> {
+    match sources.iter().find(|input| input.path.as_ref().is_some_and(|path| path.exists() && !path.is_file())) {
+        Some(input) => {
+            Err(Failure::usage(format!("the source `{}` must be a plain file to be simulated", input.options.name)))
+        }
+        None => Ok(()),
     }
+}
+
+/// A simulation goes by the times in the events.
+fn check_times(network: &Network) -> Result<(), Failure> {
     let mut wanted = network
         .graph
         .source_streams
@@ -188,15 +195,15 @@ fn check_replayable(network: &Network, inputs: &[Input]) -> Result<(), Failure> 
 }
 
 /// The sources' logs, and the time of the first event in them.
-fn logs(
-    network: &Network,
-    inputs: &[Input],
-    latenesses: &[Option<Nanos>],
-) -> Result<(Vec<Log<'static>>, Option<Nanos>), Failure> {
+fn logs(network: &Network, inputs: &[Input]) -> Result<(Vec<Log<'static>>, Option<Nanos>), Failure> {
     let (mut logs, mut firsts) = (Vec::<Log>::new(), Vec::new());
-    for (source, (input, lateness)) in inputs.iter().zip(latenesses).enumerate() {
-        let schema = Arc::clone(&network.graph.program.schema);
-        let mut log = log_of(network, source, *lateness, cep_io::batches(&schema, input)?).peekable();
+    for (source, input) in inputs.iter().enumerate() {
+        let batches = cep_io::batches(&network.graph.program.schema, input)?;
+        let mut log = match input.allowed_lateness(false) {
+            Some(lateness) => log_of(network, source, lateness, batches),
+            None => sorted_log_of(network, source, batches).map_err(cep_io::Error::Scratch)?,
+        }
+        .peekable();
         firsts.extend(log.peek().filter(|first| matches!(first, Logged::Event(_))).map(Logged::time));
         logs.push(Box::new(log));
     }

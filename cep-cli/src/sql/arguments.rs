@@ -6,10 +6,9 @@ use std::path::PathBuf;
 use bytesize::ByteSize;
 use cep_core::internal::Program;
 use cep_io::{Input, OutputFormat, Settings};
-use cep_lang::Nanos;
 
 use crate::failure::Failure;
-use crate::inputs::{Reading, duration, is_rule_file, named, split_type};
+use crate::inputs::{Order, Reading, is_rule_file, named, opened_up, split_type};
 
 const FOR_RULES: &str = "For the tables of rules";
 
@@ -37,12 +36,8 @@ pub struct Arguments {
     /// How much the query may hold in memory, and likewise the rules
     #[arg(long, value_name = "SIZE", default_value = "2GiB")]
     max_state: ByteSize,
-    /// How far out of order each input may be
-    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = duration, help_heading = FOR_RULES)]
-    lateness: Nanos,
-    /// Take the inputs in any order, by holding their events in memory until the end
-    #[arg(long, help_heading = FOR_RULES)]
-    sort: bool,
+    #[command(flatten, next_help_heading = FOR_RULES)]
+    order: Order,
     /// At the end, also report absences that rest on time after the last event
     #[arg(long, help_heading = FOR_RULES)]
     drain: bool,
@@ -54,8 +49,8 @@ type Inputs = (Vec<Input>, Vec<(String, Input)>);
 impl Arguments {
     pub fn settings(&self) -> Settings {
         Settings {
-            lateness: (!self.sort).then_some(self.lateness),
             drain: self.drain,
+            trusts_dates: false,
             follow: false,
             threads: std::thread::available_parallelism().map_or(1, NonZero::get),
             max_state: self.max_state.as_u64().try_into().unwrap_or(usize::MAX),
@@ -74,8 +69,11 @@ impl Arguments {
         if paths.is_empty() {
             return Ok((inputs, named));
         }
-        let each = names.into_iter().zip(self.reading.inputs_of_each(&paths, program)?);
-        for (name, mut input) in each.flat_map(|(name, inputs)| inputs.into_iter().map(move |input| (name, input))) {
+        let mut each = Vec::new();
+        for (name, given) in names.into_iter().zip(self.reading.named_inputs(&paths, Some(self.order), program)?) {
+            each.extend(opened_up(&given, program, false)?.into_iter().map(|input| (name, input)));
+        }
+        for (name, mut input) in each {
             // A table that the query does not read would hide a wrong path.
             if let Some(Err(cause)) = input.path.as_ref().map(|path| path.metadata()) {
                 return Err(cep_io::Error::Input { name: input.options.name.into(), cause }.into());

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use cep_core::internal::Program;
-use cep_io::{Format, Input, OutputFormat, Settings};
+use cep_io::{Input, OutputFormat, Settings};
 
 use crate::failure::Failure;
 use crate::rule_files;
@@ -37,8 +37,6 @@ pub fn run(arguments: &Arguments) -> Result<bool, Failure> {
     if output == OutputFormat::Parquet && io::stdout().is_terminal() {
         return Err(Failure::usage("Parquet is not for a terminal: add `> answer.parquet`"));
     }
-    let mut all = inputs.iter().chain(named.iter().map(|(_, input)| input));
-    let plain = all.find(|input| input.format == Format::Lines && arguments.reading.format.is_none()).cloned();
     // Stopping in good order removes the temporary files. A second Ctrl-C does not wait.
     let stop = || {
         if STOP.swap(true, Relaxed) {
@@ -47,13 +45,7 @@ pub fn run(arguments: &Arguments) -> Result<bool, Failure> {
     };
     ctrlc::set_handler(stop).map_err(|cause| Failure::usage(format!("cannot listen for Ctrl-C: {cause}")))?;
     let question = Question { text: &arguments.query, program, inputs, named, settings: arguments.settings(), output };
-    answer(question, &mut io::stdout(), &STOP).map_err(|failure| match (failure, plain) {
-        (Failure::Usage(reason), Some(input)) if reason.starts_with("there is no column") => Failure::usage(format!(
-            "{reason}\nhint: {} was read as plain lines; try --format syslog, clf, logfmt or jsonl",
-            input.options.name
-        )),
-        (failure, _) => failure,
-    })
+    answer(question, &mut io::stdout(), &STOP)
 }
 
 /// Answers one query as a table in `out`, and says whether every record was good; bad ones are told on standard

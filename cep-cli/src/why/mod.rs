@@ -47,7 +47,7 @@ pub fn run(arguments: &Arguments) -> Result<bool, Failure> {
     let (plan, loaded) = arguments.job.load()?;
     let question = arguments.focus.question(&plan, arguments.rule.as_deref(), arguments.job.reading.zone())?;
     let program = Program::tracing(plan, question.clone());
-    let (_, runtime) = arguments.job.run(&program, &loaded, Destination::Nowhere, false)?;
+    let (_, runtime) = arguments.job.run(&program, &loaded, Destination::Nowhere, arguments.job.settings(false))?;
     write!(io::stdout(), "{}", answer(&program.plan, &question, &runtime.into_explanation().unwrap_or_default()))?;
     Ok(true)
 }

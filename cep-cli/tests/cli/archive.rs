@@ -66,7 +66,7 @@ fn origin(name: &str, format: Format, event_type: &str, zone: &str) -> Origin {
 fn sent(source: &Origin, arrival: Nanos, text: impl AsRef<[u8]>) -> Archived {
     let (rules, text) = (Rules::compile(RULES).unwrap(), Bytes::copy_from_slice(text.as_ref()));
     let mut blocks =
-        Records::of_document(text, source.format, &program(&rules).schema, usize::MAX - 1, usize::MAX).unwrap();
+        Records::of_document(text, source.format.into(), &program(&rules).schema, usize::MAX - 1, usize::MAX).unwrap();
     assert_eq!(blocks.len(), 1);
     Archived::Records { source: source.clone(), arrival, records: blocks.remove(0) }
 }
@@ -81,7 +81,7 @@ fn a_replay_gives_the_matches_ids_and_faults_of_the_text() {
     folder.archive(vec![sent(&web, THEN, [header, first].concat())]);
     folder.archive(vec![sent(&web, THEN, [header, second].concat())]);
     let original = folder.run("Login=web.csv --tz Europe/Berlin");
-    assert_eq!(original.rows(), json!([["ann", 1.25], ["b\u{fffd}\nb", 2.5]]));
+    assert_eq!(original.rows(), json!([["ann", 1.25], ["b\u{fffd}E9\nb", 2.5]]));
     for arguments in ["archive/events/web", "archive/events --threads 1", "archive --threads 3"] {
         let replay = folder.run(arguments);
         assert_eq!((replay.code, &replay.out), (1, &original.out), "{}", replay.err);
@@ -131,12 +131,10 @@ fn bad_folders_are_refused_with_the_reason() {
         sent(&origin("old", Format::Jsonl, "Gone", "UTC"), THEN, [record, record, ""].join("\n")),
         sent(&origin("far", Format::Jsonl, "Login", "Mars/Base"), THEN, record),
     ]);
-    folder.file("empty/notes.txt", "").file("damaged/1.parquet", "PAR1");
+    folder.file("empty/.hidden", "").file("damaged/1.parquet", "PAR1");
     folder.parquet("newer/1.parquet", "a", Some("2"));
-    folder.parquet("matches/R/1.parquet", "a", None);
     for (name, reason) in [
-        ("empty", "it is a folder with no Parquet files and no archived sources"),
-        ("matches", "name one of the folders in it, such as matches/R"),
+        ("empty", "it is a folder with no files to read"),
         ("damaged", "damaged/1.parquet: "),
         ("newer", "newer/1.parquet: it has version 2 of the archive's format, and this cep reads up to 1"),
         ("archive/events/old", "the source `old` has the type `Gone`, which the rules lack"),

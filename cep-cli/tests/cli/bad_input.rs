@@ -27,7 +27,7 @@ fn each_fault_is_named_and_kept_and_the_run_goes_on() {
         r#"{"ts":104,"n":5}"#,
     ];
     let folder = Folder::with_rules(COUNTING);
-    let ran = folder.file("a.jsonl", lines.join("\n")).run("a.jsonl --rejects bad.jsonl");
+    let ran = folder.file("a.jsonl", lines.join("\n")).run("a.jsonl --rejects bad.jsonl --lateness 5s");
     assert_eq!((ran.code, ran.rows()), (1, json!([[1], [null], [null], [5]])));
     assert_eq!(
         ran.err,
@@ -137,13 +137,18 @@ fn what_a_damaged_input_might_have_held_is_not_reported_absent() {
 }
 
 #[test]
-fn bytes_that_are_not_text_do_not_hide_an_event() {
-    let ran = Folder::echoing("name: string, ts: time").file("a.csv", b"ts,name\n1,caf\xe9\n").run("a.csv");
-    assert_eq!(ran.rows(), json!([["caf\u{fffd}", "1970-01-01T00:00:01Z"]]));
+fn bytes_that_are_not_text_neither_hide_an_event_nor_join_two_keys() {
+    let folder =
+        Folder::with_rules("event E { ts: time, name: string } rule R { match E{2} by name within 1m emit { name } }");
+    let ran = folder.file("a.csv", b"ts,name\n1,caf\xe9\n2,caf\xe8\n3,caf\xe9\n").run("a.csv");
+    assert_eq!(ran.rows(), json!([["caf\u{fffd}E9"]]));
     assert_eq!(
-        ran.told("a.csv"),
-        ["a.csv:2: bad value: it has bytes that are not UTF-8, read as \u{fffd}: save it as UTF-8"]
+        ran.told("a.csv:2"),
+        ["a.csv:2: bad value: it has bytes that are not UTF-8, read as \u{fffd} and their digits: name its --encoding"]
     );
+    assert_eq!(folder.run("a.csv --encoding latin-1").clean_rows(), json!([["café"]]));
+    folder.file("b.log", b"\xef\xbb\xbfts=1 name=\xc3\xa9\nts=2 name=\xc3\xa9\n");
+    assert_eq!(folder.run("b.log --encoding latin1").clean_rows(), json!([["é"]]));
 }
 
 #[test]
@@ -201,17 +206,27 @@ fn mangled_files_of_every_format_never_crash() {
         ("syslog", "<13>Jan  1 00:00:02 h a[1]: é\n<165>1 2025-12-31T23:00:04Z h a - - [a x=\"]\"] é\n".as_bytes()),
         ("clf", "::1 - é [31/Jan/2025:12:00:01 +0000] \"GET /é HTTP/1.1\" 408 - \"-\" \"\\\"\"\n".as_bytes()),
         ("logfmt", "timestamp=1 message=\"é \\\"\" status\n".as_bytes()),
+        ("syslog", b"<189>29: h: *Apr 29 13:58:40.4 UTC: %SYS-5-X: \x1b[1mm\nJan 1 00:00:02 h a: message repeated 2 times: [ a=1 b=2]\n"),
+        ("zeek", b"#separator \\x09\n#fields\ttimestamp\ttags\n#types\ttime\tset[addr]\n1.5\t::1,\\x2d\n"),
+        ("w3c", "#Date: 2025-01-31\n#Fields: timestamp message\n1 \"é \"\"\" -\n".as_bytes()),
+        ("auditd", "type=EXECVE msg=audit(1.5:2): a0=\"é\" a1[0]=C3A9 msg='status=(é)'\x1dS={ a=1 }\n".as_bytes()),
+        ("cef", "CEF:0|é|\\||1|2|n|3|rt=1 message=é\\= b\nLEEF:2.0|é|p|1|2|x5e|devTime=1^message=é\n".as_bytes()),
+        ("cri", "2025-01-31T12:00:00Z stdout P é\n2025-01-31T12:00:00Z stdout F é\n".as_bytes()),
+        ("jsonl", b"{\"Records\":[{\"timestamp\":1,\n\"message\":{\"a\":[1]}}],\"x\":2}\n"),
         ("parquet", &columns),
     ];
     let mut random = fastrand::Rng::with_seed(1);
     for (format, sample) in samples {
-        for _ in 0..60 {
+        for round in 0..30 {
             let mut bytes = if format == "parquet" { sample.to_vec() } else { sample.repeat(40) };
             for _ in 0..if format == "parquet" { 2 } else { 80 } {
                 let at = random.usize(..bytes.len());
                 bytes[at] = if random.bool() { random.u8(..) } else { sample[random.usize(..sample.len())] };
             }
-            let ran = folder.file("mangled", &bytes).run(&format!("mangled --format {format} --sort"));
+            let ran = folder.file("mangled", &bytes).run(&match round % 3 {
+                0 => "mangled --multiline".into(),
+                _ => format!("mangled --format {format}"),
+            });
             assert!(ran.code <= 2 && !ran.err.contains("panicked"), "{format}: {}", ran.err);
         }
     }

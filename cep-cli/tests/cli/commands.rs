@@ -158,13 +158,21 @@ FAILED  "missing" at rules.cep:5
 #[test]
 fn a_run_that_cannot_start_says_why_and_touches_nothing() {
     let folder = Folder::with_rules(HOT);
-    folder.file("a.csv", "ts,temp\n1,40").file("a.dat", "");
+    folder
+        .file("a.csv", "ts,temp\n1,40")
+        .file("a.dat", "\u{7f}ELF\0\u{1}\0\u{1}\0\u{1}\0\u{1}\0")
+        .file("none.cep", "event E { ts: time }")
+        .file("blank.cep", "# to do\n");
     for (arguments, reason) in [
         ("run a.csv", "no rules: name a file that ends in .cep"),
         ("run rules.cep", "no input: name a file, or `-` for standard input"),
         ("run rules.cep - -", "standard input can be read only once"),
         ("run rules.cep a.csv b.csv --output csv", "cannot read b.csv: No such file or directory (os error 2)"),
-        ("run rules.cep a.dat", "the name of a.dat does not tell its format: give --format"),
+        ("run rules.cep a.dat", "cannot read a.dat: it is neither text nor Parquet; UTF-16 needs a byte order mark"),
+        ("run none.cep a.csv", "there is no rule in none.cep"),
+        ("why none.cep a.csv", "there is no rule in none.cep"),
+        ("check blank.cep", "there is no rule in blank.cep"),
+        ("test blank.cep", "there is no rule in blank.cep"),
         ("run rules.cep Raeding=a.csv", "there is no event type `Raeding`; did you mean `Reading`?"),
         ("run rules.cep a.csv --rejects ./a.csv", "--rejects would overwrite ./a.csv, which this run reads"),
         ("run rules.cep - --rejects a.csv <a.csv", "--rejects would overwrite a.csv, which this run reads"),
@@ -178,4 +186,43 @@ fn a_run_that_cannot_start_says_why_and_touches_nothing() {
         assert_eq!((ran.code, ran.out.as_str(), ran.told("error")), (2, "", vec![&*format!("error: {reason}")]));
     }
     assert_eq!(folder.run("a.csv").clean_rows(), serde_json::json!([[40.0]]));
+}
+
+#[test]
+fn a_table_needs_its_header_even_without_rows() {
+    let folder =
+        Folder::with_rules("table T from \"t.csv\" { ip: ip }  event E { ip: ip }  rule R { match E(ip in T) }");
+    for (text, error) in [
+        ("", Some("t.csv is empty: a table without rows still needs its header")),
+        ("\u{feff}\r\n,\r\n", Some("t.csv is empty: a table without rows still needs its header")),
+        (
+            "10.0.0.1\n",
+            Some(
+                "cannot read t.csv: it has no header: none of its first 20 rows names a declared field; the first is \"10.0.0.1\"",
+            ),
+        ),
+        ("ip\n", None),
+    ] {
+        let expected = Vec::from_iter(error.map(|error| format!("error: cannot load this table: {error}")));
+        assert_eq!(folder.file("t.csv", text).cep("check rules.cep").told("error: cannot"), expected);
+    }
+}
+
+#[test]
+fn check_takes_a_config_and_names_the_key_that_is_wrong() {
+    let folder = Folder::with_rules(HOT);
+    let check = |more: &str| {
+        folder.file("c.toml", format!("rules = [\"rules.cep\"]\n[sources.a]\nhttp = true\n{more}")).cep("check c.toml")
+    };
+    assert_eq!(check("").out, folder.cep("check rules.cep").out);
+    for (more, error) in [
+        ("lateness = 5", ", line 4: sources.a.lateness: write it in quotes and with a unit, such as \"30s\""),
+        ("year = \"last\"", ", line 4: sources.a.year: invalid type: string \"last\", expected i16"),
+        ("tz = Europe/Berlin", ", line 4: sources.a.tz: string values must be quoted, expected literal string"),
+        ("type = \"Raeding\"", ": sources.a.type: there is no event type `Raeding`; did you mean `Reading`?"),
+        ("[sinks.b]\nrules = [\"Hto\"]", ": sinks.b.rules: there is no rule `Hto`; did you mean `Hot`?"),
+    ] {
+        let ran = check(more);
+        assert_eq!((ran.code, ran.err), (2, format!("error: in c.toml{error}\n")));
+    }
 }

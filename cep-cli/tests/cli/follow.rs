@@ -79,3 +79,13 @@ fn an_absence_is_reported_while_every_input_is_idle() {
     writeln!(following.0.stdin.as_mut().unwrap(), r#"{{"ts":1000,"id":7}}"#).unwrap();
     assert_eq!(following.next(), json!([7]));
 }
+
+#[test]
+fn a_record_of_several_lines_comes_out_when_its_writer_pauses_and_an_empty_file_s_format_is_found_later() {
+    let folder = Folder::with_rules(
+        "event E { timestamp: time, message: string } rule Echo { match E as e emit { e.message } }",
+    );
+    let following = Following::start(folder.file("a.log", ""), "a.log --multiline");
+    folder.file("a.log", "Jan 31 12:00:00 gate app: failed\n\tat one\n");
+    assert_eq!(following.next(), json!(["failed\n\tat one"]));
+}

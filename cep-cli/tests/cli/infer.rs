@@ -52,7 +52,8 @@ fn cells_get_the_narrowest_type_that_keeps_their_meaning() {
         (&["+4915112345678"], "string"),
         (&["12345678901234567890123"], "string"),
         (&["yes", "No", "null"], "bool"),
-        (&["10.0.0.1", "::1"], "ip"),
+        (&["10.0.0.1", "::1", "-"], "ip"),
+        (&["123.123.123.123"], "ip"),
         (&["10.0.0.1", "localhost"], "string"),
         (&["1.9.4", "1.10.12"], "string"),
         (&["555 123 456", "555 123 457"], "int"),
@@ -84,7 +85,7 @@ fn the_time_is_found_and_put_first() {
     }
     assert_eq!(
         inferred("a.jsonl", "{\"load_time\": 1738324000, \"timestamp\": 1738324850}\n{\"timestamp\": 1738324800}"),
-        "# Read with --lateness 1m\nevent A {\n  timestamp: time\n  load_time: time\n}\n"
+        "event A {\n  timestamp: time\n  load_time: time\n}\n"
     );
     assert_eq!(
         inferred("a.csv", "time,born\n30,2001-02-03\n20,\n25,\n"),
@@ -102,11 +103,66 @@ fn a_large_number_is_a_time_only_if_its_name_says_so() {
 }
 
 #[test]
-fn a_time_of_day_apart_from_its_date_is_pointed_out() {
+fn a_date_and_a_time_of_day_are_joined() {
     assert_eq!(
-        inferred("a.csv", "Date,Time\n2025-01-31,12:00:00\n"),
-        "event A {\n  Date: time\n  \
-         Time: string  # check this: events get only their date, unless the input has both in one field\n}\n"
+        inferred("a.csv", "Date,Time of Day\n31.01.2025,12:00:00\n"),
+        "event A {\n  ts: time = Date + `Time of Day`\n  Date: time\n  time_of_day: string\n}\n"
+    );
+    assert_eq!(
+        inferred("a.csv", "date,time_taken\n2025-01-31,01:30:00\n"),
+        "event A {\n  date: time\n  time_taken: string\n}\n"
+    );
+}
+
+#[test]
+fn a_type_does_not_depend_on_where_its_values_stand() {
+    for (odd, expected) in [("00501", "string"), ("2.5", "float"), ("", "int")] {
+        for at in [0, 10_500] {
+            let row = |n| format!("2025-01-31,{}\n", if n == at { odd } else { "12" });
+            let folder = Folder::with_rules("");
+            folder.file("a.csv", format!("ts,x\n{}", (0..10_501).map(row).collect::<String>()));
+            assert!(folder.cep("infer a.csv").out.contains(&format!("\n  x: {expected}")), "{odd} at {at}");
+            assert!(folder.cep("repl a.csv").out.contains(&format!("\n  x: {expected}")), "{odd} at {at}");
+            #[cfg(feature = "sql")]
+            assert_eq!(
+                folder.answer("describe a", "a.csv"),
+                format!("column,type\nts,time\nx,{expected}\nsource,string\n")
+            );
+        }
+    }
+}
+
+#[test]
+fn windows_and_zeek_logs_are_split_by_their_kinds_of_event() {
+    let records = r#"{"@timestamp": "2025-01-31T12:00:00Z", "Channel": "Security", "EventID": 4624, "LogonType": 3, "Host": "a"}
+        {"@timestamp": "2025-01-31T12:00:01Z", "Channel": "Microsoft-Windows-Sysmon/Operational", "EventID": 1, "Image": "x", "Host": "a"}"#;
+    assert_eq!(
+        inferred("win.json", records),
+        r#"event Win when EventID is not null {
+  timestamp: time = `@timestamp`
+  Channel: string
+  EventID: int
+  Host: string
+}
+
+event Security4624 extends Win when Channel == "Security" and EventID == 4624 {
+  LogonType: int
+}
+
+event Sysmon1 extends Win when Channel == "Microsoft-Windows-Sysmon/Operational" and EventID == 1 {
+  Image: string
+}
+"#
+    );
+    let folder = Folder::with_rules("");
+    let log =
+        |path, field, value| format!("#separator \\x09\n#path\t{path}\n#fields\tts\t{field}\n1738324800.5\t{value}\n");
+    folder.file("zeek/conn.log", log("conn", "proto", "tcp")).file("zeek/dns.log", log("dns", "rcode", "3"));
+    assert_eq!(
+        inferred_in(&folder, "zeek"),
+        "event Zeek when _path is not null {\n  ts: time\n  _path: string\n}\n\n\
+         event Conn extends Zeek when _path == \"conn\" {\n  proto: string\n}\n\n\
+         event Dns extends Zeek when _path == \"dns\" {\n  rcode: int\n}\n"
     );
 }
 

@@ -3,18 +3,25 @@
 #[cfg(feature = "serve")]
 mod archive;
 mod bad_input;
+mod cases;
 mod commands;
 mod csv;
 mod docs;
+mod finding;
 mod fmt;
 mod folder;
 mod follow;
 mod formats;
 mod infer;
+mod json;
+mod logs;
 mod lsp;
 mod order;
 mod output;
+mod parquet;
 mod repl;
 mod sim;
 mod sql;
+mod times;
 mod why;
+mod windows;

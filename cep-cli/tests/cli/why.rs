@@ -40,7 +40,7 @@ fn nearest(clauses: &str, flags: &str) -> String {
 #[test]
 fn counts_each_step_and_shows_the_nearest_misses() {
     assert_eq!(
-        why("match A{2} as a -> B(n > 5)  within 10s", "--rule R --limit 4"),
+        why("match A{2} as a -> B(n > 5)  within 10s", "--rule R --limit 4 --lateness 5s"),
         r#"R has no match.
 
 Step 1, A as a: 3 of 5 events fitted

@@ -37,7 +37,7 @@ fn an_address_beyond_loopback_needs_a_token_from_outside_the_config() {
     let written = "token = \"sesame\"\n".to_owned() + &config("");
     assert_eq!(
         refusal(written),
-        "error: in c.toml, line 1: give a secret as { env = \"NAME\" } or { file = \"PATH\" }\n"
+        "error: in c.toml, line 1: token: give a secret as { env = \"NAME\" } or { file = \"PATH\" }\n"
     );
 }
 

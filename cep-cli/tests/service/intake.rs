@@ -134,3 +134,26 @@ fn the_archive_replays_to_the_same_bytes() {
         );
     }
 }
+
+#[test]
+fn a_file_s_format_is_found_and_holds_through_a_crash_and_in_the_archive() {
+    let folder = Folder::with_rules(
+        "event E { timestamp: time, message: string } rule Echo { match E as e emit { e.message } }",
+    );
+    let source =
+        "[sources.log]\nfile = \"auth.log\"\nclock = \"event\"\nlateness = \"0s\"\n[archive]\npath = \"kept\"\n";
+    folder.file("c.toml", format!("{ALONE}{source}{TO_FILE}")).file("auth.log", "2025-01-31T12:00:00Z gate app: one\n");
+    let service = folder.serve();
+    assert_eq!(folder.rows("out.jsonl", 1), json!([["one"]]));
+    drop(service);
+    folder.append(
+        "auth.log",
+        "2025-01-31T12:00:01Z gate app: message repeated 2 times: [ one]\n2025-01-31T12:00:02Z gate app: two\n",
+    );
+    let service = folder.serve();
+    let expected = folder.run("auth.log");
+    assert_eq!(expected.clean_rows(), json!([["one"], ["one"], ["one"], ["two"]]));
+    folder.holds("out.jsonl", &expected.out);
+    service.process.stop();
+    assert_eq!(folder.run("kept").out, expected.out);
+}

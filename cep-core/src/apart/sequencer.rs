@@ -114,6 +114,14 @@ impl Sequencer {
         (self.source, self.wanted) = (source, wanted);
     }
 
+    /// Hands over all that it holds, for a host that puts them in order with the next records itself.
+    pub fn flush(&mut self, entries: &mut impl Extend<Entry>) -> Nanos {
+        self.end();
+        let latest = self.release(entries);
+        self.order.reopen(0);
+        latest
+    }
+
     /// There are no more records.
     pub fn end(&mut self) {
         self.order.end(0);

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use cep_lang::plan::TimeLayout;
-use cep_lang::{Nanos, SECOND, Type, Value, parse_duration};
+use cep_lang::{Nanos, SECOND, Type, Value, parse_duration, parse_hex};
 
 use super::number::{self, DecimalMark};
 use super::record::Raw;
@@ -22,7 +22,7 @@ impl Converter {
     #[inline]
     pub fn convert(&self, raw: &Raw, ty: &Type, layout: &TimeLayout) -> Result<Value, Reason> {
         match (raw, ty) {
-            (Raw::Missing, _) => Ok(Value::Null),
+            (Raw::Missing | Raw::Undated, _) => Ok(Value::Null),
             (Raw::Bool(truth), Type::Bool) => Ok(Value::Bool(*truth)),
             (Raw::Int(number), Type::Int) => Ok(Value::Int(*number)),
             (Raw::Int(number), Type::Float) => Ok(Value::Float(*number as f64)),
@@ -40,18 +40,23 @@ impl Converter {
     fn convert_across(&self, raw: &Raw, ty: &Type, layout: &TimeLayout) -> Result<Value, Reason> {
         match (raw, ty) {
             (Raw::Text(text), Type::String) => Ok(Value::String(text.as_ref().into())),
-            (Raw::Text(text), _) if text.trim().is_empty() || text.trim().eq_ignore_ascii_case("null") => {
+            (Raw::Text(text), _) if is_blank(text) && (*ty.item() != Type::String || text.trim() != "-") => {
                 Ok(Value::Null)
             }
             (Raw::List(items), Type::List(item)) => {
                 items.iter().map(|raw| self.convert(raw, item, layout)).collect::<Result<_, _>>().map(Value::List)
             }
-            (Raw::Text(text), Type::List(_)) if let Some(list) = super::json_value::list_in(text) => {
+            (Raw::Text(text), Type::List(_)) if let Some(list @ Raw::List(_)) = super::json_value::nested_in(text) => {
                 self.convert(&list, ty, layout)
             }
             (_, Type::List(item)) => Ok(Value::List([self.convert(raw, item, layout)?].into())),
             (Raw::Text(text), _) => self.parse(text.trim(), ty, layout, self.mark),
             (Raw::Coded(_, name), Type::String) => Ok(Value::String((*name).into())),
+            (_, Type::String) if raw.is_nested() => {
+                Ok(Value::String(serde_json::to_string(raw).unwrap_or_default().into()))
+            }
+            // As PHP writes an object without members, and as a path through an empty list ends.
+            (Raw::List(items), _) if items.is_empty() => Ok(Value::Null),
             (Raw::List(_), _) => Err("is a list: declare the field as one, as in [string]"),
             (Raw::Object | Raw::Members(_), _) => Err("is an object: declare its members, as in user.name"),
             (Raw::Junk(_), _) => Err("cannot be read"),
@@ -68,6 +73,7 @@ impl Converter {
             Raw::List(items) => {
                 Value::List(items.iter().map(|raw| self.convert_quietly(raw, ty.item(), layout)).collect())
             }
+            Raw::Members(_) if *ty == Type::String => self.convert(raw, ty, layout).unwrap_or_default(),
             Raw::Object | Raw::Members(_) => Value::Object([].into()),
             _ => self.convert(raw, ty, layout).unwrap_or_default(),
         }
@@ -84,10 +90,9 @@ impl Converter {
             (Type::Float, _) => {
                 number()?.parse().ok().filter(|number: &f64| number.is_finite()).map(Value::float).ok_or("is too large")
             }
-            (Type::Ip, _) => text
-                .parse()
-                .map(|address: IpAddr| Value::Ip(address.to_canonical()))
-                .map_err(|_| "is not an IP address"),
+            (Type::Ip, _) => {
+                address(text).map(|address| Value::Ip(address.to_canonical())).ok_or("is not an IP address")
+            }
             (Type::Time, TimeLayout::Format(layout)) => self.times.in_layout(layout, text).map(Value::Time),
             (Type::Time, TimeLayout::Unit(unit)) => {
                 number::scaled(&number()?, *unit).map(Value::Time).ok_or(OUT_OF_RANGE)
@@ -112,8 +117,21 @@ impl Converter {
     }
 }
 
+/// Whether a text stands for no value, in any type but `string`.
+pub fn is_blank(text: &str) -> bool {
+    matches!(text.trim(), "" | "-") || text.trim().eq_ignore_ascii_case("null")
+}
+
+/// One of version 6 may stand in brackets, and name its interface: `fe80::1%4`.
+fn address(text: &str) -> Option<IpAddr> {
+    text.parse().ok().or_else(|| {
+        let bare = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
+        bare.split('%').next()?.parse().ok().map(IpAddr::V6)
+    })
+}
+
 fn whole(text: &str, mark: DecimalMark) -> Result<i64, Reason> {
-    if let Some(number) = text.strip_prefix("0x").and_then(|digits| i64::from_str_radix(digits, 16).ok()) {
+    if let Some(number) = parse_hex(text) {
         return Ok(number);
     }
     let text = number::plain(text, mark)?;
@@ -131,9 +149,16 @@ fn spelled_duration(text: &str) -> Option<Nanos> {
 }
 
 impl Raw<'_> {
-    pub(super) fn to_text(&self) -> String {
+    /// Whether it is more than a plain value or a list of such.
+    fn is_nested(&self) -> bool {
+        let is_whole = |item: &Raw| matches!(item, Raw::Members(_) | Raw::List(_));
+        matches!(self, Raw::Members(_)) || matches!(self, Raw::List(items) if items.iter().any(is_whole))
+    }
+
+    /// A plain value as text.
+    pub fn to_text(&self) -> String {
         match self {
-            Raw::Missing => "null".into(),
+            Raw::Missing | Raw::Undated => "null".into(),
             Raw::Bool(truth) => truth.to_string(),
             Raw::Int(number) | Raw::Coded(number, _) => number.to_string(),
             Raw::Float(number) => format!("{number:?}"),
@@ -142,7 +167,7 @@ impl Raw<'_> {
             Raw::Duration(span) => Value::Duration(*span).to_string(),
             Raw::List(items) => format!("[{}]", items.iter().map(Raw::shown).collect::<Vec<_>>().join(", ")),
             Raw::Object | Raw::Members(_) => "{…}".into(),
-            Raw::Junk(what) => what.clone(),
+            Raw::Decimal(text) | Raw::Junk(text) => text.clone(),
         }
     }
 

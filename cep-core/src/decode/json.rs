@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::json_text::is_too_deep;
-use super::json_value::parse;
+use super::json_value::{is_journal_field, journal_text, parse};
 use super::name_cache::{NameCache, ROOT};
 use super::record::{Names, Raw, Record, Target};
 use crate::limits;
@@ -70,14 +70,17 @@ impl Reader<'_, '_> {
             None => self.unexpected_name(start, parent)?,
         };
         let target = self.cache.target(number);
-        if let Some(end) = plain(text, at, target.is_read().then_some((&mut *self.record, target))) {
+        if let Some(end) = plain(text, at, target.is_wanted().then_some((&mut *self.record, target))) {
             return Some(end);
         }
         let is_object = text.as_bytes().get(at) == Some(&b'{');
-        let end = if is_object { self.object(at, target.is_parent.then_some(number)) } else { any_end(text, at) }?;
+        let end = if is_object { self.object(at, target.is_parent().then_some(number)) } else { any_end(text, at) }?;
         let target = self.cache.target(number);
-        if target.is_read() {
-            self.record.set(target, value_for(target, &text[at..end]));
+        if target.is_read() || target.is_parent() && !is_object {
+            let value = value_for(target, &text[at..end]);
+            let is_bytes =
+                target.is_text && matches!(value, Raw::List(_)) && is_journal_field(text, self.cache.name(number));
+            self.record.set(target, if is_bytes { journal_text(value) } else { value });
         }
         Some(end)
     }
@@ -109,7 +112,7 @@ fn value_for<'a>(target: &Target, written: &'a str) -> Raw<'a> {
     match parse(written) {
         Ok(Raw::Float(_)) if target.is_text => written.into(),
         Ok(value) => value,
-        Err(_) if target.is_parent && written.starts_with('{') => Raw::Object,
+        Err(_) if target.is_parent() && written.starts_with('{') => Raw::Object,
         Err(_) => Raw::Junk(written.into()),
     }
 }
@@ -276,11 +279,7 @@ mod tests {
             assert_eq!(read(&text, &mut record, &names, &mut cache).is_ok(), is_object, "{text}");
             let (true, Ok(whole)) = (is_object, parse(&text)) else { continue };
             for (path, found) in paths.iter().zip(&record.slots) {
-                assert_eq!(
-                    found,
-                    super::super::objects::find(&whole, path).unwrap_or(&Raw::Missing),
-                    "{path} of {text}"
-                );
+                assert_eq!(*found, super::super::paths::find(&whole, path), "{path} of {text}");
             }
             good += 1;
         }

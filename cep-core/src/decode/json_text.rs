@@ -35,13 +35,14 @@ pub struct ValueEnd {
 }
 
 impl ValueEnd {
-    /// Whether `byte` only stands between records, and so may open or close their array.
-    pub fn is_between(byte: u8, in_array: &mut bool) -> bool {
-        let is_between = b", \t\r\n]".contains(&byte) || byte == b'[' && !*in_array;
-        if is_between {
-            *in_array = byte == b'[' || *in_array && byte != b']';
-        }
-        is_between
+    /// For the rest of an object, after one of its members.
+    pub fn in_object() -> ValueEnd {
+        ValueEnd { brackets: Brackets { depth: 1, ..Brackets::default() }, last: b']' }
+    }
+
+    /// Whether it is inside more brackets than a record may have.
+    pub fn is_too_deep(&self) -> bool {
+        self.brackets.depth > limits::RECORD_NESTING
     }
 
     /// How many of these, the record's next bytes, still belong to it. A record that was cut short
@@ -58,17 +59,6 @@ impl ValueEnd {
             }
         })
     }
-}
-
-/// The records of a whole text: objects one after another, or in an array.
-pub fn records(mut text: &str) -> impl Iterator<Item = &str> {
-    let mut in_array = false;
-    std::iter::from_fn(move || {
-        text = &text[text.bytes().position(|byte| !ValueEnd::is_between(byte, &mut in_array))?..];
-        let record;
-        (record, text) = text.split_at(ValueEnd::default().find(text.as_bytes()).unwrap_or(text.len()));
-        Some(record)
-    })
 }
 
 pub fn is_too_deep(text: &str) -> bool {

@@ -5,17 +5,49 @@ use std::fmt;
 
 use cep_lang::SECOND;
 use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Visitor};
+use serde::{Serialize, Serializer};
 
 use super::json_text::is_too_deep;
 use super::record::Raw;
+use super::text::text_of;
 
 pub fn parse(text: &str) -> serde_json::Result<Raw<'_>> {
     serde_json::from_str(text).map(|Any(value)| value)
 }
 
-/// The list that a cell such as `["a", "b"]` holds.
-pub fn list_in(text: &str) -> Option<Raw<'_>> {
-    (text.trim_start().starts_with('[') && !is_too_deep(text)).then(|| parse(text).ok()).flatten()
+/// The list or object that a text such as `["a", "b"]` holds.
+pub fn nested_in(text: &str) -> Option<Raw<'_>> {
+    (text.trim_start().starts_with(['[', '{']) && !is_too_deep(text)).then(|| parse(text).ok()).flatten()
+}
+
+/// Whether `record` is an entry of systemd's journal, as far as its member of this name goes.
+pub fn is_journal_field(record: &str, name: &str) -> bool {
+    name == "MESSAGE" || record.contains("\"__REALTIME_TIMESTAMP\"")
+}
+
+/// The journal writes a text with control characters or bad bytes as a list of its bytes, and a field that occurs
+/// twice as a list of both values.
+pub fn journal_text(value: Raw) -> Raw {
+    let Raw::List(items) = value else { return value };
+    let byte = |item: &Raw| if let Raw::Int(number) = *item { u8::try_from(number).ok() } else { None };
+    match items.iter().map(byte).collect::<Option<Vec<_>>>() {
+        Some(bytes) => text_of(&bytes).into_owned().into(),
+        None => Raw::List(items.into_iter().map(journal_text).collect()),
+    }
+}
+
+impl Serialize for Raw<'_> {
+    fn serialize<S: Serializer>(&self, json: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Raw::Missing | Raw::Undated => json.serialize_none(),
+            Raw::Bool(truth) => json.serialize_bool(*truth),
+            Raw::Int(number) => json.serialize_i64(*number),
+            Raw::Float(number) => json.serialize_f64(*number),
+            Raw::List(items) => json.collect_seq(items),
+            Raw::Members(members) => json.collect_map(members.iter().map(|(name, value)| (name, value))),
+            other => json.serialize_str(&other.to_text()),
+        }
+    }
 }
 
 struct Any<'a>(Raw<'a>);

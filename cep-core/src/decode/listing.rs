@@ -18,7 +18,11 @@ pub struct Listed<'b> {
 impl Batch {
     /// The events in the order read.
     pub fn listed(&self) -> Vec<Listed<'_>> {
-        let event = |&(time, record): &(Nanos, u32)| Listed { time, record: record as usize, rows: SmallVec::new() };
+        let event = |&(time, record): &(Nanos, u32)| Listed {
+            time,
+            record: self.written(record as usize),
+            rows: SmallVec::new(),
+        };
         let mut events: Vec<_> = self.events.iter().map(event).collect();
         for table in &self.tables {
             table.events.iter().enumerate().for_each(|(row, &at)| events[at as usize].rows.push((table, row)));

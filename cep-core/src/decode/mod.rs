@@ -6,38 +6,48 @@
 mod arrow;
 mod classify;
 mod convert;
+mod dating;
 mod json;
+mod json_split;
 mod json_text;
 mod json_value;
 mod listing;
 mod name_cache;
 mod number;
 mod objects;
+mod paths;
 mod probe;
 mod provides;
 mod record;
 mod schema;
+mod text;
 mod time;
+mod zones;
 
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
-use cep_lang::plan::{Field, Origin, Sample, TimeLayout, TypeId};
+use cep_lang::plan::{Field, Origin, Sample, TypeId};
 use cep_lang::{Nanos, SECOND, Text, Type, Value, format_duration};
 use jiff::tz::TimeZone;
 
-pub use self::arrow::row_text;
-pub use self::json_text::{ValueEnd, records as json_records};
+pub use self::arrow::{UUID, row_text, whole_rows};
+pub use self::convert::is_blank;
+pub use self::dating::{Dating, joined};
+pub use self::json_split::{Next, Splitter, records as json_records};
+pub use self::json_text::ValueEnd;
 pub use self::listing::Listed;
 pub use self::number::DecimalMark;
 pub use self::probe::{Probe, Spellings, whole_json};
 pub use self::provides::Provides;
 pub use self::record::{Raw, Record, Target};
 pub use self::schema::{Schema, fields_read};
-pub use self::time::{Year, timestamp};
+pub use self::text::text_of;
+pub use self::time::{TimeContext, Year, timestamp};
 use self::{classify::Classifier, convert::Converter, name_cache::NameCache, schema::Reading, time::TimeReader};
-use crate::batch::{Batch, ColumnBuilder, Table};
+use crate::batch::{Batch, ColumnBuilder, Repeat, Table};
 use crate::detect::NEVER;
+use crate::limits::COPIES_IN_A_BLOCK;
 use crate::order::Notice;
 use crate::{Problem, ProblemKind};
 
@@ -57,6 +67,8 @@ pub struct InputOptions {
     pub year: Year,
     /// What must be true of its events.
     pub provides: Provides,
+    /// Whether an event without a time goes with the input's event before it, and not with the wall clock.
+    pub keeps_own_time: bool,
 }
 
 impl InputOptions {
@@ -68,6 +80,7 @@ impl InputOptions {
             zone: TimeZone::UTC,
             year: Year::Required,
             provides: Provides::default(),
+            keeps_own_time: false,
         }
     }
 }
@@ -83,6 +96,8 @@ pub struct Decoded {
     pub ignored: u64,
     /// The first few things that those had as their `type`.
     pub unknown_types: Vec<String>,
+    /// How its events got their times.
+    pub dating: Dating,
 }
 
 impl Decoded {
@@ -92,14 +107,14 @@ impl Decoded {
             if let &Notice::Late { record, by, .. } = notice {
                 let by = format_duration(if by > SECOND { by - by % 1_000_000 } else { by });
                 let reason = format!("it is {by} older than the latest time so far");
-                self.problems.push(Problem { record, kind: ProblemKind::Late, reason });
+                self.problems.push(Problem { record: self.batch.written(record), kind: ProblemKind::Late, reason });
             }
         }
         self.problems.sort_by_key(|problem| problem.record);
     }
 
     fn report(&mut self, kind: ProblemKind, reason: String) {
-        let problem = Problem { record: self.batch.records as usize, kind, reason };
+        let problem = Problem { record: self.batch.records(), kind, reason };
         // A subtype reads its parent's fields again.
         if !self.problems.iter().rev().take_while(|known| known.record == problem.record).any(|known| *known == problem)
         {
@@ -128,13 +143,16 @@ pub struct Decoder {
     is_lone: bool,
     /// Events dated after this are rejected.
     latest: Nanos,
+    keeps_own_time: bool,
+    /// Whether a record whose `type` is no declared name is read as one without a `type`.
+    pub has_any_type: bool,
     decoded: Decoded,
 }
 
 impl Decoder {
     /// A decoder at the start of an input.
     pub fn new(schema: &Arc<Schema>, options: &InputOptions) -> Decoder {
-        let times = TimeReader { zone: options.zone.clone(), year: options.year, arrival: 0, previous: None };
+        let times = TimeReader::new(options.zone.clone(), options.year, 0);
         Decoder {
             schema: Arc::clone(schema),
             name: options.name.clone(),
@@ -146,6 +164,8 @@ impl Decoder {
             tables: schema.types.iter().map(|_| None).collect(),
             is_lone: false,
             latest: NEVER,
+            keeps_own_time: options.keeps_own_time && schema.may_have_times(options.bound_type),
+            has_any_type: false,
             decoded: Decoded::default(),
         }
     }
@@ -155,29 +175,9 @@ impl Decoder {
         &self.schema
     }
 
-    /// Sets the time of the next events whose types have no time field.
-    pub fn set_arrival(&mut self, time: Nanos) {
-        self.converter.times.arrival = time;
-    }
-
     /// Has the events rejected that are dated after this.
     pub fn set_latest(&mut self, time: Nanos) {
         self.latest = time;
-    }
-
-    /// The time of the last event, from which the next takes a year or an hour that it leaves open.
-    pub fn previous_time(&self) -> Option<Nanos> {
-        self.converter.times.previous
-    }
-
-    /// Goes on as if after an event of that time.
-    pub fn set_previous_time(&mut self, time: Option<Nanos>) {
-        self.converter.times.previous = time;
-    }
-
-    /// Whether the next records would be read the same if that were the previous time.
-    pub fn reads_alike_after(&self, time: Option<Nanos>) -> bool {
-        self.converter.times.reads_alike_after(self.previous_time(), time)
     }
 
     /// Says, before a batch, whether it will be just one record.
@@ -209,13 +209,26 @@ impl Decoder {
     /// Takes the next record, and empties it.
     #[inline]
     pub fn take(&mut self, record: &mut Record) {
+        self.take_times(record, 1);
+    }
+
+    /// Takes the next record so many times, and empties it.
+    #[inline]
+    pub fn take_times(&mut self, record: &mut Record, times: u32) {
         let type_name = &record.slots[self.schema.type_slot];
         let named = self.bound_type.or_else(|| match type_name {
-            Raw::Text(name) if !name.is_empty() => self.schema.type_of_record(name),
+            Raw::Text(name) if !name.is_empty() => {
+                self.schema.type_of_record(name).or_else(|| self.schema.only_type.filter(|_| self.has_any_type))
+            }
             Raw::Missing | Raw::Text(_) => self.schema.only_type,
-            _ => None,
+            _ => self.schema.only_type.filter(|_| self.has_any_type),
         });
+        let (copies, events) =
+            (if times > 1 { self.allowed_copies(times - 1) } else { 0 }, self.decoded.batch.events.len());
+        // A `when` may read a joined time, and its groups may be the parts of one.
+        self.join(record);
         self.classifier.classify(&self.schema, &self.converter, &self.name, record, named, false);
+        self.join(record);
         match self.classifier.types.first() {
             None => self.ignore(&record.slots[self.schema.type_slot]),
             _ if self.provides.promises_anything()
@@ -224,17 +237,38 @@ impl Decoder {
             {
                 self.decoded.report(ProblemKind::Rejected, reason)
             }
-            Some(&first) => match self.event_time(&self.schema.types[first], record) {
-                Ok(time) if time <= self.latest => self.add_event(time, record),
-                Ok(time) => self.decoded.report(
-                    ProblemKind::Rejected,
-                    format!("it is dated {}, too far ahead of the wall clock", Value::Time(time)),
-                ),
+            Some(&first) => match self.date(first, record) {
+                Ok(time) => self.add_event(time, record),
                 Err(reason) => self.decoded.report(ProblemKind::Rejected, reason),
             },
         }
+        if copies > 0 {
+            self.add_copies(record, copies, self.decoded.batch.events.get(events).map(|(time, _)| *time));
+        }
         record.clear();
         self.decoded.batch.records += 1;
+    }
+
+    #[cold]
+    fn allowed_copies(&mut self, wanted: u32) -> u32 {
+        let left = COPIES_IN_A_BLOCK - (self.decoded.batch.records - self.decoded.batch.records() as u32);
+        if wanted > left {
+            self.report_value(format!(
+                "it counts once, since lines close together may repeat {COPIES_IN_A_BLOCK} times in all"
+            ));
+        }
+        if wanted > left { 0 } else { wanted }
+    }
+
+    /// Copies are numbered even if the record is no event, so that no place depends on the rules.
+    #[cold]
+    fn add_copies(&mut self, record: &Record, copies: u32, time: Option<Nanos>) {
+        let batch = &mut self.decoded.batch;
+        batch.repeats.push(Repeat { record: batch.records, written: batch.records() as u32, copies });
+        for _ in 0..copies {
+            self.decoded.batch.records += 1;
+            time.inspect(|&time| self.add_event(time, record));
+        }
     }
 
     /// Counts the next record as one that its format could not read.
@@ -297,6 +331,7 @@ impl Decoder {
                 self.decoded.batch.tables.push(Table { event_type, events: std::mem::take(events), columns });
             }
         }
+        self.decoded.dating.has_leaned = self.converter.times.has_leaned.take();
         std::mem::take(&mut self.decoded)
     }
 
@@ -309,32 +344,12 @@ impl Decoder {
     }
 
     #[inline]
-    fn event_time(&self, reading: &Reading, record: &Record) -> Result<Nanos, String> {
-        let Some(at) = reading.time_field else { return Ok(self.converter.times.arrival) };
-        let (field, raw) = (&reading.declared.fields[at], record.get(reading.field_slots[at]));
-        if let (&Raw::Int(count), TimeLayout::Detect) = (raw, &field.layout)
-            && let Some(time) = count.checked_mul(time::epoch_unit(count.unsigned_abs()))
-            && time != NEVER
-            && time != Nanos::MIN
-        {
-            return Ok(time);
-        }
-        match self.converter.convert(raw, &field.ty, &field.layout) {
-            Ok(Value::Time(NEVER | Nanos::MIN)) => Err(complaint(field, raw, time::OUT_OF_RANGE)),
-            Ok(Value::Time(time)) => Ok(time),
-            Ok(_) => Err(format!("it has no time: `{}` is missing or empty", name_in_record(field))),
-            Err(reason) => Err(complaint(field, raw, reason)),
-        }
-    }
-
-    #[inline]
     fn add_event(&mut self, time: Nanos, record: &Record) {
         let Decoder { schema, name, converter, classifier, tables, is_lone, decoded, .. } = self;
         let event = decoded.batch.events.len() as u32;
         decoded.batch.events.push((time, decoded.batch.records));
-        converter.times.previous = Some(time);
         let first = &schema.types[classifier.types[0]];
-        let time_slot = first.time_field.and_then(|field| first.field_slots[field]);
+        let time_slot = first.time_field.filter(|_| schema.needs_times).and_then(|field| first.field_slots[field]);
         for &event_type in &classifier.types {
             let reading = &schema.types[event_type];
             let table = tables[event_type].get_or_insert_with(|| TableBuilder::new(reading, name, *is_lone));
@@ -383,7 +398,7 @@ impl TableBuilder {
 
 /// What the input calls a field.
 pub fn name_in_record(field: &Field) -> &str {
-    if let Origin::Record(path) = &field.origin { path } else { &field.name }
+    if let Origin::Record(path) | Origin::Joined(_, path) = &field.origin { path } else { &field.name }
 }
 
 fn complaint(field: &Field, raw: &Raw, reason: &str) -> String {

@@ -63,7 +63,9 @@ impl NameCache {
                 let above = known[parent].path.as_str();
                 let path: Text = [above, if above.is_empty() { "" } else { "." }, name].into_iter().collect();
                 let (mut target, quoted) = (names.find(&path), format!("{}:", serde_json::Value::from(name)));
-                target.is_parent &= path.len() <= LONGEST_PARENT;
+                if path.len() > LONGEST_PARENT {
+                    target.cut_off();
+                }
                 let quoted = quoted.into_bytes().into();
                 known.push(Known { parent: Some(parent), name: name.into(), quoted, path, target, next: ROOT });
                 known.len() - 1
@@ -71,6 +73,10 @@ impl NameCache {
         }
         known[std::mem::replace(last, number)].next = number;
         number
+    }
+
+    pub fn name(&self, number: usize) -> &str {
+        &self.known[number].name
     }
 
     #[inline]

@@ -1,11 +1,11 @@
 //! Lists of objects, whose members are found by name as a record's fields are.
 
 use cep_lang::Value;
-use cep_lang::plan::Field;
+use cep_lang::plan::{Field, Origin};
 
 use super::convert::Converter;
-use super::record::{Raw, fold};
-use super::{complaint, json_value, name_in_record};
+use super::record::Raw;
+use super::{complaint, joined, json_value, name_in_record, paths};
 
 impl Converter {
     /// The value of a field that has `members`. What cannot be read is null, and complained of.
@@ -13,8 +13,8 @@ impl Converter {
         let objects = match raw {
             Raw::Missing => return Value::Null,
             Raw::Text(text) if text.trim().is_empty() => return Value::Null,
-            Raw::Text(text) if let Some(list) = json_value::list_in(text) => {
-                return self.objects(&list, field, complain);
+            Raw::Text(text) if let Some(nested) = json_value::nested_in(text) => {
+                return self.objects(&nested, field, complain);
             }
             Raw::List(objects) => objects,
             one => std::slice::from_ref(one),
@@ -31,7 +31,13 @@ impl Converter {
         }
         let mut complain = |reason: String| complain(format!("in `{}`, {reason}", name_in_record(list)));
         let member = |field: &Field| {
-            let raw = find(object, name_in_record(field)).unwrap_or(&Raw::Missing);
+            // A test gives a joined time whole, under the name of both parts.
+            let raw = &match (paths::find(object, name_in_record(field)), &field.origin) {
+                (Raw::Missing, Origin::Joined(..)) if let [date, clock] = field.origin.paths()[..] => {
+                    joined(&paths::find(object, date), &paths::find(object, clock))
+                }
+                (found, _) => found,
+            };
             let value = match field.members.is_empty() {
                 false => self.objects(raw, field, &mut complain),
                 true => self.convert(raw, &field.ty, &field.layout).unwrap_or_else(|reason| {
@@ -43,19 +49,6 @@ impl Converter {
         };
         Value::Object(list.members.iter().map(member).collect())
     }
-}
-
-/// The member at `path`: under that very name, or under one spelled alike, or further down.
-pub(super) fn find<'r, 'a>(object: &'r Raw<'a>, path: &str) -> Option<&'r Raw<'a>> {
-    let Raw::Members(members) = object else { return None };
-    let named = |wanted: &str| {
-        let alike = || {
-            let wanted = fold(wanted);
-            members.iter().find(|(name, _)| fold(name) == wanted)
-        };
-        members.iter().rfind(|(name, _)| name == wanted).or_else(alike).map(|(_, value)| value)
-    };
-    named(path).or_else(|| path.match_indices('.').find_map(|(dot, _)| find(named(&path[..dot])?, &path[dot + 1..])))
 }
 
 /// A test's value for `field`, as a record would have it.

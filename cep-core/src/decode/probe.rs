@@ -1,38 +1,40 @@
 //! Asking how the decoder would read a name or a value, for tools that write declarations.
 
+use std::borrow::Cow;
+
 use cep_lang::plan::TimeLayout;
 use cep_lang::{Nanos, Type, Value};
 
 use super::convert::Converter;
-use super::record::Names;
+use super::json_value::{is_journal_field, journal_text, parse};
+use super::record::{Names, Raw};
 use super::time::TimeReader;
 use super::{DecimalMark, InputOptions, json_text};
 
-/// Tries values as one type after another.
-pub struct Probe(Converter);
+/// Reads one field's values in turn, as one type.
+pub struct Probe {
+    converter: Converter,
+    ty: Type,
+    layout: TimeLayout,
+}
 
 impl Probe {
     /// For an input whose records arrive `now`.
-    pub fn new(options: &InputOptions, mark: DecimalMark, now: Nanos) -> Probe {
-        let times = TimeReader { zone: options.zone.clone(), year: options.year, arrival: now, previous: None };
-        Probe(Converter { times, mark })
+    pub fn new(options: &InputOptions, mark: DecimalMark, now: Nanos, ty: Type, layout: TimeLayout) -> Probe {
+        Probe {
+            converter: Converter { times: TimeReader::new(options.zone.clone(), options.year, now), mark },
+            ty,
+            layout,
+        }
     }
 
-    /// Reads one field's values in turn. Each gives nothing if it would be a bad value.
-    pub fn read<'p>(
-        &'p mut self,
-        values: impl IntoIterator<Item = &'p Value> + 'p,
-        ty: &'p Type,
-        layout: &'p TimeLayout,
-    ) -> impl Iterator<Item = Option<Value>> + 'p {
-        self.0.times.previous = None;
-        values.into_iter().map(move |value| {
-            let read = self.0.convert(&value.into(), ty, layout).ok()?;
-            if let Value::Time(time) = read {
-                self.0.times.previous = Some(time);
-            }
-            Some(read)
-        })
+    /// Fails if it would be a bad value, with words that can follow it.
+    pub fn read(&mut self, value: &Raw) -> Result<Value, &'static str> {
+        let read = self.converter.convert(value, &self.ty, &self.layout)?;
+        if let Value::Time(time) = read {
+            self.converter.times.follow(time);
+        }
+        Ok(read)
     }
 }
 
@@ -48,8 +50,17 @@ impl Spellings {
     }
 }
 
-/// All of a JSON record, if the decoder would take it.
-pub fn whole_json(text: &str) -> Option<serde_json::Map<String, serde_json::Value>> {
-    let mended = || serde_json::from_str(&json_text::quote_non_numbers(text)?).ok();
-    serde_json::from_str(text).ok().or_else(mended).filter(|_| !json_text::is_too_deep(text))
+/// All members of a JSON record, if the decoder would take it.
+pub fn whole_json(text: &str) -> Option<Vec<(Cow<'_, str>, Raw<'_>)>> {
+    let mended = || Some(parse(&json_text::quote_non_numbers(text)?).ok()?.into_owned());
+    if json_text::is_too_deep(text) {
+        return None;
+    }
+    let Raw::Members(mut members) = parse(text).ok().or_else(mended)? else { return None };
+    for (name, value) in members.iter_mut().filter(|(_, value)| matches!(value, Raw::List(_))) {
+        if is_journal_field(text, name) {
+            *value = journal_text(std::mem::take(value));
+        }
+    }
+    Some(members)
 }

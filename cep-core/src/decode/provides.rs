@@ -35,7 +35,7 @@ impl Provides {
     pub fn value_of(&self, field: &Field) -> Option<Value> {
         let is_written = !matches!(field.origin, Origin::InputName | Origin::EventTime);
         let (_, value) = self.values.iter().find(|(name, _)| is_written && *name == field.name)?;
-        let times = TimeReader { zone: jiff::tz::TimeZone::UTC, year: Year::Required, arrival: 0, previous: None };
+        let times = TimeReader::new(jiff::tz::TimeZone::UTC, Year::Required, 0);
         let converter = Converter { times, mark: DecimalMark::Point };
         Some(converter.convert(&value.into(), &field.ty, &field.layout).unwrap_or_default())
     }

@@ -1,9 +1,12 @@
 //! A record as a format hands it over: untyped values, in slots for the names that types read.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use cep_lang::{Nanos, Text, Value};
 use foldhash::{HashMap, HashSet};
+
+use super::paths;
 
 /// A value as its format spells it, before it has a declared type.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -11,18 +14,22 @@ use foldhash::{HashMap, HashSet};
 pub enum Raw<'a> {
     #[default]
     Missing,
+    /// In place of a time that the format allows a record not to have.
+    Undated,
     Bool(bool),
     Int(i64),
     Float(f64),
+    /// A number that is given by its digits.
+    Decimal(String),
     Text(Cow<'a, str>),
     Time(Nanos),
     Duration(Nanos),
     /// A number that has a name, such as a syslog severity. A string takes the name.
     Coded(i64, &'static str),
     List(Vec<Raw<'a>>),
-    /// Its members have slots of their own, if they are read.
+    /// An object that cannot be read as a whole. Its members have slots of their own, if they are read.
     Object,
-    /// An object that is read as a whole, such as one in a list.
+    /// An object.
     Members(Vec<(Cow<'a, str>, Raw<'a>)>),
     /// Something that its format cannot read, as a message would show it.
     Junk(String),
@@ -32,15 +39,43 @@ impl Raw<'_> {
     /// An assignment that spares most values the call that would drop them.
     #[inline(always)]
     fn overwrite(&mut self, new: Self) {
-        if matches!(self, Raw::Text(Cow::Owned(_)) | Raw::List(_) | Raw::Members(_) | Raw::Junk(_)) {
+        if matches!(self, Raw::Text(Cow::Owned(_)) | Raw::List(_) | Raw::Members(_) | Raw::Decimal(_) | Raw::Junk(_)) {
             drop(std::mem::take(self));
         }
         std::mem::forget(std::mem::replace(self, new));
+    }
+
+    /// The same value, borrowing nothing.
+    pub fn into_owned(self) -> Raw<'static> {
+        match self {
+            Raw::Missing => Raw::Missing,
+            Raw::Undated => Raw::Undated,
+            Raw::Bool(truth) => Raw::Bool(truth),
+            Raw::Int(number) => Raw::Int(number),
+            Raw::Float(number) => Raw::Float(number),
+            Raw::Decimal(digits) => Raw::Decimal(digits),
+            Raw::Text(text) => Raw::Text(text.into_owned().into()),
+            Raw::Time(time) => Raw::Time(time),
+            Raw::Duration(span) => Raw::Duration(span),
+            Raw::Coded(number, name) => Raw::Coded(number, name),
+            Raw::List(items) => Raw::List(items.into_iter().map(Raw::into_owned).collect()),
+            Raw::Object => Raw::Object,
+            Raw::Members(members) => Raw::Members(
+                members.into_iter().map(|(name, value)| (name.into_owned().into(), value.into_owned())).collect(),
+            ),
+            Raw::Junk(what) => Raw::Junk(what),
+        }
     }
 }
 
 impl<'a> From<&'a str> for Raw<'a> {
     fn from(text: &'a str) -> Self {
+        Raw::Text(text.into())
+    }
+}
+
+impl From<String> for Raw<'_> {
+    fn from(text: String) -> Self {
         Raw::Text(text.into())
     }
 }
@@ -77,14 +112,17 @@ impl<'a> Record<'a> {
     /// Gives a value to the slots that its name leads to.
     #[inline(always)]
     pub fn set(&mut self, target: &Target, value: Raw<'a>) {
-        match (target.exact, target.alike.is_empty()) {
-            (Some(slot), true) => self.slots[slot].overwrite(value),
-            _ => self.set_all(target, value),
+        match target.only {
+            Some(slot) => self.slots[slot].overwrite(value),
+            None => self.set_all(target, value),
         }
     }
 
     #[inline(never)]
     fn set_all(&mut self, target: &Target, value: Raw<'a>) {
+        if let Some(below) = &target.below {
+            paths::fill(&mut self.slots, below, &value);
+        }
         for &slot in &target.alike {
             if matches!(self.slots[slot], Raw::Missing) {
                 self.slots[slot] = value.clone();
@@ -107,14 +145,19 @@ impl<'a> Record<'a> {
     }
 }
 
+/// The rest of each path, and its slot.
+pub(super) type Below = Vec<(Text, usize)>;
+
 /// Where a name in a record leads.
 #[derive(Clone, Default)]
 pub struct Target {
     exact: Option<usize>,
     /// Slots whose names are spelled a little differently. They yield to the exact name.
     alike: Vec<usize>,
-    /// Whether some path goes on below this name.
-    pub is_parent: bool,
+    /// The paths that go on below this name, if some do.
+    below: Option<Arc<Below>>,
+    /// The `exact` slot, if the name leads nowhere else.
+    only: Option<usize>,
     /// Whether some field takes it as a string.
     pub(super) is_text: bool,
 }
@@ -124,6 +167,23 @@ impl Target {
     #[inline]
     pub fn is_read(&self) -> bool {
         self.exact.is_some() || !self.alike.is_empty()
+    }
+
+    /// Whether some path goes on below this name.
+    #[inline]
+    pub fn is_parent(&self) -> bool {
+        self.below.is_some()
+    }
+
+    /// Whether some type reads the value, or something in it.
+    #[inline]
+    pub fn is_wanted(&self) -> bool {
+        self.is_read() || self.is_parent()
+    }
+
+    /// Reads nothing below this name.
+    pub(super) fn cut_off(&mut self) {
+        self.below = None;
     }
 
     pub(super) fn slots(&self) -> impl Iterator<Item = usize> {
@@ -136,7 +196,7 @@ impl Target {
 pub struct Names {
     pub(super) slots: usize,
     by_folded: HashMap<Text, Vec<(Text, usize)>>,
-    parents: HashSet<Text>,
+    parents: HashMap<Text, Arc<Below>>,
     pub(super) text_slots: HashSet<usize>,
 }
 
@@ -150,7 +210,10 @@ impl Names {
     pub(super) fn slot(&mut self, path: &str) -> usize {
         self.find(path).exact.unwrap_or_else(|| {
             let (folded, slot) = (fold(path), self.unnamed_slot());
-            self.parents.extend(folded.match_indices('.').map(|(dot, _)| folded[..dot].into()));
+            for ((end, _), (dot, _)) in folded.match_indices('.').zip(path.match_indices('.')) {
+                Arc::make_mut(self.parents.entry(folded[..end].into()).or_default())
+                    .push((path[dot + 1..].into(), slot));
+            }
             self.by_folded.entry(folded).or_default().push((path.into(), slot));
             slot
         })
@@ -158,7 +221,7 @@ impl Names {
 
     pub(super) fn find(&self, path: &str) -> Target {
         let folded = fold(path);
-        let mut target = Target { is_parent: self.parents.contains(&folded), ..Target::default() };
+        let mut target = Target { below: self.parents.get(&folded).cloned(), ..Target::default() };
         for (known, slot) in self.by_folded.get(&folded).into_iter().flatten() {
             match known == path {
                 true => target.exact = Some(*slot),
@@ -166,15 +229,16 @@ impl Names {
             }
             target.is_text |= self.text_slots.contains(slot);
         }
+        target.only = target.exact.filter(|_| target.alike.is_empty() && target.below.is_none());
         target
     }
 }
 
-/// Makes `Order ID`, `order_id` and `orderId` one name. `_id` stays apart from `id`, as it is in
+/// Makes `Order ID`, `Order (ID)`, `order_id` and `orderId` one name. `_id` stays apart from `id`, as it is in
 /// the stores that write both.
 pub(super) fn fold(path: &str) -> Text {
     let path = path.trim();
     let (marks, name) = path.split_at(path.len() - path.trim_start_matches('_').len());
-    let letters = name.chars().filter(|&c| !c.is_whitespace() && c != '_' && c != '-');
+    let letters = name.chars().filter(|&c| !c.is_whitespace() && !matches!(c, '_' | '-' | '(' | ')'));
     marks.chars().chain(letters.flat_map(char::to_lowercase)).collect()
 }

@@ -4,7 +4,7 @@ use cep_lang::plan::{EventType, Expr, Field, Origin, Plan, Rule, TimeLayout, Typ
 use cep_lang::{Text, Type, closest};
 use foldhash::HashMap;
 
-use super::record::{Names, Target};
+use super::record::{Names, Target, fold};
 use crate::Error;
 use crate::key::Packed;
 
@@ -20,6 +20,10 @@ pub struct Schema {
     pub(super) conditional: Vec<TypeId>,
     /// The type of records that name none, if only one can be meant.
     pub(super) only_type: Option<TypeId>,
+    /// Whether a record without a good time is rejected.
+    pub(super) needs_times: bool,
+    /// For each time that is joined from two fields: their slots, and its own.
+    pub(super) joins: Vec<[usize; 3]>,
 }
 
 /// How one type is read.
@@ -36,6 +40,37 @@ pub(super) struct Reading {
     pub groups: Vec<(Text, usize)>,
     /// Whether each field goes into a column.
     pub is_read: Vec<bool>,
+}
+
+/// Gives each origin its slot.
+#[derive(Default)]
+struct Slots {
+    names: Names,
+    unnamed: HashMap<Origin, usize>,
+    joins: Vec<[usize; 3]>,
+}
+
+impl Slots {
+    fn of(&mut self, origin: &Origin, is_text: bool) -> Option<usize> {
+        match origin {
+            Origin::Record(path) => {
+                let slot = self.names.slot(path);
+                self.names.text_slots.extend(is_text.then_some(slot));
+                Some(slot)
+            }
+            Origin::Emitted | Origin::InputName | Origin::EventTime => None,
+            _ if let Some(&slot) = self.unnamed.get(origin) => Some(slot),
+            Origin::Group(..) | Origin::Joined(..) => {
+                let slot = self.names.unnamed_slot();
+                if let Origin::Joined(parts, _) = origin {
+                    let join = [self.of(&parts[0], true)?, self.of(&parts[1], true)?, slot];
+                    self.joins.push(join);
+                }
+                self.unnamed.insert(origin.clone(), slot);
+                Some(slot)
+            }
+        }
+    }
 }
 
 impl Schema {
@@ -60,8 +95,7 @@ impl Schema {
     pub fn of_table(fields: &[Field]) -> Schema {
         let mut schema = Schema::of_types(&[EventType { fields: fields.to_vec(), ..EventType::default() }]);
         schema.types[0].is_read.fill(true);
-        schema.types[0].time_field = None;
-        schema
+        schema.without_clock()
     }
 
     /// Reads the types `declared` as the engine would, and keeps only these fields of one of them.
@@ -73,22 +107,14 @@ impl Schema {
 
     /// Takes a record whether or not it has a time.
     pub fn without_clock(mut self) -> Schema {
-        self.types.iter_mut().for_each(|reading| reading.time_field = None);
+        self.needs_times = false;
         self
     }
 
     fn of_types(declared: &[EventType]) -> Schema {
-        let (mut names, mut groups) = (Names::default(), HashMap::default());
-        let type_slot = names.slot("type");
-        let mut slot_of = |field: &Field| match &field.origin {
-            Origin::Record(path) => {
-                let slot = names.slot(path);
-                names.text_slots.extend((field.ty == Type::String).then_some(slot));
-                Some(slot)
-            }
-            Origin::Group(..) => Some(*groups.entry(field.origin.clone()).or_insert_with(|| names.unnamed_slot())),
-            Origin::Emitted | Origin::InputName | Origin::EventTime => None,
-        };
+        let mut slots = Slots::default();
+        let type_slot = slots.names.slot("type");
+        let mut slot_of = |field: &Field| slots.of(&field.origin, *field.ty.item() == Type::String);
         let reading = |(id, event_type): (TypeId, &EventType)| {
             let mut lineage: Vec<_> = std::iter::successors(Some(id), |&id| declared[id].parent).collect();
             lineage.reverse();
@@ -119,7 +145,9 @@ impl Schema {
                 .zip(0..)
                 .filter(|(name, _)| *name != Packed::UNPACKED)
                 .collect(),
-            names,
+            names: slots.names,
+            joins: slots.joins,
+            needs_times: true,
             type_slot,
             types,
             conditional,
@@ -129,6 +157,30 @@ impl Schema {
     /// Where a column or a key of this name leads.
     pub fn find(&self, name: &str) -> Target {
         self.names.find(name)
+    }
+
+    /// Whether it declares no field, as when the fields are yet to be inferred.
+    pub fn is_open(&self) -> bool {
+        self.types.iter().all(|reading| reading.declared.written_fields().is_empty() && reading.when_slots.is_empty())
+    }
+
+    /// The declared types.
+    pub fn types(&self) -> impl Iterator<Item = &EventType> {
+        self.types.iter().map(|reading| &reading.declared)
+    }
+
+    /// The type of records that name none, if only one can be meant.
+    pub fn only_type(&self) -> Option<&EventType> {
+        self.only_type.map(|id| &self.types[id].declared)
+    }
+
+    /// Whether a type, or one that it extends, reads the record's `path`; and no other but `type` and `source`.
+    pub fn reads_only(&self, event_type: TypeId, path: &str) -> bool {
+        let lineage = self.types[event_type].lineage.iter().map(|&id| &self.types[id].declared);
+        let fields = lineage.flat_map(|it| it.fields.iter().chain(it.when.iter().flat_map(|when| &when.reads)));
+        let paths = fields.flat_map(|field| field.origin.paths()).map(fold);
+        let mut paths = paths.filter(|read| !matches!(read.as_str(), "type" | "source")).peekable();
+        paths.peek().is_some() && paths.all(|read| read == path)
     }
 
     /// Whether some field that `target` feeds is an int or a float.

@@ -1,5 +1,7 @@
 //! Dates and times as logs and spreadsheets spell them.
 
+use std::cell::Cell;
+
 use cep_lang::{Nanos, SECOND};
 use jiff::Timestamp;
 use jiff::civil::{Date, Time};
@@ -7,13 +9,15 @@ use jiff::fmt::strtime::BrokenDownTime;
 use jiff::fmt::temporal::Pieces;
 use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
 
+use super::zones;
+
 const DAY: Nanos = 86_400 * SECOND;
 /// A log that steps back by more than this, in an hour that comes twice, has begun its second turn.
 const DISORDER: Nanos = 600 * SECOND;
 pub const OUT_OF_RANGE: &str = "is outside the years 1678 to 2261";
 
 /// Dates that can be read in just one way. Where one begins like another, the longer comes first.
-const DATES: [&str; 13] = [
+const DATES: [&str; 16] = [
     "%Y-%m-%d",
     "%Y/%m/%d",
     "%d.%m.%Y",
@@ -26,7 +30,10 @@ const DATES: [&str; 13] = [
     "%b %d, %Y",
     "%B %d, %Y",
     "%b %d %Y",
+    "%Y %b %d",
+    "%a %b %d %Y",
     "%b %d",
+    "%a %b %d",
 ];
 const CLOCKS: [&str; 4] = ["%I:%M:%S%.f %p", "%I:%M %p", "%H:%M:%S%.f", "%H:%M"];
 const OFFSETS: [&str; 3] = ["%:z", "%z", "%:::z"];
@@ -44,12 +51,25 @@ pub enum Year {
 }
 
 /// A time as written.
-struct Written {
+struct Written<'t> {
     year: Option<i16>,
     month: i8,
     day: i8,
     clock: Time,
     offset: Option<Offset>,
+    /// Such as `CEST`, in place of an offset.
+    abbreviation: Option<&'t str>,
+}
+
+/// What an input's earlier events say about the times of its next ones.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct TimeContext {
+    /// The time of the last event that had one.
+    pub previous: Option<Nanos>,
+    /// That of the one before, in case the last was wild.
+    pub earlier: Option<Nanos>,
+    /// When the last arrived.
+    pub arrival: Nanos,
 }
 
 /// Reads one input's times, filling in what they leave out from the time before.
@@ -58,11 +78,22 @@ pub struct TimeReader {
     pub year: Year,
     /// When the records at hand arrived.
     pub arrival: Nanos,
-    /// The time of the last event.
-    pub previous: Option<Nanos>,
+    pub context: TimeContext,
+    /// Set when a time takes its year or its hour from the context.
+    pub has_leaned: Cell<bool>,
 }
 
 impl TimeReader {
+    pub fn new(zone: TimeZone, year: Year, arrival: Nanos) -> TimeReader {
+        TimeReader { zone, year, arrival, context: TimeContext::default(), has_leaned: Cell::new(false) }
+    }
+
+    /// Notes an event's time, for those that follow.
+    #[inline]
+    pub fn follow(&mut self, time: Nanos) {
+        self.context = TimeContext { previous: Some(time), earlier: self.context.previous, arrival: self.arrival };
+    }
+
     /// Reads any spelling that has just one reading.
     pub fn detect(&self, text: &str) -> Result<Nanos, &'static str> {
         let is_placed = |pieces: &Pieces| pieces.time_zone_annotation().is_none() || pieces.offset().is_some();
@@ -74,6 +105,7 @@ impl TimeReader {
                 day: date.day(),
                 clock,
                 offset: pieces.to_numeric_offset(),
+                abbreviation: None,
             }
         });
         match iso.or_else(|| DATES.iter().find_map(|layout| spelled(layout, text))) {
@@ -91,7 +123,16 @@ impl TimeReader {
     /// Reads a `strptime` layout.
     pub fn in_layout(&self, layout: &str, text: &str) -> Result<Nanos, &'static str> {
         const MISFIT: &str = "does not fit the declared layout";
-        let parts = BrokenDownTime::parse(layout, text).map_err(|_| MISFIT)?;
+        let (parts, abbreviation) = match layout.split_once("%Z") {
+            None => (BrokenDownTime::parse(layout, text), None),
+            // The library writes abbreviations, but does not read them.
+            Some((before, after)) => {
+                let (_, used) = BrokenDownTime::parse_prefix(before, text).map_err(|_| MISFIT)?;
+                let (name, rest) = split_letters(text.get(used..).ok_or(MISFIT)?);
+                (BrokenDownTime::parse([before, after].concat(), [&text[..used], rest].concat()), Some(name))
+            }
+        };
+        let parts = parts.map_err(|_| MISFIT)?;
         if let Some(time) = parts
             .timestamp()
             .or_else(|| parts.iana_time_zone().and(parts.to_zoned_datetime().ok()).map(Timestamp::from))
@@ -102,37 +143,61 @@ impl TimeReader {
             Ok(date) => (Some(date.year()), date.month(), date.day()),
             Err(_) => (parts.year(), parts.month().ok_or(MISFIT)?, parts.day().ok_or(MISFIT)?),
         };
-        self.resolve(&Written { year, month, day, clock: parts.to_time().map_err(|_| MISFIT)?, offset: parts.offset() })
+        self.resolve(&Written {
+            year,
+            month,
+            day,
+            clock: parts.to_time().map_err(|_| MISFIT)?,
+            offset: parts.offset(),
+            abbreviation,
+        })
     }
 
-    /// Whether every time is read the same after either of these.
-    pub fn reads_alike_after(&self, one: Option<Nanos>, other: Option<Nanos>) -> bool {
-        let (Some(one), Some(other)) = (one, other) else { return one == other };
-        let month = |time| self.zone.to_datetime(timestamp(time)).date().first_of_month();
-        let (from, to) = (one.min(other).saturating_sub(DAY), one.max(other).saturating_add(DAY));
-        let next_shift = self.zone.following(timestamp(from)).next();
-        month(one) == month(other) && next_shift.is_none_or(|shift| shift.timestamp() > timestamp(to))
+    /// Whether every time gets the same year and hour in either context.
+    pub fn reads_alike_in(&self, one: TimeContext, other: TimeContext) -> bool {
+        let times = [one.previous, one.earlier, other.previous, other.earlier];
+        let (Some(from), Some(to)) = (times.into_iter().min().flatten(), times.into_iter().max().flatten()) else {
+            return times[..2] == times[2..];
+        };
+        let next_shift = self.zone.following(timestamp(from.saturating_sub(DAY))).next();
+        self.date_of(from).first_of_month() == self.date_of(to).first_of_month()
+            && next_shift.is_none_or(|shift| shift.timestamp() > timestamp(to.saturating_add(DAY)))
+    }
+
+    fn date_of(&self, time: Nanos) -> Date {
+        self.zone.to_datetime(timestamp(time)).date()
+    }
+
+    /// The year of a time that has none.
+    fn year_of(&self, month: i8, day: i8) -> Result<i16, &'static str> {
+        let first_year = match self.year {
+            Year::Required => return Err("has no year: give one with --year"),
+            Year::BeginsIn(year) => year,
+            Year::Recent => {
+                let tomorrow = self.date_of(self.arrival.saturating_add(DAY));
+                tomorrow.year() - i16::from((month, day) > (tomorrow.month(), tomorrow.day()))
+            }
+        };
+        self.has_leaned.set(true);
+        // Within six months of an earlier date. A straggler from December may come after January has begun.
+        let around =
+            |date: Date| date.year() + i16::from(month - date.month() < -6) - i16::from(month - date.month() > 6);
+        let is_near = |&date: &Date| {
+            Date::new(around(date), month, day).is_ok_and(|own| own.duration_since(date).as_hours().abs() <= 7 * 24)
+        };
+        let [previous, earlier] =
+            [self.context.previous, self.context.earlier].map(|time| time.map(|it| self.date_of(it)));
+        // One wild date must not give its year to all that follow.
+        let is_likely = |date: &Date| {
+            earlier.is_some()
+                || (first_year - 1..=first_year.max(self.date_of(self.arrival).year())).contains(&date.year())
+        };
+        let anchor = previous.filter(is_near).or(earlier.filter(is_near)).or_else(|| previous.filter(is_likely));
+        Ok(anchor.map_or(first_year, around))
     }
 
     fn resolve(&self, written: &Written) -> Result<Nanos, &'static str> {
-        let local = |time: Nanos| self.zone.to_datetime(timestamp(time));
-        let year = match (written.year, self.year, self.previous) {
-            (Some(year), ..) | (None, Year::BeginsIn(year), None) => year,
-            (None, Year::Required, _) => return Err("has no year: give one with --year"),
-            (None, _, Some(previous)) => {
-                let previous = local(previous);
-                match written.month - previous.month() {
-                    ..-6 => previous.year() + 1,
-                    // Such as a straggler from December, after January has begun.
-                    7.. => previous.year() - 1,
-                    _ => previous.year(),
-                }
-            }
-            (None, Year::Recent, None) => {
-                let tomorrow = local(self.arrival.saturating_add(DAY));
-                tomorrow.year() - i16::from((written.month, written.day) > (tomorrow.month(), tomorrow.day()))
-            }
-        };
+        let year = written.year.map_or_else(|| self.year_of(written.month, written.day), Ok)?;
         let date = Date::new(year, written.month, written.day).map_err(|_| match written.year {
             Some(_) => "is not a day of the calendar",
             None => "is not a day of the year assumed: give the right one with --year",
@@ -141,40 +206,50 @@ impl TimeReader {
         let at = |offset: Offset| nanos(offset.to_timestamp(civil).map_err(|_| OUT_OF_RANGE)?);
         if let Some(offset) = written.offset {
             return at(offset);
+        } else if let Some(name) = written.abbreviation {
+            return at(zones::offset_of(name, civil, &self.zone)?);
         }
         match self.zone.to_ambiguous_timestamp(civil).offset() {
             AmbiguousOffset::Unambiguous { offset } | AmbiguousOffset::Gap { before: offset, .. } => at(offset),
             // When the clocks go back an hour comes twice, and the time before tells which is meant.
             AmbiguousOffset::Fold { before, after } => {
                 let (first, second) = (at(before)?, at(after)?);
-                Ok(if self.previous.is_some_and(|previous| previous > first + DISORDER) { second } else { first })
+                self.has_leaned.set(true);
+                let is_past = |previous: Nanos| previous > first + DISORDER;
+                Ok(if self.context.previous.is_some_and(is_past) { second } else { first })
             }
         }
     }
 }
 
-/// A date in `layout`, then perhaps a time of day, then perhaps an offset.
-fn spelled(layout: &str, text: &str) -> Option<Written> {
+/// A date in `layout`, then perhaps a time of day, then perhaps a zone. The year may come last, as `date` prints it.
+fn spelled<'t>(layout: &str, text: &'t str) -> Option<Written<'t>> {
     let (date, used) = BrokenDownTime::parse_prefix(layout, text).ok()?;
     let rest = text.get(used..).filter(|rest| !rest.starts_with(|c: char| c.is_ascii_digit()))?;
     let rest = rest.trim_start_matches([' ', 'T', ':', ',']);
     let (clock, rest) = match CLOCKS.iter().find_map(|layout| BrokenDownTime::parse_prefix(layout, rest).ok()) {
-        Some((clock, used)) => (clock.to_time().ok()?, rest.get(used..)?.trim_start()),
+        Some((clock, used)) => (clock.to_time().ok()?, rest.get(used..)?),
+        None if rest.starts_with(char::is_alphabetic) && !matches!(rest, "UTC" | "GMT" | "Z") => return None,
         None => (Time::midnight(), rest),
     };
-    let offset = match rest.trim_start_matches("UTC").trim_start_matches("GMT") {
-        "" if rest.is_empty() => None,
-        "" | "Z" => Some(Offset::UTC),
-        offset => OFFSETS.iter().find_map(|layout| BrokenDownTime::parse(layout, offset).ok())?.offset(),
+    let last_year = rest.rsplit_once(' ').filter(|(_, word)| date.year().is_none() && !word.starts_with(['+', '-']));
+    let last_year = last_year.and_then(|(rest, word)| Some((rest, Some(word.parse().ok()?))));
+    let (rest, year) = last_year.unwrap_or((rest, date.year()));
+    let offset = |text| OFFSETS.iter().find_map(|layout| BrokenDownTime::parse(layout, text).ok())?.offset();
+    let (offset, abbreviation) = match split_letters(rest.trim()) {
+        ("", "") => (None, None),
+        (name, "") if zones::is_abbreviation(name) => (None, Some(name)),
+        // Go adds the abbreviation to the offset.
+        ("" | "UTC" | "GMT", rest) => (Some(offset(rest.trim_end_matches(char::is_alphabetic).trim())?), None),
+        _ => return None,
     };
     // A year of two digits could as well be the day.
-    date.year().is_none_or(|year| year >= 1000).then_some(Written {
-        year: date.year(),
-        month: date.month()?,
-        day: date.day()?,
-        clock,
-        offset,
-    })
+    let (month, day) = (date.month()?, date.day()?);
+    year.is_none_or(|year| year >= 1000).then_some(Written { year, month, day, clock, offset, abbreviation })
+}
+
+fn split_letters(text: &str) -> (&str, &str) {
+    text.split_at(text.bytes().take_while(u8::is_ascii_alphabetic).count())
 }
 
 fn nanos(time: Timestamp) -> Result<Nanos, &'static str> {
@@ -203,13 +278,14 @@ mod tests {
 
     fn reader(zone: &str, year: Year) -> TimeReader {
         let arrival = nanos("2025-03-01T00:00:00Z".parse().unwrap()).unwrap();
-        TimeReader { zone: TimeZone::get(zone).unwrap(), year, arrival, previous: None }
+        TimeReader::new(TimeZone::get(zone).unwrap(), year, arrival)
     }
 
     fn read_in_turn(mut reader: TimeReader, texts: &[&str]) -> Vec<String> {
         let mut read = |text| {
-            reader.previous = Some(reader.detect(text).unwrap());
-            timestamp(reader.previous.unwrap()).to_string()
+            let time = reader.detect(text).expect(text);
+            reader.follow(time);
+            timestamp(time).to_string()
         };
         texts.iter().map(|text| read(text)).collect()
     }
@@ -230,8 +306,13 @@ mod tests {
             "Jan 31 13:05:00",
             "31 January 2025 13:05",
             "2025-01-31 13:05:00,000",
+            "2025-01-31 14:05:00 CET",
+            "2025-01-31 08:05:00 -0500 EST",
+            "Fri Jan 31 13:05:00 2025",
+            "Fri Jan 31 22:05:00 JST 2025",
+            "2025 Jan 31 13:05:00 UTC",
         ];
-        assert_eq!(read_in_turn(reader("UTC", Year::Recent), &texts), ["2025-01-31T13:05:00Z"; 13]);
+        assert_eq!(read_in_turn(reader("UTC", Year::Recent), &texts), ["2025-01-31T13:05:00Z"; 18]);
     }
 
     #[test]
@@ -254,6 +335,28 @@ mod tests {
             ),
             ["2024-12-31T23:59:59Z", "2025-01-01T00:00:01Z", "2024-12-31T23:59:58Z", "2025-01-01T00:00:02Z"]
         );
+    }
+
+    #[test]
+    fn one_wild_date_gives_no_other_its_year() {
+        let last = |texts: &[&str]| read_in_turn(reader("UTC", Year::BeginsIn(2024)), texts).pop().unwrap();
+        for wild in ["1970-01-01 00:00:00", "2099-12-01 00:00:00", "Oct 15 00:00:00"] {
+            assert_eq!(last(&["Mar 31 23:00:00", wild, "Apr 1 01:00:00"]), "2024-04-01T01:00:00Z");
+            assert_eq!(last(&[wild, "Apr 1 01:00:00"]), "2024-04-01T01:00:00Z");
+        }
+        assert_eq!(last(&["Jan 1 00:00", "May 1 00:00", "Sep 1 00:00", "Jan 9 00:00"]), "2025-01-09T00:00:00Z");
+    }
+
+    #[test]
+    fn an_abbreviation_counts_if_it_is_the_zone_s_own_or_has_one_meaning() {
+        let read = |zone, text| reader(zone, Year::Required).detect(text).map(|time| timestamp(time).to_string());
+        assert_eq!(read("America/Chicago", "2025-07-01 12:00 CST").unwrap(), "2025-07-01T18:00:00Z");
+        assert_eq!(read("Asia/Shanghai", "2025-07-01 12:00 CST").unwrap(), "2025-07-01T04:00:00Z");
+        assert_eq!(read("Europe/Berlin", "2025-10-26 02:30 CET").unwrap(), "2025-10-26T01:30:00Z");
+        assert_eq!(read("Europe/Berlin", "2025-07-01 12:00 PDT").unwrap(), "2025-07-01T19:00:00Z");
+        assert!(read("UTC", "2025-07-01 12:00 CST").unwrap_err().contains("give the zone with --tz"));
+        let in_layout = reader("UTC", Year::Required).in_layout("%d/%m %H:%M %Z %Y", "01/07 12:00 CEST 2025");
+        assert_eq!(timestamp(in_layout.unwrap()).to_string(), "2025-07-01T10:00:00Z");
     }
 
     #[test]

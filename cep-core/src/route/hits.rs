@@ -19,6 +19,9 @@ pub struct Routed {
     pub(crate) values: Vec<Value>,
     /// For each time that an event's key was null, the rule.
     pub(crate) null_keys: Vec<u32>,
+    /// If its events were sorted out of whole inputs, each one's input and ordinal. An engine that sorts is never saved.
+    #[serde(skip)]
+    pub(crate) origins: Vec<(u32, u64)>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -90,7 +93,18 @@ impl Routed {
             first = if first.0 == hit.event { first } else { (hit.event, at) };
             events[hit.event as usize].hits = first.1..at + 1;
         }
-        Routed { records: batch.records, events, hits, values, null_keys: Vec::new() }
+        Routed { records: batch.records, events, hits, values, ..Routed::default() }
+    }
+
+    /// Roughly how much memory it holds.
+    pub fn bytes(&self) -> usize {
+        let heap: usize = self.values.iter().map(Value::heap_bytes).sum();
+        size_of_val(&self.events[..]) + size_of_val(&self.hits[..]) + size_of_val(&self.values[..]) + heap
+    }
+
+    /// The times of the events that some rule takes, as they were read.
+    pub fn times(&self) -> impl Iterator<Item = Nanos> {
+        self.events.iter().filter(|event| !event.hits.is_empty()).map(|event| event.time)
     }
 
     #[inline]

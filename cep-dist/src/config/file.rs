@@ -7,7 +7,7 @@ use cep_io::connect::{Endpoint, Mqtt, Nats, Secret, SinkKind, SourceKind, Syslog
 use indexmap::IndexMap;
 use serde::Deserialize;
 
-use super::values::{Amount, Duration, NamedFormat, Size, Zone};
+use super::values::{Amount, Duration, NamedEncoding, NamedFormat, Size, Zone};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -80,6 +80,8 @@ pub struct Source {
     #[serde(rename = "type")]
     pub type_name: Option<String>,
     pub format: Option<NamedFormat>,
+    pub encoding: Option<NamedEncoding>,
+    pub multiline: Option<bool>,
     pub tz: Option<Zone>,
     pub year: Option<i16>,
     pub lateness: Option<Duration>,

@@ -6,14 +6,17 @@ pub(crate) mod values;
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use cep_core::internal::{InputOptions, Program, Provides, Year};
-use cep_io::{Format, Input};
+use cep_io::{Encoding, Format, Input, Lateness, Syntax};
 use cep_lang::plan::Plan;
 use cep_lang::{Nanos, Value, closest};
 use encoding_rs_io::DecodeReaderBytes;
 use jiff::tz::TimeZone;
-pub use values::{duration, zone};
+pub use values::duration;
+
+use crate::Terms;
 
 const NAMES_SHOWN: usize = 3;
 
@@ -28,19 +31,47 @@ pub struct Config {
 #[error("{0}")]
 pub struct Mistake(String);
 
-/// How to read the sources that do not say.
+/// How to read the inputs that do not say.
+#[derive(Clone)]
 pub struct Reading {
     /// Their format.
     pub format: Option<Format>,
+    /// The encoding of their text.
+    pub encoding: Option<&'static Encoding>,
+    /// Whether their records may take several lines.
+    pub multiline: bool,
     /// The zone of their times.
     pub tz: TimeZone,
     /// The year in which they begin.
     pub year: Option<i16>,
+    /// How far out of order they may be.
+    pub lateness: Option<Nanos>,
+    /// Whether they may be in any order, even if they are no files.
+    pub sort: bool,
 }
 
 impl Default for Reading {
     fn default() -> Reading {
-        Reading { format: None, tz: TimeZone::UTC, year: None }
+        Reading {
+            format: None,
+            encoding: None,
+            multiline: false,
+            tz: TimeZone::UTC,
+            year: None,
+            lateness: None,
+            sort: false,
+        }
+    }
+}
+
+impl Reading {
+    /// A file, a folder or standard input, in its `format`, or else in the one that its text shows.
+    pub fn input(&self, name: &str, path: Option<PathBuf>) -> Input {
+        let usual = if path.is_some() { Format::Lines } else { Format::Jsonl };
+        let syntax = Syntax { encoding: self.encoding, multiline: self.multiline, ..Syntax::new(self.format, usual) };
+        let year = self.year.map_or(Year::Required, Year::BeginsIn);
+        let options = InputOptions { zone: self.tz.clone(), year, keeps_own_time: true, ..InputOptions::named(name) };
+        Input { lateness: Lateness::new(self.lateness, self.sort), ..Input::new(path, syntax, options) }
     }
 }
 
@@ -50,24 +81,37 @@ pub fn read_text(path: &Path) -> Result<String, cep_io::Error> {
     text.map_err(|cause| cep_io::Error::Input { name: path.to_string_lossy().into_owned(), cause })
 }
 
+/// The key whose value a text breaks off in, with its table.
+fn key_at_end(text: &str) -> Option<String> {
+    let is_key = |word: &&str| !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "_-.".contains(c));
+    let key = Some(text.rsplit('\n').next()?.split_once('=')?.0.trim()).filter(is_key)?;
+    let table =
+        text.lines().rev().find_map(|line| Some(line.trim().strip_prefix('[')?.split_once(']')?.0).filter(is_key));
+    Some(table.map_or(key.into(), |table| format!("{table}.{key}")))
+}
+
 impl Config {
     /// The config that has this text. Its paths count from beside `path`.
     pub fn parse(path: &Path, text: &str) -> Result<Config, Mistake> {
-        // The line itself is not shown, since a secret may have been written there.
-        let located = |cause: toml::de::Error| {
+        let located = |cause: &toml::de::Error, key: Option<String>| {
             let above = cause.span().and_then(|span| text.get(..span.start));
             let line = above.map(|above| format!(", line {}", above.matches('\n').count() + 1)).unwrap_or_default();
-            let is_secret = above.is_some_and(|above| {
-                ["token", "secret"].iter().any(|key| above.trim_end_matches([' ', '=']).ends_with(key))
-            });
-            let message = if is_secret {
-                "give a secret as { env = \"NAME\" } or { file = \"PATH\" }"
-            } else {
-                cause.message().trim_end()
+            let key = key.or_else(|| key_at_end(above?)).filter(|key| key != ".");
+            // Neither the line nor the value is shown, since a secret may have been written there.
+            let message = match key.as_ref().is_some_and(|key| key.ends_with("token") || key.ends_with("secret")) {
+                true => "give a secret as { env = \"NAME\" } or { file = \"PATH\" }",
+                false => cause.message().trim_end(),
             };
-            Mistake(format!("in {}{line}: {message}", path.display()))
+            Mistake(format!(
+                "in {}{line}: {}{message}",
+                path.display(),
+                key.map(|key| format!("{key}: ")).unwrap_or_default()
+            ))
         };
-        let config = Config { path: path.into(), file: toml::from_str(text).map_err(located)? };
+        let document = toml::Deserializer::parse(text).map_err(|cause| located(&cause, None))?;
+        let file = serde_path_to_error::deserialize(document)
+            .map_err(|it| located(it.inner(), Some(it.path().to_string())))?;
+        let config = Config { path: path.into(), file };
         if let Some((name, _)) = config.file.sources.iter().find(|(_, source)| source.kinds().len() != 1) {
             return Err(
                 config.mistake(format!("`sources.{name}` needs one of `file`, `http`, `syslog`, `mqtt` and `nats`"))
@@ -124,47 +168,42 @@ impl Config {
         self.file.rules.iter().map(|path| self.beside(path)).collect()
     }
 
-    /// How far out of order each source may be, given how far inputs may be as a rule.
-    pub fn latenesses(&self, lateness: Nanos, sort: bool) -> Vec<Option<Nanos>> {
-        let of = |source: &file::Source| {
-            (!source.sort.unwrap_or(sort)).then(|| source.lateness.map_or(lateness, |own| own.0))
-        };
-        self.file.sources.values().map(of).collect()
-    }
-
-    /// `reading` is for what a source does not say itself.
-    pub fn inputs(&self, program: &Program, reading: &Reading) -> Result<Vec<Input>, Mistake> {
+    /// One for each source. `usual` is for what a source does not say itself.
+    pub fn inputs(&self, program: &Program, usual: &Reading) -> Result<Vec<Input>, Mistake> {
         let input = |(name, source): (&String, &file::Source)| {
-            let (place, path) =
-                (format!("sources.{name}"), self.beside(source.file.as_deref().unwrap_or(Path::new(""))));
+            let (place, path) = (format!("sources.{name}"), source.file.as_ref().map(|path| self.beside(path)));
             let of_live = if source.syslog.is_some() { Format::Syslog } else { Format::Jsonl };
-            let by_ending = if source.file.is_some() { Format::of_path(&path) } else { Some(of_live) };
-            let format = source
-                .format
-                .map(|named| named.0)
-                .or(by_ending.filter(|format| *format != Format::Lines))
-                .or(reading.format)
-                .or(by_ending);
-            let year = source.year.or(reading.year);
-            if year.is_some_and(|year| !(1678..=2261).contains(&year)) {
+            let by_kind = path.as_deref().map_or(Some(of_live), Format::of_path);
+            let reading = Reading {
+                format: source.format.map(|named| named.0).or(by_kind).or(usual.format),
+                encoding: source.encoding.map(|named| named.0).or(usual.encoding),
+                multiline: source.multiline.unwrap_or(usual.multiline),
+                tz: source.tz.as_ref().map_or(&usual.tz, |zone| &zone.0).clone(),
+                year: source.year.or(usual.year),
+                lateness: source.lateness.map(|own| own.0).or(usual.lateness),
+                sort: source.sort.unwrap_or(usual.sort),
+            };
+            if reading.year.is_some_and(|year| !(1678..=2261).contains(&year)) {
                 return Err(self.mistake(format!("{place}: the `year` must be from 1678 to 2261")));
             }
-            let options = InputOptions {
-                name: name.into(),
-                bound_type: source
-                    .type_name
-                    .as_ref()
-                    .map(|name| self.event_type(&place, &program.plan, name))
-                    .transpose()?,
-                zone: source.tz.as_ref().map_or(&reading.tz, |zone| &zone.0).clone(),
-                year: year.map_or(Year::Required, Year::BeginsIn),
-                provides: self.provides(&format!("{place}.provides"), &program.plan, source)?,
-            };
-            let format = format
-                .ok_or_else(|| self.mistake(format!("{place}: the name of its file does not tell its `format`")))?;
-            Ok(Input { path: source.file.is_some().then_some(path), format, options })
+            let mut input = reading.input(name, path);
+            let bound =
+                source.type_name.as_ref().map(|name| self.event_type(&format!("{place}.type"), &program.plan, name));
+            input.options.bound_type = bound.transpose()?;
+            input.options.provides = self.provides(&format!("{place}.provides"), &program.plan, source)?;
+            Ok(input)
         };
         self.file.sources.iter().map(input).collect()
+    }
+
+    /// Whether all that it names is there, in it or in its rules.
+    pub fn check(&self, program: &Arc<Program>) -> Result<(), Mistake> {
+        if program.plan.rules.is_empty() {
+            return Err(self.mistake("rules: its rule files have no rule"));
+        } else if self.file.sources.is_empty() && self.file.nodes.is_empty() {
+            return Err(self.mistake("there is no source: add one under [sources.NAME]"));
+        }
+        self.network(program, &self.inputs(program, &Reading::default())?, Terms::default(), &[]).map(drop)
     }
 
     fn event_type(&self, place: &str, plan: &Plan, name: &str) -> Result<usize, Mistake> {

@@ -1,7 +1,7 @@
-//! Amounts, durations, sizes, zones and formats, as a config or a flag spells them.
+//! Amounts, durations, sizes, zones, formats and encodings, as a config or a flag spells them.
 
 use bytesize::ByteSize;
-use cep_io::Format;
+use cep_io::{Encoding, Format, zone};
 use cep_lang::{Nanos, parse_duration};
 use jiff::tz::TimeZone;
 use serde::Deserialize;
@@ -11,12 +11,6 @@ pub fn duration(text: &str) -> Result<Nanos, &'static str> {
     parse_duration(text)
         .or((text == "0").then_some(0))
         .ok_or("write a number with a unit, such as 500ms, 30s, 5m or 2h")
-}
-
-/// Reads a zone's name, or an offset.
-pub fn zone(text: &str) -> Result<TimeZone, &'static str> {
-    let parsed = jiff::fmt::temporal::DateTimeParser::new().parse_time_zone(text);
-    parsed.map_err(|_| "write a zone such as Europe/Berlin, or an offset such as +02:00")
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -74,9 +68,18 @@ pub struct NamedFormat(pub Format);
 impl TryFrom<String> for NamedFormat {
     type Error = String;
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        let found = Format::NAMED.iter().find(|(name, _)| name.eq_ignore_ascii_case(&text));
-        found
-            .map(|(_, format)| NamedFormat(*format))
-            .ok_or_else(|| format!("the formats are {}", Format::NAMED.map(|(name, _)| name).join(", ")))
+        let unknown = || format!("the formats are {}", Format::NAMED.map(|(name, _)| name).join(", "));
+        Format::named(&text).map(NamedFormat).ok_or_else(unknown)
+    }
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "String")]
+pub struct NamedEncoding(pub &'static Encoding);
+
+impl TryFrom<String> for NamedEncoding {
+    type Error = &'static str;
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        cep_io::encoding(&text).map(NamedEncoding)
     }
 }

@@ -66,13 +66,13 @@ impl Control {
         } else if source.kind.is_some() {
             return Err(Error::NotFound(format!("the source `{name}` does not have `http = true`")));
         }
-        let (format, schema) = (source.input.format, Arc::clone(&setup.program.schema));
+        let (syntax, schema) = (source.input.syntax, Arc::clone(&setup.program.schema));
         let refusal = |cause: std::io::Error| match cause.kind() {
             std::io::ErrorKind::FileTooLarge => too_large(),
             _ => Error::Invalid(format!("nothing is stored, since the batch cannot be read: {cause}")),
         };
         let _turn = CUTTING.acquire().await;
-        blocking(move || Records::of_document(body, format, &schema, BATCH_BYTES, BATCH_RECORDS).map_err(refusal)).await
+        blocking(move || Records::of_document(body, syntax, &schema, BATCH_BYTES, BATCH_RECORDS).map_err(refusal)).await
     }
 
     pub async fn store(&self, name: &str, records: Vec<Records>, key: Option<&[u8]>) -> Result<Receipt, Error> {

@@ -18,7 +18,7 @@ use crate::{Network, NodeId};
 pub use baselines::Volumes;
 pub use faults::Faults;
 pub use ledger::{Outcome, Traffic};
-pub use log::{Log, Logged, log_of};
+pub use log::{Log, Logged, log_of, sorted_log_of};
 
 /// What to simulate, beside the network.
 pub struct Scenario<'s> {

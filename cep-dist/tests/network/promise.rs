@@ -119,7 +119,7 @@ fn trial(seed: u64) -> Result<Option<(Network, Outcome)>, String> {
     let network =
         Network::new(program, tree, sources.iter().map(|(source, _)| source.clone()).collect(), sinks, demands, terms);
     let log = |(number, (source, lines)): (usize, &(Source, Vec<String>))| {
-        log_of(&network, number, Some(0), batches(program, source, lines).into_iter())
+        log_of(&network, number, 0, batches(program, source, lines).into_iter())
     };
     let [crashes, messages, partitions, churn] = [(); 4].map(|()| rng.u32(..3) > 0);
     let scenario = Scenario {

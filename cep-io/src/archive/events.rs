@@ -8,7 +8,7 @@ use arrow_array::{Array, RecordBatch, StringArray};
 use cep_core::internal::{DecimalMark, Schema};
 
 use crate::input::{Span, Text};
-use crate::parse::csv::Header;
+use crate::parse::Header;
 
 const ARRIVED: &str = "arrived";
 const RECORD: &str = "record";
@@ -72,8 +72,13 @@ pub fn texts(batch: &RecordBatch, first_line: u64, schema: &Schema) -> Option<Ve
         if last.replace(shared) != Some(shared) {
             let mark = MARKS.iter().find(|(known, _)| Some(*known) == sign).map(|(_, mark)| *mark).unwrap_or_default();
             let delimiter = delimiter.and_then(|text| text.bytes().next()).filter(u8::is_ascii).unwrap_or(b',');
-            let header = header.map(|row| Arc::new(Header::known(row.as_bytes(), delimiter, mark, schema)));
-            texts.push(Text { header, arrival: Some(arrivals.value(row)), ..Text::default() });
+            let (header, format) = Header::restore(header.map(|row| (row.into(), delimiter, mark)).as_ref(), schema);
+            texts.push(Text {
+                header: header.map(Arc::new),
+                format,
+                arrival: Some(arrivals.value(row)),
+                ..Text::default()
+            });
         }
         let text = texts.last_mut()?;
         let start = text.bytes.len();

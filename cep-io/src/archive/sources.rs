@@ -1,30 +1,58 @@
 //! What a folder holds, and the inputs that read it.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
 use cep_core::internal::{InputOptions, Schema, Year};
-use jiff::fmt::temporal::DateTimeParser;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
 use super::{EVENTS, ORIGIN_KEY, Origin, VERSION, VERSION_KEY};
 use crate::input::guarded;
 use crate::{Error, Format, Input};
 
-/// One input for a folder of Parquet files, and one for each source of an archive or of its `events`. A source is
-/// read as it was then, unless `given` has a type; plain files are read as `given` says. Without a `schema`, sources
-/// get no type.
-pub fn inputs_in(folder: &Path, given: &InputOptions, schema: Option<&Schema>) -> Result<Vec<Input>, Error> {
-    let input = |(folder, origin): (PathBuf, Option<Origin>)| {
-        let plain = Input { path: Some(folder), format: Format::Parquet, options: given.clone() };
+/// The inputs in the folder that is `given`: one for its Parquet files, or one for each source of an archive or of its
+/// `events`, or else one for each file at any depth. A source is read as it was then, unless `given` has a type; other
+/// files are read as `given` says, in the format that their endings tell. Without a `schema`, sources get no type.
+pub fn inputs_in(given: &Input, schema: Option<&Schema>) -> Result<Vec<Input>, Error> {
+    let Some(folder) = given.folder() else { return Ok(vec![given.clone()]) };
+    let of_parquet = |(folder, origin): (PathBuf, Option<Origin>)| {
+        let plain = Input { path: Some(folder), syntax: Format::Parquet.into(), ..given.clone() };
         let Some(origin) = origin else { return Ok(plain) };
-        origin.applied_to(&plain, schema.filter(|_| given.bound_type.is_none()))
+        origin.applied_to(&plain, schema.filter(|_| given.options.bound_type.is_none()))
     };
-    let inputs = folders_in(folder).and_then(|folders| folders.into_iter().map(input).collect());
-    inputs.map_err(|cause| Error::Input { name: given.name.to_string(), cause })
+    let of_file = |path: PathBuf| {
+        let syntax = Format::of_path(&path).map_or(given.syntax, |told| given.syntax.with_format(told));
+        Input { path: Some(path), syntax, is_in_folder: true, ..given.clone() }
+    };
+    let inputs = folders_in(folder).and_then(|folders| match folders.is_empty() {
+        false => folders.into_iter().map(of_parquet).collect(),
+        true => Some(Vec::from_iter(files_below(folder)?.into_iter().map(of_file)))
+            .filter(|inputs| !inputs.is_empty())
+            .ok_or_else(|| io::Error::other("it is a folder with no files to read")),
+    });
+    inputs.map_err(|cause| given.error(cause))
 }
 
+/// In the order of their paths. Rules, configs, and what is hidden or only marks a finished job are left out, and so is a
+/// second name for one file, such as the link to a current log.
+fn files_below(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let (mut waiting, mut seen, mut files) = (vec![folder.to_owned()], HashSet::new(), Vec::new());
+    while let Some(path) = waiting.pop() {
+        let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+        let is_other = name.starts_with('.') || name == "_success" || name.ends_with(".cep") || name.ends_with(".toml");
+        if is_other && path != folder || !path.canonicalize().is_ok_and(|real| seen.insert(real)) {
+        } else if path.is_dir() {
+            waiting.extend(entries(&path).map_err(naming(&path))?.into_iter().rev());
+        } else if path.is_file() {
+            files.push(path);
+        }
+    }
+    Ok(files)
+}
+
+/// Those of Parquet files, each with its source if it is of an archive.
 fn folders_in(folder: &Path) -> io::Result<Vec<(PathBuf, Option<Origin>)>> {
     let events = folder.join(EVENTS);
     // A source may be called `events` too.
@@ -32,19 +60,13 @@ fn folders_in(folder: &Path) -> io::Result<Vec<(PathBuf, Option<Origin>)>> {
     if let Some(first) = parquet_files(folder)?.first().filter(|_| !is_archive) {
         return Ok(vec![(folder.into(), open(first)?.1)]);
     }
-    let (mut sources, mut plain) = (Vec::new(), None);
+    let mut sources = Vec::new();
     for inner in entries(if is_archive { &events } else { folder })?.into_iter().filter(|inner| inner.is_dir()) {
-        match parquet_files(&inner)?.first().map(|first| open(first)).transpose()? {
-            Some((_, origin @ Some(_))) => sources.push((inner, origin)),
-            Some(_) => plain = plain.or(Some(inner)),
-            None => {}
-        }
+        let origin =
+            parquet_files(&inner)?.first().map(|first| open(first)).transpose()?.and_then(|(_, origin)| origin);
+        sources.extend(origin.map(|origin| (inner, Some(origin))));
     }
-    match plain {
-        _ if !sources.is_empty() => Ok(sources),
-        Some(inner) => Err(io::Error::other(format!("name one of the folders in it, such as {}", inner.display()))),
-        None => Err(io::Error::other("it is a folder with no Parquet files and no archived sources")),
-    }
+    Ok(sources)
 }
 
 impl Origin {
@@ -61,14 +83,13 @@ impl Origin {
             bound_type: bound_type.map_err(|ty| {
                 unusable(format!("has the type `{ty}`, which the rules lack: declare it, or write TYPE=FOLDER"))
             })?,
-            zone: DateTimeParser::new()
-                .parse_time_zone(zone)
-                .map_err(|_| unusable(format!("has the zone {zone:?}, which is not known here")))?,
+            zone: crate::zone(zone).map_err(|_| unusable(format!("has the zone {zone:?}, which is not known here")))?,
             year: year.map_or(Year::Required, Year::BeginsIn),
             provides: input.options.provides.clone(),
+            keeps_own_time: false,
         };
         let format = if *format == Format::Parquet { Format::Jsonl } else { *format };
-        Ok(Input { path: input.path.clone(), format, options })
+        Ok(Input { syntax: format.into(), options, ..input.clone() })
     }
 }
 

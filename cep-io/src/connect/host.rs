@@ -9,14 +9,18 @@ use cep_core::internal::Schema;
 use cep_lang::Nanos;
 use serde::{Deserialize, Serialize};
 
-use crate::{Format, Records};
+use crate::{Records, Syntax};
 
 /// Takes a source's records.
 pub trait Intake: Clone + Send + Sync + 'static {
-    /// Their format.
-    fn format(&self) -> Format;
-    /// The declarations in force, by which a CSV header is found.
+    /// How its bytes become records.
+    fn syntax(&self) -> Syntax;
+    /// The declarations in force, by which a format and a CSV header are found.
     fn schema(&self) -> Arc<Schema>;
+    /// The name of the type that all its records have.
+    fn bound_type(&self) -> Option<&str> {
+        None
+    }
     /// The `position` that had last been stored when the source was started. It is empty if there is none.
     fn position(&self) -> Bytes;
     /// Returns once the records and the source's position after them are on disk, both or neither. It waits

@@ -2,13 +2,16 @@
 
 use std::collections::{HashMap, HashSet};
 
+use cep_core::internal::Raw;
 use cep_lang::plan::Field;
-use cep_lang::{Text, Type, Value, visible};
+use cep_lang::{Type, visible};
 use regex::Regex;
 
+use super::field;
 use super::names::{is_plain, type_name, unique, words};
-use super::sample::{Record, field};
-use super::types::Judge;
+use super::types::{Judge, TypeCandidates};
+
+type Record = crate::parse::Members<'static>;
 
 const TEMPLATES: usize = 12;
 /// A message is compared with at most so many templates, and has at most so many words.
@@ -42,7 +45,7 @@ pub fn split_off_times(lines: &mut Vec<Record>) -> Option<String> {
         let message = text_of(line, "message")?;
         let time = regex.find(message)?;
         let rest = message[time.end()..].trim_start_matches([']', ':', ' ']);
-        Some(vec![("ts".into(), Value::String(time.as_str().into())), ("message".into(), Value::String(rest.into()))])
+        Some(vec![("ts".into(), time.as_str().to_owned().into()), ("message".into(), rest.to_owned().into())])
     };
     // Stack traces and the like have none.
     let fits = |regex: &Regex| 3 * lines.iter().filter(|line| split(regex, line).is_some()).count() > lines.len();
@@ -52,7 +55,7 @@ pub fn split_off_times(lines: &mut Vec<Record>) -> Option<String> {
 }
 
 fn text_of<'r>(record: &'r Record, name: &str) -> Option<&'r str> {
-    record.iter().find(|(known, _)| known == name)?.1.as_str()
+    if let (_, Raw::Text(text)) = record.iter().find(|(known, _)| known == name)? { Some(text) } else { None }
 }
 
 /// The messages of one template, as their words.
@@ -69,7 +72,7 @@ struct Word<'r> {
 }
 
 /// The commonest templates that have something to capture. `are_whole` says that no time was split off.
-pub fn templates(records: &[Record], inherited: &[Field], are_whole: bool, judge: &mut Judge) -> Vec<Template> {
+pub fn templates(records: &[Record], inherited: &[Field], are_whole: bool, judge: &Judge) -> Vec<Template> {
     let common = clusters(records).into_iter().filter(|it| it.messages.len() >= (records.len() / 200).max(3));
     let with_words = common.map(|it| (it.app, (0..it.messages[0].len()).map(|at| it.word(at)).collect::<Vec<_>>()));
     let varies = |(_, words): &(&str, Vec<Word>)| words.iter().any(|word| !word.values.is_empty());
@@ -154,9 +157,10 @@ impl<'r> Cluster<'r> {
     }
 }
 
-fn type_and_pattern(values: &[&str], judge: &mut Judge) -> (Type, &'static str) {
-    let texts: Vec<_> = values.iter().map(|value| Value::String(Text::from(*value))).collect();
-    match judge.type_of(&texts.iter().collect::<Vec<_>>()).0 {
+fn type_and_pattern(values: &[&str], judge: &Judge) -> (Type, &'static str) {
+    let mut types = TypeCandidates::default();
+    values.iter().for_each(|&value| types.add(&value.into(), judge));
+    match types.narrowest(judge).0 {
         _ if values.contains(&"") => (Type::String, r"\S*"),
         Type::Int if values.iter().all(|value| value.bytes().all(|byte| byte.is_ascii_digit())) => (Type::Int, r"\d+"),
         ty => (ty, r"\S+"),

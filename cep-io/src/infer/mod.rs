@@ -1,51 +1,70 @@
-//! From a sample of an input to the shape of its records, and to `event` declarations.
+//! From the records of an input to their shape, and to `event` declarations. `cep infer`, `cep sql` and the REPL all get
+//! their types here.
 //!
-//! `sniff` finds the format, and `sample` reads whole records in it. `fields` gathers their values
-//! by path, for `types` and `times` to judge and `names` to name. `messages` looks into free text,
-//! and `write` spells the result.
+//! `records` reads whole records, and a `profile` takes their values one by one, so no type depends on where a value
+//! stands. `types` and `times` judge the values of one path, and `names` names it. `kinds` sorts records into subtypes,
+//! `messages` looks into free text, and `write` spells the result.
 
-mod fields;
+mod kinds;
 mod messages;
 mod names;
-mod sample;
-mod sniff;
+mod profile;
+mod records;
 mod times;
 mod types;
 mod write;
 
 use std::collections::HashMap;
 use std::io;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use cep_core::internal::{DecimalMark, Spellings};
-use cep_lang::plan::{Field, TimeLayout};
-use cep_lang::{Nanos, Text, Type, Value};
+use cep_core::internal::{DecimalMark, Schema};
+use cep_lang::plan::{Field, Origin, TimeLayout};
+use cep_lang::{Nanos, Text, Type};
 
-use crate::input::Beginning;
+use crate::parse::{Members, csv};
 use crate::{Error, Format, Input};
+use kinds::Kinds;
 use messages::Template;
 pub use names::{spelled, type_name};
-use sample::Record;
-pub(crate) use sample::field;
+pub(crate) use profile::FIELDS;
+use profile::Profile;
+use records::Beginning;
 use types::Judge;
 pub use write::literal;
 
 /// The most records in a sample.
 pub const SAMPLE_RECORDS: usize = 10_000;
 /// The most text in a sample.
-pub const SAMPLE_BYTES: usize = 4 << 20;
-/// With more values than this, `type` is a field like any other.
-const KINDS: usize = 50;
+const SAMPLE_BYTES: usize = 4 << 20;
 
-/// What the first records of an input are like.
+/// What a shape is wanted for.
+#[derive(Clone, Copy)]
+pub enum Purpose<'p> {
+    /// Declarations for the first records.
+    Sample,
+    /// Declarations for all, unless this flag is set first.
+    Declarations(&'p AtomicBool),
+    /// Likewise the columns of a table, which needs no time and can have any name.
+    Table(&'p AtomicBool),
+}
+
+/// What the records of some inputs are like.
 pub struct Shape {
-    /// The format in which they were read.
+    /// The format in which the first were read.
     pub format: Format,
     /// All of them, taken as one kind.
     pub all: Kind,
-    /// Those of each `type`, without that field. There are none unless it sorts nearly all records.
-    pub kinds: Vec<(Text, Kind)>,
+    /// Whether the inputs may have more.
+    pub is_sample: bool,
+    /// The fields that tell kinds of records apart, and the records that have each set of values, without those fields.
+    /// There are none unless they sort nearly all records.
+    sorted_by: Vec<Text>,
+    kinds: Vec<(Vec<Text>, Kind)>,
     /// Whether any has a `type`, which keeps it from being of the only declared type.
-    pub has_types: bool,
+    has_types: bool,
     /// The regex that finds the time in a plain line.
     time_regex: Option<String>,
     templates: Vec<Template>,
@@ -56,15 +75,15 @@ pub struct Shape {
 pub struct Kind {
     /// How many there are.
     pub records: usize,
-    /// Fields that read them without a bad value, each from an `Origin::Record`. The event's time is first.
-    /// Of plain lines that is `ts`, which only the declarations find in the `message`.
+    /// Fields that read them without a bad value. The event's time is first. Of plain lines that is `ts`, which only the
+    /// declarations find in the `message`. In a table, one that never had a value has the type `Any`.
     pub fields: Vec<Field>,
     /// How far out of order they are.
     pub disorder: Nanos,
-    /// Whether the event's time could well be a plain number.
-    pub(crate) is_time_a_guess: bool,
-    /// The fields whose dates have two readings, with the layout that was not chosen.
-    pub(crate) rivals: Vec<(usize, TimeLayout)>,
+    /// The paths of dates that have two readings, each with the layout chosen and the other.
+    pub(crate) rivals: Vec<[String; 3]>,
+    /// Whether they have more names than can be fields.
+    pub(crate) is_too_wide: bool,
     /// What the user should know of a field, by its name.
     notes: HashMap<Text, String>,
     /// What no field can read, and why.
@@ -72,69 +91,115 @@ pub struct Kind {
 }
 
 impl Shape {
-    /// Samples an input in its format. What is sampled of standard input or a pipe is used up.
-    pub fn of(input: &Input) -> Result<Shape, Error> {
-        Shape::sample(input, false).map_err(|cause| input.error(cause))
-    }
-
-    /// Samples an input in the format that fits it best, whatever it is said to have.
-    pub fn of_any_format(input: &Input) -> Result<Shape, Error> {
-        Shape::sample(input, true).map_err(|cause| input.error(cause))
-    }
-
-    fn sample(input: &Input, sniffs: bool) -> io::Result<Shape> {
-        let beginning = Beginning::read(input, SAMPLE_BYTES, SAMPLE_RECORDS)?;
-        let format = match &beginning {
-            Beginning::Rows(_) => Format::Parquet,
-            Beginning::Text { bytes, is_all } if sniffs => sniff::format_of(bytes, *is_all)?,
-            Beginning::Text { .. } => input.format,
-        };
-        let input = Input { format, ..input.clone() };
-        let mut records = sample::records(&beginning, format)?;
-        let time_regex = if format == Format::Lines { messages::split_off_times(&mut records) } else { None };
-        let mut judge = Judge::new(&input, DecimalMark::Point);
-        let mut all = fields::kind_of(&records, &mut judge);
-        if format == Format::Csv {
-            // The decimal mark is shown by the columns of numbers, so those had to be found first.
-            judge = Judge::new(&input, sample::decimal_mark(&beginning, &all.fields)?);
-            all = fields::kind_of(&records, &mut judge);
-        }
-        let templates = match format {
-            Format::Syslog | Format::Lines => {
-                messages::templates(&records, &all.fields, time_regex.is_none(), &mut judge)
+    /// Reads inputs one after another. What is read of a pipe is used up. Gives nothing if they have no records.
+    pub fn of(inputs: &[Input], purpose: Purpose) -> Result<Option<Shape>, Error> {
+        let (mut sample, mut sampled_bytes, mut study) = (Vec::<Members<'static>>::new(), 0, None::<Study>);
+        let (flow, beginning) = records::each(inputs, &mut |record, bytes, beginning| {
+            if let Some(study) = &mut study {
+                study.add(&record);
+            } else if sample.len() < SAMPLE_RECORDS && sampled_bytes < SAMPLE_BYTES {
+                sample.push(
+                    record.into_iter().map(|(name, value)| (name.into_owned().into(), value.into_owned())).collect(),
+                );
+                sampled_bytes += bytes;
+            } else if matches!(purpose, Purpose::Sample) || beginning.format == Format::Lines {
+                return ControlFlow::Break(());
+            } else {
+                study.insert(Study::of(std::mem::take(&mut sample), &inputs[0], beginning, purpose)).add(&record);
             }
-            _ => Vec::new(),
-        };
-        let (has_types, sorted) = sort_by_type(records);
-        let typed: usize = sorted.iter().map(|(_, records)| records.len()).sum();
-        let is_text =
-            all.fields.iter().any(|field| field.name.eq_ignore_ascii_case("type") && field.ty == Type::String);
-        let sorts = is_text && sorted.len() <= KINDS && is_nearly_all(typed, all.records);
-        let kinds = sorted.into_iter().filter(|_| sorts);
-        let kinds = kinds.map(|(name, records)| (name, fields::kind_of(&records, &mut judge))).collect();
-        Ok(Shape { format, all, kinds, has_types, time_regex, templates })
+            match purpose {
+                Purpose::Declarations(stop) | Purpose::Table(stop) if stop.load(Relaxed) => ControlFlow::Break(()),
+                _ => ControlFlow::Continue(()),
+            }
+        })?;
+        let Some(beginning) = beginning else { return Ok(None) };
+        if let (Some(reason), true, None) = (beginning.first_fault, sample.is_empty(), &study) {
+            return Err(inputs[0].error(io::Error::other(format!("no record can be read; of the first, {reason}"))));
+        }
+        let study = study.unwrap_or_else(|| Study::of(sample, &inputs[0], &beginning, purpose));
+        Ok(Some(study.finish(beginning.format, flow.is_break())))
+    }
+
+    /// The values of `type`, if the records have that.
+    pub fn types(&self) -> Option<Vec<Text>> {
+        let is_by_type = self.sorted_by == [kinds::TYPE];
+        self.has_types.then(|| self.kinds.iter().filter(|_| is_by_type).map(|(values, _)| values[0].clone()).collect())
+    }
+
+    /// Whether the events get their times from the records.
+    pub fn has_times(&self) -> bool {
+        let mut kinds = self.kinds.iter().map(|(_, kind)| kind).chain([&self.all]);
+        kinds.any(|kind| kind.fields.first().is_some_and(|field| field.ty == Type::Time))
     }
 }
 
-/// Whether any record has a `type`; and the records in which it is text, without it.
-fn sort_by_type(records: Vec<Record>) -> (bool, Vec<(Text, Vec<Record>)>) {
-    let mut spellings = Spellings::default();
-    let wanted = spellings.group("type");
-    let (mut has_types, mut sorted) = (false, Vec::<(Text, Vec<Record>)>::new());
-    for mut record in records {
-        let Some(at) = record.iter().position(|(name, _)| spellings.group(name) == wanted) else { continue };
-        match record.remove(at).1 {
-            Value::Null => continue,
-            Value::String(name) if name.is_empty() => continue,
-            Value::String(name) if sorted.len() <= KINDS => match sorted.iter_mut().find(|(known, _)| *known == name) {
-                Some((_, records)) => records.push(record),
-                None => sorted.push((name, vec![record])),
-            },
-            _ => {}
+/// All that is learnt as records pass. What cannot be learnt so is settled by the sample.
+struct Study {
+    judge: Judge,
+    all: Profile,
+    kinds: Option<Kinds>,
+    time_regex: Option<String>,
+    templates: Vec<Template>,
+}
+
+impl Study {
+    fn of(mut sample: Vec<Members<'static>>, input: &Input, beginning: &Beginning, purpose: Purpose) -> Study {
+        let (format, is_for_table) = (beginning.format, matches!(purpose, Purpose::Table(_)));
+        let time_regex =
+            if format == Format::Lines && !is_for_table { messages::split_off_times(&mut sample) } else { None };
+        let mut judge = Judge::new(format, &input.options, is_for_table);
+        judge.date_and_clock = times::date_and_clock(&sample).filter(|_| !is_for_table);
+        let fields_by = |judge: &Judge| {
+            let mut profile = Profile::default();
+            sample.iter().for_each(|record| profile.add_record(record, &[], judge));
+            profile.kind(judge).fields
+        };
+        if let Some((header, rows)) = beginning.table.as_ref().filter(|_| format == Format::Csv) {
+            // The decimal mark is shown by the columns of numbers, so those have to be found first.
+            judge.mark = DecimalMark::Point;
+            judge.mark = csv::mark_shown_in(header, rows, true, &Arc::new(Schema::of_table(&fields_by(&judge))));
         }
-        has_types = true;
+        let has_messages = matches!(format, Format::Syslog | Format::Lines) && !is_for_table;
+        let templates =
+            has_messages.then(|| messages::templates(&sample, &fields_by(&judge), time_regex.is_none(), &judge));
+        let kinds = (!is_for_table).then(|| Kinds::for_sample(&sample));
+        let mut study =
+            Study { judge, all: Profile::default(), kinds, time_regex, templates: templates.unwrap_or_default() };
+        // A header alone still names the fields.
+        beginning.table.iter().for_each(|(header, _)| study.all.name(&header.names));
+        sample.iter().for_each(|record| study.add(record));
+        study
     }
-    (has_types, sorted)
+
+    fn add(&mut self, record: &Members) {
+        self.all.add_record(record, &[], &self.judge);
+        self.kinds.iter_mut().for_each(|kinds| kinds.add(record, &self.judge));
+    }
+
+    fn finish(self, format: Format, is_sample: bool) -> Shape {
+        let (all, has_types) = (self.all.kind(&self.judge), self.kinds.as_ref().is_some_and(|kinds| kinds.has_types));
+        let (sorted_by, kinds) = self.kinds.map(|kinds| kinds.finish(&all, &self.judge)).unwrap_or_default();
+        Shape {
+            format,
+            all,
+            is_sample,
+            sorted_by,
+            kinds,
+            has_types,
+            time_regex: self.time_regex,
+            templates: self.templates,
+        }
+    }
+}
+
+fn field(path: &str, ty: Type) -> Field {
+    Field {
+        name: path.into(),
+        ty,
+        origin: Origin::Record(path.into()),
+        layout: TimeLayout::Detect,
+        members: Vec::new(),
+    }
 }
 
 /// Real logs have a few stray lines.

@@ -4,11 +4,11 @@ use std::collections::HashSet;
 
 use cep_core::internal::{Spellings, name_in_record};
 use cep_lang::plan::{Field, TimeLayout};
-use cep_lang::{SourceFile, Type, Value, visible};
+use cep_lang::{SourceFile, Text, Type, Value, visible};
 
 use super::messages::Template;
 use super::names::{can_be_spelled, is_plain, spelled, type_name, unique};
-use super::{Kind, Shape, sample};
+use super::{Kind, Shape, field, kinds};
 
 impl Shape {
     /// Declares `name` for an input that is bound to it, as in `Order=orders.csv`.
@@ -36,9 +36,15 @@ impl Shape {
         let [(_, first), others @ ..] = &self.kinds[..] else {
             return self.one_type(name, if self.has_types { " when true" } else { "" });
         };
-        let is_its_own_name = |value: &str| is_plain(value) && type_name(value) == value;
-        let values = self.kinds.iter().map(|(value, _)| value.to_string());
+        let is_by_type = self.sorted_by == [kinds::TYPE];
+        let is_its_own_name = |value: &str| is_by_type && is_plain(value) && type_name(value) == value;
+        let values = self.kinds.iter().map(|(values, _)| values[0].to_string());
         let mut taken: HashSet<_> = values.clone().filter(|value| is_its_own_name(value)).collect();
+        let mark = |path: &Text| {
+            let own = self.all.fields.iter().find(|field| !is_by_type && name_in_record(field) == path);
+            field(path, own.filter(|own| own.ty == Type::Int).map_or(Type::String, |_| Type::Int))
+        };
+        let marks: Vec<_> = self.sorted_by.iter().map(mark).collect();
         // The first type of a record gives its time, so a parent must have that of all its subtypes.
         let time = |kind: &'_ Kind| kind.fields.first().filter(|field| field.ty == Type::Time).cloned();
         let has_parent = !others.is_empty() && others.iter().all(|(_, other)| time(other) == time(first));
@@ -47,18 +53,30 @@ impl Shape {
         let (mut written, mut extends) = (Vec::new(), String::new());
         if has_parent {
             let name = spelled(&unique(name, &mut taken));
-            let when = if values.clone().all(|value| is_its_own_name(&value)) { "" } else { " when type is not null" };
-            common.insert(usize::from(time(first).is_some()), sample::field("type", Type::String));
+            let is_plainly_typed = values.clone().all(|value| is_its_own_name(&value));
+            let when = marks
+                .last()
+                .filter(|_| !is_plainly_typed)
+                .map(|mark| format!(" when {} is not null", spelled(&mark.name)));
+            let (when, at) = (when.unwrap_or_default(), usize::from(time(first).is_some()));
+            common.splice(at..at, marks.iter().cloned());
             let shared = Kind { notes: self.all.notes.clone(), ..Kind::default() };
             written.push(declaration(&format!("{name}{when}"), &shared, &common));
             extends = format!(" extends {name}");
         }
-        for (value, kind) in &self.kinds {
-            let head = match is_its_own_name(value) {
-                true => format!("{value}{extends}"),
+        for (values, kind) in &self.kinds {
+            let test = |(mark, value): (&Field, &Text)| {
+                let value =
+                    if mark.ty == Type::Int { value.to_string() } else { literal(&Value::String(value.clone())) };
+                format!("{} == {value}", spelled(&mark.name))
+            };
+            let head = match is_its_own_name(&values[0]) {
+                true => format!("{}{extends}", values[0]),
                 false => {
-                    let name = unique(&type_name(value), &mut taken);
-                    format!("{name}{extends} when type == {}", literal(&Value::String(value.clone())))
+                    // `Sysmon1` for the event 1 of `Microsoft-Windows-Sysmon/Operational`.
+                    let words = values.join(" ").replace("Microsoft-Windows-", "").replace("/Operational", "");
+                    let when = marks.iter().zip(values).map(test).collect::<Vec<_>>().join(" and ");
+                    format!("{}{extends} when {when}", unique(&type_name(&words), &mut taken))
                 }
             };
             let is_own = |field: &&Field| common.iter().all(|inherited| inherited.name != field.name);
@@ -84,7 +102,8 @@ fn block(kind: &Kind, fields: &[Field], indent: &str) -> String {
         let path = name_in_record(field);
         let finds_its_path = field.name == path
             || spellings.group(&field.name) == *group && groups.iter().filter(|other| *other == group).count() == 1;
-        let from = if finds_its_path { String::new() } else { format!(" = {}", spelled(path)) };
+        let from = field.origin.paths().into_iter().map(spelled).collect::<Vec<_>>().join(" + ");
+        let from = if finds_its_path { String::new() } else { format!(" = {from}") };
         let note = kind.notes.get(&field.name).map_or(String::new(), |note| format!("  # {note}"));
         let ty = match &field.layout {
             TimeLayout::Format(layout) => format!("time({layout:?})"),

@@ -13,6 +13,7 @@ use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 use super::{Bodies, Body, Gauge, Input, Text, guarded};
 use crate::archive::sources::{naming, open, parquet_files};
 use crate::archive::{Origin, events};
+use crate::parse::ReadAs;
 
 pub struct Folder {
     input: Input,
@@ -28,7 +29,7 @@ pub struct Folder {
 
 enum Contents {
     Plain(Box<dyn Bodies>),
-    Archived { batches: ParquetRecordBatchReader, texts: vec::IntoIter<Text>, read_as: Option<Arc<Input>> },
+    Archived { batches: ParquetRecordBatchReader, texts: vec::IntoIter<Text>, read_as: Option<Arc<ReadAs>> },
 }
 
 impl Folder {
@@ -52,14 +53,16 @@ impl Folder {
             self.gauge.bytes.fetch_add(path.metadata()?.len(), Relaxed);
             let read_as = match (&self.origin, origin) {
                 (None, None) => {
-                    return super::parquet::rows(File::open(path)?, &self.schema, &Arc::default()).map(Contents::Plain);
+                    return super::parquet::rows(|| File::open(path), &self.schema, &Arc::default())
+                        .map(Contents::Plain);
                 }
                 (Some(first), Some(own)) if own == *first => None,
                 (Some(first), Some(own)) if own.name == first.name => {
                     // A type that the user gave holds for all files.
                     let first_type = first.event_type.as_ref().and_then(|name| self.schema.type_named(name).ok());
                     let types = Some(&*self.schema).filter(|_| first_type == self.input.options.bound_type);
-                    Some(Arc::new(own.applied_to(&self.input, types)?))
+                    let changed = own.applied_to(&self.input, types)?;
+                    Some(Arc::new((changed.syntax.format, changed.options)))
                 }
                 _ => return Err(io::Error::other("it is not of the same source as the folder's first file")),
             };

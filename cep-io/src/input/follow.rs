@@ -9,11 +9,14 @@ use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::Duration;
 
+use crossbeam_channel::{Receiver, RecvTimeoutError, bounded};
 use same_file::Handle;
 
 /// Polling works on every file system, which change notices do not.
 const POLL: Duration = Duration::from_millis(100);
 const REMEMBERED: usize = 256;
+/// A writer that is silent for this long has finished its record of several lines.
+pub const PAUSE: Duration = Duration::from_millis(500);
 
 /// Waits at the end of a file, and ends only when that file is cut back or replaced.
 pub struct Tail {
@@ -68,4 +71,47 @@ impl Read for Tail {
             thread::sleep(POLL);
         }
     }
+}
+
+/// Fails with [`io::ErrorKind::WouldBlock`] once for each [`PAUSE`] after a whole line, and can then be read on.
+pub struct Pausing {
+    pieces: Receiver<io::Result<Vec<u8>>>,
+    piece: io::Cursor<Vec<u8>>,
+    is_after_line: bool,
+}
+
+impl Pausing {
+    pub fn new(mut source: impl Read + Send + 'static) -> Pausing {
+        let (sender, pieces) = bounded(0);
+        thread::spawn(move || {
+            let mut buffer = vec![0; 64 << 10];
+            loop {
+                let piece = source.read(&mut buffer).map(|count| buffer[..count].to_vec());
+                if piece.as_ref().is_ok_and(Vec::is_empty) || sender.send(piece).is_err() {
+                    return;
+                }
+            }
+        });
+        Pausing { pieces, piece: io::Cursor::default(), is_after_line: false }
+    }
+}
+
+impl Read for Pausing {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.piece.position() == self.piece.get_ref().len() as u64 {
+            match self.pieces.recv_timeout(PAUSE) {
+                Ok(piece) => self.piece = io::Cursor::new(piece?),
+                Err(RecvTimeoutError::Disconnected) => return Ok(0),
+                Err(_) if std::mem::take(&mut self.is_after_line) => return Err(io::ErrorKind::WouldBlock.into()),
+                Err(_) => continue,
+            }
+            self.is_after_line = ends_a_line(self.piece.get_ref());
+        }
+        self.piece.read(buffer)
+    }
+}
+
+/// Whether a line ends in these bytes, after more than a byte order mark would take.
+pub fn ends_a_line(bytes: &[u8]) -> bool {
+    bytes.iter().skip(3).any(|&byte| byte == b'\n')
 }

@@ -4,25 +4,33 @@ use std::io::{self, Read};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use cep_core::internal::{Schema, ValueEnd};
+use cep_core::internal::{DecimalMark, Next, Splitter, ValueEnd};
 use memchr::{memchr, memchr_iter};
 
-use super::{Bodies, Body, Gauge, RECORD_BYTES, Span, Text};
+use super::open::Opening;
+use super::{Bodies, Body, RECORD_BYTES, SAMPLE_BYTES, Span, Text};
 use crate::Format;
-use crate::parse::csv::{self, Header};
+use crate::parse::{Header, csv, w3c, zeek};
+use crate::sniff::{NoText, Sample};
 
 /// Small enough that a block and its columns stay in a core's cache.
 const BLOCK_BYTES: usize = 256 << 10;
-/// How much of a record past the limit is kept, to know it by.
-const SAMPLE_BYTES: usize = 1000;
+/// A message from a broker is a text of its own, and mostly shorter than this.
+const FIRST_READ: usize = 4 << 10;
 
 enum Framing {
     Lines,
-    /// JSON objects laid out over any lines, perhaps inside an array.
-    Values {
-        in_array: bool,
+    /// Objects that each begin a line, and nearly always end with it.
+    JsonLines,
+    /// Objects laid out over any lines, perhaps inside an array or another object.
+    Json(Splitter),
+    Csv(Arc<Header>),
+    /// Lines, of which those that begin with `#` make the header of the rows below.
+    Directives {
+        add: fn(&mut String, &str) -> bool,
+        written: String,
+        header: Option<Arc<Header>>,
     },
-    Rows(Arc<Header>),
 }
 
 /// Looks for the end of a record.
@@ -44,131 +52,197 @@ impl End {
 
 pub struct Framer {
     source: Box<dyn Read + Send>,
-    format: Format,
-    schema: Arc<Schema>,
+    opening: Opening,
+    /// The format, if the text had to show it.
+    found: Option<Format>,
     /// Unknown until the text's beginning has been seen.
     framing: Option<Framing>,
-    /// For a followed file that begins again without a header.
-    pub earlier_header: Option<Arc<Header>>,
-    gauge: Arc<Gauge>,
-    /// What has been read and is not yet in a block.
-    pending: Vec<u8>,
+    /// `buffer[start..end]` has been read and is not yet in a block.
+    buffer: Vec<u8>,
+    start: usize,
+    end: usize,
     /// The line on which that begins.
     line: u64,
     /// Set while passing over a record that is past the limit.
     skipping: Option<End>,
     /// Whether a carriage return alone ends a line. Elsewhere one is just a character in a message.
     is_old_mac: bool,
+    /// Whether the last block ended because its header did, so that more whole records may be left.
+    has_more: bool,
+    has_only_nuls: bool,
     at_end: bool,
+    /// What kept the last reads from going on. It is told once the records before it are handed on.
+    failure: Option<io::Error>,
 }
 
 impl Framer {
-    pub fn new(source: Box<dyn Read + Send>, format: Format, schema: &Arc<Schema>, gauge: &Arc<Gauge>) -> Framer {
+    pub fn new(source: Box<dyn Read + Send>, opening: Opening) -> Framer {
         Framer {
             source,
-            format,
-            schema: Arc::clone(schema),
+            buffer: vec![0; if opening.is_live { BLOCK_BYTES } else { FIRST_READ }],
+            found: opening.found,
+            opening,
             framing: None,
-            earlier_header: None,
-            gauge: Arc::clone(gauge),
-            pending: Vec::new(),
+            start: 0,
+            end: 0,
             line: 1,
             skipping: None,
             is_old_mac: false,
+            has_more: false,
+            has_only_nuls: false,
             at_end: false,
+            failure: None,
         }
     }
 
-    /// One read, so that what a pipe holds is handed on without waiting for more.
+    pub fn format(&self) -> Format {
+        self.found.unwrap_or(self.opening.syntax.format)
+    }
+
+    /// Reads a block's worth; of a live input only what is there, so that this is handed on without waiting for more.
     fn fill(&mut self) -> io::Result<()> {
-        let held = self.pending.len();
-        self.gauge.unfinished_line.store(if self.pending.trim_ascii().is_empty() { 0 } else { self.line }, Relaxed);
-        self.pending.resize(held + BLOCK_BYTES, 0);
-        let count = loop {
-            match self.source.read(&mut self.pending[held..]) {
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                count => break count?,
+        self.failure.take().map_or(Ok(()), Err)?;
+        self.buffer.copy_within(self.start..self.end, 0);
+        let held = self.end - self.start;
+        (self.start, self.end) = (0, held);
+        let unfinished = if self.buffer[..held].trim_ascii().is_empty() { 0 } else { self.line };
+        self.opening.gauge.unfinished_line.store(unfinished, Relaxed);
+        while !self.at_end && self.end < held + if self.opening.is_live { 1 } else { BLOCK_BYTES } {
+            if self.end == self.buffer.len() {
+                self.buffer.resize(self.end + (7 * self.end).min(BLOCK_BYTES), 0);
             }
-        };
-        self.pending.truncate(held + count);
-        self.at_end = count == 0;
-        let has_only_returns = |text: &[u8]| text.trim_ascii_end().contains(&b'\r') && !text.contains(&b'\n');
-        self.is_old_mac |= self.framing.is_none() && has_only_returns(&self.pending);
+            let room = self.end..self.buffer.len().min(held + BLOCK_BYTES);
+            match self.source.read(&mut self.buffer[room]) {
+                Ok(count) => (self.end, self.at_end) = (self.end + count, count == 0),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) if self.end == held => return Err(error),
+                Err(error) => {
+                    self.failure = Some(error);
+                    break;
+                }
+            }
+        }
+        let text = &mut self.buffer[..self.end];
+        self.is_old_mac |= self.framing.is_none() && text.trim_ascii_end().contains(&b'\r') && !text.contains(&b'\n');
         if self.is_old_mac {
-            self.pending.iter_mut().filter(|byte| **byte == b'\r').for_each(|byte| *byte = b'\n');
+            text.iter_mut().filter(|byte| **byte == b'\r').for_each(|byte| *byte = b'\n');
         }
         Ok(())
     }
 
-    /// Chooses the framing if enough has come, and returns where the records begin.
-    fn look_at_beginning(&mut self, text: &mut Text) -> io::Result<usize> {
-        let is_all = self.at_end || self.pending.len() > RECORD_BYTES;
-        let beginning = self.pending.trim_ascii_start();
-        self.framing = match (self.format, beginning) {
-            (_, []) => return Ok(self.pending.len()),
-            (Format::Jsonl, [b'[', rest @ ..]) if rest.trim_ascii_start().is_empty() && !is_all => None,
-            // Not for a first line such as `[INFO] starting`.
-            (Format::Jsonl, [b'[', rest @ ..]) if !rest.first().is_some_and(u8::is_ascii_uppercase) => {
-                Some(Framing::Values { in_array: false })
+    fn pass_over(&mut self, length: usize) {
+        self.line += count_lines(&self.buffer[self.start..self.start + length]);
+        self.start += length;
+    }
+
+    /// Chooses the framing if enough has come. Says how many lines of a title it has passed over.
+    fn look_at_beginning(&mut self) -> io::Result<usize> {
+        // A file that was cut back under its writer begins with as many NULs as it had bytes.
+        let nuls = leading_nuls(&self.buffer[self.start..self.end]);
+        self.has_only_nuls |= nuls > 0;
+        self.pass_over(nuls);
+        self.has_only_nuls &= self.start == self.end;
+        if self.has_only_nuls && self.at_end && self.opening.syntax.finds_format {
+            return Err(io::Error::other(NoText));
+        }
+        let Opening { syntax, schema, bound_type, earlier_header, .. } = &self.opening;
+        let text = &self.buffer[self.start..self.end];
+        let (is_all, beginning) =
+            (self.at_end || self.failure.is_some() || text.len() > RECORD_BYTES, text.trim_ascii_start());
+        if beginning.is_empty() {
+            self.pass_over(text.len());
+            return Ok(0);
+        } else if syntax.finds_format && self.found.is_none() {
+            self.found = Sample { bytes: text, is_all, syntax: *syntax, schema, bound_type: *bound_type }.format()?;
+            if self.found.is_none() {
+                return Ok(0);
             }
-            _ if !is_all && !beginning.contains(&b'\n') => None,
-            (Format::Jsonl, [b'{', b'\r' | b'\n', ..]) => Some(Framing::Values { in_array: false }),
-            (Format::Csv, _) => {
-                let found = Header::find(&self.pending, is_all, &self.schema);
-                if let (Ok(None) | Err(_), Some(header)) = (&found, &self.earlier_header) {
-                    self.framing = Some(Framing::Rows(Arc::clone(header)));
-                    return Ok(0);
+        }
+        let has_line = is_all || beginning.contains(&b'\n');
+        // Zeek's logs often have the ending `.tsv`.
+        let by_directives = [(Format::Zeek, zeek::begins(beginning)), (Format::W3c, w3c::begins(beginning))];
+        let by_directives = by_directives.into_iter().find(|(_, is_so)| *is_so && self.format() == Format::Csv);
+        self.found = by_directives.map(|(format, _)| format).or(self.found);
+        let earlier = earlier_header.clone().filter(|header| header.format() == self.format());
+        let directives = |add| Framing::Directives { add, written: String::new(), header: earlier.clone() };
+        self.framing = match self.format() {
+            Format::Jsonl => json_framing(beginning, is_all, &self.opening),
+            _ if !has_line => None,
+            Format::Zeek => Some(directives(zeek::add_directive)),
+            Format::W3c => Some(directives(w3c::add_directive)),
+            Format::Csv => match (csv::find_header(text, is_all, schema), earlier) {
+                (Ok(None) | Err(_), Some(earlier)) => Some(Framing::Csv(earlier)),
+                (found, _) => {
+                    let Some((header, above, end)) = found? else { return Ok(0) };
+                    self.framing = Some(Framing::Csv(Arc::new(header)));
+                    self.pass_over(end);
+                    return Ok(above);
                 }
-                let Some((header, above, end)) = found? else { return Ok(0) };
-                (self.framing, text.title_lines) = (Some(Framing::Rows(Arc::new(header))), above);
-                return Ok(end);
-            }
+            },
             _ => Some(Framing::Lines),
         };
         Ok(0)
     }
 
-    /// Cuts whole records off `pending` from `at` on, and returns where the rest begins.
-    fn cut(&mut self, mut at: usize, records: &mut Vec<Span>) -> usize {
-        let Some(framing) = &mut self.framing else { return at };
-        while let rest @ [first, ..] = &self.pending[at..] {
-            let is_between = match framing {
-                Framing::Values { in_array } if self.skipping.is_none() => ValueEnd::is_between(*first, in_array),
-                _ => false,
+    /// Cuts whole records off what has been read, and says how many bytes they take.
+    fn cut(&mut self, records: &mut Vec<Span>) -> usize {
+        let (Some(framing), text, mut at) = (&mut self.framing, &self.buffer[self.start..self.end], 0) else {
+            return 0;
+        };
+        while let rest @ [first, ..] = &text[at..] {
+            let window = &rest[..rest.len().min(RECORD_BYTES + 2)];
+            let is_all = self.at_end || window.len() == RECORD_BYTES + 2;
+            let between = match (&mut self.skipping, &mut *framing) {
+                (Some(end), _) => Next::Between(end.find(rest).inspect(|_| self.skipping = None).unwrap_or(rest.len())),
+                _ if *first == 0 => Next::Between(leading_nuls(rest)),
+                (None, Framing::Json(splitter)) => splitter.next(window, is_all, &self.opening.schema),
+                _ => Next::Record,
             };
-            let length = match (&mut self.skipping, &*framing) {
-                (Some(end), _) => end.find(rest).inspect(|_| self.skipping = None).unwrap_or(rest.len()),
-                _ if is_between => 1,
-                (None, framing) => {
-                    let window = &rest[..rest.len().min(RECORD_BYTES + 2)];
-                    let is_all = self.at_end || window.len() == RECORD_BYTES + 2;
-                    let mut end =
-                        if let Framing::Values { .. } = framing { End::Value(ValueEnd::default()) } else { End::Line };
-                    let found = match framing {
-                        Framing::Rows(header) => csv::row_length(window, header.delimiter, is_all),
-                        _ => end.find(window),
-                    };
-                    let Some(length) = found.or(is_all.then_some(window.len())) else { break };
-                    let record = window[..length].strip_suffix(b"\n").unwrap_or(&window[..length]);
-                    let record = record.strip_suffix(b"\r").unwrap_or(record);
-                    let too_long = record.len() > RECORD_BYTES;
-                    match framing {
-                        Framing::Rows(header) if header.is_no_record(record) => {}
-                        _ if record.trim_ascii().is_empty() => {}
-                        _ => records.push(Span {
-                            line: self.line,
-                            bytes: at..at + if too_long { SAMPLE_BYTES } else { record.len() },
-                            too_long,
-                        }),
-                    }
-                    self.skipping = (found.is_none() && too_long).then_some(end);
-                    length
+            match between {
+                Next::Record => {}
+                Next::Unknown => break,
+                Next::Between(length) => {
+                    (self.line, at) = (self.line + count_lines(&rest[..length]), at + length);
+                    continue;
                 }
+            }
+            let mut end = if let Framing::Json(_) = framing { End::Value(ValueEnd::default()) } else { End::Line };
+            let (found, is_one_line) = match framing {
+                Framing::Csv(header) => (csv::row_length(window, header.delimiter, is_all), false),
+                Framing::Json(_) => (end.find(window), false),
+                Framing::JsonLines => match end.find(window) {
+                    Some(length) if !closes_object(window, length) => (spread_length(window, length, is_all), false),
+                    found => (found, true),
+                },
+                _ => (end.find(window), true),
             };
-            self.line += match framing {
-                Framing::Lines => u64::from(rest[length - 1] == b'\n'),
-                _ => count_lines(&rest[..length]),
-            };
+            let Some(length) = found.or(is_all.then_some(window.len())) else { break };
+            let record = window[..length].strip_suffix(b"\n").unwrap_or(&window[..length]);
+            let record = record.strip_suffix(b"\r").unwrap_or(record);
+            let too_long = record.len() > RECORD_BYTES;
+            match framing {
+                Framing::Csv(header) if csv::is_no_record(header, record) => {}
+                Framing::Directives { add, written, header } if let Some(directive) = directive_in(record) => {
+                    // A block has one header.
+                    self.has_more = !records.is_empty();
+                    if self.has_more {
+                        break;
+                    }
+                    let is_whole = add(written, &String::from_utf8_lossy(directive));
+                    let new = || Header::new(written.as_bytes(), b'\t', DecimalMark::Point, &self.opening.schema);
+                    *header = is_whole.then(new).map(Arc::new).or(header.take());
+                }
+                _ if record.trim_ascii().is_empty() => {}
+                _ => records.push(Span {
+                    line: self.line,
+                    bytes: at..at + if too_long { SAMPLE_BYTES } else { record.len() },
+                    too_long,
+                }),
+            }
+            if found.is_none() && too_long {
+                self.skipping = Some(end);
+            }
+            self.line += if is_one_line { u64::from(found.is_some()) } else { count_lines(&rest[..length]) };
             at += length;
         }
         at
@@ -179,29 +253,94 @@ fn count_lines(bytes: &[u8]) -> u64 {
     memchr_iter(b'\n', bytes).count() as u64
 }
 
+fn leading_nuls(bytes: &[u8]) -> usize {
+    bytes.iter().take_while(|&&byte| byte == 0).count()
+}
+
+fn directive_in(line: &[u8]) -> Option<&[u8]> {
+    Some(line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line)).filter(|line| line.starts_with(b"#"))
+}
+
+/// Nothing, if more of the text is needed to tell.
+fn json_framing(beginning: &[u8], is_all: bool, opening: &Opening) -> Option<Framing> {
+    let is_spread = match beginning {
+        [b'[', rest @ ..] if rest.trim_ascii_start().is_empty() && !is_all => return None,
+        // Not for a first line such as `[INFO] starting`.
+        [b'[', rest @ ..] => !rest.first().is_some_and(u8::is_ascii_uppercase),
+        [b'{', b'\r' | b'\n', ..] => true,
+        [b'{', ..] => match Splitter::default().next(beginning, is_all, &opening.schema) {
+            Next::Unknown => return None,
+            Next::Between(_) => true,
+            Next::Record => {
+                let rest = &beginning[ValueEnd::default().find(beginning).unwrap_or(beginning.len())..];
+                let line = rest.split(|&byte| byte == b'\n').next().unwrap_or_default();
+                matches!(line.trim_ascii(), [b'{' | b',', ..])
+                    && beginning[..beginning.len() - rest.len()].ends_with(b"}")
+            }
+        },
+        _ => false,
+    };
+    if is_spread {
+        return Some(Framing::Json(Splitter::default()));
+    }
+    (is_all || beginning.contains(&b'\n')).then_some(Framing::JsonLines)
+}
+
+/// Whether the first line, of this `length`, ends an object, and what follows does not go on with one.
+#[inline]
+fn closes_object(text: &[u8], length: usize) -> bool {
+    let (line, rest) = text.split_at(length);
+    line.trim_ascii_end().ends_with(b"}")
+        && !matches!(rest[..rest.len().min(80)].trim_ascii_start(), [b',' | b'}' | b']', ..])
+}
+
+/// The length of a good object that goes on past its first `line`, or else of that line, so that a record which is cut
+/// short swallows no other.
+#[cold]
+fn spread_length(text: &[u8], line: usize, is_all: bool) -> Option<usize> {
+    if !text[..line].trim_ascii_start().starts_with(b"{") {
+        return Some(line);
+    }
+    let (mut end, mut length) = (ValueEnd::default(), 0);
+    for piece in text.chunks(256) {
+        if let Some(last) = end.find(piece) {
+            let is_good = serde_json::from_slice::<serde::de::IgnoredAny>(&text[..length + last]).is_ok();
+            return Some(if is_good { line.max(length + last) } else { line });
+        } else if end.is_too_deep() {
+            return Some(line);
+        }
+        length += piece.len();
+    }
+    is_all.then_some(line)
+}
+
 impl Bodies for Framer {
     fn next_body(&mut self) -> io::Result<Option<Body>> {
         let mut text = Text::default();
-        while !self.at_end {
-            self.fill()?;
-            let begin = if self.framing.is_none() { self.look_at_beginning(&mut text)? } else { 0 };
-            self.line += count_lines(&self.pending[..begin]);
-            let end = self.cut(begin, &mut text.records);
-            if text.records.is_empty() {
-                self.pending.drain(..end);
-                continue;
+        while !self.at_end || self.has_more {
+            if !std::mem::take(&mut self.has_more) {
+                self.fill()?;
             }
-            let rest = self.pending.split_off(end);
-            text.bytes = std::mem::replace(&mut self.pending, rest);
-            text.bytes.shrink_to_fit();
-            if let Some(Framing::Rows(header)) = &self.framing {
-                text.header = Some(Arc::clone(header));
+            if self.framing.is_none() {
+                text.title_lines = self.look_at_beginning()?;
             }
-            return Ok(Some(Body::Text(text)));
+            let (start, length) = (self.start, self.cut(&mut text.records));
+            self.start += length;
+            text.header = match &self.framing {
+                Some(Framing::Csv(header) | Framing::Directives { header: Some(header), .. }) => {
+                    Some(Arc::clone(header))
+                }
+                _ => None,
+            };
+            // A header alone still names the fields.
+            if !text.records.is_empty() || self.at_end && text.header.is_some() && self.opening.schema.is_open() {
+                (text.bytes, text.format) = (self.buffer[start..self.start].to_vec(), self.found);
+                return Ok(Some(Body::Text(text)));
+            }
         }
         match self.framing.take() {
-            Some(Framing::Values { in_array: true }) => {
-                Ok(Some(Body::Broken(self.line, "the input ends inside its array".into())))
+            Some(Framing::Json(splitter)) if splitter.is_in_array() => {
+                Ok(Some(Body::Broken(self.line, io::Error::other("the input ends inside its array"))))
             }
             _ => Ok(None),
         }

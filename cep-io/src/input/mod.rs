@@ -1,56 +1,116 @@
 //! From a file or standard input to blocks of whole records.
+//!
+//! `blocks` opens an input, and `open` picks the reader for its bytes: `frame` and `join` for text, `parquet` or `evtx`.
 
-mod beginning;
+mod blocks;
+mod evtx;
 mod folder;
 pub(crate) mod follow;
 mod frame;
+mod join;
+mod open;
 mod parquet;
 mod records;
 
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::borrow::Cow;
+use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::SystemTime;
 
 use arrow_array::RecordBatch;
-use cep_core::internal::{InputOptions, Schema, row_text};
-use cep_lang::Nanos;
-use encoding_rs_io::DecodeReaderBytesBuilder;
-use flate2::bufread::MultiGzDecoder;
+use cep_core::internal::{InputOptions, Schema, row_text, text_of};
+use cep_lang::{Nanos, SECOND};
 
-use crate::parse::csv::Header;
-use crate::{Error, Format};
-pub use beginning::Beginning;
-use folder::Folder;
-use follow::Tail;
-use frame::Framer;
-pub use parquet::guarded;
+use crate::parse::{Header, Parser, ReadAs};
+use crate::{Error, Format, Syntax};
+pub use blocks::Blocks;
+pub use join::begins_with_time;
+pub use open::{guarded, read_all};
 pub use records::{RecordReader, Records};
 
 /// The longest line, CSV row or element of a JSON array.
 pub const RECORD_BYTES: usize = 1 << 20;
+/// How much of a record past the limit is kept, to know it by.
+const SAMPLE_BYTES: usize = 1000;
 
 /// Something to read.
 #[derive(Clone)]
 pub struct Input {
     /// Its file or its folder of Parquet files, unless it is standard input.
     pub path: Option<PathBuf>,
-    /// Its format.
-    pub format: Format,
+    /// How its bytes become records.
+    pub syntax: Syntax,
     /// Its name, and how to read its records.
     pub options: InputOptions,
+    /// How far out of order it may be.
+    pub lateness: Lateness,
+    /// Whether it is one of a folder's files, which nobody has named, and which do not stop a run if they cannot be read.
+    pub is_in_folder: bool,
+}
+
+/// How far out of order an input may be.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Lateness {
+    /// Any distance if it is a finite file, and otherwise [`Lateness::OF_STREAMS`].
+    #[default]
+    Usual,
+    /// Any distance.
+    Any,
+    /// So far.
+    UpTo(Nanos),
+}
+
+impl Lateness {
+    /// That of a pipe, a followed file or a service's source, unless another is given.
+    pub const OF_STREAMS: Nanos = 5 * SECOND;
+
+    /// As `--lateness` and `--sort` say.
+    pub fn new(given: Option<Nanos>, sorts: bool) -> Lateness {
+        if sorts { Lateness::Any } else { given.map_or(Lateness::Usual, Lateness::UpTo) }
+    }
 }
 
 impl Input {
+    /// A file or a folder; or, without a path, standard input.
+    pub fn new(path: Option<PathBuf>, syntax: impl Into<Syntax>, options: InputOptions) -> Input {
+        Input { path, syntax: syntax.into(), options, lateness: Lateness::Usual, is_in_folder: false }
+    }
+
+    /// What messages call it.
+    pub fn label(&self) -> Cow<'_, str> {
+        self.path
+            .as_ref()
+            .filter(|_| self.is_in_folder)
+            .map_or(self.options.name.as_str().into(), |it| it.to_string_lossy())
+    }
+
+    /// Whether it has an end that is already there, and can be read again.
+    pub fn is_finite(&self) -> bool {
+        self.path.as_ref().map_or_else(|| blocks::stdin_file().is_some(), |path| path.is_file() || path.is_dir())
+    }
+
+    /// How far out of order it may be, unless any distance.
+    pub fn allowed_lateness(&self, is_followed: bool) -> Option<Nanos> {
+        match self.lateness {
+            Lateness::Usual if is_followed || !self.is_finite() => Some(Lateness::OF_STREAMS),
+            Lateness::UpTo(lateness) => Some(lateness),
+            Lateness::Usual | Lateness::Any => None,
+        }
+    }
+
+    pub(crate) fn parser(&self, schema: &Arc<Schema>) -> Parser {
+        Parser::new(self.syntax.format, &self.options, schema)
+    }
+
     pub(crate) fn folder(&self) -> Option<&Path> {
         self.path.as_deref().filter(|path| path.is_dir())
     }
 
     pub(crate) fn error(&self, cause: io::Error) -> Error {
-        Error::Input { name: self.options.name.to_string(), cause }
+        Error::Input { name: self.label().into(), cause }
     }
 }
 
@@ -64,22 +124,33 @@ pub enum Body {
     Text(Text),
     /// Rows, and how many came before them.
     Rows(RecordBatch, u64),
-    /// Why the input cannot be read from this line on. It counts as one rejected record.
-    Broken(u64, String),
+    /// The input cannot be read from this line on. It counts as one rejected record.
+    Broken(u64, io::Error),
 }
 
 #[derive(Default)]
 pub struct Text {
     pub bytes: Vec<u8>,
     pub records: Vec<Span>,
-    /// For CSV.
+    /// Its format, if that was found and not given.
+    pub format: Option<Format>,
+    /// For a table.
     pub header: Option<Arc<Header>>,
     /// How many lines with something in them were passed over, above that header.
     pub title_lines: usize,
     /// When it first came, if it is from an archive.
     pub arrival: Option<Nanos>,
     /// How to read it, if the archived source has changed since the input's beginning.
-    pub read_as: Option<Arc<Input>>,
+    pub read_as: Option<Arc<ReadAs>>,
+}
+
+impl Text {
+    /// Adds a record. `too_long` says that it is already cut.
+    pub fn push(&mut self, line: u64, record: &[u8], too_long: bool) {
+        let (start, too_long) = (self.bytes.len(), too_long || record.len() > RECORD_BYTES);
+        self.bytes.extend(if too_long { &record[..record.len().min(SAMPLE_BYTES)] } else { record });
+        self.records.push(Span { line, bytes: start..self.bytes.len(), too_long });
+    }
 }
 
 #[derive(Clone, serde::Serialize, serde::Deserialize)]
@@ -103,9 +174,18 @@ impl Block {
     /// One of its records as it was written.
     pub fn text(&self, record: usize) -> String {
         match &self.body {
-            Body::Text(text) => String::from_utf8_lossy(&text.bytes[text.records[record].bytes.clone()]).into(),
+            Body::Text(text) => text_of(&text.bytes[text.records[record].bytes.clone()]).into(),
             Body::Rows(batch, _) => row_text(batch, record),
             Body::Broken(..) => String::new(),
+        }
+    }
+
+    /// The format of its records, given what its input was said to be.
+    pub fn format(&self, said: Format) -> Format {
+        match &self.body {
+            Body::Text(text) => text.format.or(text.read_as.as_ref().map(|read_as| read_as.0)).unwrap_or(said),
+            Body::Rows(..) => Format::Parquet,
+            Body::Broken(..) => said,
         }
     }
 }
@@ -121,29 +201,6 @@ pub struct Gauge {
     pub unfinished_line: AtomicU64,
 }
 
-struct Gauged<R>(R, Arc<Gauge>);
-
-impl<R: Read> Read for Gauged<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.1.waiting.store(true, Relaxed);
-        let read = self.0.read(buffer);
-        self.1.waiting.store(false, Relaxed);
-        read.inspect(|&count| _ = self.1.bytes.fetch_add(count as u64, Relaxed))
-    }
-}
-
-fn unpacked(bytes: impl Read + Send + 'static) -> io::Result<Box<dyn Read + Send>> {
-    let mut bytes = BufReader::new(bytes);
-    Ok(match bytes.fill_buf()? {
-        [0x1f, 0x8b, ..] => Box::new(MultiGzDecoder::new(bytes)),
-        _ => Box::new(bytes),
-    })
-}
-
-fn as_utf8(bytes: impl Read + Send + 'static) -> Box<dyn Read + Send> {
-    Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes))
-}
-
 /// The wall clock.
 pub fn now() -> Nanos {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as Nanos)
@@ -154,100 +211,4 @@ trait Bodies: Send {
     fn next_body(&mut self) -> io::Result<Option<Body>>;
     /// The line or row that comes next.
     fn line(&self) -> u64;
-}
-
-/// An input's blocks. If it is followed, they go on through each file that takes its name.
-pub struct Blocks {
-    input: Input,
-    schema: Arc<Schema>,
-    follows: bool,
-    pub gauge: Arc<Gauge>,
-    /// Opened early, so that a wrong path stops the run before it begins.
-    file: Option<File>,
-    bodies: Option<Box<dyn Bodies>>,
-    header: Option<Arc<Header>>,
-    has_begun: bool,
-    has_ended: bool,
-}
-
-impl Blocks {
-    pub fn open(input: &Input, schema: &Arc<Schema>, follow: bool) -> Result<Blocks, Error> {
-        let file = input.path.as_ref().map(File::open).transpose().map_err(|cause| input.error(cause))?;
-        let can_grow = |path: &PathBuf| {
-            path.is_file() && input.format != Format::Parquet && path.extension().is_none_or(|ending| ending != "gz")
-        };
-        Ok(Blocks {
-            input: input.clone(),
-            schema: Arc::clone(schema),
-            follows: follow && input.path.as_ref().is_some_and(can_grow),
-            gauge: Arc::default(),
-            file,
-            bodies: None,
-            header: None,
-            has_begun: false,
-            has_ended: false,
-        })
-    }
-
-    fn begin_file(&mut self) -> io::Result<Box<dyn Bodies>> {
-        if let Some(path) = self.input.folder() {
-            return Ok(Box::new(Folder::open(path, &self.input, &self.schema, &self.gauge)?));
-        }
-        let bytes: Box<dyn Read + Send> = match (&self.input.path, self.file.take()) {
-            (Some(path), file) if self.follows => Box::new(Tail::new(path, file)?),
-            (_, Some(file)) if self.input.format == Format::Parquet && parquet::can_seek_in(&file) => {
-                return parquet::rows(file, &self.schema, &self.gauge);
-            }
-            (_, Some(file)) => Box::new(file),
-            (_, None) => Box::new(io::stdin()),
-        };
-        let mut bytes = unpacked(Gauged(bytes, Arc::clone(&self.gauge)))?;
-        if self.input.format == Format::Parquet {
-            let mut whole = Vec::new();
-            bytes.read_to_end(&mut whole)?;
-            return parquet::rows(bytes::Bytes::from(whole), &self.schema, &Arc::default());
-        }
-        let mut framer = Framer::new(as_utf8(bytes), self.input.format, &self.schema, &self.gauge);
-        framer.earlier_header = self.header.clone();
-        Ok(Box::new(framer))
-    }
-
-    fn next_body(&mut self) -> io::Result<Option<Body>> {
-        loop {
-            if self.bodies.is_none() {
-                self.bodies = Some(self.begin_file()?);
-            }
-            match self.bodies.as_mut().map_or(Ok(None), |bodies| bodies.next_body())? {
-                None if self.follows => self.bodies = None,
-                body => return Ok(body),
-            }
-        }
-    }
-}
-
-impl Iterator for Blocks {
-    type Item = Result<Block, Error>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        if self.has_ended {
-            return None;
-        }
-        let body = self.next_body().transpose()?;
-        self.has_ended = body.is_err();
-        let body = match body {
-            Ok(body) => body,
-            Err(cause) if !self.has_begun => return Some(Err(self.input.error(cause))),
-            Err(cause) => {
-                let line = self.bodies.as_ref().map_or(1, |bodies| bodies.line());
-                Body::Broken(line, format!("the input cannot be read from here on: {cause}"))
-            }
-        };
-        self.has_begun = true;
-        let mut arrival = None;
-        if let Body::Text(text) = &body {
-            self.header.clone_from(&text.header);
-            arrival = text.arrival;
-        }
-        Some(Ok(Block { body, arrival: arrival.unwrap_or_else(now) }))
-    }
 }

@@ -1,45 +1,32 @@
 //! A Parquet file's rows, with only the columns that some type reads.
 
-use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, Read, Seek};
-use std::panic::{self, AssertUnwindSafe};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Once};
 
-use arrow_array::RecordBatch;
-use cep_core::internal::Schema;
+use arrow_array::cast::AsArray;
+use arrow_array::types::TimestampMicrosecondType;
+use arrow_array::{Array, RecordBatch, RecordBatchOptions, make_array};
+use arrow_schema::{DataType, Field, FieldRef, TimeUnit};
+use cep_core::internal::{Schema, UUID};
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
+};
+use parquet::basic::{LogicalType, Type};
 use parquet::file::reader::ChunkReader;
+use parquet::schema::types::ColumnDescPtr;
 
-use super::{Bodies, Body, Gauge};
+use super::{Bodies, Body, Gauge, guarded};
 
 const BATCH_ROWS: usize = 4096;
 
-thread_local! {
-    static IS_GUARDED: Cell<bool> = const { Cell::new(false) };
-}
-
-/// The Parquet library panics on some damaged files. This makes that an error like any other.
-pub fn guarded<T, E: std::error::Error + Send + Sync + 'static>(read: impl FnOnce() -> Result<T, E>) -> io::Result<T> {
-    static HUSH: Once = Once::new();
-    HUSH.call_once(|| {
-        let announce = panic::take_hook();
-        panic::set_hook(Box::new(move |about| {
-            if !IS_GUARDED.get() {
-                announce(about);
-            }
-        }));
-    });
-    IS_GUARDED.set(true);
-    let outcome = panic::catch_unwind(AssertUnwindSafe(read));
-    IS_GUARDED.set(false);
-    outcome.map_err(|_| io::Error::other("the Parquet file is damaged"))?.map_err(io::Error::other)
-}
-
 struct Rows {
     batches: ParquetRecordBatchReader,
+    /// The library reads INT96 either to the nanosecond, where the year 9999 wraps round to 1816, or to the microsecond.
+    /// So a file that has such times is read in both ways, and this is the second.
+    coarse: Option<ParquetRecordBatchReader>,
     read: u64,
     bytes_per_row: f64,
     gauge: Arc<Gauge>,
@@ -51,32 +38,93 @@ pub fn can_seek_in(mut file: &File) -> bool {
     file.rewind().is_ok() && (file.read_exact(&mut mark).is_ok() & file.rewind().is_ok()) && mark == *b"PAR1"
 }
 
-pub(super) fn rows(
-    file: impl ChunkReader + 'static,
+pub(super) fn rows<R: ChunkReader + 'static>(
+    open: impl Fn() -> io::Result<R>,
     schema: &Schema,
     gauge: &Arc<Gauge>,
 ) -> io::Result<Box<dyn Bodies>> {
-    let bytes = file.len() as f64;
-    let builder = guarded(|| ParquetRecordBatchReaderBuilder::try_new(file))?;
-    let targets = builder.schema().fields().iter().map(|field| schema.find(field.name())).enumerate();
-    let wanted = targets.filter(|(_, target)| target.is_read() || target.is_parent).map(|(at, _)| at);
-    let columns = ProjectionMask::roots(builder.parquet_schema(), wanted);
-    let bytes_per_row = bytes / builder.metadata().file_metadata().num_rows() as f64;
-    let batches = guarded(|| builder.with_projection(columns).with_batch_size(BATCH_ROWS).build())?;
-    Ok(Box::new(Rows { batches, read: 0, bytes_per_row, gauge: Arc::clone(gauge) }))
+    let file = open()?;
+    let plain = guarded(|| ArrowReaderMetadata::load(&file, ArrowReaderOptions::new()))?;
+    let leaves = plain.parquet_schema().columns();
+    let wanted = plain
+        .schema()
+        .fields()
+        .iter()
+        .enumerate()
+        .filter(|(_, it)| schema.is_open() || schema.find(it.name()).is_wanted());
+    let columns = ProjectionMask::roots(plain.parquet_schema(), wanted.map(|(at, _)| at));
+    let reader = |unit| {
+        let (mut leaves, file) = (leaves.iter(), open()?);
+        let fields: Vec<_> = plain.schema().fields().iter().map(|field| refined(field, &mut leaves, unit)).collect();
+        guarded(|| {
+            let options = ArrowReaderOptions::new().with_schema(Arc::new(arrow_schema::Schema::new(fields.clone())));
+            let is_plain = fields[..] == plain.schema().fields()[..];
+            let metadata = if is_plain {
+                plain.clone()
+            } else {
+                ArrowReaderMetadata::try_new(Arc::clone(plain.metadata()), options)?
+            };
+            let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata);
+            builder.with_projection(columns.clone()).with_batch_size(BATCH_ROWS).build()
+        })
+    };
+    let has_int96 = (0..leaves.len()).any(|at| columns.leaf_included(at) && leaves[at].physical_type() == Type::INT96);
+    Ok(Box::new(Rows {
+        batches: reader(TimeUnit::Nanosecond)?,
+        coarse: has_int96.then(|| reader(TimeUnit::Microsecond)).transpose()?,
+        read: 0,
+        bytes_per_row: file.len() as f64 / plain.metadata().file_metadata().num_rows() as f64,
+        gauge: Arc::clone(gauge),
+    }))
 }
 
-/// The first rows, with all their columns.
-pub fn first_rows(file: impl ChunkReader + 'static, count: usize) -> io::Result<RecordBatch> {
-    let builder = guarded(|| ParquetRecordBatchReaderBuilder::try_new(file))?;
-    let none = RecordBatch::new_empty(Arc::clone(builder.schema()));
-    let mut batches = guarded(|| builder.with_batch_size(count).build())?;
-    Ok(guarded(|| batches.next().transpose())?.unwrap_or(none))
+/// A field with what the library leaves out of it: that INT96 is UTC, and that some bytes are a UUID.
+fn refined<'l>(field: &FieldRef, leaves: &mut impl Iterator<Item = &'l ColumnDescPtr>, unit: TimeUnit) -> FieldRef {
+    let mut field = Field::clone(field);
+    let data_type = match field.data_type().clone() {
+        DataType::Struct(members) => DataType::Struct(members.iter().map(|it| refined(it, leaves, unit)).collect()),
+        DataType::List(item) => DataType::List(refined(&item, leaves, unit)),
+        DataType::LargeList(item) => DataType::LargeList(refined(&item, leaves, unit)),
+        DataType::FixedSizeList(item, size) => DataType::FixedSizeList(refined(&item, leaves, unit), size),
+        DataType::Map(entry, is_sorted) => DataType::Map(refined(&entry, leaves, unit), is_sorted),
+        plain => match leaves.next() {
+            Some(leaf) if leaf.physical_type() == Type::INT96 => DataType::Timestamp(unit, Some("UTC".into())),
+            Some(leaf) if leaf.logical_type_ref() == Some(&LogicalType::Uuid) => {
+                field.metadata_mut().insert("ARROW:extension:name", UUID);
+                plain
+            }
+            _ => plain,
+        },
+    };
+    Arc::new(field.with_data_type(data_type))
+}
+
+/// Whether some time in it is too far off to be counted in nanoseconds.
+fn is_far_off(array: &dyn Array) -> bool {
+    match array.as_primitive_opt::<TimestampMicrosecondType>() {
+        Some(times) => times.iter().flatten().any(|micros| micros.checked_mul(1000).is_none()),
+        None => array.to_data().child_data().iter().any(|child| is_far_off(&make_array(child.clone()))),
+    }
+}
+
+/// Each column as it is in `fine`, unless its times have wrapped round there.
+fn merged(fine: &RecordBatch, coarse: &RecordBatch) -> io::Result<RecordBatch> {
+    let column = |at| {
+        let batch = if is_far_off(coarse.column(at)) { coarse } else { fine };
+        (Arc::clone(&batch.schema_ref().fields()[at]), Arc::clone(batch.column(at)))
+    };
+    let (fields, columns): (Vec<_>, _) = (0..fine.num_columns()).map(column).unzip();
+    let (schema, options) =
+        (Arc::new(arrow_schema::Schema::new(fields)), RecordBatchOptions::new().with_row_count(Some(fine.num_rows())));
+    RecordBatch::try_new_with_options(schema, columns, &options).map_err(io::Error::other)
 }
 
 impl Bodies for Rows {
     fn next_body(&mut self) -> io::Result<Option<Body>> {
-        let Some(batch) = guarded(|| self.batches.next().transpose())? else { return Ok(None) };
+        let Some(mut batch) = guarded(|| self.batches.next().transpose())? else { return Ok(None) };
+        if let Some(coarse) = guarded(|| self.coarse.as_mut().and_then(Iterator::next).transpose())? {
+            batch = merged(&batch, &coarse)?;
+        }
         let before = self.read;
         self.read += batch.num_rows() as u64;
         self.gauge.bytes.store((self.read as f64 * self.bytes_per_row) as u64, Relaxed);

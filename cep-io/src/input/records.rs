@@ -4,23 +4,21 @@ use std::io::{self, Cursor, Read};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use cep_core::internal::{DecimalMark, Decoded, InputOptions, Schema, row_text};
+use cep_core::internal::{Decoded, InputOptions, Schema, TimeContext, row_text, text_of};
 use cep_lang::Nanos;
 use serde::{Deserialize, Serialize};
 
-use super::frame::Framer;
-use super::{Bodies, Body, Input, Span, as_utf8, parquet, unpacked};
-use crate::Format;
-use crate::parse::Parser;
-use crate::parse::csv::Header;
+use super::open::{Opening, unpacked};
+use super::{Body, Span};
+use crate::parse::{Header, Parser, StoredHeader};
+use crate::{Format, Syntax};
 
 /// Some records as they were written.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Records {
     pub(crate) bytes: Bytes,
     pub(crate) spans: Vec<Span>,
-    /// For CSV: the header's row, its delimiter, and the decimal mark.
-    pub(crate) header: Option<(Vec<u8>, u8, DecimalMark)>,
+    pub(crate) header: Option<StoredHeader>,
 }
 
 impl Records {
@@ -28,7 +26,7 @@ impl Records {
     /// with [`io::ErrorKind::FileTooLarge`].
     pub fn of_document(
         bytes: Bytes,
-        format: Format,
+        syntax: Syntax,
         schema: &Arc<Schema>,
         limit: usize,
         most: usize,
@@ -37,14 +35,13 @@ impl Records {
         let mut whole = Vec::new();
         source.read_to_end(&mut whole)?;
         let (mut all, mut size, mut count) = (Vec::new(), whole.len(), 0);
-        let mut bodies: Box<dyn Bodies> = match format {
-            _ if size > limit => return Err(io::ErrorKind::FileTooLarge.into()),
-            Format::Parquet => parquet::rows(Bytes::from(whole), schema, &Arc::default())?,
-            _ => Box::new(Framer::new(as_utf8(Cursor::new(whole)), format, schema, &Arc::default())),
-        };
+        if size > limit {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        let mut bodies = Opening::new(syntax, schema).stream_unpacked(Box::new(Cursor::new(whole)))?;
         while let Some(body) = bodies.next_body()? {
             let records = all.push_mut(Records::of_body(body)?);
-            size += if format == Format::Parquet { records.size() } else { 0 };
+            size += if syntax.format.is_binary() { records.size() } else { 0 };
             count += records.count();
             if size > limit || count > most {
                 return Err(io::ErrorKind::FileTooLarge.into());
@@ -68,12 +65,12 @@ impl Records {
     pub(crate) fn of_body(body: Body) -> io::Result<Records> {
         match body {
             Body::Text(text) => Ok(Records {
-                header: text.header.map(|header| (header.written.clone(), header.delimiter, header.decimal_mark)),
+                header: Header::store(text.header.as_deref(), text.format),
                 bytes: text.bytes.into(),
                 spans: text.records,
             }),
             Body::Rows(rows, _) => Ok(Records::of_texts((0..rows.num_rows()).map(|row| row_text(&rows, row)))),
-            Body::Broken(_, reason) => Err(io::Error::other(reason)),
+            Body::Broken(_, reason) => Err(reason),
         }
     }
 
@@ -99,7 +96,7 @@ impl Records {
 
     /// One of them as it was written.
     pub fn text(&self, record: usize) -> std::borrow::Cow<'_, str> {
-        String::from_utf8_lossy(&self.bytes[self.spans[record].bytes.clone()])
+        text_of(&self.bytes[self.spans[record].bytes.clone()])
     }
 }
 
@@ -110,21 +107,20 @@ impl RecordReader {
     /// A reader for a source of this format.
     pub fn new(format: Format, options: &InputOptions, schema: &Arc<Schema>) -> RecordReader {
         let format = if format == Format::Parquet { Format::Jsonl } else { format };
-        RecordReader(Parser::new(&Input { path: None, format, options: options.clone() }, schema))
+        RecordReader(Parser::new(format, options, schema))
     }
 
     /// `previous` is the time of the event before, from which the next may take its year; it becomes that of
     /// the last one here. Events dated after `latest` are rejected.
     pub fn read(&mut self, records: &Records, arrival: Nanos, latest: Nanos, previous: &mut Option<Nanos>) -> Decoded {
         let parser = &mut self.0;
+        let (header, found) = Header::restore(records.header.as_ref(), parser.decoder.schema());
+        parser.read_as(None, found);
         parser.decoder.set_arrival(arrival);
         parser.decoder.set_latest(latest);
-        parser.decoder.set_previous_time(*previous);
-        let known =
-            |(row, delimiter, mark): &(Vec<u8>, _, _)| Header::known(row, *delimiter, *mark, parser.decoder.schema());
-        let header = records.header.as_ref().map(known);
-        parser.take_all(&records.bytes, &records.spans, header.as_ref());
-        *previous = parser.decoder.previous_time();
-        parser.decoder.finish()
+        parser.decoder.set_context(TimeContext { previous: *previous, earlier: None, arrival });
+        let decoded = parser.parse_text(&records.bytes, &records.spans, header.as_ref());
+        *previous = parser.decoder.context().previous;
+        decoded
     }
 }

@@ -4,12 +4,13 @@
 //! a proper one closes it, so a bad row costs no other.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 use std::io;
 
-use cep_core::internal::{DecimalMark, Raw, Record, Schema, Target};
+use cep_core::internal::{DecimalMark, Raw, Schema, Target};
 use memchr::{memchr, memchr2, memchr3};
 
-use super::{Flaw, UNCLOSED_QUOTE};
+use super::{Header, Outcome, UNCLOSED_QUOTE};
 
 const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
 /// How far down the header may stand, in rows that are not empty.
@@ -17,122 +18,125 @@ const HEADER_ROWS: usize = 20;
 /// The rows whose numbers show the decimal mark.
 const SAMPLE_ROWS: usize = 1000;
 
-/// What a file's beginning says about all its rows.
-pub struct Header {
-    pub delimiter: u8,
-    pub decimal_mark: DecimalMark,
-    pub written: Vec<u8>,
-    columns: Vec<Target>,
+/// A header, how many rows lie above it, and where it ends.
+type Located = (Header, usize, usize);
+
+/// The header is the row that, with some delimiter, names the most declared fields. Asks for more of the text
+/// unless it `is_all`.
+pub fn find_header(text: &[u8], is_all: bool, schema: &Schema) -> io::Result<Option<Located>> {
+    let found =
+        if schema.is_open() { undeclared_header(text, is_all, schema)? } else { best_header(text, is_all, schema) };
+    let Some((mut header, above, end)) = found else {
+        let mut seen = rows(text, b',', is_all).map(|(row, _)| String::from_utf8_lossy(row));
+        return match seen.next() {
+            Some(first) if is_all || seen.nth(HEADER_ROWS - 2).is_some() => Err(io::Error::other(format!(
+                "it has no header: none of its first {HEADER_ROWS} rows names a declared field; the first is {:?}",
+                first.chars().take(100).collect::<String>()
+            ))),
+            _ => Ok(None),
+        };
+    };
+    let counts = |(name, column): &(&String, &Target)| column.is_wanted() || schema.is_open() && !name.is_empty();
+    let mut seen = HashSet::new();
+    if let Some((twice, _)) = header.names.iter().zip(&header.columns).filter(counts).find(|it| !seen.insert(it.0)) {
+        return Err(io::Error::other(format!("two columns are named {twice:?}: rename one")));
+    }
+    header.decimal_mark = mark_shown_in(&header, &text[end..], is_all, schema);
+    Ok(Some((header, above, end)))
 }
 
-impl Header {
-    /// The header is the row that, with some delimiter, names the most declared fields. Also returns
-    /// how many rows lie above it, and where it ends. Asks for more of the text unless it `is_all`.
-    pub fn find(text: &[u8], is_all: bool, schema: &Schema) -> io::Result<Option<(Header, usize, usize)>> {
-        let candidates = DELIMITERS.into_iter().flat_map(|delimiter| {
-            rows(text, delimiter, is_all).take(HEADER_ROWS).enumerate().map(move |(above, (row, end))| {
-                let columns = names(row, delimiter).iter().map(|name| schema.find(name)).collect();
-                (Header { delimiter, decimal_mark: DecimalMark::Unknown, written: row.to_vec(), columns }, above, end)
-            })
-        });
-        let known = |header: &Header| header.columns.iter().filter(|column| column.is_read()).count();
-        let merit = |(header, above, _): &(Header, usize, usize)| {
-            std::cmp::Reverse((known(header), header.columns.len() > 1, HEADER_ROWS - above, header.columns.len()))
-        };
-        let Some((mut header, above, end)) = candidates.filter(|(header, ..)| known(header) > 0).min_by_key(merit)
-        else {
-            let mut seen = rows(text, b',', is_all).map(|(row, _)| String::from_utf8_lossy(row));
-            return match seen.next() {
-                Some(first) if is_all || seen.nth(HEADER_ROWS - 2).is_some() => Err(io::Error::other(format!(
-                    "it has no header: none of its first {HEADER_ROWS} rows names a declared field; the first is {:?}",
-                    first.chars().take(100).collect::<String>()
-                ))),
-                _ => Ok(None),
-            };
-        };
-        let names = names(&header.written, header.delimiter);
-        let read: Vec<_> =
-            names.iter().zip(&header.columns).filter(|(_, column)| column.is_read()).map(|(name, _)| name).collect();
-        if let Some(twice) = (1..read.len()).find(|&at| read[..at].contains(&read[at])) {
-            return Err(io::Error::other(format!("two columns are named {:?}: rename one", read[twice])));
+/// Nothing, if no row names a declared field.
+pub fn best_header(text: &[u8], is_all: bool, schema: &Schema) -> Option<Located> {
+    let candidates = DELIMITERS.into_iter().flat_map(|delimiter| {
+        let rows = rows(text, delimiter, is_all).take(HEADER_ROWS).enumerate();
+        rows.map(move |(above, (row, end))| (Header::new(row, delimiter, DecimalMark::Unknown, schema), above, end))
+    });
+    let known = |header: &Header| header.columns.iter().filter(|column| column.is_wanted()).count();
+    let merit = |(header, above, _): &Located| {
+        std::cmp::Reverse((known(header), header.columns.len() > 1, HEADER_ROWS - above, header.columns.len()))
+    };
+    candidates.filter(|(header, ..)| known(header) > 0).min_by_key(merit)
+}
+
+fn undeclared_header(text: &[u8], is_all: bool, schema: &Schema) -> io::Result<Option<Located>> {
+    let Some((found, _)) = guess_header(text, is_all, schema) else { return Ok(None) };
+    let names = &found.0.names;
+    if 2 * names.iter().filter(|name| name.starts_with(|c: char| c.is_ascii_digit())).count() >= names.len() {
+        return Err(io::Error::other("it has no header: add a first row that names the columns"));
+    }
+    Ok(Some(found))
+}
+
+/// The decimal mark that the columns of numbers show in the first rows of `text`.
+pub fn mark_shown_in(header: &Header, text: &[u8], is_all: bool, schema: &Schema) -> DecimalMark {
+    let is_number: Vec<_> = header.names.iter().map(|name| schema.reads_number(&schema.find(name))).collect();
+    let sample = rows(text, header.delimiter, is_all).take(SAMPLE_ROWS).flat_map(|(row, _)| {
+        names(row, header.delimiter)
+            .into_iter()
+            .zip(&is_number)
+            .filter(|(_, is_number)| **is_number)
+            .map(|(cell, _)| cell)
+    });
+    let numbers: Vec<_> = sample.collect();
+    let shown = |mark| numbers.iter().any(|number| DecimalMark::shown_by(number) == Some(mark));
+    match (shown(DecimalMark::Point), shown(DecimalMark::Comma)) {
+        (true, false) => DecimalMark::Point,
+        // Where commas separate, one in a number is more likely a slip than the file's custom.
+        (false, true) if header.delimiter != b',' => DecimalMark::Comma,
+        // Spreadsheets separate with semicolons because the comma is taken.
+        (false, false) if header.delimiter == b';' && numbers.iter().any(|number| number.contains(',')) => {
+            DecimalMark::Comma
         }
-        header.decimal_mark = header.mark_shown_in(&text[end..], is_all, schema);
-        Ok(Some((header, above, end)))
+        _ => DecimalMark::Unknown,
     }
+}
 
-    /// A header that was found earlier, perhaps under other rules.
-    pub fn known(written: &[u8], delimiter: u8, decimal_mark: DecimalMark, schema: &Schema) -> Header {
-        let columns = names(written, delimiter).iter().map(|name| schema.find(name)).collect();
-        Header { delimiter, decimal_mark, written: written.to_vec(), columns }
-    }
+/// Whether a row is empty, or the header again, as in files joined end to end.
+#[inline]
+pub fn is_no_record(header: &Header, row: &[u8]) -> bool {
+    is_empty(row, header.delimiter) || row.strip_prefix("\u{feff}".as_bytes()).unwrap_or(row) == header.written
+}
 
-    fn mark_shown_in(&self, text: &[u8], is_all: bool, schema: &Schema) -> DecimalMark {
-        let is_number: Vec<_> = self.columns.iter().map(|column| schema.reads_number(column)).collect();
-        let sample = rows(text, self.delimiter, is_all).take(SAMPLE_ROWS).flat_map(|(row, _)| {
-            names(row, self.delimiter)
-                .into_iter()
-                .zip(&is_number)
-                .filter(|(_, is_number)| **is_number)
-                .map(|(cell, _)| cell)
-        });
-        let numbers: Vec<_> = sample.collect();
-        let shown = |mark| numbers.iter().any(|number| DecimalMark::shown_by(number) == Some(mark));
-        match (shown(DecimalMark::Point), shown(DecimalMark::Comma)) {
-            (true, false) => DecimalMark::Point,
-            // Where commas separate, one in a number is more likely a slip than the file's custom.
-            (false, true) if self.delimiter != b',' => DecimalMark::Comma,
-            // Spreadsheets separate with semicolons because the comma is taken.
-            (false, false) if self.delimiter == b';' && numbers.iter().any(|number| number.contains(',')) => {
-                DecimalMark::Comma
-            }
-            _ => DecimalMark::Unknown,
+/// Gives each cell to `set`, with the number of its column.
+#[inline]
+pub fn read<'a>(header: &Header, row: &'a str, mut set: impl FnMut(usize, Raw<'a>)) -> Outcome {
+    let (width, mut flaw) = (header.columns.len(), None);
+    for (at, (cell, is_unclosed)) in cells(row, header.delimiter).enumerate() {
+        flaw = flaw.or(is_unclosed.then_some(UNCLOSED_QUOTE));
+        if at < width {
+            set(at, Raw::Text(cell));
+        } else if !cell.is_empty() {
+            return Err("it has more cells than the header: put quotes around a value that holds the separator");
         }
     }
-
-    /// Whether a row is empty, or the header again, as in files joined end to end.
-    #[inline]
-    pub fn is_no_record(&self, row: &[u8]) -> bool {
-        is_empty(row, self.delimiter) || row.strip_prefix("\u{feff}".as_bytes()).unwrap_or(row) == self.written
-    }
-
-    #[inline]
-    pub fn read<'a>(&self, row: &'a str, record: &mut Record<'a>) -> Result<Flaw, &'static str> {
-        let (mut columns, mut flaw) = (self.columns.iter(), None);
-        for (cell, is_unclosed) in cells(row, self.delimiter) {
-            flaw = flaw.or(is_unclosed.then_some(UNCLOSED_QUOTE));
-            match columns.next() {
-                Some(column) => record.set(column, Raw::Text(cell)),
-                None if cell.is_empty() => {}
-                None => {
-                    return Err(
-                        "it has more cells than the header: put quotes around a value that holds the separator",
-                    );
-                }
-            }
-        }
-        let is_whole_row = |line: &str| line.split(char::from(self.delimiter)).count() == self.columns.len();
-        let holds_rows = self.columns.len() > 1 && row.contains('\n') && row.lines().all(is_whole_row);
-        Ok(flaw
-            .or(holds_rows
-                .then_some("a quoted cell holds the next lines, which look like rows: is its quote a stray one?")))
-    }
+    let is_whole_row = |line: &str| line.split(char::from(header.delimiter)).count() == width;
+    let holds_rows = width > 1 && row.contains('\n') && row.lines().all(is_whole_row);
+    Ok(
+        flaw.or(
+            holds_rows.then_some("a quoted cell holds the next lines, which look like rows: is its quote a stray one?")
+        ),
+    )
 }
 
 /// The likeliest header where no declaration tells it, and the share of rows that are as wide: the
 /// first well-filled row of the commonest width, under the delimiter that makes rows most alike.
-pub fn guess_header(text: &[u8], is_all: bool) -> Option<(Vec<String>, f64)> {
+pub fn guess_header(text: &[u8], is_all: bool, schema: &Schema) -> Option<(Located, f64)> {
     let under = |delimiter: u8| {
-        let rows: Vec<_> =
-            rows(text, delimiter, is_all).take(5 * HEADER_ROWS).map(|(row, _)| names(row, delimiter)).collect();
-        let as_wide = |width: usize| rows.iter().filter(|row| row.len() == width).count();
-        let width = rows.iter().map(Vec::len).max_by_key(|&width| (as_wide(width), width))?;
-        let is_filled = |row: &&Vec<String>| 2 * row.iter().filter(|name| !name.is_empty()).count() > width;
-        let header = rows.iter().take(HEADER_ROWS).find(is_filled)?;
-        Some((header.clone(), as_wide(width), rows.len()))
+        let rows = rows(text, delimiter, is_all).take(5 * HEADER_ROWS);
+        let rows: Vec<_> = rows.map(|(row, end)| (names(row, delimiter), row, end)).collect();
+        let as_wide = |width: usize| rows.iter().filter(|(cells, ..)| cells.len() == width).count();
+        let width = rows.iter().map(|(cells, ..)| cells.len()).max_by_key(|&width| (as_wide(width), width))?;
+        let is_filled = |cells: &[String]| 2 * cells.iter().filter(|name| !name.is_empty()).count() > width;
+        let above = rows.iter().take(HEADER_ROWS).position(|(cells, ..)| is_filled(cells))?;
+        let (_, row, end) = rows[above];
+        Some(((Header::new(row, delimiter, DecimalMark::Unknown, schema), above, end), as_wide(width), rows.len()))
     };
     // Of equals the last wins: semicolons rather than decimal commas.
-    let best = DELIMITERS.into_iter().filter_map(under).max_by_key(|(names, alike, _)| (names.len() > 1, *alike));
-    best.map(|(names, alike, all)| (names, alike as f64 / all as f64))
+    let best = DELIMITERS
+        .into_iter()
+        .filter_map(under)
+        .max_by_key(|((header, ..), alike, _)| (header.names.len() > 1, *alike));
+    best.map(|(located, alike, all)| (located, alike as f64 / all as f64))
 }
 
 fn is_empty(row: &[u8], delimiter: u8) -> bool {

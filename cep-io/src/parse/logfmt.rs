@@ -1,6 +1,6 @@
 //! logfmt: `level=warn msg="disk full" retry`. A key without a value is true.
 
-use cep_core::internal::{Decoder, Raw, Record};
+use cep_core::internal::Raw;
 use nom::branch::alt;
 use nom::bytes::complete::{is_not, take_till};
 use nom::character::complete::{char, space0};
@@ -8,16 +8,16 @@ use nom::combinator::{iterator, opt};
 use nom::sequence::preceded;
 use nom::{IResult, Parser};
 
-use super::{Flaw, UNCLOSED_QUOTE, quoted, unescape};
+use super::{Fields, Outcome, UNCLOSED_QUOTE, quoted, unescape};
 
-pub fn read<'a>(line: &'a str, decoder: &mut Decoder, record: &mut Record<'a>) -> Result<Flaw, &'static str> {
+pub fn read<'a>(line: &'a str, fields: &mut dyn Fields<'a>) -> Outcome {
     let (mut has_value, mut flaw) = (false, None);
     let mut pairs = iterator(line, pair);
-    for (position, (key, value)) in pairs.by_ref().enumerate() {
+    for (key, value) in pairs.by_ref() {
         has_value |= value.is_some();
         flaw = flaw.or(matches!(value, Some(Raw::Junk(_))).then_some(UNCLOSED_QUOTE));
         let value = if flaw.is_some() { Raw::Missing } else { value.unwrap_or(Raw::Bool(true)) };
-        record.set(decoder.find(position, key), value);
+        fields.set(key, value);
     }
     match pairs.finish() {
         _ if !has_value => Err("it is not logfmt: it has no key=value"),
@@ -31,9 +31,15 @@ pub fn pairs(line: &str) -> Vec<(&str, Option<Raw<'_>>)> {
     iterator(line, pair).by_ref().collect()
 }
 
+/// Whether they are more than a sentence with an `=` in it.
+pub fn are_most_valued(pairs: &[(&str, Option<Raw>)]) -> bool {
+    let valued = pairs.iter().filter(|(_, value)| value.is_some()).count();
+    valued >= 2 && 2 * valued > pairs.len() && pairs[0].1.is_some()
+}
+
 fn pair(input: &str) -> IResult<&str, (&str, Option<Raw<'_>>)> {
-    let in_quotes =
-        quoted.map(|(text, closed)| if closed { Raw::Text(unescape(text)) } else { Raw::Junk(String::new()) });
+    let in_quotes = quoted
+        .map(|(text, closed)| if closed { Raw::Text(unescape(text, "\\\"nrt")) } else { Raw::Junk(String::new()) });
     let value = alt((in_quotes, take_till(|c| c == ' ' || c == '\t').map(Raw::from)));
     (preceded(space0, is_not("= \t")), opt(preceded(char('='), value))).parse(input)
 }

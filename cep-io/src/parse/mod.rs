@@ -1,14 +1,23 @@
 //! From a block of records to events: one module for each text format's syntax.
+//!
+//! A format gives a record's names and values to some [`Fields`]: the decoder's slots in a run, or a plain list
+//! where nothing is declared yet.
 
+pub mod auditd;
+pub mod cef;
 pub mod clf;
+pub mod cri;
 pub mod csv;
+mod header;
 pub mod logfmt;
+mod parser;
 pub mod syslog;
+pub mod w3c;
+pub mod zeek;
 
 use std::borrow::Cow;
-use std::sync::Arc;
 
-use cep_core::internal::{Decoded, Decoder, InputOptions, Raw, Record, Schema, Target, Year};
+use cep_core::internal::{Raw, text_of, whole_json};
 use nom::branch::alt;
 use nom::bytes::complete::is_not;
 use nom::character::complete::{anychar, char};
@@ -18,128 +27,77 @@ use nom::sequence::preceded;
 use nom::{IResult, Parser as _};
 
 use crate::Format;
-use crate::input::{Block, Body, Input, RECORD_BYTES, Span, Text};
-use csv::Header;
+pub use header::{Dialect, Header, StoredHeader};
+pub use parser::{Parser, ReadAs, year_of};
 
-/// Reads one input's blocks.
-pub struct Parser {
-    pub decoder: Decoder,
-    format: Format,
-    /// Where the fields lead that the format always has.
-    fields: Vec<Target>,
-    /// Whether reading a time takes the one before it.
-    pub leans_on_previous: bool,
-    schema: Arc<Schema>,
-    /// The input as it was given, and what the last block said to read it as instead.
-    input: Input,
-    read_as: Option<Arc<Input>>,
+/// Is given the fields of one record.
+pub trait Fields<'a> {
+    /// Of two with one name, the last counts.
+    fn set(&mut self, name: &str, value: Raw<'a>);
+
+    /// A second name for a value that has been given.
+    fn set_alias(&mut self, _name: &str, _value: Raw<'a>) {}
+
+    /// The record counts so many times.
+    fn repeat(&mut self, _times: u32) {}
 }
 
-impl Parser {
-    pub fn new(input: &Input, schema: &Arc<Schema>) -> Parser {
-        let year = year_of(input, schema.lacks_years());
-        let fields: &[&str] = match input.format {
-            Format::Syslog => &syslog::FIELDS,
-            Format::Clf => &clf::FIELDS,
-            _ => &["message"],
-        };
-        Parser {
-            decoder: Decoder::new(schema, &InputOptions { year, ..input.options.clone() }),
-            format: input.format,
-            fields: fields.iter().map(|name| schema.find(name)).collect(),
-            leans_on_previous: !matches!(year, Year::Required) || input.options.zone.to_fixed_offset().is_err(),
-            schema: Arc::clone(schema),
-            input: input.clone(),
-            read_as: None,
-        }
-    }
+/// A record's names and values.
+pub type Members<'a> = Vec<(Cow<'a, str>, Raw<'a>)>;
 
-    /// Takes on the format, type and zone that an archived source had when this block came.
-    pub fn adapt_to(&mut self, block: &Block) {
-        let Body::Text(Text { read_as, .. }) = &block.body else { return };
-        if read_as.as_ref().map(Arc::as_ptr) != self.read_as.as_ref().map(Arc::as_ptr) {
-            let mut next = Parser::new(read_as.as_deref().unwrap_or(&self.input), &self.schema);
-            next.decoder.set_previous_time(self.decoder.previous_time());
-            *self = Parser { input: self.input.clone(), read_as: read_as.clone(), ..next };
-        }
-    }
-
-    pub fn parse(&mut self, block: &Block) -> Decoded {
-        self.adapt_to(block);
-        self.decoder.set_arrival(block.arrival);
-        match &block.body {
-            Body::Rows(batch, _) => self.decoder.take_arrow(batch),
-            Body::Broken(_, reason) => self.decoder.reject(reason.clone()),
-            Body::Text(text) => self.take_all(&text.bytes, &text.records, text.header.as_deref()),
-        }
-        self.decoder.finish()
-    }
-
-    pub fn take_all(&mut self, text: &[u8], records: &[Span], header: Option<&Header>) {
-        let mut record = self.decoder.record();
-        header.inspect(|header| self.decoder.set_decimal_mark(header.decimal_mark));
-        // Checking the whole block is far quicker than checking each record.
-        let whole = str::from_utf8(text).ok();
-        for span in records {
-            let bytes = &text[span.bytes.clone()];
-            match whole.and_then(|whole| whole.get(span.bytes.clone())).or_else(|| str::from_utf8(bytes).ok()) {
-                _ if span.too_long => self.decoder.reject(format!("it is longer than {} MiB", RECORD_BYTES >> 20)),
-                Some(line) => self.take(line, header, &mut record),
-                None => {
-                    self.decoder
-                        .report_value("it has bytes that are not UTF-8, read as \u{fffd}: save it as UTF-8".into());
-                    self.take(&String::from_utf8_lossy(bytes), header, &mut self.decoder.record());
-                }
-            }
-        }
-    }
-
-    #[inline]
-    fn take<'a>(&mut self, line: &'a str, header: Option<&Header>, record: &mut Record<'a>) {
-        // Files that were joined end to end have a byte order mark in the middle.
-        let line = line.strip_prefix('\u{feff}').unwrap_or(line);
-        let mut set_all = |values: &mut [Raw<'a>]| {
-            self.fields.iter().zip(values).for_each(|(target, value)| record.set(target, std::mem::take(value)));
-        };
-        let outcome = match (self.format, header) {
-            (Format::Jsonl, _) => return self.decoder.take_json(line, record),
-            (_, Some(header)) => header.read(line, record),
-            (Format::Logfmt, _) => logfmt::read(line, &mut self.decoder, record),
-            (Format::Syslog, _) => syslog::read(line).map(|mut values| set_all(&mut values)).map(|()| None),
-            (Format::Clf, _) => clf::read(line).map(|(mut values, flaw)| {
-                set_all(&mut values);
-                flaw
-            }),
-            _ => {
-                set_all(&mut [line.into()]);
-                Ok(None)
-            }
-        };
-        match outcome {
-            Ok(flaw) => {
-                flaw.inspect(|flaw| self.decoder.report_value(flaw.to_string()));
-                self.decoder.take(record);
-            }
-            Err(reason) => {
-                record.clear();
-                self.decoder.reject(reason.into());
-            }
-        }
-    }
-}
-
-/// Where the input's times get a year that they lack.
-pub fn year_of(input: &Input, layout_lacks_it: bool) -> Year {
-    match input.options.year {
-        Year::Required if layout_lacks_it || matches!(input.format, Format::Syslog | Format::Lines) => Year::Recent,
-        given => given,
+impl<'a> Fields<'a> for Members<'a> {
+    fn set(&mut self, name: &str, value: Raw<'a>) {
+        self.push((name.to_owned().into(), value));
     }
 }
 
 /// Something wrong with a record that can still be read.
 type Flaw = Option<&'static str>;
+/// A record's flaw, or why it cannot be read.
+pub type Outcome = Result<Flaw, &'static str>;
 
 const UNCLOSED_QUOTE: &str = "it has a quote that is never closed";
+
+/// Reads one record of a text.
+pub fn read<'a>(format: Format, line: &'a str, header: Option<&Header>, fields: &mut dyn Fields<'a>) -> Outcome {
+    match (format, header) {
+        (_, Some(header)) => header.read(line, fields),
+        (Format::Csv, None) => Err("no header comes before it"),
+        (Format::Zeek, None) => Err("no #fields line comes before it"),
+        (Format::W3c, None) => Err("no #Fields: line comes before it"),
+        (Format::Syslog, _) => syslog::read(line, fields),
+        (Format::Cef | Format::Leef, _) => cef::read(line, fields),
+        (Format::Clf, _) => clf::read(line, fields),
+        (Format::Logfmt, _) => logfmt::read(line, fields),
+        (Format::Auditd, _) => auditd::read(line, fields),
+        (Format::Cri, _) => cri::read(line, fields),
+        (Format::Lines, _) => {
+            fields.set("message", line.into());
+            Ok(None)
+        }
+        (Format::Jsonl | Format::Evtx | Format::Parquet, _) => {
+            whole_json(line).ok_or(NO_OBJECT)?.into_iter().for_each(|(name, value)| fields.set(&name, value));
+            Ok(None)
+        }
+    }
+}
+
+/// One record with all its fields.
+pub fn members<'a>(format: Format, line: &'a str, header: Option<&Header>) -> Result<Members<'a>, &'static str> {
+    let (line, mut members) = (without_mark(line), Members::new());
+    match format {
+        Format::Jsonl | Format::Evtx => whole_json(line).ok_or(NO_OBJECT),
+        _ => read(format, line, header, &mut members).map(|_| members),
+    }
+}
+
+const NO_OBJECT: &str = "it is not a JSON object";
+
+/// Files that were joined end to end have a byte order mark in the middle.
+#[inline]
+fn without_mark(line: &str) -> &str {
+    line.strip_prefix('\u{feff}').unwrap_or(line)
+}
 
 /// Text in double quotes with backslash escapes, as written, and whether the closing quote is there.
 fn quoted(input: &str) -> IResult<&str, (&str, bool)> {
@@ -147,14 +105,33 @@ fn quoted(input: &str) -> IResult<&str, (&str, bool)> {
     preceded(char('"'), (inside, opt(char('"')).map(|quote| quote.is_some()))).parse(input)
 }
 
-/// Undoes the escapes that log writers share. Any other stays as it is.
-fn unescape(text: &str) -> Cow<'_, str> {
+/// Undoes the backslash escapes whose second characters are `known`; `x` stands for `\xHH`. Any other stays as it is.
+fn unescape<'t>(text: &'t str, known: &str) -> Cow<'t, str> {
     if !text.contains('\\') {
         return text.into();
     }
-    let piece =
-        |piece: &str| piece.replace("\\\"", "\"").replace("\\n", "\n").replace("\\t", "\t").replace("\\r", "\r");
-    text.split("\\\\").map(piece).collect::<Vec<_>>().join("\\").into()
+    let (mut rest, mut bytes) = (text.as_bytes(), Vec::with_capacity(text.len()));
+    while let [first, after @ ..] = rest {
+        let (byte, length) = match (first, after) {
+            (b'\\', [second, ..]) if !known.as_bytes().contains(second) => (b'\\', 1),
+            (b'\\', [b'x', digits @ ..]) => {
+                digits.first_chunk().and_then(hex_byte).map_or((b'\\', 1), |byte| (byte, 4))
+            }
+            (b'\\', [b'n', ..]) => (b'\n', 2),
+            (b'\\', [b'r', ..]) => (b'\r', 2),
+            (b'\\', [b't', ..]) => (b'\t', 2),
+            (b'\\', [itself, ..]) => (*itself, 2),
+            _ => (*first, 1),
+        };
+        bytes.push(byte);
+        rest = &rest[length..];
+    }
+    text_of(&bytes).into_owned().into()
+}
+
+fn hex_byte(digits: &[u8; 2]) -> Option<u8> {
+    let [high, low] = digits.map(|digit| char::from(digit).to_digit(16));
+    Some((high? << 4 | low?) as u8)
 }
 
 /// A dash stands for no value.

@@ -9,7 +9,6 @@ use cep_lang::plan::TypeId;
 
 use super::{Head, Reader, Relation, Remark, Rows, record_batch};
 use crate::input::{Blocks, Body};
-use crate::parse::Parser;
 use crate::{Error, Fault, Input};
 
 struct Events {
@@ -62,7 +61,7 @@ pub fn decode(
     matter: &dyn Fn(&Problem) -> bool,
     take: &mut dyn FnMut(&Batch, &mut dyn Reader) -> ControlFlow<()>,
 ) -> Result<ControlFlow<()>, Error> {
-    let (name, mut parser) = (&input.options.name, Parser::new(input, schema));
+    let (name, mut parser) = (&input.label(), input.parser(schema));
     for block in Blocks::open(input, schema, false)? {
         let block = block?;
         if let Body::Text(text) = &block.body

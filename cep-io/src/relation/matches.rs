@@ -1,16 +1,16 @@
 //! The matches of one rule, found by running the rules.
 
-use std::io;
+use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use cep_core::Match;
-use cep_core::internal::{Program, reported};
+use cep_core::internal::{Program, match_of, reported};
 use cep_lang::{Text, Type, Value};
 
 use super::arrays::member;
 use super::{Head, Reader, Relation, Remark, Rows, record_batch};
-use crate::{Error, Fault, Input, Observer, Report, Run, Settings};
+use crate::{Error, Fault, Input, Observer, Report, Run, Settings, Spool};
 
 const BATCH_ROWS: usize = 4096;
 
@@ -97,9 +97,11 @@ impl Part {
 
 impl Rows for Matches {
     fn scan(&self, columns: &[usize], heads: &[Head], reader: &mut dyn Reader) -> Result<(), Error> {
-        let mut gatherer = Gatherer { of: self, columns, heads, reader, found: Vec::new(), has_enough: false };
-        let (report, _) = Run::open(&self.program, &self.inputs, self.settings)?.finish(&mut gatherer)?;
-        gatherer.hand_on();
+        let run = Run::open(&self.program, &self.inputs, self.settings)?;
+        let held = run.may_start_over().then(Held::new);
+        let mut gatherer = Gatherer { of: self, columns, heads, reader, found: Vec::new(), held, has_enough: false };
+        let (report, _) = run.finish(&mut gatherer)?;
+        gatherer.release().map_err(Error::Scratch)?;
         if let count @ 1.. = report.rules[self.rule].still_open {
             reader.remark(Remark::StillOpen { rule: self.program.plan.rules[self.rule].name.to_string(), count });
         }
@@ -116,7 +118,28 @@ struct Gatherer<'g> {
     heads: &'g [Head],
     reader: &'g mut dyn Reader,
     found: Vec<Match>,
+    /// Present while the run may yet start over.
+    held: Option<Held>,
     has_enough: bool,
+}
+
+/// Matches that are put aside, each after its length.
+struct Held {
+    spool: BufWriter<Spool>,
+    count: u64,
+    written: io::Result<()>,
+}
+
+impl Held {
+    fn new() -> Held {
+        Held { spool: BufWriter::new(Spool::default()), count: 0, written: Ok(()) }
+    }
+
+    fn add(&mut self, found: &Match) -> io::Result<()> {
+        let bytes = postcard::to_stdvec(reported(found)).map_err(io::Error::other)?;
+        self.count += 1;
+        self.spool.write_all(&[&bytes.len().to_le_bytes()[..], &bytes].concat())
+    }
 }
 
 impl Gatherer<'_> {
@@ -125,14 +148,43 @@ impl Gatherer<'_> {
         self.has_enough = self.reader.rows(record_batch(self.heads, self.found.len(), column)).is_break();
         self.found.clear();
     }
+
+    /// Hands on all that is left, once the run has ended.
+    fn release(&mut self) -> io::Result<()> {
+        if let Some(Held { spool, count, written }) = self.held.take() {
+            let mut spool = BufReader::new(written.and_then(|()| spool.into_inner().map_err(|it| it.into_error()))?);
+            for _ in 0..count {
+                if self.has_enough {
+                    break;
+                }
+                let mut length = [0; size_of::<usize>()];
+                spool.read_exact(&mut length)?;
+                let mut bytes = vec![0; usize::from_le_bytes(length)];
+                spool.read_exact(&mut bytes)?;
+                self.matched(match_of(&self.of.program, postcard::from_bytes(&bytes).map_err(io::Error::other)?));
+            }
+        }
+        self.hand_on();
+        Ok(())
+    }
 }
 
 impl Observer for Gatherer<'_> {
     fn matched(&mut self, found: Match) {
-        self.found.extend(Some(found).filter(|found| reported(found).rule as usize == self.of.rule));
+        match &mut self.held {
+            _ if reported(&found).rule as usize != self.of.rule => {}
+            Some(held) if held.written.is_ok() => held.written = held.add(&found),
+            Some(_) => {}
+            None => self.found.push(found),
+        }
         if self.found.len() == BATCH_ROWS {
             self.hand_on();
         }
+    }
+
+    fn start_over(&mut self) -> io::Result<()> {
+        self.held = Some(Held::new());
+        Ok(())
     }
 
     fn fault(&mut self, fault: &Fault) {
@@ -148,7 +200,7 @@ impl Observer for Gatherer<'_> {
 
     fn caught_up(&mut self, report: &Report) -> io::Result<ControlFlow<()>> {
         // A query with `limit` may never hear the end of the run.
-        if report.counts().dropped > 0 {
+        if report.counts().dropped > 0 && self.held.is_none() {
             self.reader.remark(Remark::Dropped);
         }
         self.hand_on();

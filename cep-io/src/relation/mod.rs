@@ -1,13 +1,12 @@
 //! Events, matches and plain records as tables of Arrow columns, for queries.
 //!
-//! `events`, `matches` and `records` are the three kinds of [`Relation`], and `survey` finds the columns
-//! of the last. `arrays` turns values into columns and back.
+//! `events`, `matches` and `records` are the three kinds of [`Relation`]; the last gets its columns
+//! from `infer`. `arrays` turns values into columns and back.
 
 mod arrays;
 mod events;
 mod matches;
 mod records;
-mod survey;
 
 use std::ops::ControlFlow;
 

@@ -4,16 +4,16 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use cep_core::internal::{InputOptions, name_in_record};
-use cep_lang::plan::{Field, Origin};
+use cep_core::internal::{InputOptions, Schema, name_in_record};
+use cep_core::{Problem, ProblemKind};
+use cep_lang::plan::{EventType, Field, Origin};
 use cep_lang::{Type, Value};
 
 use super::events::decode;
 use super::matches::OWN_COLUMNS;
-use super::survey::{self, Survey, complaint_in};
 use super::{Head, Reader, Relation, Remark, Rows, record_batch};
 use crate::archive::sources::parquet_files;
-use crate::parse::Parser;
+use crate::infer::{FIELDS, Kind, Purpose, Shape};
 use crate::{Error, Format, Input};
 
 /// One input, and how it fills the table.
@@ -40,9 +40,14 @@ impl Relation {
         let mut holds_matches = false;
         for mut input in file_by_file(inputs)? {
             input.options.bound_type = Some(0);
-            let Survey { mut fields, is_too_wide, rivals, .. } = Survey::of(&input, stop)?;
+            // The output of a run without matches has no records.
+            let shape = Shape::of(std::slice::from_ref(&input), Purpose::Table(stop))?;
+            if let Some(shape) = shape.as_ref().filter(|_| input.syntax.finds_format) {
+                input.syntax = input.syntax.with_format(shape.format);
+            }
+            let Kind { mut fields, is_too_wide, rivals, .. } = shape.map(|shape| shape.all).unwrap_or_default();
             let are_matches = name_columns(&mut fields);
-            let empty_is_null = are_matches && input.format == Format::Csv;
+            let empty_is_null = are_matches && input.syntax.format == Format::Csv;
             holds_matches |= are_matches;
             let mut column = |field: &Field| {
                 let at = *places.entry(field.name.clone()).or_insert(heads.len());
@@ -82,13 +87,13 @@ impl Relation {
 fn file_by_file(inputs: Vec<Input>) -> Result<Vec<Input>, Error> {
     let mut all = Vec::new();
     for input in inputs {
-        let Some(folder) = input.folder().filter(|_| input.format == Format::Parquet) else {
+        let Some(folder) = input.folder().filter(|_| input.syntax.format == Format::Parquet) else {
             all.push(input);
             continue;
         };
         for path in parquet_files(folder).map_err(|cause| input.error(cause))? {
             let options = InputOptions { name: path.to_string_lossy().into(), ..input.options.clone() };
-            all.push(Input { path: Some(path), format: Format::Parquet, options });
+            all.push(Input::new(Some(path), Format::Parquet, options));
         }
     }
     Ok(all)
@@ -136,6 +141,13 @@ fn common_type(one: &Type, other: &Type) -> Type {
     }
 }
 
+/// The path that a bad value was under.
+fn path_of(problem: &Problem) -> Option<&str> {
+    // Of a member in a list of objects, the decoder says "in `list`, ...".
+    let named = problem.reason.trim_start_matches("in ").strip_prefix('`')?;
+    named.split('`').next().filter(|_| problem.kind == ProblemKind::BadValue)
+}
+
 fn null_if_empty(value: Value) -> Value {
     if value.as_str() == Some("") { Value::Null } else { value }
 }
@@ -144,21 +156,18 @@ impl Rows for Records {
     fn scan(&self, columns: &[usize], heads: &[Head], reader: &mut dyn Reader) -> Result<(), Error> {
         for Share { input, fields, field_of, is_too_wide, rivals, empty_is_null } in &self.shares {
             if *is_too_wide {
-                reader.remark(Remark::TooWide { input: input.options.name.to_string(), columns: survey::COLUMNS });
+                reader.remark(Remark::TooWide { input: input.options.name.to_string(), columns: FIELDS });
             }
             let kept: Vec<_> = columns.iter().filter_map(|column| field_of.get(column).copied()).collect();
-            let mut schema = Arc::new(survey::schema(fields, &kept).without_clock());
-            // Where a time gets its year or its hour from the one before, each record needs one, as in a run.
-            if Parser::new(input, &schema).leans_on_previous {
-                schema = Arc::new(survey::schema(fields, &kept));
-            }
+            let declared = [EventType { fields: fields.clone(), ..EventType::default() }];
+            let schema = Arc::new(Schema::of_fields(&declared, 0, &kept).without_clock());
             // Nobody declared the other fields, so nobody is to blame for their values.
             let is_kept =
                 |path: &str| kept.iter().any(|&at| matches!(&fields[at].origin, Origin::Record(own) if own == path));
             for [field, layout, rival] in rivals.iter().filter(|[path, ..]| is_kept(path)).cloned() {
                 reader.remark(Remark::TwoReadings { input: input.options.name.to_string(), field, layout, rival });
             }
-            let matters = |problem: &_| complaint_in(problem).is_none_or(|(path, _)| is_kept(path));
+            let matters = |problem: &_| path_of(problem).is_none_or(is_kept);
             let flow = decode(input, &schema, reader, &matters, &mut |batch, reader| {
                 let rows = batch.count(0);
                 reader.rows(record_batch(heads, rows, |at| match field_of.get(&columns[at]) {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use arrow_array::{ArrayRef, RecordBatch, StringArray};
-use cep_io::Format;
 use cep_io::connect::{Pace, SourceKind};
+use cep_io::{Format, Syntax};
 use flate2::write::GzEncoder;
 use tempfile::TempDir;
 
@@ -15,8 +15,8 @@ use crate::host::{Store, Task};
 struct Log(TempDir, Store);
 
 impl Log {
-    fn new(format: Format) -> Log {
-        Log(tempfile::tempdir().unwrap(), Store::new(format))
+    fn new(syntax: impl Into<Syntax>) -> Log {
+        Log(tempfile::tempdir().unwrap(), Store::new(syntax))
     }
 
     fn path(&self, ending: &str) -> PathBuf {
@@ -150,4 +150,17 @@ async fn parquet_is_read_once() {
     fs::rename(log.path(".new"), log.path("")).unwrap();
     log.1.catches_up_with(&rows).await;
     task.kill().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_record_that_a_pause_has_split_costs_no_other_after_a_restart() {
+    let log = Log::new(Syntax { multiline: true, ..Format::Lines.into() });
+    let task = log.start();
+    log.append("", "10:00:01 failed\n  at one\n");
+    log.1.catches_up_with(&["10:00:01 failed\n  at one"]).await;
+    log.append("", "  at two\n");
+    log.1.catches_up_with(&["10:00:01 failed\n  at one", "  at two"]).await;
+    task.kill().await;
+    log.append("", "10:00:02 next\n");
+    log.run_until(&["10:00:01 failed\n  at one", "  at two", "10:00:02 next"]).await;
 }

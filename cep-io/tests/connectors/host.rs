@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use cep_core::internal::Schema;
 use cep_io::connect::{Health, Intake, Outgoing, Outlet, Pace, SinkKind, SourceKind, open_sink, open_source};
-use cep_io::{Format, Records, now};
+use cep_io::{Records, Syntax, now};
 use cep_lang::SourceFile;
 use serde::de::DeserializeOwned;
 use tokio::task::JoinHandle;
@@ -61,12 +61,12 @@ pub struct Stored {
 }
 
 #[derive(Clone)]
-pub struct Store(Format, Arc<Mutex<Stored>>);
+pub struct Store(Syntax, Arc<Mutex<Stored>>);
 
 impl Store {
-    pub fn new(format: Format) -> Store {
+    pub fn new(syntax: impl Into<Syntax>) -> Store {
         Store(
-            format,
+            syntax.into(),
             Arc::new(Mutex::new(Stored {
                 texts: Vec::new(),
                 position: Bytes::new(),
@@ -104,7 +104,7 @@ impl Store {
 }
 
 impl Intake for Store {
-    fn format(&self) -> Format {
+    fn syntax(&self) -> Syntax {
         self.0
     }
 

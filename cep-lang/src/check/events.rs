@@ -58,7 +58,13 @@ impl Checker<'_> {
                 None => self.named_type(&field.type_name),
             };
             let layout = field.layout.as_ref().map_or(TimeLayout::Detect, |layout| self.layout(layout, &ty));
-            let name = &field.name.value;
+            let (name, path) = (&field.name.value, &field.from.as_ref().unwrap_or(&field.name).value);
+            if let Some(second) =
+                field.joined.as_ref().filter(|_| field.is_list || !matches!(ty, Type::Time | Type::Any))
+            {
+                self.error(second.span, "only a time can be joined from two fields")
+                    .help("declare the two apart, and join them in a rule");
+            }
             match *places.entry(name.clone()).or_insert(fields.len()) {
                 at if at < inherited => {
                     _ = self.error(field.name.span, format!("`{name}` is already inherited")).help("leave it out")
@@ -69,7 +75,10 @@ impl Checker<'_> {
                 _ => fields.push(Field {
                     name: name.clone(),
                     ty: if field.is_list { Type::list(ty) } else { ty },
-                    origin: Origin::Record(field.from.as_ref().unwrap_or(&field.name).value.clone()),
+                    origin: match &field.joined {
+                        Some(second) => Origin::joined(path, &second.value),
+                        None => Origin::Record(path.clone()),
+                    },
                     layout,
                     members,
                 }),
@@ -134,9 +143,11 @@ impl Checker<'_> {
         let holds = Typer::new(self, &mut RuleScope::default(), Place::When(&mut record)).condition(condition);
         for group in record.captures.iter().flat_map(|(_, regex)| regex.capture_names().flatten()) {
             let origin = Origin::Group(id, group.into());
-            for field in fields[inherited..].iter_mut().filter(|field| field.origin == Origin::Record(group.into())) {
-                field.origin = origin.clone();
-            }
+            let read = fields[inherited..].iter_mut().flat_map(|field| match &mut field.origin {
+                Origin::Joined(parts, _) => &mut parts[..],
+                whole => std::slice::from_mut(whole),
+            });
+            read.filter(|read| **read == Origin::Record(group.into())).for_each(|read| *read = origin.clone());
             if fields.iter().any(|field| field.origin == origin) {
                 continue;
             }

@@ -61,12 +61,33 @@ pub enum Origin {
     Record(Text),
     /// A named group in the `when` of this type.
     Group(TypeId, Text),
+    /// Two of the above with a space between them, and how the declaration spells that: `date + time`.
+    Joined(Box<[Origin; 2]>, Text),
     /// The rule's `emit`.
     Emitted,
     /// The implicit `source`.
     InputName,
     /// What `time(step)` reads.
     EventTime,
+}
+
+impl Origin {
+    /// The record's fields with these two paths, joined.
+    pub fn joined(first: &str, second: &str) -> Origin {
+        Origin::Joined(
+            [first, second].map(|path| Origin::Record(path.into())).into(),
+            format!("{first} + {second}").into(),
+        )
+    }
+
+    /// The paths in the record that it reads.
+    pub fn paths(&self) -> Vec<&str> {
+        match self {
+            Origin::Record(path) => vec![path],
+            Origin::Joined(parts, _) => parts.iter().flat_map(Origin::paths).collect(),
+            _ => Vec::new(),
+        }
+    }
 }
 
 /// How a time is written.

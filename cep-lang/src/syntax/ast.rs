@@ -53,6 +53,8 @@ pub struct Field {
     /// The fields of the objects in a list.
     pub members: Option<Vec<Field>>,
     pub from: Option<Name>,
+    /// The second path in `= date + time`.
+    pub joined: Option<Name>,
 }
 
 pub struct Rule {

@@ -49,6 +49,7 @@ impl Builder<'_> {
                 },
                 members,
                 from: parts.optional(Rule::path).map(|path| self.name(path)),
+                joined: parts.optional(Rule::path).map(|path| self.name(path)),
             }
         };
         Children::of(pair).all(Rule::field).into_iter().map(field).collect()

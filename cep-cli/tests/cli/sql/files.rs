@@ -89,8 +89,8 @@ fn what_comes_after_the_sample_is_neither_lost_nor_mistyped() {
     folder.file("t.jsonl", format!("{early}\n").repeat(SAMPLE_RECORDS + 5) + &late.replace('\n', ""));
     assert_eq!(
         folder.answer("describe t", "t.jsonl"),
-        "column,type\nsize,float\ncode,string\nid,string\ntag,[string]\ngone,int\nnew.at,time\nnew.ok,bool\n\
-         owner.zip,string\nsource,string\n"
+        "column,type\nsize,float\ncode,string\nid,string\ntag,[string]\ngone,int\nowner.zip,string\n\
+         new.at,time\nnew.ok,bool\nsource,string\n"
     );
     assert_eq!(
         folder.answer("select size, code, id, tag[2] as tag, gone, owner.zip from t where new.ok", "t.jsonl"),

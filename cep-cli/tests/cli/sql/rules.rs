@@ -68,8 +68,8 @@ fn lateness_and_open_absences_concern_only_the_tables_of_rules() {
     folder.file("o.csv", "ts,id\n100,1\n10,2\n");
     let files = "--rules rules.cep Order=o.csv";
     assert_eq!(folder.answer("select id from Order", files), "id\n1\n2\n");
-    assert_eq!(folder.answer("select id from Unpaid", &format!("{files} --sort --drain")), "id\n2\n1\n");
-    let ran = folder.sql("select id from Unpaid", files);
+    assert_eq!(folder.answer("select id from Unpaid", &format!("{files} --drain")), "id\n2\n1\n");
+    let ran = folder.sql("select id from Unpaid", &format!("{files} --lateness 5s"));
     assert_eq!((ran.code, ran.out.as_str()), (1, "id\n"));
     assert_eq!(
         ran.err,

@@ -82,7 +82,9 @@ impl Record {
             Origin::Record(path) => self.values.get(path).cloned().unwrap_or_default(),
             Origin::InputName => Value::String(self.source.clone()),
             Origin::EventTime => Value::Time(time),
-            Origin::Group(..) | Origin::Emitted => unimplemented!("named groups are left to the decoder's tests"),
+            Origin::Group(..) | Origin::Joined(..) | Origin::Emitted => {
+                unimplemented!("groups and joins are left to the decoder's tests")
+            }
         }
     }
 }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use cep_core::internal::Schema;
 use cep_io::connect::{Health, InForce, Intake, Pace, SinkKind, SourceKind, open_sink, open_source};
-use cep_io::{Format, Records, archive};
+use cep_io::{Records, Syntax, archive};
 use cep_lang::SECOND;
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -51,7 +51,7 @@ pub struct Task {
 pub struct RunningSource {
     pub task: Task,
     /// With a digest of its secrets.
-    kind: (Option<SourceKind>, Format, Option<u64>),
+    kind: (Option<SourceKind>, Syntax, Option<u64>),
     is_current: Arc<AtomicBool>,
     pub pace: watch::Receiver<Pace>,
     pub pacer: Pacer,
@@ -121,15 +121,19 @@ struct Tap {
     driver: Handle,
     source: String,
     setup: Arc<Setup>,
-    format: Format,
+    syntax: Syntax,
     position: Bytes,
     pace: watch::Sender<Pace>,
     is_current: Arc<AtomicBool>,
 }
 
 impl Intake for Tap {
-    fn format(&self) -> Format {
-        self.format
+    fn syntax(&self) -> Syntax {
+        self.syntax
+    }
+
+    fn bound_type(&self) -> Option<&str> {
+        self.setup.config.file.sources.get(&self.source)?.type_name.as_deref()
     }
 
     fn schema(&self) -> Arc<Schema> {
@@ -221,7 +225,7 @@ impl Driver {
         let mut earlier = std::mem::take(&mut self.parts.sources);
         for (_, source) in setup.sources_at(&self.local.name) {
             let secrets = source.kind.as_ref().map(|kind| kind.secrets(&self.local.folder));
-            let kind = (source.kind.clone(), source.input.format, secrets);
+            let kind = (source.kind.clone(), source.input.syntax, secrets);
             let running = match earlier.remove(&source.name) {
                 Some(same) if same.kind == kind => same,
                 earlier => {
@@ -230,7 +234,7 @@ impl Driver {
                         driver: self.handle.clone(),
                         source: source.name.clone(),
                         setup: Arc::clone(setup),
-                        format: kind.1,
+                        syntax: kind.1,
                         position: self
                             .machine
                             .kept

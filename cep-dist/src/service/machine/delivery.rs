@@ -74,7 +74,7 @@ impl Machine {
         let (options, arrival) = (&source.input.options, self.kept.now);
         let origin = || Origin {
             name: source.name.clone(),
-            format: source.input.format,
+            format: source.input.syntax.format,
             event_type: options.bound_type.map(|bound| setup.program.plan.types[bound].name.to_string()),
             zone: jiff::fmt::temporal::DateTimePrinter::new()
                 .time_zone_to_string(&options.zone)

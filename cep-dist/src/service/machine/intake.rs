@@ -92,7 +92,7 @@ impl Machine {
         let mut receipt = Receipt { duplicate: key.is_some_and(|key| !state.admit(key)), ..Receipt::default() };
         state.position = position.clone();
         for records in if receipt.duplicate { &[] } else { all } {
-            let fresh = || RecordReader::new(source.input.format, &source.input.options, &setup.program.schema);
+            let fresh = || RecordReader::new(source.input.syntax.format, &source.input.options, &setup.program.schema);
             let reader = self.readers.entry(number).or_insert_with(fresh);
             let mut decoded = reader.read(records, now, now.saturating_add(source.max_ahead), &mut state.previous);
             self.archive_records(&setup, source, records);

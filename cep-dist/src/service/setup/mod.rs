@@ -6,9 +6,9 @@ mod revision;
 use std::path::{Path, PathBuf, absolute};
 use std::sync::Arc;
 
-use cep_core::internal::{DEFAULT_STATE_BYTES, FastPaths, Program};
-use cep_io::Input;
+use cep_core::internal::{DEFAULT_STATE_BYTES, FastPaths, InputOptions, Program};
 use cep_io::connect::{SinkKind, SourceKind};
+use cep_io::{Input, Lateness};
 use cep_lang::{Nanos, SECOND};
 pub use local::{ALONE, Local, write_private};
 pub use revision::Revision;
@@ -83,7 +83,7 @@ impl Setup {
         let (program, tree) = (Program::new(revision.compile()?, FastPaths::default()), config.tree()?);
         let (file, inputs) = (&config.file, config.inputs(&program, &Reading::default())?);
         let fault = match () {
-            _ if program.plan.rules.is_empty() => Some("its rule files have no rule"),
+            _ if program.plan.rules.is_empty() => Some("rules: its rule files have no rule"),
             _ if file.sources.is_empty() && file.nodes.is_empty() => {
                 Some("there is no source: add one under [sources.NAME]")
             }
@@ -101,8 +101,11 @@ impl Setup {
                 name: name.clone(),
                 node: tree.sites[config.home(&format!("sources.{name}"), source.node.as_ref())?].name.clone(),
                 kind: source.kinds().pop().flatten(),
-                input: input.clone(),
-                lateness: source.lateness.map_or(5 * SECOND, |lateness| lateness.0),
+                input: Input {
+                    options: InputOptions { keeps_own_time: source.clock == Clock::Event, ..input.options.clone() },
+                    ..input.clone()
+                },
+                lateness: source.lateness.map_or(Lateness::OF_STREAMS, |lateness| lateness.0),
                 keeps_wall_time: source.clock == Clock::Wall,
                 max_ahead: source.max_ahead.map_or(300 * SECOND, |ahead| ahead.0),
                 grace: source.grace.map_or(5 * SECOND, |grace| grace.0),

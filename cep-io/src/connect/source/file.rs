@@ -7,7 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use cep_lang::Nanos;
 use serde::{Deserialize, Serialize};
@@ -18,9 +18,10 @@ use super::rotation::Mark;
 use super::{STORE_BYTES, encode, stored_position};
 use crate::connect::retry::Retry;
 use crate::connect::{Health, Intake, Pace};
-use crate::input::follow::Tail;
-use crate::input::follow::stored::{Reader, StoredHeader, unpacked};
-use crate::{Format, Records, now};
+use crate::input::follow::stored::{Reader, unpacked};
+use crate::input::follow::{PAUSE, Tail, ends_a_line};
+use crate::parse::StoredHeader;
+use crate::{Records, now};
 
 const POLL: Duration = Duration::from_millis(20);
 const BLOCKS_AHEAD: usize = 8;
@@ -28,7 +29,8 @@ const BLOCKS_AHEAD: usize = 8;
 #[derive(Default, Serialize, Deserialize)]
 struct Position {
     file: Option<Mark>,
-    /// How many of its records are stored. An offset would not do for packed files, UTF-16 or Parquet.
+    /// How many of its records are stored. An offset would not do for packed files, UTF-16 or Parquet. Under
+    /// `multiline` each line counts, since a pause may have ended a record that a second reading takes as one.
     records: u64,
     /// For a CSV file that begins again without one.
     header: Option<StoredHeader>,
@@ -166,39 +168,51 @@ impl<I: Intake> Follower<I> {
 
     /// Hands on the records after those that are `stored`, until another file has taken this one's place.
     fn read(&mut self, mut file: &File, stored: u64) -> io::Result<Mark> {
-        let (format, schema, inode) = (self.intake.format(), self.intake.schema(), file.metadata()?.ino());
+        let (syntax, schema, inode) = (self.intake.syntax(), self.intake.schema(), file.metadata()?.ino());
         let growing = || -> io::Result<Growing> {
             let tail = Tail::new(&self.path, Some(file.try_clone()?))?;
-            Ok(Growing { tail, steps: self.steps.clone(), health: Arc::clone(&self.health) })
+            Ok(Growing {
+                tail,
+                steps: self.steps.clone(),
+                health: Arc::clone(&self.health),
+                pauses: syntax.multiline && !syntax.format.is_binary(),
+                line_ended: None,
+            })
         };
         let tally = Arc::new(Mutex::new((0, Xxh3::new())));
         let mark = || {
             let (length, hash) = &*tally.lock().unwrap_or_else(PoisonError::into_inner);
             Mark { inode, length: *length, hash: hash.digest() }
         };
-        let (mut reader, rest) = if format == Format::Parquet {
+        let (mut reader, rest) = if syntax.format.is_binary() {
             let mut whole = Tallied(unpacked(file.try_clone()?)?, Arc::clone(&tally));
             while io::copy(&mut whole.by_ref().take(STORE_BYTES as u64), &mut io::sink())? > 0 {
                 self.steps.check()?;
             }
-            (Reader::of_parquet(file.try_clone()?, &schema)?, Some(growing()?))
+            (Reader::of_binary(file.try_clone()?, syntax, &schema)?, Some(growing()?))
         } else {
             let text = Tallied(unpacked(growing()?)?, Arc::clone(&tally));
-            (Reader::of_text(text, format, &schema, self.position.header.as_ref()), None)
+            let types = (&schema, self.intake.bound_type().and_then(|name| schema.type_named(name).ok()));
+            (Reader::of_text(text, syntax, types, self.position.header.as_ref(), stored > 0)?, None)
         };
         let mut seen = 0;
         while let Some(mut records) = reader.next_block()? {
             self.steps.check()?;
-            let skipped = stored.saturating_sub(seen).min(records.count() as u64);
-            seen += records.count() as u64;
-            records.spans.drain(..skipped as usize);
+            let Records { bytes, spans, .. } = &mut records;
+            spans.retain(|span| {
+                let lines =
+                    || bytes[span.bytes.clone()].split(|&byte| byte == b'\n').filter(|it| !it.is_empty()).count();
+                let is_new = seen >= stored;
+                seen += if syntax.multiline { lines() as u64 } else { 1 };
+                is_new
+            });
             if records.count() > 0 {
                 self.health.recover();
                 self.position = Position { file: Some(mark()), records: seen, header: records.header.clone() };
                 self.steps.send(Step::Store(records, encode(&self.position)))?;
             }
         }
-        // Parquet does not grow. This waits for another file, and notices if this one is written over.
+        // A binary file does not grow. This waits for another file, and notices if this one is written over.
         if let Some(mut rest) = rest {
             file.rewind()?;
             io::copy(&mut rest, &mut io::sink())?;
@@ -217,6 +231,9 @@ struct Growing {
     tail: Tail,
     steps: Steps,
     health: Arc<Health>,
+    /// Whether it tells of a [`PAUSE`] after a line, and when the last line came that it has not told of.
+    pauses: bool,
+    line_ended: Option<Instant>,
 }
 
 impl Read for Growing {
@@ -226,7 +243,16 @@ impl Read for Growing {
             let asked = now();
             match self.tail.read_now(buffer)? {
                 _ if self.tail.is_cut_back => return Err(io::Error::other(CutBack)),
-                Some(count) => return Ok(count),
+                Some(count) => {
+                    let ends_line = self.pauses && ends_a_line(&buffer[..count]);
+                    self.line_ended = ends_line.then(Instant::now).or(self.line_ended);
+                    return Ok(count);
+                }
+                None if self.line_ended.take_if(|ended| ended.elapsed() >= PAUSE).is_some() => {
+                    return Err(io::ErrorKind::WouldBlock.into());
+                }
+                // A record is still held back.
+                None if self.line_ended.is_some() => thread::sleep(POLL),
                 None => {
                     self.health.recover();
                     self.steps.wait_at_end(asked)?;

@@ -35,7 +35,7 @@ fn encode(position: &impl Serialize) -> Bytes {
 
 /// A payload that cannot be framed becomes one record, so that it is rejected where that can be seen.
 fn records_of(payload: &Bytes, intake: &impl Intake) -> Vec<Records> {
-    Records::of_document(payload.clone(), intake.format(), &intake.schema(), PAYLOAD_BYTES, usize::MAX)
+    Records::of_document(payload.clone(), intake.syntax(), &intake.schema(), PAYLOAD_BYTES, usize::MAX)
         .unwrap_or_else(|_| vec![Records::of_texts([&payload[..payload.len().min(RECORD_BYTES + 1)]])])
 }
 

@@ -32,11 +32,16 @@ impl Listener {
 
     pub async fn run(self, intake: impl Intake, health: Arc<Health>) {
         let (slot, mut inbox) = inbox::<Vec<u8>>();
+        let encoding = intake.syntax().encoding.filter(|named| *named != encoding_rs::UTF_8);
         let listening = Listening::new(intake);
         listening.set_connected(true);
         let store = async {
             while let Some((messages, came)) = inbox.take(STORE_MESSAGES, &listening).await {
-                let records = Records::of_texts(messages.iter().filter_map(|message| trimmed(message)));
+                let texts = messages.iter().filter_map(|message| trimmed(message));
+                let records = match encoding {
+                    Some(encoding) => Records::of_texts(texts.map(|bytes| encoding.decode(bytes).0.into_owned())),
+                    None => Records::of_texts(texts),
+                };
                 if records.count() > 0 {
                     listening.store(vec![records], Bytes::new(), came).await;
                 }

@@ -85,7 +85,9 @@ impl Reader<'_> {
         }
         _ = is_list && self.sign("]");
         let written_type = self.text_since(type_start);
-        _ = self.sign("=") && self.take_if(self.peek().is_some_and(|path| path.shape == Shape::Word));
+        let mut path_after =
+            |sign| self.sign(sign) && self.take_if(self.peek().is_some_and(|it| it.shape == Shape::Word));
+        _ = path_after("=") && path_after("+");
         let field = Item { name: path, ..self.item(Field, name, first, written_type) };
         self.current().fields.push(field);
     }
