@@ -3,7 +3,7 @@
 use crate::folder::{Folder, Ran};
 
 impl Folder {
-    fn sql(&self, query: &str, arguments: &str) -> Ran {
+    pub fn sql(&self, query: &str, arguments: &str) -> Ran {
         let output = self.command("sql").arg(query).args(self.command(arguments).get_args()).output().unwrap();
         let (out, err) = (String::from_utf8_lossy(&output.stdout).into(), String::from_utf8(output.stderr).unwrap());
         Ran { code: output.status.code().unwrap(), bytes: output.stdout, out, err }
