@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use arrow_array::builder::{MapBuilder, StringBuilder};
-use arrow_array::{Date32Array, Time64MicrosecondArray};
+use arrow_array::{Date32Array, Int64Array, RecordBatch, Time64MicrosecondArray};
+use parquet::arrow::ArrowWriter;
 use parquet::data_type::{FixedLenByteArrayType, Int96, Int96Type};
+use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::parser::parse_message_type;
 use serde_json::json;
@@ -61,4 +63,18 @@ fn members_of_maps_are_read_and_a_date_joins_a_time_of_day() {
         folder.file("a.parquet", columns).run("a.parquet").clean_rows(),
         json!([["1970-01-02T00:00:01.5Z", "shop", null]])
     );
+}
+
+#[test]
+fn a_damaged_row_group_costs_no_other() {
+    let batch = RecordBatch::try_from_iter([("n", Arc::new(Int64Array::from_iter_values(0..6)) as _)]).unwrap();
+    let properties = WriterProperties::builder().set_max_row_group_row_count(Some(2)).build();
+    let mut bytes = Vec::new();
+    let mut writer = ArrowWriter::try_new(&mut bytes, batch.schema(), Some(properties)).unwrap();
+    writer.write(&batch).unwrap();
+    let (start, length) = writer.close().unwrap().row_group(1).column(0).byte_range();
+    bytes[start as usize..][..length as usize].fill(0xff);
+    let ran = Folder::echoing("n: int").file("a.parquet", bytes).run("a.parquet");
+    assert_eq!((ran.code, ran.rows()), (1, json!([[0], [1], [4], [5]])));
+    assert!(ran.err.starts_with("a.parquet:3: rejected: the rows up to 4 cannot be read: "), "{}", ran.err);
 }

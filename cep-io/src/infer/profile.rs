@@ -233,6 +233,7 @@ impl Profile {
             match judged {
                 Ok(one) => found.push(one),
                 // A table has it as JSON text.
+                Err(_) if judge.is_for_table && *has_lists => found.push(plain(Type::List(Type::String.into()))),
                 Err(_) if judge.is_for_table => found.push(plain(Type::String)),
                 Err(why) => left_out.push(format!("{}, {why}", shown(path))),
             }

@@ -24,6 +24,7 @@ type Visit<'v> = dyn FnMut(Members, usize, &Beginning) -> ControlFlow<()> + 'v;
 /// Shows `visit` each good record, until it breaks. There is no beginning if there are neither records nor a header.
 pub fn each(inputs: &[Input], visit: &mut Visit) -> Result<(ControlFlow<()>, Option<Beginning>), Error> {
     let (undeclared, mut beginning) = (Arc::new(Schema::of_table(&[])), None);
+    let mut first_damage = None;
     for input in inputs {
         let untyped = Input { options: InputOptions { bound_type: Some(0), ..input.options.clone() }, ..input.clone() };
         for block in Blocks::open(&untyped, &undeclared, false)? {
@@ -31,7 +32,10 @@ pub fn each(inputs: &[Input], visit: &mut Visit) -> Result<(ControlFlow<()>, Opt
             let format = block.format(input.syntax.format);
             let new = |table| Beginning { format, table, first_fault: None };
             let flow = match &block.body {
-                Body::Broken(..) => continue,
+                Body::Broken(_, cause) => {
+                    first_damage.get_or_insert_with(|| input.error(std::io::Error::other(cause.to_string())));
+                    continue;
+                }
                 Body::Rows(batch, _) => {
                     let beginning = beginning.get_or_insert_with(|| new(None));
                     whole_rows(batch).try_for_each(|row| match row {
@@ -61,5 +65,7 @@ pub fn each(inputs: &[Input], visit: &mut Visit) -> Result<(ControlFlow<()>, Opt
             }
         }
     }
-    Ok((ControlFlow::Continue(()), beginning))
+    first_damage
+        .filter(|_| beginning.is_none() && !inputs[0].is_in_folder)
+        .map_or(Ok((ControlFlow::Continue(()), beginning)), Err)
 }

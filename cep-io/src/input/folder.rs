@@ -53,7 +53,8 @@ impl Folder {
             self.gauge.bytes.fetch_add(path.metadata()?.len(), Relaxed);
             let read_as = match (&self.origin, origin) {
                 (None, None) => {
-                    return super::parquet::rows(|| File::open(path), &self.schema, &Arc::default())
+                    let path = path.to_owned();
+                    return super::parquet::rows(move || File::open(&path), &self.schema, &Arc::default())
                         .map(Contents::Plain);
                 }
                 (Some(first), Some(own)) if own == *first => None,
@@ -77,6 +78,7 @@ impl Contents {
         match self {
             Contents::Plain(rows) => Ok(match rows.next_body()? {
                 Some(Body::Rows(rows, _)) => Some(Body::Rows(rows, before)),
+                Some(Body::Broken(_, cause)) => Some(Body::Broken(before + 1, cause)),
                 other => other,
             }),
             Contents::Archived { batches, texts, read_as } => loop {

@@ -124,7 +124,7 @@ pub enum Body {
     Text(Text),
     /// Rows, and how many came before them.
     Rows(RecordBatch, u64),
-    /// The input cannot be read from this line on. It counts as one rejected record.
+    /// Some of the input cannot be read, from this line on. It counts as one rejected record.
     Broken(u64, io::Error),
 }
 

@@ -51,7 +51,7 @@ impl Opening {
     /// Reads a file that does not grow.
     pub(super) fn file(self, file: File) -> io::Result<Box<dyn Bodies>> {
         if (self.syntax.finds_format || self.syntax.format == Format::Parquet) && parquet::can_seek_in(&file) {
-            return parquet::rows(|| file.try_clone(), &self.schema, &self.gauge);
+            return parquet::rows(move || file.try_clone(), &self.schema, &self.gauge);
         }
         self.stream(file)
     }
@@ -69,7 +69,7 @@ impl Opening {
             let mut whole = Vec::new();
             bytes.read_to_end(&mut whole)?;
             let whole = Bytes::from(whole);
-            return parquet::rows(|| Ok(whole.clone()), &self.schema, &Arc::default());
+            return parquet::rows(move || Ok(whole.clone()), &self.schema, &Arc::default());
         }
         let (encoding, multiline) =
             (self.syntax.encoding.filter(|it| *it != encoding_rs::UTF_8), self.syntax.multiline);

@@ -8,13 +8,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use arrow_array::cast::AsArray;
 use arrow_array::types::TimestampMicrosecondType;
 use arrow_array::{Array, RecordBatch, RecordBatchOptions, make_array};
-use arrow_schema::{DataType, Field, FieldRef, TimeUnit};
+use arrow_schema::{DataType, Field, FieldRef, Fields, TimeUnit};
 use cep_core::internal::{Schema, UUID};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
 };
 use parquet::basic::{LogicalType, Type};
+use parquet::file::metadata::{FileMetaData, ParquetMetaData};
 use parquet::file::reader::ChunkReader;
 use parquet::schema::types::ColumnDescPtr;
 
@@ -22,12 +23,19 @@ use super::{Bodies, Body, Gauge, guarded};
 
 const BATCH_ROWS: usize = 4096;
 
-struct Rows {
-    batches: ParquetRecordBatchReader,
+/// Reads row group by row group, so that one that is damaged costs no other.
+struct Rows<F> {
+    open: F,
     /// The library reads INT96 either to the nanosecond, where the year 9999 wraps round to 1816, or to the microsecond.
-    /// So a file that has such times is read in both ways, and this is the second.
-    coarse: Option<ParquetRecordBatchReader>,
+    /// So a file that has such times is read in both ways.
+    ways: Vec<ArrowReaderMetadata>,
+    columns: ProjectionMask,
+    next_group: usize,
+    /// One for each way, in the row group at hand.
+    readers: Vec<ParquetRecordBatchReader>,
     read: u64,
+    /// How many rows there are up to the end of that group.
+    group_end: u64,
     bytes_per_row: f64,
     gauge: Arc<Gauge>,
 }
@@ -39,43 +47,47 @@ pub fn can_seek_in(mut file: &File) -> bool {
 }
 
 pub(super) fn rows<R: ChunkReader + 'static>(
-    open: impl Fn() -> io::Result<R>,
+    open: impl Fn() -> io::Result<R> + Send + 'static,
     schema: &Schema,
     gauge: &Arc<Gauge>,
 ) -> io::Result<Box<dyn Bodies>> {
     let file = open()?;
     let plain = guarded(|| ArrowReaderMetadata::load(&file, ArrowReaderOptions::new()))?;
-    let leaves = plain.parquet_schema().columns();
-    let wanted = plain
-        .schema()
-        .fields()
-        .iter()
-        .enumerate()
-        .filter(|(_, it)| schema.is_open() || schema.find(it.name()).is_wanted());
-    let columns = ProjectionMask::roots(plain.parquet_schema(), wanted.map(|(at, _)| at));
-    let reader = |unit| {
-        let (mut leaves, file) = (leaves.iter(), open()?);
-        let fields: Vec<_> = plain.schema().fields().iter().map(|field| refined(field, &mut leaves, unit)).collect();
-        guarded(|| {
-            let options = ArrowReaderOptions::new().with_schema(Arc::new(arrow_schema::Schema::new(fields.clone())));
-            let is_plain = fields[..] == plain.schema().fields()[..];
-            let metadata = if is_plain {
-                plain.clone()
-            } else {
-                ArrowReaderMetadata::try_new(Arc::clone(plain.metadata()), options)?
-            };
-            let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata);
-            builder.with_projection(columns.clone()).with_batch_size(BATCH_ROWS).build()
-        })
+    let (metadata, leaves, fields) =
+        (recounted(plain.metadata()), plain.parquet_schema().columns(), plain.schema().fields());
+    let wanted = (0..fields.len()).filter(|&at| schema.is_open() || schema.find(fields[at].name()).is_wanted());
+    let columns = ProjectionMask::roots(plain.parquet_schema(), wanted);
+    let way = |unit| {
+        let mut leaves = leaves.iter();
+        let refined: Fields = fields.iter().map(|field| refined(field, &mut leaves, unit)).collect();
+        let options = match refined == *fields {
+            true => ArrowReaderOptions::new(),
+            false => ArrowReaderOptions::new().with_schema(Arc::new(arrow_schema::Schema::new(refined))),
+        };
+        guarded(|| ArrowReaderMetadata::try_new(Arc::clone(&metadata), options))
     };
     let has_int96 = (0..leaves.len()).any(|at| columns.leaf_included(at) && leaves[at].physical_type() == Type::INT96);
+    let units = [TimeUnit::Nanosecond].into_iter().chain(has_int96.then_some(TimeUnit::Microsecond));
     Ok(Box::new(Rows {
-        batches: reader(TimeUnit::Nanosecond)?,
-        coarse: has_int96.then(|| reader(TimeUnit::Microsecond)).transpose()?,
+        ways: units.map(way).collect::<Result<_, _>>()?,
+        bytes_per_row: file.len() as f64 / metadata.file_metadata().num_rows() as f64,
+        open,
+        columns,
+        next_group: 0,
+        readers: Vec::new(),
         read: 0,
-        bytes_per_row: file.len() as f64 / plain.metadata().file_metadata().num_rows() as f64,
+        group_end: 0,
         gauge: Arc::clone(gauge),
     }))
+}
+
+/// Some writers leave a file's count of rows at 0, and the library would then read none.
+fn recounted(metadata: &ParquetMetaData) -> Arc<ParquetMetaData> {
+    let (file, groups) = (metadata.file_metadata(), metadata.row_groups());
+    let rows = groups.iter().map(|group| group.num_rows().max(0)).fold(0, i64::saturating_add);
+    let (writer, pairs) = (file.created_by().map(String::from), file.key_value_metadata().cloned());
+    let file = FileMetaData::new(file.version(), rows, writer, pairs, file.schema_descr_ptr(), None);
+    Arc::new(ParquetMetaData::new(file, groups.to_vec()))
 }
 
 /// A field with what the library leaves out of it: that INT96 is UTC, and that some bytes are a UUID.
@@ -119,16 +131,44 @@ fn merged(fine: &RecordBatch, coarse: &RecordBatch) -> io::Result<RecordBatch> {
     RecordBatch::try_new_with_options(schema, columns, &options).map_err(io::Error::other)
 }
 
-impl Bodies for Rows {
-    fn next_body(&mut self) -> io::Result<Option<Body>> {
-        let Some(mut batch) = guarded(|| self.batches.next().transpose())? else { return Ok(None) };
-        if let Some(coarse) = guarded(|| self.coarse.as_mut().and_then(Iterator::next).transpose())? {
-            batch = merged(&batch, &coarse)?;
+impl<R: ChunkReader + 'static, F: Fn() -> io::Result<R>> Rows<F> {
+    fn next_batch(&mut self) -> io::Result<Option<RecordBatch>> {
+        loop {
+            let batches =
+                self.readers.iter_mut().filter_map(|reader| guarded(|| reader.next().transpose()).transpose());
+            match &batches.collect::<io::Result<Vec<_>>>()?[..] {
+                [fine, coarse] => return merged(fine, coarse).map(Some),
+                [only, ..] => return Ok(Some(only.clone())),
+                [] => {}
+            }
+            let Some(group) = self.ways[0].metadata().row_groups().get(self.next_group) else { return Ok(None) };
+            (self.next_group, self.group_end) =
+                (self.next_group + 1, self.read.saturating_add_signed(group.num_rows().max(0)));
+            let reader = |way: &ArrowReaderMetadata| {
+                let builder = ParquetRecordBatchReaderBuilder::new_with_metadata((self.open)()?, way.clone());
+                let builder = builder.with_row_groups(vec![self.next_group - 1]).with_projection(self.columns.clone());
+                guarded(|| builder.with_batch_size(BATCH_ROWS).build())
+            };
+            self.readers = self.ways.iter().map(reader).collect::<Result<_, _>>()?;
         }
+    }
+}
+
+impl<R: ChunkReader + 'static, F: Fn() -> io::Result<R> + Send> Bodies for Rows<F> {
+    fn next_body(&mut self) -> io::Result<Option<Body>> {
         let before = self.read;
-        self.read += batch.num_rows() as u64;
+        let body = match self.next_batch() {
+            Ok(batch) => {
+                batch.inspect(|batch| self.read += batch.num_rows() as u64).map(|batch| Body::Rows(batch, before))
+            }
+            Err(cause) => {
+                (self.readers, self.read) = (Vec::new(), self.group_end);
+                let reason = format!("the rows up to {} cannot be read: {cause}", self.group_end);
+                Some(Body::Broken(before.saturating_add(1), io::Error::other(reason)))
+            }
+        };
         self.gauge.bytes.store((self.read as f64 * self.bytes_per_row) as u64, Relaxed);
-        Ok(Some(Body::Rows(batch, before)))
+        Ok(body)
     }
 
     fn line(&self) -> u64 {
