@@ -100,7 +100,10 @@ impl Reading {
 pub fn opened_up(input: &Input, program: &Program, is_one_source: bool) -> Result<Vec<Input>, Failure> {
     // Without rules there is no type to find.
     let mut inputs = archive::inputs_in(input, Some(&*program.schema).filter(|_| !program.plan.types.is_empty()))?;
-    inputs.iter_mut().filter(|_| !is_one_source).for_each(|input| input.options.name = input.label().into());
+    for input in &mut inputs {
+        input.options.name = if is_one_source { input.options.name.clone() } else { input.label().into() };
+        input.options.first_time = cep_io::first_time(&program.schema, input);
+    }
     Ok(inputs)
 }
 

@@ -33,7 +33,7 @@ pub use input::{Input, Lateness, RECORD_BYTES, RecordReader, Records, now};
 pub use output::{Output, OutputFormat, Sheet};
 pub use report::{Fault, Leap, Report};
 pub use run::{Observer, Run, Settings};
-pub use scan::{batches, scan};
+pub use scan::{batches, first_time, scan};
 pub use spool::Spool;
 pub use table::{load_table, table_path};
 

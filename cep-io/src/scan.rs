@@ -3,7 +3,8 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use cep_core::internal::{Batch, Listed, Schema};
+use cep_core::internal::{Batch, InputOptions, Listed, Schema};
+use cep_lang::Nanos;
 use cep_lang::plan::Plan;
 
 use crate::input::Blocks;
@@ -27,4 +28,15 @@ pub fn scan(plan: &Plan, input: &Input, mut visit: impl FnMut(&Listed, u64) -> C
 pub fn batches(schema: &Arc<Schema>, input: &Input) -> Result<impl Iterator<Item = Batch> + use<>, Error> {
     let mut parser = input.parser(schema);
     Ok(Blocks::open(input, schema, false)?.map_while(Result::ok).map(move |block| parser.parse(&block).batch))
+}
+
+/// The first time in a file whose events may also have none. Those at its beginning go with that, however many they are.
+pub fn first_time(schema: &Arc<Schema>, input: &Input) -> Option<Nanos> {
+    let InputOptions { keeps_own_time, bound_type, .. } = input.options;
+    if !(keeps_own_time && schema.may_have(bound_type, true) && schema.may_have(bound_type, false) && input.is_finite())
+    {
+        return None;
+    }
+    let mut parser = input.parser(schema);
+    Blocks::open(input, schema, false).ok()?.map_while(Result::ok).find_map(|block| parser.parse(&block).dating.first)
 }

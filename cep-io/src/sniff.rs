@@ -3,16 +3,16 @@
 use std::io;
 use std::sync::Arc;
 
-use cep_core::internal::{InputOptions, Next, Raw, Schema, Splitter, json_records, whole_json};
+use cep_core::internal::{Next, Raw, Schema, Splitter, json_records, whole_json};
 use cep_lang::plan::TypeId;
 
-use crate::input::{Block, Body, Text, begins_with_time, now, read_all};
-use crate::parse::{self, Parser, cef, clf, cri, csv, logfmt, syslog, w3c, zeek};
+use crate::input::begins_with_time;
+use crate::parse::{self, cef, clf, cri, csv, logfmt, syslog, w3c, zeek};
 use crate::{Format, Syntax};
 
 const LINES: usize = 200;
-/// With fewer lines than this, more are worth waiting for.
-const FEW_LINES: usize = 20;
+/// Fewer lines than this do not settle a live input's format.
+pub const FEW_LINES: usize = 20;
 /// Where one of these follows the time, it is no syslog host.
 const LEVELS: [&str; 9] = ["trace", "debug", "info", "notice", "warn", "warning", "error", "fatal", "critical"];
 /// How packed files begin that cannot be read.
@@ -40,14 +40,13 @@ impl Sample<'_> {
         let lines =
             whole_lines.split(['\n', '\r']).map(|line| line.trim_matches('\0')).filter(|line| !line.trim().is_empty());
         let lines: Vec<_> = lines.take(LINES).collect();
-        let plain: Vec<_> = (0..self.schema.types().count()).filter(|&id| self.reads_plain_lines(id)).collect();
+        let (reads_some_lines, reads_only_lines) = self.schema.reads_plain_lines(self.bound_type);
         let is_json_usual = self.syntax.format == Format::Jsonl;
-        let shown = self.shown_format(&text, &lines);
-        Ok(match shown {
-            Some(Format::Jsonl) if is_json_usual => shown,
+        Ok(match self.shown_format(&text, &lines) {
+            Some(Format::Jsonl) if is_json_usual => Some(Format::Jsonl),
             _ if is_json_usual && lines.iter().any(|line| whole_json(line).is_some()) => Some(Format::Jsonl),
-            Some(shown) if plain.is_empty() || self.is_meant(shown, &plain) => Some(shown),
-            _ if !plain.is_empty() && !lines.is_empty() => Some(Format::Lines),
+            Some(shown) if !reads_only_lines => Some(shown),
+            _ if reads_some_lines && !lines.is_empty() => Some(Format::Lines),
             _ if !self.is_all && lines.len() < FEW_LINES => None,
             _ if self.schema.is_open() && !text.trim_start().starts_with('{') => Some(Format::Lines),
             _ => Some(self.syntax.format),
@@ -66,8 +65,8 @@ impl Sample<'_> {
             (Format::Auditd, |line| parse::members(Format::Auditd, line, None).is_ok()),
             (Format::Cef, |line| cef::payload(line).is_some_and(|payload| payload.starts_with("CEF"))),
             (Format::Leef, |line| cef::payload(line).is_some()),
-            (Format::Clf, clf::fits),
             (Format::Syslog, is_syslog),
+            (Format::Clf, clf::fits),
             (Format::Logfmt, |line| logfmt::are_most_valued(&logfmt::pairs(line))),
         ];
         // A log may begin with a banner, or be mostly stack traces. Then the declared names decide.
@@ -111,26 +110,6 @@ impl Sample<'_> {
             false => declared().is_some_and(|(header, ..)| guessed.is_some() || names_enough(&header)),
         }
     }
-
-    /// Whether a type that the input can have needs nothing but whole lines.
-    fn reads_plain_lines(&self, event_type: TypeId) -> bool {
-        self.schema.reads_only(event_type, "message")
-            && self.bound_type.is_none_or(|bound| self.schema.may_have_both(bound, event_type))
-    }
-
-    /// Where some types read `plain` lines, a format is meant only if those find nothing here, and others find events in it.
-    fn is_meant(&self, format: Format, plain: &[TypeId]) -> bool {
-        let types_in = |format: Format| -> Vec<TypeId> {
-            let options = InputOptions { bound_type: self.bound_type, ..InputOptions::named("") };
-            let mut parser = Parser::new(format, &options, self.schema);
-            let syntax = Syntax { encoding: None, ..self.syntax.with_format(format) };
-            let texts = read_all(self.bytes.to_vec(), syntax, self.schema).into_iter();
-            let census = |text: Text| parser.parse(&Block { body: Body::Text(text), arrival: now() }).batch.census();
-            texts.flat_map(census).map(|(event_type, _)| event_type).collect()
-        };
-        types_in(format).iter().any(|found| !plain.contains(found))
-            && !types_in(Format::Lines).iter().any(|found| plain.contains(found))
-    }
 }
 
 /// A file that holds no records at all, as opposed to one whose records cannot be read.
@@ -155,7 +134,8 @@ fn is_syslog(line: &str) -> bool {
     };
     let plain = syslog::without_colours(line);
     syslog::header(plain.as_deref().unwrap_or(line)).is_some_and(|entry| {
-        let is_of_device = entry.app.is_some_and(|app| app.starts_with('%'))
+        let is_of_device = entry.timestamp == Raw::Undated
+            || entry.app.is_some_and(|app| app.starts_with('%'))
             || matches!(&entry.timestamp, Raw::Text(time) if !time.starts_with(char::is_numeric))
                 && entry.message.split(' ').next().is_some_and(|it| it.contains('='));
         entry.priority.is_some() || is_of_device || entry.app.is_some() && entry.host.is_some_and(is_host)

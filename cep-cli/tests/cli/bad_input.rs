@@ -147,6 +147,9 @@ fn bytes_that_are_not_text_neither_hide_an_event_nor_join_two_keys() {
         ["a.csv:2: bad value: it has bytes that are not UTF-8, read as \u{fffd} and their digits: name its --encoding"]
     );
     assert_eq!(folder.run("a.csv --encoding latin-1").clean_rows(), json!([["café"]]));
+    folder.file("c.csv", b"ts,name\n1,a\xfe\n2,a\xfd\n3,\x93\xfa\n4,\x93\xfa\n");
+    let ran = folder.run("c.csv --encoding shift_jis");
+    assert_eq!((ran.code, ran.rows()), (1, json!([["日"]])));
     folder.file("b.log", b"\xef\xbb\xbfts=1 name=\xc3\xa9\nts=2 name=\xc3\xa9\n");
     assert_eq!(folder.run("b.log --encoding latin1").clean_rows(), json!([["é"]]));
 }

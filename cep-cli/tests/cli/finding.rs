@@ -39,20 +39,44 @@ fn rules_for_plain_lines_get_whole_lines() {
         "event L when message ~ /gate/ { message: string }  event Other { timestamp: time, host: string }",
     ] {
         let folder = Folder::with_rules(&format!("{declarations}  rule R {{ match L as l  emit {{ l.message }} }}"));
-        let ran = folder.file("auth.log", SYSLOG).run("auth.log");
-        assert_eq!((ran.clean_rows(), ran.told("auth.log")), (json!([[SYSLOG.trim()]]), vec![]), "{declarations}");
+        let lines = [SYSLOG.trim(), "Jan 31 12:00:01 gate sshd[7]: message repeated 2 times: [ hello]"];
+        let ran = folder.file("auth.log", lines.join("\n")).run("auth.log");
+        assert_eq!(ran.clean_rows(), json!(lines.map(|line| [line])), "{declarations}");
     }
 }
 
 #[test]
-fn one_set_of_rules_reads_one_log_as_syslog_and_another_as_lines() {
+fn types_for_plain_lines_and_for_a_format_read_one_file_side_by_side() {
     let folder = Folder::with_rules(
         r"event Hello when message ~ /^hello/ { timestamp: time, host: string }
           event Slow when message ~ /^(?<ts>\w+ \d+ [\d:]+) .* took (?<took>\d+)/ { ts: time }
           rule R { match Hello as h -> Slow as s  within 1m  emit { h.host, s.took } }",
     );
-    folder.file("auth.log", SYSLOG).file("app.log", "Jan 31 12:00:09 web app[1]: it took 80\n");
-    assert_eq!(folder.run("auth.log app.log").clean_rows(), json!([["gate", "80"]]));
+    folder.file("auth.log", format!("{SYSLOG}  a stray line\nJan 31 12:00:09 web app[1]: it took 80\n"));
+    assert_eq!(folder.run("auth.log").clean_rows(), json!([["gate", "80"]]));
+}
+
+#[test]
+fn syslog_is_found_whatever_its_messages_hold() {
+    let folder = Folder::echoing("timestamp: time, host: string");
+    let (request, cef) =
+        (r#"nginx: 10.0.0.1 - - [31/Jan/2025:12:00:00 +0000] "GET / HTTP/1.1" 200 1"#, "CEF:0|v|p|1|2|n|3|a=1");
+    for messages in [[request; 4], [cef, cef, cef, "sshd: hello"]] {
+        folder.file("a.log", messages.map(|message| format!("Jan 31 12:00:00 gate {message}\n")).concat());
+        assert_eq!(folder.run("a.log --year 2025").clean_rows(), json!(vec![["2025-01-31T12:00:00Z", "gate"]; 4]));
+    }
+    folder.file("a.log", "date=2025-01-31 time=12:00:00 devname=fw type=traffic host=gate");
+    assert_eq!(folder.run("a.log").clean_rows(), json!([["2025-01-31T12:00:00Z", "gate"]]));
+}
+
+#[test]
+fn a_parquet_file_hides_no_log_beside_it() {
+    let folder = Folder::echoing("ts: time, n: int");
+    let column = |value| std::sync::Arc::new(arrow_array::Int64Array::from(vec![value])) as _;
+    folder
+        .file("f/a.parquet", crate::formats::parquet(vec![("ts", column(1)), ("n", column(1))]))
+        .file("f/b.log", "ts=0 n=2");
+    assert_eq!(folder.run("f").clean_rows(), json!([["1970-01-01T00:00:00Z", 2], ["1970-01-01T00:00:01Z", 1]]));
 }
 
 #[test]

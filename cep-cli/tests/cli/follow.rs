@@ -89,3 +89,14 @@ fn a_record_of_several_lines_comes_out_when_its_writer_pauses_and_an_empty_file_
     folder.file("a.log", "Jan 31 12:00:00 gate app: failed\n\tat one\n");
     assert_eq!(following.next(), json!(["failed\n\tat one"]));
 }
+
+#[test]
+fn a_banner_does_not_settle_a_pipe_s_format() {
+    let folder = Folder::with_rules("event E { ts: time, n: int } rule Echo { match E as e emit { e.n } }");
+    let mut following = Following::start(&folder, "-");
+    for n in 0..30 {
+        let line = if n == 0 { "ts=1000 n=0".into() } else { json!({"ts": 1000 * (n + 1), "n": n}).to_string() };
+        writeln!(following.0.stdin.as_mut().unwrap(), "{line}").unwrap();
+        assert_eq!(following.next(), json!([n]));
+    }
+}

@@ -17,7 +17,11 @@ fn a_document_that_only_wraps_records_is_read_as_those() {
         format!("{{\"metrics\":[{one}]}}\n{{\"metrics\":[]}}\n{{\"metrics\":[{two}]}}\n"),
         format!("{{\"Records\":[{one}]}}{{\"Records\":[{two}]}}"),
         format!("{{\"status\":\"ok\",\"data\":[{one},{two}]}}"),
+        format!("{{\"n\":2,\"Records\":[{one},{two}]}}"),
+        format!("{{\"metrics\":[{one},\n{{\"metrics\":[{two}]}}\n"),
         format!("{one}{two}"),
+        // The first line of the second record ends a block.
+        format!("{one}{}\n{{\"x\":{{\"y\":1}}\n,\"ts\":2,\"n\":2}}", " ".repeat((256 << 10) - one.len() - 14)),
         "{\"ts\":1,\n\"n\":1}\n{\"x\":{\"y\":1}\n,\"ts\":2,\n\"n\":2}\n".into(),
     ] {
         assert_eq!(folder.file("a.json", &text).run("a.json").clean_rows(), json!([[1], [2]]), "{text}");
@@ -31,6 +35,11 @@ fn a_document_that_only_wraps_records_is_read_as_those() {
 fn a_record_with_a_list_is_no_wrapper() {
     let order = r#"{"items": [{"ts": 5, "n": 7}], "ts": 1, "n": 1}"#;
     assert_eq!(Folder::with_rules(NUMBERS).file("a.json", order).run("a.json").clean_rows(), json!([[1]]));
+    let lines = "{\"related\": [{\"ts\": 5, \"n\": 7}]}\n{\"ts\": 1, \"n\": 1}";
+    assert_eq!(Folder::with_rules(NUMBERS).file("a.json", lines).run("a.json").rows(), json!([[1]]));
+    let undeclared =
+        Folder::with_rules("").file("a.json", r#"{"kind": "order", "items": [{"n": 1}]}"#).cep("infer a.json");
+    assert!(undeclared.out.ends_with("{\n  kind: string\n  items: [{\n    n: int\n  }]\n}\n"), "{}", undeclared.out);
     let folder = Folder::with_rules("event E { Records.n: [int] } rule Echo { match E as e emit { e.Records.n } }");
     assert_eq!(
         folder.file("a.json", r#"{"Records": [{"n": 1}, {"n": 2}]}"#).run("a.json").clean_rows(),

@@ -22,7 +22,7 @@ fn syslog_in_the_dialects_of_devices() {
         "<13>1 - gate app 7 - - no time",
         "<13>cron[7]: no time either",
         "\x1b[32mJan 31 12:00:06\x1b[0m gate app: #033[1;31mred#033[0m",
-        "\0\0\0Jan 31 12:00:07 gate app: after a crash",
+        "Jan 31 12:00:06 gate app: cut sh\0\0\0\0\0Jan 31 12:00:07 gate app: after a crash",
     ];
     let at = |second: &str| format!("2025-01-31T12:00:{second}Z");
     assert_eq!(
@@ -37,6 +37,7 @@ fn syslog_in_the_dialects_of_devices() {
             [at("05.5"), "gate", "app", "no time"],
             [at("05.5"), null, "cron", "no time either"],
             [at("06"), "gate", "app", "red"],
+            [at("06"), "gate", "app", "cut sh"],
             [at("07"), "gate", "app", "after a crash"],
         ])
     );
@@ -74,7 +75,7 @@ fn a_repeated_message_counts_as_often_as_it_says() {
         "Jan 31 12:00:01 gate sshd[7]: message repeated 2 times: [ one]",
         "Jan 31 12:00:02 gate su: two",
         "Jan 31 12:00:03 gate last message repeated 2 times",
-        "Jan 31 12:00:04 gate last message repeated 1 time",
+        "Jan 31 12:00:04 --- last message repeated 1 time ---",
         "Jan 31 12:00:05 gate sshd[x]: message repeated 9999999999 times: [ three]",
     ];
     let folder = Folder::with_rules(

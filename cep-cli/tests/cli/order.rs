@@ -173,9 +173,10 @@ fn a_date_far_in_the_future_does_not_show_that_a_payment_never_came() {
          rule Unpaid { match E(kind == \"order\") -> not E(kind == \"paid\") by id within 1m }",
     );
     let rows = ["2025-01-31 12:00,order,1", "2025-01-31 12:05,order,2", "2025-01-31 12:05:10,other,3"];
-    for at in 0..=rows.len() {
+    let next_month = format!("{},other,9", jiff::Timestamp::now() + jiff::SignedDuration::from_hours(720));
+    for (at, wild) in (0..=rows.len()).flat_map(|at| [(at, "2205-01-31 12:00,other,9"), (at, &next_month)]) {
         let mut rows = rows.to_vec();
-        rows.insert(at, "2205-01-31 12:00,other,9");
+        rows.insert(at, wild);
         folder.file("a.csv", format!("ts,kind,id\n{}", rows.join("\n")));
         assert_eq!(folder.run("a.csv").clean_rows(), json!([[1]]));
         assert_eq!(folder.run("a.csv --drain").clean_rows(), json!([[1], [2]]));

@@ -28,8 +28,10 @@ fn a_record_without_a_time_goes_with_the_one_before_at_any_block_s_edge() {
           rule Quiet { match Timed -> not Timed  within 1m }",
     );
     let lines: String = (1..3_000).map(|second| format!("{second} x\nat {}\n", "y".repeat(700))).collect();
-    folder.file("a.log", format!("at first\n{lines}")).file("untimed.log", "at some time\n");
-    let times = [1]
+    folder
+        .file("a.log", format!("{}{lines}", format!("at {}\n", "y".repeat(200_000)).repeat(3)))
+        .file("untimed.log", "at some time\n");
+    let times = [1; 3]
         .into_iter()
         .chain(1..3_000)
         .map(|second| json!([jiff::Timestamp::from_second(second).unwrap().to_string()]));

@@ -15,7 +15,7 @@ pub struct Dating {
     /// How many had one of their own.
     pub dated: u32,
     /// The time of the first of those.
-    first: Option<Nanos>,
+    pub first: Option<Nanos>,
     /// Whether an event without one came before that.
     begins_undated: bool,
     /// Whether some time took its year or its hour from the events before.
@@ -34,10 +34,10 @@ pub fn joined(date: &Raw, clock: &Raw) -> Raw<'static> {
 }
 
 impl Schema {
-    /// Whether an input, which may be bound to a type, can have events with a time of their own.
-    pub(super) fn may_have_times(&self, bound: Option<TypeId>) -> bool {
+    /// Whether an input, which may be bound to a type, can have types that are `timed`, or else that are not.
+    pub fn may_have(&self, bound: Option<TypeId>, timed: bool) -> bool {
         let is_possible = |id| bound.is_none_or(|bound| self.may_have_both(bound, id));
-        (0..self.types.len()).any(|id| self.types[id].time_field.is_some() && is_possible(id))
+        (0..self.types.len()).any(|id| self.types[id].time_field.is_some() == timed && is_possible(id))
     }
 }
 
@@ -81,7 +81,6 @@ impl Decoder {
     }
 
     /// Fills the slots of times that are joined from two fields.
-    #[inline]
     pub(super) fn join(&self, record: &mut Record) {
         for &[date, clock, own] in &self.schema.joins {
             if record.slots[own] == Raw::Missing {
@@ -110,7 +109,9 @@ impl Decoder {
     fn undated(&mut self) -> Nanos {
         let (times, dating) = (&self.converter.times, &mut self.decoded.dating);
         dating.begins_undated |= dating.dated == 0;
-        let Some(previous) = times.context.previous.filter(|_| self.keeps_own_time) else { return times.arrival };
+        let Some(previous) = times.context.previous.filter(|_| self.keeps_own_time) else {
+            return self.first_time.unwrap_or(times.arrival);
+        };
         // An input's clock runs on while it is idle.
         let idle = times.arrival.saturating_sub(times.context.arrival);
         previous.saturating_add(if idle >= SECOND { idle } else { 0 }).min(NEVER - 1)

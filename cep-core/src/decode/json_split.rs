@@ -8,7 +8,7 @@ use super::schema::Schema;
 /// The members that hold the records in CloudTrail's files, Kubernetes' lists and Telegraf's batches.
 const LISTS: [&str; 3] = ["Records", "items", "metrics"];
 /// Members that say something about such a list, and are no sign of a record.
-const ENVELOPE: [&str; 6] = ["apiVersion", "kind", "metadata", "count", "total", "NextToken"];
+const ENVELOPE: [&str; 7] = ["apiVersion", "kind", "metadata", "etag", "next", "NextToken", "nextPageToken"];
 
 /// How a text goes on.
 pub enum Next {
@@ -28,6 +28,8 @@ pub struct Splitter {
     wraps: Option<bool>,
     /// Present inside a wrapping document, to find its end once its list has closed.
     wrapper: Option<ValueEnd>,
+    /// All before the first record of the last such document.
+    opening: Vec<u8>,
 }
 
 impl Splitter {
@@ -41,11 +43,16 @@ impl Splitter {
             [b',' | b' ' | b'\t' | b'\r' | b'\n', ..] => {}
             [b']', ..] => self.in_array = false,
             [b'[', ..] if !self.in_array => self.in_array = true,
+            // The document before was cut short.
+            [b'{', ..] if self.wrapper.is_some() && text.starts_with(&self.opening) => {
+                return Next::Between(self.opening.len());
+            }
             [b'{', ..] if !self.in_array && self.wraps != Some(false) => {
                 let next = open_wrapper(text, is_all, schema);
                 match next {
-                    Next::Between(_) => {
-                        (self.in_array, self.wraps, self.wrapper) = (true, Some(true), Some(ValueEnd::in_object()))
+                    Next::Between(length) => {
+                        let (wrapper, opening) = (Some(ValueEnd::in_object()), text[..length].to_vec());
+                        *self = Splitter { in_array: true, wraps: Some(true), wrapper, opening };
                     }
                     Next::Record => self.wraps = self.wraps.or(Some(false)),
                     Next::Unknown => {}
@@ -79,55 +86,67 @@ pub fn records<'t>(mut text: &'t str, schema: &Schema) -> impl Iterator<Item = &
 }
 
 /// If the object that begins `text` only wraps a list of records, passes over all up to the first of them.
-///
-/// An order with its `items` is a record, since types read its other members. Without declarations, any member but
-/// those of the `ENVELOPE` is taken as such a sign.
 fn open_wrapper(text: &[u8], is_all: bool, schema: &Schema) -> Next {
     let (outer, is_cut) = members(text);
     let is_wanted = |name: &str| schema.find(name).is_wanted();
     let is_among = |names: &[&str], name: &str| names.iter().any(|known| known.eq_ignore_ascii_case(name));
-    let is_open = schema.is_open();
     let list = outer.iter().find_map(|(name, value)| {
         let items = value.strip_prefix(b"[")?;
         let first = members(items.trim_ascii_start()).0;
         let fits = match items.trim_ascii_start().first()? {
-            b'{' => is_among(&LISTS, name) || !is_open && first.iter().any(|(name, _)| is_wanted(name)),
+            b'{' => is_among(&LISTS, name) || !schema.is_of_table() && first.iter().any(|(name, _)| is_wanted(name)),
             b']' => is_among(&LISTS, name),
             _ => false,
         };
         (fits && !is_wanted(name)).then_some((name, text.len() - items.len(), first))
     });
-    let is_sign_of_record = |name: &String| match &list {
-        Some((list, ..)) if *list == name => false,
-        Some((_, _, first)) if is_among(&ENVELOPE, name) => {
+    let (list, start, first) = match list {
+        _ if is_cut && !is_all => return Next::Unknown,
+        Some(list) => list,
+        None => return Next::Record,
+    };
+    let has_time = |members: &[(String, &[u8])]| members.iter().any(|(name, _)| schema.reads_time(&schema.find(name)));
+    let lacks_its_time = has_time(&first) && !has_time(&outer);
+    // An order with its `items` is a record, which shows in its other members.
+    let is_sign_of_record = |(name, value): &(String, &[u8])| match name.as_str() {
+        _ if name == list => false,
+        "kind" if schema.is_of_table() => {
+            !first_value::<String>(value).is_ok_and(|(kind, _)| kind.ends_with("List") || kind.contains('#'))
+        }
+        _ if schema.is_of_table() => !is_among(&ENVELOPE, name),
+        _ if lacks_its_time => name.eq_ignore_ascii_case("type"),
+        _ if is_among(&ENVELOPE, name) => {
             is_wanted(name) && !first.is_empty() && first.iter().all(|(own, _)| own != name)
         }
-        Some(_) => is_open || is_wanted(name),
-        None => false,
+        _ => is_wanted(name),
     };
-    match list {
-        _ if is_cut && !is_all => Next::Unknown,
-        Some((_, start, _)) if !outer.iter().any(|(name, _)| is_sign_of_record(name)) => Next::Between(start),
-        _ => Next::Record,
+    // Under any other name, a list in one of several documents is more likely part of a record that no type takes.
+    let is_followed = || ValueEnd::default().find(text).is_some_and(|end| !text[end..].trim_ascii().is_empty());
+    match is_among(&LISTS, list) {
+        _ if outer.iter().any(is_sign_of_record) => Next::Record,
+        false if is_followed() => Next::Record,
+        false if !is_all => Next::Unknown,
+        _ => Next::Between(start),
     }
+}
+
+/// The value that begins `text`, and what follows it; or else whether the text ends too early.
+fn first_value<T: DeserializeOwned>(text: &[u8]) -> Result<(T, &[u8]), bool> {
+    let mut values = serde_json::Deserializer::from_slice(text).into_iter();
+    let first = values.next().ok_or(true)?.map_err(|error| error.is_eof())?;
+    Ok((first, text[values.byte_offset()..].trim_ascii_start()))
 }
 
 /// The names in the object that begins `text`, each with the text from its value on; and whether the text ends first.
 fn members(text: &[u8]) -> (Vec<(String, &[u8])>, bool) {
-    /// What follows the first value, or else whether the text ends too early.
-    fn value<T: DeserializeOwned>(text: &[u8]) -> Result<(T, &[u8]), bool> {
-        let mut values = serde_json::Deserializer::from_slice(text).into_iter();
-        let first = values.next().ok_or(true)?.map_err(|error| error.is_eof())?;
-        Ok((first, text[values.byte_offset()..].trim_ascii_start()))
-    }
     let past =
         |mark: u8, text| <[u8]>::strip_prefix(text, &[mark]).map(<[u8]>::trim_ascii_start).ok_or(text.is_empty());
     let (mut found, mut rest) = (Vec::new(), past(b'{', text));
     loop {
-        rest = rest.and_then(value).and_then(|(name, rest)| {
+        rest = rest.and_then(first_value).and_then(|(name, rest)| {
             let rest = past(b':', rest)?;
             found.push((name, rest));
-            past(b',', value::<IgnoredAny>(rest)?.1)
+            past(b',', first_value::<IgnoredAny>(rest)?.1)
         });
         if let Err(is_cut) = rest {
             return (found, is_cut);

@@ -69,6 +69,8 @@ pub struct InputOptions {
     pub provides: Provides,
     /// Whether an event without a time goes with the input's event before it, and not with the wall clock.
     pub keeps_own_time: bool,
+    /// If it does, the time of such events at its beginning, where that is known beforehand.
+    pub first_time: Option<Nanos>,
 }
 
 impl InputOptions {
@@ -81,6 +83,7 @@ impl InputOptions {
             year: Year::Required,
             provides: Provides::default(),
             keeps_own_time: false,
+            first_time: None,
         }
     }
 }
@@ -123,6 +126,17 @@ impl Decoded {
     }
 }
 
+/// What a record's `type` says about its event type.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Typing {
+    /// It names that, and the record is ignored if nothing is declared so.
+    ByName,
+    /// It names that, if something is declared so.
+    ByNameIfDeclared,
+    /// Nothing: it is a field like any other.
+    Not,
+}
+
 struct TableBuilder {
     events: Vec<u32>,
     columns: Vec<ColumnBuilder>,
@@ -144,8 +158,9 @@ pub struct Decoder {
     /// Events dated after this are rejected.
     latest: Nanos,
     keeps_own_time: bool,
-    /// Whether a record whose `type` is no declared name is read as one without a `type`.
-    pub has_any_type: bool,
+    first_time: Option<Nanos>,
+    /// What a record's `type` says.
+    pub typing: Typing,
     decoded: Decoded,
 }
 
@@ -164,8 +179,9 @@ impl Decoder {
             tables: schema.types.iter().map(|_| None).collect(),
             is_lone: false,
             latest: NEVER,
-            keeps_own_time: options.keeps_own_time && schema.may_have_times(options.bound_type),
-            has_any_type: false,
+            keeps_own_time: options.keeps_own_time && schema.may_have(options.bound_type, true),
+            first_time: options.first_time,
+            typing: Typing::ByName,
             decoded: Decoded::default(),
         }
     }
@@ -215,20 +231,27 @@ impl Decoder {
     /// Takes the next record so many times, and empties it.
     #[inline]
     pub fn take_times(&mut self, record: &mut Record, times: u32) {
-        let type_name = &record.slots[self.schema.type_slot];
-        let named = self.bound_type.or_else(|| match type_name {
-            Raw::Text(name) if !name.is_empty() => {
-                self.schema.type_of_record(name).or_else(|| self.schema.only_type.filter(|_| self.has_any_type))
-            }
-            Raw::Missing | Raw::Text(_) => self.schema.only_type,
-            _ => self.schema.only_type.filter(|_| self.has_any_type),
+        let named = self.bound_type.or_else(|| {
+            let declared = match &record.slots[self.schema.type_slot] {
+                _ if self.typing == Typing::Not => None,
+                Raw::Text(name) if !name.is_empty() => self.schema.type_of_record(name),
+                Raw::Missing | Raw::Text(_) => return self.schema.only_type,
+                _ => None,
+            };
+            declared.or_else(|| self.schema.only_type.filter(|_| self.typing != Typing::ByName))
         });
+        let has_own_line = self.share_message(record);
         let (copies, events) =
             (if times > 1 { self.allowed_copies(times - 1) } else { 0 }, self.decoded.batch.events.len());
         // A `when` may read a joined time, and its groups may be the parts of one.
-        self.join(record);
+        let joins = !self.schema.joins.is_empty();
+        if joins {
+            self.join(record);
+        }
         self.classifier.classify(&self.schema, &self.converter, &self.name, record, named, false);
-        self.join(record);
+        if joins {
+            self.join(record);
+        }
         match self.classifier.types.first() {
             None => self.ignore(&record.slots[self.schema.type_slot]),
             _ if self.provides.promises_anything()
@@ -243,10 +266,29 @@ impl Decoder {
             },
         }
         if copies > 0 {
-            self.add_copies(record, copies, self.decoded.batch.events.get(events).map(|(time, _)| *time));
+            // A plain line is one line, whatever it says.
+            self.classifier.types.retain(|&id| !(has_own_line && self.schema.types[id].is_plain));
+            let time = self.decoded.batch.events.get(events).filter(|_| !self.classifier.types.is_empty());
+            self.add_copies(record, copies, time.map(|(time, _)| *time));
         }
         record.clear();
         self.decoded.batch.records += 1;
+    }
+
+    /// Gives the next record's whole line to the types that were written for plain lines, whatever `message` it has.
+    pub fn set_line<'a>(&self, record: &mut Record<'a>, line: &'a str) {
+        self.schema.line_slots.inspect(|&[_, slot]| record.slots[slot] = line.into());
+    }
+
+    /// Unless a record has been given a line, its `message` stands for that. Says whether it had one.
+    #[inline]
+    fn share_message(&self, record: &mut Record) -> bool {
+        let Some([message, line]) = self.schema.line_slots else { return false };
+        let has_line = record.slots[line] != Raw::Missing;
+        if !has_line {
+            record.slots[line] = record.slots[message].clone();
+        }
+        has_line
     }
 
     #[cold]
@@ -318,6 +360,9 @@ impl Decoder {
                 None => self.name = value.to_string().into(),
             }
         }
+        if let (true, Some([message, line])) = (self.share_message(&mut record), self.schema.line_slots) {
+            record.slots[message] = record.slots[line].clone();
+        }
         self.classifier.classify(&self.schema, &self.converter, &self.name, &mut record, Some(sample.event_type), true);
         self.add_event(time, &record);
         self.decoded.batch.records += 1;
@@ -362,8 +407,14 @@ impl Decoder {
                     (Raw::Text(text), _, ColumnBuilder::Text(texts)) => texts.append_value(text),
                     (Raw::Int(number), Type::Int, ColumnBuilder::Whole(ints, _)) => ints.append_value(*number),
                     (Raw::Bool(truth), _, ColumnBuilder::Bool(truths)) => truths.append_value(*truth),
-                    (Raw::Missing, _, ColumnBuilder::Constant(_)) => {}
-                    (_, Type::Time, column) if slot.is_none() || slot == time_slot => column.push(Value::Time(time)),
+                    // What no rule reads need only be checked.
+                    (Raw::Missing, _, ColumnBuilder::Constant(_))
+                    | (Raw::Text(_), Type::String, ColumnBuilder::Constant(_))
+                    | (Raw::Int(_), Type::Int, ColumnBuilder::Constant(_)) => {}
+                    (_, Type::Time, column) if slot.is_none() || slot == time_slot => match column {
+                        ColumnBuilder::Constant(_) => {}
+                        column => column.push(Value::Time(time)),
+                    },
                     (raw, Type::List(_), column) if !field.members.is_empty() => {
                         column.push(
                             converter.objects(raw, field, &mut |reason| decoded.report(ProblemKind::BadValue, reason)),

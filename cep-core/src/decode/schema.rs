@@ -20,6 +20,9 @@ pub struct Schema {
     pub(super) conditional: Vec<TypeId>,
     /// The type of records that name none, if only one can be meant.
     pub(super) only_type: Option<TypeId>,
+    /// If some types read [plain lines](is_plain) and others have fields too: the slot of the record's `message`, and
+    /// the one from which the former get theirs.
+    pub(super) line_slots: Option<[usize; 2]>,
     /// Whether a record without a good time is rejected.
     pub(super) needs_times: bool,
     /// For each time that is joined from two fields: their slots, and its own.
@@ -31,6 +34,8 @@ pub(super) struct Reading {
     pub declared: EventType,
     /// Its ancestors from the root down, and itself.
     pub lineage: Vec<TypeId>,
+    /// Whether the first of those is [plain](is_plain).
+    pub is_plain: bool,
     pub time_field: Option<usize>,
     /// The slot of each field that comes from the record.
     pub field_slots: Vec<Option<usize>>,
@@ -114,10 +119,16 @@ impl Schema {
     fn of_types(declared: &[EventType]) -> Schema {
         let mut slots = Slots::default();
         let type_slot = slots.names.slot("type");
-        let mut slot_of = |field: &Field| slots.of(&field.origin, *field.ty.item() == Type::String);
+        let is_mixed = declared.iter().any(is_plain) && !declared.iter().all(reads_only_message);
+        let line_slots = is_mixed.then(|| [slots.names.slot(MESSAGE), slots.names.unnamed_slot()]);
         let reading = |(id, event_type): (TypeId, &EventType)| {
             let mut lineage: Vec<_> = std::iter::successors(Some(id), |&id| declared[id].parent).collect();
             lineage.reverse();
+            let is_plain = is_plain(&declared[lineage[0]]);
+            let mut slot_of = |field: &Field| {
+                let slot = slots.of(&field.origin, *field.ty.item() == Type::String);
+                line_slots.filter(|[message, _]| is_plain && slot == Some(*message)).map(|[_, line]| line).or(slot)
+            };
             let own_group = |field: &Field| match &field.origin {
                 Origin::Group(owner, name) if *owner == id => Some((name.clone(), slot_of(field)?)),
                 _ => None,
@@ -130,6 +141,7 @@ impl Schema {
                 is_read: vec![false; event_type.fields.len()],
                 declared: event_type.clone(),
                 lineage,
+                is_plain,
             }
         };
         let types: Vec<_> = declared.iter().enumerate().map(reading).collect();
@@ -147,6 +159,7 @@ impl Schema {
                 .collect(),
             names: slots.names,
             joins: slots.joins,
+            line_slots,
             needs_times: true,
             type_slot,
             types,
@@ -164,9 +177,9 @@ impl Schema {
         self.types.iter().all(|reading| reading.declared.written_fields().is_empty() && reading.when_slots.is_empty())
     }
 
-    /// The declared types.
-    pub fn types(&self) -> impl Iterator<Item = &EventType> {
-        self.types.iter().map(|reading| &reading.declared)
+    /// Whether its types are the columns of a table, and not declarations of events.
+    pub(super) fn is_of_table(&self) -> bool {
+        !self.needs_times
     }
 
     /// The type of records that name none, if only one can be meant.
@@ -174,13 +187,22 @@ impl Schema {
         self.only_type.map(|id| &self.types[id].declared)
     }
 
-    /// Whether a type, or one that it extends, reads the record's `path`; and no other but `type` and `source`.
-    pub fn reads_only(&self, event_type: TypeId, path: &str) -> bool {
-        let lineage = self.types[event_type].lineage.iter().map(|&id| &self.types[id].declared);
-        let fields = lineage.flat_map(|it| it.fields.iter().chain(it.when.iter().flat_map(|when| &when.reads)));
-        let paths = fields.flat_map(|field| field.origin.paths()).map(fold);
-        let mut paths = paths.filter(|read| !matches!(read.as_str(), "type" | "source")).peekable();
-        paths.peek().is_some() && paths.all(|read| read == path)
+    /// Whether an input, which may be bound to a type, can have types that read plain lines; and whether only such.
+    pub fn reads_plain_lines(&self, bound: Option<TypeId>) -> (bool, bool) {
+        let possible = || (0..self.types.len()).filter(|&id| bound.is_none_or(|bound| self.may_have_both(bound, id)));
+        let some = possible().any(|id| self.types[id].is_plain);
+        (some, some && possible().all(|id| reads_only_message(&self.types[id].declared)))
+    }
+
+    /// Whether some types read plain lines, and others the fields of a format.
+    pub fn reads_lines_and_fields(&self) -> bool {
+        self.line_slots.is_some()
+    }
+
+    /// Whether `target` gives the events of some type their time.
+    pub(super) fn reads_time(&self, target: &Target) -> bool {
+        let mut slots = self.types.iter().filter_map(|reading| reading.field_slots[reading.time_field?]);
+        slots.any(|slot| target.slots().any(|fed| fed == slot))
     }
 
     /// Whether some field that `target` feeds is an int or a float.
@@ -211,6 +233,23 @@ impl Schema {
         let mut fields = self.types.iter().flat_map(|reading| &reading.declared.fields);
         fields.any(|field| matches!(&field.layout, TimeLayout::Format(layout) if !has_year(layout)))
     }
+}
+
+const MESSAGE: &str = "message";
+
+/// The record's paths that a type reads, but for those that it has without the record.
+fn paths_read(event_type: &EventType) -> impl Iterator<Item = Text> {
+    let fields = event_type.fields.iter().chain(event_type.when.iter().flat_map(|when| &when.reads));
+    fields.flat_map(|field| field.origin.paths()).map(fold).filter(|path| !matches!(path.as_str(), "type" | "source"))
+}
+
+fn reads_only_message(event_type: &EventType) -> bool {
+    paths_read(event_type).all(|path| path == MESSAGE)
+}
+
+/// Whether a type was written for plain lines, which have a `message` and nothing else.
+fn is_plain(event_type: &EventType) -> bool {
+    event_type.parent.is_none() && reads_only_message(event_type) && paths_read(event_type).next().is_some()
 }
 
 /// The fields that a rule reads, each with its type, and with repeats.

@@ -198,12 +198,23 @@ impl Config {
 
     /// Whether all that it names is there, in it or in its rules.
     pub fn check(&self, program: &Arc<Program>) -> Result<(), Mistake> {
-        if program.plan.rules.is_empty() {
-            return Err(self.mistake("rules: its rule files have no rule"));
-        } else if self.file.sources.is_empty() && self.file.nodes.is_empty() {
-            return Err(self.mistake("there is no source: add one under [sources.NAME]"));
-        }
+        self.check_can_run(&program.plan, |source| source.file.is_some())?;
         self.network(program, &self.inputs(program, &Reading::default())?, Terms::default(), &[]).map(drop)
+    }
+
+    /// Whether it has rules and sources, and sorts only such as come to an end.
+    pub(crate) fn check_can_run(&self, plan: &Plan, ends: fn(&file::Source) -> bool) -> Result<(), Mistake> {
+        let endless = self.file.sources.iter().find(|(_, source)| source.sort == Some(true) && !ends(source));
+        Err(self.mistake(match endless {
+            _ if plan.rules.is_empty() => "rules: its rule files have no rule".into(),
+            _ if self.file.sources.is_empty() && self.file.nodes.is_empty() => {
+                "there is no source: add one under [sources.NAME]".into()
+            }
+            Some((name, _)) => {
+                format!("sources.{name}: a service cannot `sort` a source, which never ends: give it a `lateness`")
+            }
+            None => return Ok(()),
+        }))
     }
 
     fn event_type(&self, place: &str, plan: &Plan, name: &str) -> Result<usize, Mistake> {

@@ -58,7 +58,14 @@ fn folders_in(folder: &Path) -> io::Result<Vec<(PathBuf, Option<Origin>)>> {
     // A source may be called `events` too.
     let is_archive = events.is_dir() && parquet_files(&events)?.is_empty();
     if let Some(first) = parquet_files(folder)?.first().filter(|_| !is_archive) {
-        return Ok(vec![(folder.into(), open(first)?.1)]);
+        // Jobs that write Parquet leave notes beside it, whose names begin with `_`.
+        let is_log = |path: &PathBuf| {
+            let name = path.file_name().unwrap_or_default().to_string_lossy();
+            !name.starts_with(['_', '.'])
+                && Format::of_path(path).map_or(name.contains(".log"), |told| told != Format::Parquet)
+        };
+        let (origin, has_logs) = (open(first)?.1, entries(folder)?.iter().any(is_log));
+        return Ok(Vec::from_iter((origin.is_some() || !has_logs).then(|| (folder.into(), origin))));
     }
     let mut sources = Vec::new();
     for inner in entries(if is_archive { &events } else { folder })?.into_iter().filter(|inner| inner.is_dir()) {
@@ -87,6 +94,7 @@ impl Origin {
             year: year.map_or(Year::Required, Year::BeginsIn),
             provides: input.options.provides.clone(),
             keeps_own_time: false,
+            first_time: None,
         };
         let format = if *format == Format::Parquet { Format::Jsonl } else { *format };
         Ok(Input { syntax: format.into(), options, ..input.clone() })

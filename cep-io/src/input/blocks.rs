@@ -113,8 +113,8 @@ impl Iterator for Blocks {
         self.has_begun = true;
         let mut arrival = self.arrival;
         if let Body::Text(text) = &body {
-            // The file that takes this one's name has its format, though it may lack the header that shows it.
-            self.opening.found = text.format;
+            // The file that takes a table's name has its format, though it may lack the header that shows it.
+            self.opening.found = text.header.as_ref().and(text.format);
             self.opening.earlier_header.clone_from(&text.header);
             arrival = text.arrival.or(arrival);
         }

@@ -105,13 +105,8 @@ impl Read for Pausing {
                 Err(_) if std::mem::take(&mut self.is_after_line) => return Err(io::ErrorKind::WouldBlock.into()),
                 Err(_) => continue,
             }
-            self.is_after_line = ends_a_line(self.piece.get_ref());
+            self.is_after_line = self.piece.get_ref().contains(&b'\n');
         }
         self.piece.read(buffer)
     }
-}
-
-/// Whether a line ends in these bytes, after more than a byte order mark would take.
-pub fn ends_a_line(bytes: &[u8]) -> bool {
-    bytes.iter().skip(3).any(|&byte| byte == b'\n')
 }

@@ -11,12 +11,14 @@ use super::open::Opening;
 use super::{Bodies, Body, RECORD_BYTES, SAMPLE_BYTES, Span, Text};
 use crate::Format;
 use crate::parse::{Header, csv, w3c, zeek};
-use crate::sniff::{NoText, Sample};
+use crate::sniff::{FEW_LINES, NoText, Sample};
 
 /// Small enough that a block and its columns stay in a core's cache.
 const BLOCK_BYTES: usize = 256 << 10;
 /// A message from a broker is a text of its own, and mostly shorter than this.
 const FIRST_READ: usize = 4 << 10;
+/// How far past a line of JSON to look for more of its object.
+const LOOKAHEAD: usize = 80;
 
 enum Framing {
     Lines,
@@ -55,6 +57,9 @@ pub struct Framer {
     opening: Opening,
     /// The format, if the text had to show it.
     found: Option<Format>,
+    /// A live input may begin with a banner in another format. So until a few lines have come, they are kept here, and
+    /// each block is read in the format that it shows itself.
+    first_lines: Option<Vec<u8>>,
     /// Unknown until the text's beginning has been seen.
     framing: Option<Framing>,
     /// `buffer[start..end]` has been read and is not yet in a block.
@@ -81,6 +86,7 @@ impl Framer {
             source,
             buffer: vec![0; if opening.is_live { BLOCK_BYTES } else { FIRST_READ }],
             found: opening.found,
+            first_lines: (opening.syntax.finds_format && opening.found.is_none()).then(Vec::new),
             opening,
             framing: None,
             start: 0,
@@ -152,16 +158,22 @@ impl Framer {
         if beginning.is_empty() {
             self.pass_over(text.len());
             return Ok(0);
-        } else if syntax.finds_format && self.found.is_none() {
-            self.found = Sample { bytes: text, is_all, syntax: *syntax, schema, bound_type: *bound_type }.format()?;
+        } else if let Some(first_lines) = &self.first_lines {
+            let is_settling = count_lines(first_lines) + count_lines(text) >= FEW_LINES as u64;
+            let bytes = &[if is_settling { &first_lines[..] } else { &[] }, text].concat();
+            let shown = Sample { bytes, is_all, syntax: *syntax, schema, bound_type: *bound_type }.format()?;
+            self.found = shown.or(self.found);
             if self.found.is_none() {
                 return Ok(0);
             }
+            self.first_lines.take_if(|_| is_settling || !self.opening.is_live);
         }
         let has_line = is_all || beginning.contains(&b'\n');
         // Zeek's logs often have the ending `.tsv`.
         let by_directives = [(Format::Zeek, zeek::begins(beginning)), (Format::W3c, w3c::begins(beginning))];
-        let by_directives = by_directives.into_iter().find(|(_, is_so)| *is_so && self.format() == Format::Csv);
+        let by_directives = by_directives
+            .into_iter()
+            .find(|(_, is_so)| *is_so && self.format() == Format::Csv && self.opening.found.is_none());
         self.found = by_directives.map(|(format, _)| format).or(self.found);
         let earlier = earlier_header.clone().filter(|header| header.format() == self.format());
         let directives = |add| Framing::Directives { add, written: String::new(), header: earlier.clone() };
@@ -211,10 +223,23 @@ impl Framer {
                 Framing::Csv(header) => (csv::row_length(window, header.delimiter, is_all), false),
                 Framing::Json(_) => (end.find(window), false),
                 Framing::JsonLines => match end.find(window) {
+                    // What follows may yet go on with the object.
+                    Some(length)
+                        if window.len() - length < LOOKAHEAD
+                            && !is_all
+                            && !self.opening.is_live
+                            && self.failure.is_none() =>
+                    {
+                        break;
+                    }
                     Some(length) if !closes_object(window, length) => (spread_length(window, length, is_all), false),
                     found => (found, true),
                 },
-                _ => (end.find(window), true),
+                _ => {
+                    let found = end.find(window);
+                    let cut = cut_by_crash(&window[..found.unwrap_or(window.len())]);
+                    (cut.or(found), cut.is_none())
+                }
             };
             let Some(length) = found.or(is_all.then_some(window.len())) else { break };
             let record = window[..length].strip_suffix(b"\n").unwrap_or(&window[..length]);
@@ -257,6 +282,11 @@ fn leading_nuls(bytes: &[u8]) -> usize {
     bytes.iter().take_while(|&&byte| byte == 0).count()
 }
 
+/// Where a line breaks off, if a crash has left NULs between it and the next.
+fn cut_by_crash(line: &[u8]) -> Option<usize> {
+    memchr(0, line).filter(|&at| line[at..].starts_with(&[0; 4]))
+}
+
 fn directive_in(line: &[u8]) -> Option<&[u8]> {
     Some(line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line)).filter(|line| line.starts_with(b"#"))
 }
@@ -291,7 +321,7 @@ fn json_framing(beginning: &[u8], is_all: bool, opening: &Opening) -> Option<Fra
 fn closes_object(text: &[u8], length: usize) -> bool {
     let (line, rest) = text.split_at(length);
     line.trim_ascii_end().ends_with(b"}")
-        && !matches!(rest[..rest.len().min(80)].trim_ascii_start(), [b',' | b'}' | b']', ..])
+        && !matches!(rest[..rest.len().min(LOOKAHEAD)].trim_ascii_start(), [b',' | b'}' | b']', ..])
 }
 
 /// The length of a good object that goes on past its first `line`, or else of that line, so that a record which is cut
@@ -332,6 +362,15 @@ impl Bodies for Framer {
                 }
                 _ => None,
             };
+            text.is_joined = matches!(self.framing, Some(Framing::JsonLines));
+            match (&mut self.first_lines, &self.framing) {
+                (Some(lines), Some(Framing::Lines | Framing::JsonLines)) if self.skipping.is_none() && !self.at_end => {
+                    lines.extend(&self.buffer[start..self.start]);
+                    self.framing = None;
+                }
+                (_, None) => {}
+                _ => self.first_lines = None,
+            }
             // A header alone still names the fields.
             if !text.records.is_empty() || self.at_end && text.header.is_some() && self.opening.schema.is_open() {
                 (text.bytes, text.format) = (self.buffer[start..self.start].to_vec(), self.found);

@@ -64,7 +64,7 @@ impl Joiner {
             Format::Lines | Format::Syslog if self.multiline => Joiner::take_continued,
             _ => return lines,
         };
-        let mut text = Text { format: lines.format, ..Text::default() };
+        let mut text = Text { format: lines.format, is_joined: true, ..Text::default() };
         lines.records.iter().for_each(|span| take(self, span, &lines.bytes[span.bytes.clone()], &mut text));
         text
     }
@@ -117,20 +117,23 @@ impl Joiner {
 
 /// `line` with the message of the `last` one, if it says that this was repeated, and is from the same host.
 fn repeat_of(last: &[u8], line: &[u8]) -> Option<String> {
-    let line = str::from_utf8(line).ok()?;
-    let (head, count) = line.trim_end().split_once(REPEATED)?;
+    let (line, last) = (str::from_utf8(line).ok()?.trim_end(), syslog::header(str::from_utf8(last).ok()?)?);
+    // macOS writes dashes in place of the host.
+    let line = &line.strip_suffix(" ---").map_or(line.into(), |it| it.replacen("---", last.host.unwrap_or("-"), 1));
+    let (head, count) = line.split_once(REPEATED)?;
     let times: u64 = count.strip_suffix(" times").or(count.strip_suffix(" time"))?.parse().ok()?;
-    let (own, last) = (syslog::header(line)?, syslog::header(str::from_utf8(last).ok()?)?);
+    let own = syslog::header(line)?;
     let pid = last.pid.map(|pid| format!("[{pid}]")).unwrap_or_default();
     let app = last.app.map(|app| format!("{app}{pid}: ")).unwrap_or_default();
     let is_repeat = own.host == last.host && own.app.is_none() && own.message.starts_with(REPEATED);
     is_repeat.then(|| format!("{head}{app}message repeated {times} times: [ {}]", last.message))
 }
 
-/// Whether a line begins with a date or a time of day, perhaps after a bracket, a colour code or a syslog priority.
+/// Whether a line begins with a date or a time of day, perhaps after a bracket, a level, a colour code or a syslog priority.
 pub fn begins_with_time(line: &[u8]) -> bool {
     static TIME: LazyLock<Regex> = LazyLock::new(|| {
         let month = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*";
+        let level = "(?:TRACE|DEBUG|INFO|WARN|WARNING|ERROR|FATAL)";
         let times = [
             r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}(?:, |[ T_:-]+)\d",
             r"(?:\d\d[-/]\d\d )?\d\d?:\d\d:\d\d",
@@ -141,8 +144,10 @@ pub fn begins_with_time(line: &[u8]) -> bool {
             r"[IWEF]\d{4,8} \d\d:",
             r" *\d+\.\d{6}\]",
         ];
-        let pattern =
-            format!(r"(?-u)^(?:\xef\xbb\xbf)?(?:\x1b\[[0-9;]*m)*(?:<\d{{1,3}}>|[\[(<]?(?:{}))", times.join("|"));
+        let pattern = format!(
+            r"(?-u)^(?:\xef\xbb\xbf)?(?:\x1b\[[0-9;]*m)*(?:<\d{{1,3}}>|(?:\[?{level} *\]?:? +)?[\[(<]?(?:{}))",
+            times.join("|")
+        );
         Regex::new(&pattern).expect("it is valid")
     });
     TIME.is_match(line)
@@ -161,7 +166,7 @@ impl Bodies for Joiner {
                     let is_pause = ending.as_ref().is_err_and(|it| it.kind() == io::ErrorKind::WouldBlock);
                     let finishes = !is_pause || self.lines.format() != Format::Cri;
                     self.ending = (!is_pause).then_some(ending);
-                    let mut text = Text { format: self.found, ..Text::default() };
+                    let mut text = Text { format: self.found, is_joined: true, ..Text::default() };
                     self.unfinished
                         .iter_mut()
                         .filter_map(|it| it.take_if(|_| finishes))

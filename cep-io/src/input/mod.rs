@@ -11,6 +11,7 @@ mod join;
 mod open;
 mod parquet;
 mod records;
+pub(crate) mod transcode;
 
 use std::borrow::Cow;
 use std::io;
@@ -28,7 +29,7 @@ use crate::parse::{Header, Parser, ReadAs};
 use crate::{Error, Format, Syntax};
 pub use blocks::Blocks;
 pub use join::begins_with_time;
-pub use open::{guarded, read_all};
+pub use open::guarded;
 pub use records::{RecordReader, Records};
 
 /// The longest line, CSV row or element of a JSON array.
@@ -134,6 +135,8 @@ pub struct Text {
     pub records: Vec<Span>,
     /// Its format, if that was found and not given.
     pub format: Option<Format>,
+    /// Whether a record of several lines was joined from what could also be read line by line.
+    pub is_joined: bool,
     /// For a table.
     pub header: Option<Arc<Header>>,
     /// How many lines with something in them were passed over, above that header.

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Cursor, Read};
+use std::io::{self, BufRead, BufReader, Read};
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Once};
@@ -10,12 +10,12 @@ use std::sync::{Arc, Once};
 use bytes::Bytes;
 use cep_core::internal::Schema;
 use cep_lang::plan::TypeId;
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
 
 use super::frame::Framer;
 use super::join::Joiner;
-use super::{Bodies, Body, Gauge, Text, evtx, parquet};
+use super::transcode::as_utf8;
+use super::{Bodies, Gauge, evtx, parquet};
 use crate::parse::Header;
 use crate::{Format, Syntax};
 
@@ -71,25 +71,9 @@ impl Opening {
             let whole = Bytes::from(whole);
             return parquet::rows(move || Ok(whole.clone()), &self.schema, &Arc::default());
         }
-        let (encoding, multiline) =
-            (self.syntax.encoding.filter(|it| *it != encoding_rs::UTF_8), self.syntax.multiline);
-        let mut builder = DecodeReaderBytesBuilder::new();
-        let text = builder
-            .encoding(encoding)
-            .bom_override(true)
-            .utf8_passthru(encoding.is_none())
-            .strip_bom(true)
-            .build(bytes);
-        Ok(Box::new(Joiner::new(Framer::new(Box::new(text), self), multiline)))
+        let (text, multiline) = (as_utf8(bytes, self.syntax.encoding)?, self.syntax.multiline);
+        Ok(Box::new(Joiner::new(Framer::new(text, self), multiline)))
     }
-}
-
-/// The blocks of a short text, as far as it can be read.
-pub fn read_all(bytes: Vec<u8>, syntax: Syntax, schema: &Arc<Schema>) -> Vec<Text> {
-    let Ok(mut bodies) = Opening::new(syntax, schema).stream_unpacked(Box::new(Cursor::new(bytes))) else {
-        return Vec::new();
-    };
-    std::iter::from_fn(|| if let Ok(Some(Body::Text(text))) = bodies.next_body() { Some(text) } else { None }).collect()
 }
 
 pub fn unpacked(bytes: impl Read + Send + 'static) -> io::Result<Box<dyn BufRead + Send>> {

@@ -20,7 +20,10 @@ pub fn payload(line: &str) -> Option<&str> {
 }
 
 pub fn read<'a>(line: &'a str, fields: &mut dyn Fields<'a>) -> Outcome {
-    let payload = payload(line).ok_or("it has no CEF:0| or LEEF:1.0|")?;
+    // A collector writes other messages to the same file.
+    let Some(payload) = payload(line) else {
+        return syslog::read(line, fields).map_err(|_| "it has no CEF:0| or LEEF:1.0|");
+    };
     let members = members(payload).ok_or("its header is cut short: some of its bars are missing")?;
     let header = syslog::header(&line[..line.len() - payload.len()]).unwrap_or_default();
     let own_time = TIMES.iter().find_map(|key| value_of(&members, key));

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cep_core::internal::{Decoded, Decoder, InputOptions, Raw, Record, Schema, Year, text_of};
+use cep_core::internal::{Decoded, Decoder, InputOptions, Raw, Record, Schema, Typing, Year, text_of};
 
 use super::{Dialect, Fields, Header, csv, without_mark};
 use crate::Format;
@@ -15,6 +15,8 @@ pub struct Parser {
     /// What the input was said to be, and what it is being read as.
     given: Arc<ReadAs>,
     current: (Arc<ReadAs>, Format),
+    /// Whether a format was found in what would otherwise be plain lines, and some types still read those.
+    is_also_plain: bool,
 }
 
 /// A format, with the options for its records.
@@ -28,6 +30,7 @@ impl Parser {
             schema: Arc::clone(schema),
             current: (Arc::clone(&given), format),
             given,
+            is_also_plain: false,
         }
     }
 
@@ -43,6 +46,10 @@ impl Parser {
         let format = found.unwrap_or(read_as.0);
         if !Arc::ptr_eq(read_as, &self.current.0) || format != self.current.1 {
             let context = self.decoder.context();
+            self.is_also_plain = read_as.0 == Format::Lines
+                && !format.is_binary()
+                && format != Format::Lines
+                && self.schema.reads_lines_and_fields();
             (self.decoder, self.current) = (decoder(format, &read_as.1, &self.schema), (Arc::clone(read_as), format));
             self.decoder.set_context(context);
         }
@@ -92,6 +99,15 @@ impl Parser {
     fn take<'a>(&mut self, line: &'a str, header: Option<&Header>, record: &mut Record<'a>) {
         let (line, decoder, mut times) = (without_mark(line), &mut self.decoder, 1);
         let outcome = match (self.current.1, header) {
+            _ if self.is_also_plain => {
+                let mut slots = Slots { decoder, record, given: 0, times: &mut times };
+                let outcome = super::read(self.current.1, line, header, &mut slots).or_else(|_| {
+                    slots.record.clear();
+                    super::read(Format::Lines, line, None, &mut slots)
+                });
+                decoder.set_line(record, line);
+                outcome
+            }
             // In place of a record that it cannot read, the reader of event logs gives the reason.
             (Format::Evtx, _) if !line.starts_with('{') => return decoder.reject(line.into()),
             (Format::Jsonl | Format::Evtx, _) => return decoder.take_json(line, record),
@@ -120,10 +136,11 @@ fn decoder(format: Format, options: &InputOptions, schema: &Arc<Schema>) -> Deco
     let mut decoder = Decoder::new(schema, &InputOptions { year, ..options.clone() });
     // A `type` that a device writes was not meant to name a declaration. That of auditd can, as in `event USER_CMD`.
     let is_audit_type = |name: &str| name.len() >= 3 && !name.contains(char::is_lowercase);
-    decoder.has_any_type = match format {
-        Format::Jsonl | Format::Csv | Format::Logfmt | Format::Parquet => false,
-        Format::Auditd => !schema.only_type().is_some_and(|only| is_audit_type(&only.name)),
-        _ => true,
+    decoder.typing = match format {
+        Format::Jsonl | Format::Csv | Format::Logfmt | Format::Parquet => Typing::ByName,
+        Format::Auditd if schema.only_type().is_some_and(|only| is_audit_type(&only.name)) => Typing::ByName,
+        Format::Auditd => Typing::ByNameIfDeclared,
+        _ => Typing::Not,
     };
     decoder
 }

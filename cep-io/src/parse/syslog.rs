@@ -75,12 +75,13 @@ fn read_plain<'a>(line: &'a str, fields: &mut dyn Fields<'a>) -> Outcome {
             fields.set(name, Raw::Coded(code.into(), names[usize::from(code)]));
         }
     }
-    // What a message says does not overrule its header.
+    // What a message says does not overrule its header, nor complete that of a program.
     let is_free = |name: &str| match name {
-        "timestamp" => false,
-        "facility" | "severity" => priority.is_none(),
-        "msgid" => msgid.is_none(),
-        _ => own.iter().all(|(own, value)| *own != name || value.is_none()),
+        "timestamp" | "message" | "pid" | "facility" | "msgid" => false,
+        "host" => host.is_none() && app.is_none(),
+        "app" => app.is_none(),
+        "severity" => priority.is_none() && app.is_none(),
+        _ => true,
     };
     for (element, name, value) in parameters(data) {
         fields.set_alias(&format!("{element}.{name}"), value.clone());
@@ -102,7 +103,9 @@ pub fn header(line: &str) -> Option<Entry<'_>> {
     let entry = match standard {
         Some(entry) if is_doubtful(&entry) => cisco(line).unwrap_or(entry),
         Some(entry) => entry,
-        None => cisco(line).or_else(|| priority.map(|_| undated(line.trim_start())))?,
+        None => {
+            cisco(line).or_else(|| (priority.is_some() || is_of_firewall(line)).then(|| undated(line.trim_start())))?
+        }
     };
     Some(Entry { priority, ..entry })
 }
@@ -172,6 +175,15 @@ fn traditional(input: &str) -> IResult<&str, Entry<'_>> {
 
 fn is_pair(input: &str) -> IResult<&str, char> {
     preceded(is_not("= "), char('=')).parse(input)
+}
+
+/// Whether a line is `key=value` with the keys of FortiGate, Sophos or SonicWall. Collectors store those without a header.
+fn is_of_firewall(line: &str) -> bool {
+    let pairs = logfmt::pairs(line);
+    let has = |wanted: &&str| pairs.iter().any(|(key, _)| key == wanted);
+    logfmt::are_most_valued(&pairs)
+        && ["devname", "devid", "logid", "log_id", "fw"].iter().any(has)
+        && ["time", "timestamp"].iter().any(has)
 }
 
 /// `app[77]: message`, or just a message.

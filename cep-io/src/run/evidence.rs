@@ -3,32 +3,39 @@
 use cep_core::internal::{Batch, NEVER};
 use cep_lang::{Nanos, SECOND};
 
-use super::Settings;
 use crate::now;
 
 const DAY: Nanos = 86_400 * SECOND;
 
 pub struct Evidence {
-    began: Nanos,
+    /// Times after this lie in the future, whatever the zone.
+    tomorrow: Nanos,
     /// Whether every time counts as one that has come.
     is_trusting: bool,
-    /// The latest time that is neither far in the future nor just the time of the run.
-    credible: Option<Nanos>,
+    /// The latest time that is neither in the future nor just the time of the run.
+    past: Option<Nanos>,
+    /// The earliest time in the future, and how many events lie there.
+    future: (Nanos, u64),
     /// The earliest time at which an input broke off.
     cut: Nanos,
 }
 
 impl Evidence {
-    pub fn new(settings: &Settings) -> Evidence {
-        let is_trusting = settings.drain || settings.follow || settings.trusts_dates;
-        Evidence { began: now(), is_trusting, credible: None, cut: NEVER }
+    pub fn new(is_trusting: bool) -> Evidence {
+        Evidence { tomorrow: now().saturating_add(DAY), is_trusting, past: None, future: (NEVER, 0), cut: NEVER }
     }
 
     /// Takes a batch of an input that has real times, whose `latest` is given.
     pub fn see(&mut self, batch: &Batch, latest: Option<Nanos>) {
-        let is_credible = |time: &Nanos| *time < self.began.saturating_add(366 * DAY);
-        self.credible =
-            self.credible.max(latest.filter(is_credible).or_else(|| batch.times().filter(is_credible).max()));
+        if latest < Some(self.tomorrow) {
+            return self.past = self.past.max(latest);
+        }
+        for time in batch.times() {
+            match time < self.tomorrow {
+                true => self.past = self.past.max(Some(time)),
+                false => self.future = (self.future.0.min(time), self.future.1 + 1),
+            }
+        }
     }
 
     /// An input has more to say after this time, or has not said anything.
@@ -36,9 +43,11 @@ impl Evidence {
         self.cut = self.cut.min(time.unwrap_or(Nanos::MIN));
     }
 
-    /// Made-up data may lie in the future altogether, and is then taken at its word.
+    /// Made-up data may run on into the future, or lie there altogether, and is then taken at its word.
     pub fn vouched_until(&self) -> Nanos {
-        let is_past = |time: &Nanos| !self.is_trusting && *time < self.began.saturating_add(DAY);
-        self.cut.min(self.credible.filter(is_past).unwrap_or(NEVER))
+        let (first, count) = self.future;
+        let is_future_wild =
+            |past: &Nanos| first - self.tomorrow > 366 * DAY || count == 1 && first.saturating_sub(*past) > 7 * DAY;
+        self.cut.min(self.past.filter(|past| !self.is_trusting && is_future_wild(past)).unwrap_or(NEVER))
     }
 }

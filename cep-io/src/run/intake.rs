@@ -50,11 +50,13 @@ impl<'r> Intake<'r> {
             records: 0,
             records_told,
         };
+        // In a stream, a wild date has moved the clock before the events after it can show it to be wild.
+        let is_stream = |input: &Input| settings.follow || input.allowed_lateness(false).is_some();
         Intake {
             inputs,
             states: inputs.iter().zip(records_told).map(state).collect(),
             report: Report { filled: vec![None; types], formats: vec![None; inputs.len()], ..Report::default() },
-            evidence: Evidence::new(settings),
+            evidence: Evidence::new(settings.drain || settings.trusts_dates || inputs.iter().any(is_stream)),
             is_stop_heeded: false,
         }
     }

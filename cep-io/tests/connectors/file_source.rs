@@ -164,3 +164,15 @@ async fn a_record_that_a_pause_has_split_costs_no_other_after_a_restart() {
     log.append("", "10:00:02 next\n");
     log.run_until(&["10:00:01 failed\n  at one", "  at two", "10:00:02 next"]).await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_position_that_counted_the_lines_of_an_object_is_still_good() {
+    let mut log = Log::new(Format::Lines);
+    log.append("", "{\"ts\":1}\n{\"ts\":2,\n\"n\":2}\n");
+    log.run_until(&["{\"ts\":1}", "{\"ts\":2,", "\"n\":2}"]).await;
+    let position = log.1.get().position.clone();
+    log.1 = Store::new(Format::Jsonl);
+    log.1.get().position = position;
+    log.append("", "{\"ts\":3}\n");
+    log.run_until(&["{\"ts\":3}"]).await;
+}

@@ -82,20 +82,12 @@ impl Setup {
     fn of(config: Config, revision: Revision, cuts: impl FnOnce(&Program) -> Vec<Option<Cut>>) -> Result<Setup, Error> {
         let (program, tree) = (Program::new(revision.compile()?, FastPaths::default()), config.tree()?);
         let (file, inputs) = (&config.file, config.inputs(&program, &Reading::default())?);
-        let fault = match () {
-            _ if program.plan.rules.is_empty() => Some("rules: its rule files have no rule"),
-            _ if file.sources.is_empty() && file.nodes.is_empty() => {
-                Some("there is no source: add one under [sources.NAME]")
-            }
-            _ if file.sources.values().any(|source| source.sort == Some(true)) => {
-                Some("a service cannot `sort` a source, which never ends: give it a `lateness`")
-            }
-            _ if file.nodes.is_empty() && file.sinks.values().any(|sink| sink.sources.is_some()) => {
-                Some("a sink can name its `sources` only in a network of [nodes]")
-            }
-            _ => None,
-        };
-        fault.map_or(Ok(()), |fault| Err(config.mistake(fault)))?;
+        config.check_can_run(&program.plan, |_| false)?;
+        if let Some((name, _)) = file.sinks.iter().find(|(_, sink)| file.nodes.is_empty() && sink.sources.is_some()) {
+            return Err(config
+                .mistake(format!("sinks.{name}: a sink can name its `sources` only in a network of [nodes]"))
+                .into());
+        }
         let source = |((name, source), input): ((&String, &file::Source), &Input)| {
             Ok(Source {
                 name: name.clone(),

@@ -19,7 +19,7 @@ use super::{STORE_BYTES, encode, stored_position};
 use crate::connect::retry::Retry;
 use crate::connect::{Health, Intake, Pace};
 use crate::input::follow::stored::{Reader, unpacked};
-use crate::input::follow::{PAUSE, Tail, ends_a_line};
+use crate::input::follow::{PAUSE, Tail};
 use crate::parse::StoredHeader;
 use crate::{Records, now};
 
@@ -29,8 +29,7 @@ const BLOCKS_AHEAD: usize = 8;
 #[derive(Default, Serialize, Deserialize)]
 struct Position {
     file: Option<Mark>,
-    /// How many of its records are stored. An offset would not do for packed files, UTF-16 or Parquet. Under
-    /// `multiline` each line counts, since a pause may have ended a record that a second reading takes as one.
+    /// How many of its records are stored. An offset would not do for packed files, UTF-16 or Parquet.
     records: u64,
     /// For a CSV file that begins again without one.
     header: Option<StoredHeader>,
@@ -195,20 +194,11 @@ impl<I: Intake> Follower<I> {
             let types = (&schema, self.intake.bound_type().and_then(|name| schema.type_named(name).ok()));
             (Reader::of_text(text, syntax, types, self.position.header.as_ref(), stored > 0)?, None)
         };
-        let mut seen = 0;
-        while let Some(mut records) = reader.next_block()? {
+        while let Some(records) = reader.next_block(stored)? {
             self.steps.check()?;
-            let Records { bytes, spans, .. } = &mut records;
-            spans.retain(|span| {
-                let lines =
-                    || bytes[span.bytes.clone()].split(|&byte| byte == b'\n').filter(|it| !it.is_empty()).count();
-                let is_new = seen >= stored;
-                seen += if syntax.multiline { lines() as u64 } else { 1 };
-                is_new
-            });
             if records.count() > 0 {
                 self.health.recover();
-                self.position = Position { file: Some(mark()), records: seen, header: records.header.clone() };
+                self.position = Position { file: Some(mark()), records: reader.seen, header: records.header.clone() };
                 self.steps.send(Step::Store(records, encode(&self.position)))?;
             }
         }
@@ -244,7 +234,7 @@ impl Read for Growing {
             match self.tail.read_now(buffer)? {
                 _ if self.tail.is_cut_back => return Err(io::Error::other(CutBack)),
                 Some(count) => {
-                    let ends_line = self.pauses && ends_a_line(&buffer[..count]);
+                    let ends_line = self.pauses && buffer[..count].contains(&b'\n');
                     self.line_ended = ends_line.then(Instant::now).or(self.line_ended);
                     return Ok(count);
                 }

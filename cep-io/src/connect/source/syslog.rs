@@ -13,9 +13,10 @@ use tokio::time::sleep;
 
 use super::inbox::{Listening, Slot, inbox};
 use super::syslog_frames::{Frames, trimmed};
-use crate::Records;
 use crate::connect::retry::Retry;
 use crate::connect::{Health, Intake, Syslog};
+use crate::input::transcode::as_utf8;
+use crate::{Encoding, Records};
 
 const CONNECTIONS: usize = 512;
 const STORE_MESSAGES: usize = 8192;
@@ -32,14 +33,14 @@ impl Listener {
 
     pub async fn run(self, intake: impl Intake, health: Arc<Health>) {
         let (slot, mut inbox) = inbox::<Vec<u8>>();
-        let encoding = intake.syntax().encoding.filter(|named| *named != encoding_rs::UTF_8);
+        let encoding = intake.syntax().encoding;
         let listening = Listening::new(intake);
         listening.set_connected(true);
         let store = async {
             while let Some((messages, came)) = inbox.take(STORE_MESSAGES, &listening).await {
                 let texts = messages.iter().filter_map(|message| trimmed(message));
                 let records = match encoding {
-                    Some(encoding) => Records::of_texts(texts.map(|bytes| encoding.decode(bytes).0.into_owned())),
+                    Some(encoding) => Records::of_texts(texts.map(|bytes| transcoded(bytes, encoding))),
                     None => Records::of_texts(texts),
                 };
                 if records.count() > 0 {
@@ -53,6 +54,14 @@ impl Listener {
             accept(self.tcp, &slot, Retry::new(health), &listening)
         );
     }
+}
+
+fn transcoded(message: &[u8], encoding: &'static Encoding) -> Vec<u8> {
+    let mut text = Vec::new();
+    // Reading from memory cannot fail.
+    _ = as_utf8(Box::new(io::Cursor::new(message.to_vec())), Some(encoding))
+        .and_then(|mut it| io::copy(&mut it, &mut text));
+    text
 }
 
 fn bind<S>(scheme: &str, address: Option<SocketAddr>, bind: fn(SocketAddr) -> io::Result<S>) -> io::Result<Option<S>> {
