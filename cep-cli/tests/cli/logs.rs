@@ -112,11 +112,21 @@ fn access_logs_with_escapes_and_a_user_who_imitates_a_time() {
 }
 
 #[test]
+fn a_firewall_s_pairs_with_commas_or_only_an_event_time() {
+    let text = "date=2025-01-31,time=12:00:00,logid=1,msg=\"a, b\",srcip=10.0.0.1\n\
+        eventtime=1738324801000000000 logid=2 msg=c,d srcip=10.0.0.2\n";
+    assert_eq!(
+        Folder::echoing("timestamp: time, msg: string, srcip: ip").file("a.log", text).run("a.log").clean_rows(),
+        json!([["2025-01-31T12:00:00Z", "a, b", "10.0.0.1"], ["2025-01-31T12:00:01Z", "c,d", "10.0.0.2"]])
+    );
+}
+
+#[test]
 fn zeek_s_marks_and_escapes_under_any_ending() {
     let text = "#separator \\x09\n#set_separator\t,\n#empty_field\t(empty)\n#unset_field\t-\n#path\tdns\n\
         #fields\tts\tquery\tanswers\tok\n#types\ttime\tstring\tvector[string]\tbool\n\
         1\t\\x2d\ta\\x2cb,-,c\tT\n2\t(empty)\t(empty)\t-\n#close\t2025\n\
-        #separator \\x7c\n#path|x\n#fields|query|ts\n#types|string|time\n\"a\\\\b|3\n";
+        #separator \\x7c \n#path|x\n#fields|query|ts \n#types|string|time\n\"a\\\\b|3\n";
     let folder = Folder::echoing("ts: time, query: string, answers: [string], ok: bool, _path: string");
     for name in ["dns.log", "dns.tsv"] {
         assert_eq!(

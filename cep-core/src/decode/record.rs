@@ -36,12 +36,21 @@ pub enum Raw<'a> {
 }
 
 impl Raw<'_> {
-    /// An assignment that spares most values the call that would drop them.
+    /// Leaves [`Raw::Missing`], and spares most values the call that would drop them.
+    #[inline(always)]
+    fn clear(&mut self) {
+        match self {
+            Raw::Text(Cow::Owned(_)) | Raw::List(_) | Raw::Members(_) | Raw::Decimal(_) | Raw::Junk(_) => {
+                drop(std::mem::take(self))
+            }
+            _ => std::mem::forget(std::mem::take(self)),
+        }
+    }
+
+    /// An assignment that is as sparing.
     #[inline(always)]
     fn overwrite(&mut self, new: Self) {
-        if matches!(self, Raw::Text(Cow::Owned(_)) | Raw::List(_) | Raw::Members(_) | Raw::Decimal(_) | Raw::Junk(_)) {
-            drop(std::mem::take(self));
-        }
+        self.clear();
         std::mem::forget(std::mem::replace(self, new));
     }
 
@@ -141,7 +150,7 @@ impl<'a> Record<'a> {
     /// Empties every slot.
     #[inline]
     pub fn clear(&mut self) {
-        self.slots.iter_mut().for_each(|slot| slot.overwrite(Raw::Missing));
+        self.slots.iter_mut().for_each(Raw::clear);
     }
 }
 

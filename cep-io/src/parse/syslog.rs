@@ -183,7 +183,7 @@ fn is_of_firewall(line: &str) -> bool {
     let has = |wanted: &&str| pairs.iter().any(|(key, _)| key == wanted);
     logfmt::are_most_valued(&pairs)
         && ["devname", "devid", "logid", "log_id", "fw"].iter().any(has)
-        && ["time", "timestamp"].iter().any(has)
+        && ["time", "timestamp", "eventtime"].iter().any(has)
 }
 
 /// `app[77]: message`, or just a message.

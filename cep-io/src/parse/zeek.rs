@@ -25,6 +25,8 @@ pub fn begins(text: &[u8]) -> bool {
 
 /// Adds a line that begins with `#` to those of the header. Says whether the header then names the columns.
 pub fn add_directive(header: &mut String, line: &str) -> bool {
+    // A space at the end would become part of the separator or a name.
+    let line = line.trim_end_matches(' ');
     if line.starts_with(FIRST_DIRECTIVE) {
         *header = line.into();
     } else if let Some(name) = DIRECTIVES.iter().find(|name| line.starts_with(**name)) {
