@@ -17,4 +17,5 @@ mod network;
 mod network_changes;
 mod network_faults;
 mod recovery;
+mod released;
 mod tools;
