@@ -19,8 +19,11 @@ python_code=(benches examples cep-cli/tests/lsp_client.py)
 checkstyle -c benches/peers/checkstyle.xml benches/peers
 flink=("$tools"/lib/python3*/site-packages/pyflink/lib)
 javac --release 17 -Xlint:all -Werror -proc:none -cp "$jackson:${flink[0]}/*" -d target/java benches/peers/*.java
+RUSTDOCFLAGS='-D warnings' cargo doc --locked --workspace --no-deps --lib
 # One build serves both clippy and the tests.
 export RUSTC_WORKSPACE_WRAPPER=$PWD/scripts/clippy-rustc.sh
+# The README's first command builds this, and the next build replaces its program.
+cargo build --locked --no-default-features
 cargo build --locked --workspace --all-targets
 # This also runs the examples in the README and the docs. The ignored tests are those that need other programs.
 cargo test --locked --workspace -- --include-ignored
