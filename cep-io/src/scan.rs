@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use cep_core::internal::{Batch, InputOptions, Listed, Schema};
+use cep_core::internal::{Batch, Decoded, InputOptions, Listed, Schema};
 use cep_lang::Nanos;
 use cep_lang::plan::Plan;
 
@@ -26,8 +26,12 @@ pub fn scan(plan: &Plan, input: &Input, mut visit: impl FnMut(&Listed, u64) -> C
 
 /// An input's events as `schema` reads them, batch by batch. Bad records are passed over.
 pub fn batches(schema: &Arc<Schema>, input: &Input) -> Result<impl Iterator<Item = Batch> + use<>, Error> {
+    Ok(decoded(schema, input)?.map(|decoded| decoded.batch))
+}
+
+fn decoded(schema: &Arc<Schema>, input: &Input) -> Result<impl Iterator<Item = Decoded> + use<>, Error> {
     let mut parser = input.parser(schema);
-    Ok(Blocks::open(input, schema, false)?.map_while(Result::ok).map(move |block| parser.parse(&block).batch))
+    Ok(Blocks::open(input, schema, false)?.map_while(Result::ok).map(move |block| parser.parse(&block)))
 }
 
 /// The first time in a file whose events may also have none. Those at its beginning go with that, however many they are.
@@ -37,6 +41,5 @@ pub fn first_time(schema: &Arc<Schema>, input: &Input) -> Option<Nanos> {
     {
         return None;
     }
-    let mut parser = input.parser(schema);
-    Blocks::open(input, schema, false).ok()?.map_while(Result::ok).find_map(|block| parser.parse(&block).dating.first)
+    decoded(schema, input).ok()?.find_map(|decoded| decoded.dating.first)
 }

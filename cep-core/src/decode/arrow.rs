@@ -46,9 +46,9 @@ pub fn whole_rows(batch: &RecordBatch) -> impl Iterator<Item = Raw<'_>> {
     (0..batch.num_rows()).map(members(batch.schema_ref().fields(), batch.columns()))
 }
 
-/// One row as a JSON object.
-pub fn row_text(batch: &RecordBatch, row: usize) -> String {
-    whole_rows(&batch.slice(row, 1)).flat_map(|row| serde_json::to_string(&row)).collect()
+/// Each row as a JSON object.
+pub fn row_texts(batch: &RecordBatch) -> impl Iterator<Item = String> {
+    whole_rows(batch).map(|row| serde_json::to_string(&row).unwrap_or_default())
 }
 
 fn members<'a>(fields: &'a Fields, arrays: &'a [ArrayRef]) -> Cells<'a> {

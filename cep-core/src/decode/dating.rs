@@ -4,7 +4,6 @@ use cep_lang::plan::{TimeLayout, TypeId};
 use cep_lang::{Nanos, SECOND, Value};
 
 use super::record::{Raw, Record};
-use super::schema::Schema;
 use super::time::{OUT_OF_RANGE, TimeContext, epoch_unit};
 use super::{Decoder, complaint, name_in_record};
 use crate::detect::NEVER;
@@ -31,14 +30,6 @@ pub fn joined(date: &Raw, clock: &Raw) -> Raw<'static> {
     let date = date.to_text();
     let date = ["T00:00:00", " 00:00:00"].iter().find_map(|midnight| date.strip_suffix(midnight)).unwrap_or(&date);
     format!("{} {}", date.trim(), clock.to_text().trim()).into()
-}
-
-impl Schema {
-    /// Whether an input, which may be bound to a type, can have types that are `timed`, or else that are not.
-    pub fn may_have(&self, bound: Option<TypeId>, timed: bool) -> bool {
-        let is_possible = |id| bound.is_none_or(|bound| self.may_have_both(bound, id));
-        (0..self.types.len()).any(|id| self.types[id].time_field.is_some() == timed && is_possible(id))
-    }
 }
 
 impl Decoder {

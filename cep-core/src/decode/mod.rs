@@ -31,7 +31,7 @@ use cep_lang::plan::{Field, Origin, Sample, TypeId};
 use cep_lang::{Nanos, SECOND, Text, Type, Value, format_duration};
 use jiff::tz::TimeZone;
 
-pub use self::arrow::{UUID, row_text, whole_rows};
+pub use self::arrow::{UUID, row_texts, whole_rows};
 pub use self::convert::is_blank;
 pub use self::dating::{Dating, joined};
 pub use self::json_split::{Next, Splitter, records as json_records};
@@ -298,8 +298,9 @@ impl Decoder {
             self.report_value(format!(
                 "it counts once, since lines close together may repeat {COPIES_IN_A_BLOCK} times in all"
             ));
+            return 0;
         }
-        if wanted > left { 0 } else { wanted }
+        wanted
     }
 
     /// Copies are numbered even if the record is no event, so that no place depends on the rules.

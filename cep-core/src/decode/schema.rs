@@ -187,11 +187,21 @@ impl Schema {
         self.only_type.map(|id| &self.types[id].declared)
     }
 
-    /// Whether an input, which may be bound to a type, can have types that read plain lines; and whether only such.
+    /// The types that an input can have, if it is `bound` to one or not.
+    fn possible_types(&self, bound: Option<TypeId>) -> impl Iterator<Item = &Reading> {
+        let is_possible = move |id: &TypeId| bound.is_none_or(|bound| self.may_have_both(bound, *id));
+        (0..self.types.len()).filter(is_possible).map(|id| &self.types[id])
+    }
+
+    /// Whether an input can have types that are `timed`, or else that are not.
+    pub fn may_have(&self, bound: Option<TypeId>, timed: bool) -> bool {
+        self.possible_types(bound).any(|reading| reading.time_field.is_some() == timed)
+    }
+
+    /// Whether an input can have types that read plain lines; and whether only such.
     pub fn reads_plain_lines(&self, bound: Option<TypeId>) -> (bool, bool) {
-        let possible = || (0..self.types.len()).filter(|&id| bound.is_none_or(|bound| self.may_have_both(bound, id)));
-        let some = possible().any(|id| self.types[id].is_plain);
-        (some, some && possible().all(|id| reads_only_message(&self.types[id].declared)))
+        let some = self.possible_types(bound).any(|reading| reading.is_plain);
+        (some, some && self.possible_types(bound).all(|reading| reads_only_message(&reading.declared)))
     }
 
     /// Whether some types read plain lines, and others the fields of a format.

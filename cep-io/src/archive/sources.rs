@@ -43,7 +43,9 @@ fn files_below(folder: &Path) -> io::Result<Vec<PathBuf>> {
         let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
         let is_other = name.starts_with('.') || name == "_success" || name.ends_with(".cep") || name.ends_with(".toml");
         if is_other && path != folder || !path.canonicalize().is_ok_and(|real| seen.insert(real)) {
-        } else if path.is_dir() {
+            continue;
+        }
+        if path.is_dir() {
             waiting.extend(entries(&path).map_err(naming(&path))?.into_iter().rev());
         } else if path.is_file() {
             files.push(path);

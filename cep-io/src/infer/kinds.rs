@@ -47,8 +47,12 @@ impl Kinds {
         Kinds { paths, type_name, profiles: Vec::new(), by_values: HashMap::default(), has_types: false }
     }
 
+    fn is_by_type(&self) -> bool {
+        self.paths[0] == self.type_name
+    }
+
     fn limit(&self) -> usize {
-        if self.paths[0] == self.type_name { TYPES } else { KINDS }
+        if self.is_by_type() { TYPES } else { KINDS }
     }
 
     pub fn add(&mut self, record: &Members, judge: &Judge) {
@@ -64,7 +68,7 @@ impl Kinds {
 
     /// The paths that sort the records, and each kind with its values there; or nothing, if they do not sort nearly `all`.
     pub fn finish(self, all: &Kind, judge: &Judge) -> (Vec<Text>, Vec<(Vec<Text>, Kind)>) {
-        let is_by_type = self.paths[0] == self.type_name;
+        let is_by_type = self.is_by_type();
         let is_text = all.fields.iter().any(|field| field.name.eq_ignore_ascii_case(TYPE) && field.ty == Type::String);
         let sorted = self.profiles.iter().map(|(_, profile)| profile.records).sum();
         if is_by_type && !is_text || self.profiles.len() > self.limit() || !is_nearly_all(sorted, all.records) {

@@ -22,7 +22,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::SystemTime;
 
 use arrow_array::RecordBatch;
-use cep_core::internal::{InputOptions, Schema, row_text, text_of};
+use cep_core::internal::{InputOptions, Schema, row_texts, text_of};
 use cep_lang::{Nanos, SECOND};
 
 use crate::parse::{Header, Parser, ReadAs};
@@ -178,7 +178,7 @@ impl Block {
     pub fn text(&self, record: usize) -> String {
         match &self.body {
             Body::Text(text) => text_of(&text.bytes[text.records[record].bytes.clone()]).into(),
-            Body::Rows(batch, _) => row_text(batch, record),
+            Body::Rows(batch, _) => row_texts(&batch.slice(record, 1)).collect(),
             Body::Broken(..) => String::new(),
         }
     }

@@ -4,7 +4,7 @@ use std::io::{self, Cursor, Read};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use cep_core::internal::{Decoded, InputOptions, Schema, TimeContext, row_text, text_of};
+use cep_core::internal::{Decoded, InputOptions, Schema, TimeContext, row_texts, text_of};
 use cep_lang::Nanos;
 use serde::{Deserialize, Serialize};
 
@@ -69,7 +69,7 @@ impl Records {
                 bytes: text.bytes.into(),
                 spans: text.records,
             }),
-            Body::Rows(rows, _) => Ok(Records::of_texts((0..rows.num_rows()).map(|row| row_text(&rows, row)))),
+            Body::Rows(rows, _) => Ok(Records::of_texts(row_texts(&rows))),
             Body::Broken(_, reason) => Err(reason),
         }
     }

@@ -56,6 +56,7 @@ type Flaw = Option<&'static str>;
 /// A record's flaw, or why it cannot be read.
 pub type Outcome = Result<Flaw, &'static str>;
 
+const CUT_SHORT: &str = "the line is cut short, and its last fields are null";
 const UNCLOSED_QUOTE: &str = "it has a quote that is never closed";
 
 /// Reads one record of a text.

@@ -2,7 +2,7 @@
 
 use cep_core::internal::Raw;
 
-use super::{Dialect, Fields, Outcome, UNCLOSED_QUOTE, unless_dash};
+use super::{CUT_SHORT, Dialect, Fields, Outcome, UNCLOSED_QUOTE, unless_dash};
 
 pub const FIELDS: &str = "#Fields:";
 const DATE: &str = "#Date:";
@@ -41,7 +41,7 @@ impl Directives {
         self.date.iter().for_each(|date| fields.set("date", date.clone().into()));
         for name in names {
             let Some(text) = rest.map(|text| text.trim_start_matches(' ')) else {
-                return Ok(Some("the line is cut short, and its last fields are null"));
+                return Ok(Some(CUT_SHORT));
             };
             let inside = text.strip_prefix('"');
             let quoted = inside.and_then(|inside| split_quoted(inside, separator));

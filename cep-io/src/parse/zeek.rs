@@ -2,7 +2,7 @@
 
 use cep_core::internal::Raw;
 
-use super::{Dialect, Fields, Outcome, unescape};
+use super::{CUT_SHORT, Dialect, Fields, Outcome, unescape};
 
 /// The directive that begins a header. Only it has a space after its name.
 pub const FIRST_DIRECTIVE: &str = "#separator ";
@@ -64,7 +64,7 @@ impl Directives {
         for (at, name) in names.iter().enumerate() {
             let Some(cell) = cells.next() else {
                 self.set_path(fields);
-                return Ok(Some("the line is cut short, and its last fields are null"));
+                return Ok(Some(CUT_SHORT));
             };
             fields.set(name, self.value(cell, self.types.get(at).map_or("", String::as_str)));
         }
