@@ -220,7 +220,7 @@ fn mangled_files_of_every_format_never_crash() {
     ];
     let mut random = fastrand::Rng::with_seed(1);
     for (format, sample) in samples {
-        for round in 0..30 {
+        for round in 0..90 {
             let mut bytes = if format == "parquet" { sample.to_vec() } else { sample.repeat(40) };
             for _ in 0..if format == "parquet" { 2 } else { 80 } {
                 let at = random.usize(..bytes.len());
