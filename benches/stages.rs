@@ -2,7 +2,10 @@
 
 use std::hint::black_box;
 
-use cep_core::internal::{Batch, Decoder, InputOptions, Runtime, program};
+use cep_core::batch::Batch;
+use cep_core::decode::{Decoder, InputOptions};
+use cep_core::exec::Runtime;
+use cep_core::rules::program;
 use cep_core::{Engine, Rules};
 use criterion::{BatchSize, Criterion, Throughput};
 

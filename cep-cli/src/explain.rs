@@ -4,10 +4,10 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use cep_core::internal::Program;
-use cep_dist::graph::explain;
-use cep_dist::{Network, Terms};
+use cep_core::program::Program;
 use cep_lang::plan::Graph;
+use cep_node::graph::explain;
+use cep_node::{Network, Terms};
 
 use crate::failure::Failure;
 use cep_dist::config::{Config, Reading};

@@ -21,7 +21,7 @@ pub enum Failure {
     #[error(transparent)]
     Service(#[from] cep_dist::Error),
     #[error(transparent)]
-    Simulation(#[from] cep_dist::sim::Error),
+    Simulation(#[from] cep_node::sim::Error),
     #[error(transparent)]
     Io(#[from] cep_io::Error),
 }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use cep_core::internal::Program;
+use cep_core::program::Program;
 pub use cep_dist::config::duration;
 use cep_io::{Encoding, Format, Input, Lateness, archive, zone};
 use cep_lang::Nanos;

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use cep_core::internal::{FastPaths, Program};
+use cep_core::program::{FastPaths, Program};
 use cep_lang::SourceFile;
 use cep_lang::plan::Plan;
 use tempfile::NamedTempFile;

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::{fs, iter};
 
-use cep_core::internal::{Outcome, Program, run_test};
+use cep_core::program::Program;
+use cep_core::testing::{Outcome, run_test};
 use cep_lang::plan::Test;
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 use same_file::is_same_file;

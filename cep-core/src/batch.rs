@@ -1,5 +1,7 @@
 //! Events in columns, one table for each type, holding only the fields that some rule reads.
 
+use std::ops::Range;
+
 use arrow_array::builder::{BooleanBuilder, Float64Builder, Int64Builder, LargeStringBuilder};
 use arrow_array::{Array, BooleanArray, Float64Array, Int64Array, LargeStringArray};
 use cep_lang::plan::TypeId;
@@ -8,18 +10,19 @@ use cep_lang::{Nanos, Type, Value};
 use crate::key::Packed;
 
 /// The events among a run of records.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Batch {
     /// How many records there were, events or not, with the copies of those that count several times.
     pub(crate) records: u32,
     pub(crate) repeats: Vec<Repeat>,
     /// Each event's time, and which of the records it is.
     pub(crate) events: Vec<(Nanos, u32)>,
-    pub(crate) tables: Vec<Table>,
+    pub(crate) tables: Vec<EventTable>,
 }
 
 /// A record that counts several times. Each copy has a number, and so a place, of its own.
-pub struct Repeat {
+#[derive(Clone)]
+pub(crate) struct Repeat {
     /// Its number with the copies before it counted, and without.
     pub record: u32,
     pub written: u32,
@@ -27,7 +30,8 @@ pub struct Repeat {
 }
 
 /// The events of one type. An event of several types has a row in the table of each.
-pub struct Table {
+#[derive(Clone)]
+pub(crate) struct EventTable {
     pub event_type: TypeId,
     /// Which of the batch's events each row is.
     pub events: Vec<u32>,
@@ -35,10 +39,41 @@ pub struct Table {
     pub columns: Vec<Column>,
 }
 
+impl EventTable {
+    /// The rows of some of its batch's events.
+    pub fn rows_of(&self, events: &Range<usize>) -> Range<usize> {
+        let row = |first: usize| self.events.partition_point(|&event| (event as usize) < first);
+        row(events.start)..row(events.end)
+    }
+
+    pub fn bytes(&self) -> usize {
+        size_of_val(&self.events[..]) + self.columns.iter().map(Column::bytes).sum::<usize>()
+    }
+}
+
 impl Batch {
     pub(crate) fn of_one(time: Nanos, event_type: TypeId, fields: impl Iterator<Item = Value>) -> Batch {
-        let table = Table { event_type, events: vec![0], columns: fields.map(Column::Constant).collect() };
+        let table = EventTable { event_type, events: vec![0], columns: fields.map(Column::Constant).collect() };
         Batch { records: 1, repeats: Vec::new(), events: vec![(time, 0)], tables: vec![table] }
+    }
+
+    /// Some of its events. Their records keep their numbers.
+    pub(crate) fn slice(&self, events: Range<usize>) -> Batch {
+        let table = |table: &EventTable| {
+            let rows = table.rows_of(&events);
+            EventTable {
+                event_type: table.event_type,
+                events: table.events[rows.clone()].iter().map(|event| event - events.start as u32).collect(),
+                columns: table.columns.iter().map(|column| column.slice(rows.clone())).collect(),
+            }
+        };
+        let tables = self.tables.iter().map(table).filter(|table| !table.events.is_empty()).collect();
+        Batch { records: self.records, repeats: Vec::new(), events: self.events[events].to_vec(), tables }
+    }
+
+    /// Roughly how much memory it holds.
+    pub(crate) fn bytes(&self) -> usize {
+        size_of_val(&self.events[..]) + self.tables.iter().map(EventTable::bytes).sum::<usize>()
     }
 
     /// How many records were written.
@@ -87,7 +122,7 @@ impl Batch {
 
     /// The fields of each event, type by type.
     pub fn rows(&self) -> impl Iterator<Item = Vec<Value>> {
-        let row = |table: &Table, row| table.columns.iter().map(|column| column.value(row)).collect();
+        let row = |table: &EventTable, row| table.columns.iter().map(|column| column.value(row)).collect();
         self.tables.iter().flat_map(move |table| (0..table.events.len()).map(move |at| row(table, at)))
     }
 
@@ -102,13 +137,14 @@ impl Batch {
 
 /// What a column of whole numbers holds.
 #[derive(Clone, Copy)]
-pub enum Whole {
+pub(crate) enum Whole {
     Int,
     Time,
     Duration,
 }
 
-pub enum Column {
+#[derive(Clone)]
+pub(crate) enum Column {
     /// The same in every row. A field that no rule reads is always null.
     Constant(Value),
     Bool(BooleanArray),
@@ -121,14 +157,14 @@ pub enum Column {
 
 /// A column without nulls, of one of the two types that keys mostly have.
 #[derive(Clone, Copy)]
-pub enum Plain<'c> {
+pub(crate) enum Plain<'c> {
     Ints(&'c [i64]),
     Texts(Texts<'c>),
 }
 
 /// Where each text begins, and all of them end to end.
 #[derive(Clone, Copy)]
-pub struct Texts<'c>(&'c [i64], &'c [u8]);
+pub(crate) struct Texts<'c>(&'c [i64], &'c [u8]);
 
 impl Texts<'_> {
     #[inline(always)]
@@ -174,6 +210,29 @@ impl Column {
         }
     }
 
+    fn slice(&self, rows: Range<usize>) -> Column {
+        match self {
+            Column::Constant(value) => Column::Constant(value.clone()),
+            Column::Bool(array) => Column::Bool(array.slice(rows.start, rows.len())),
+            Column::Whole(array, kind) => Column::Whole(array.slice(rows.start, rows.len()), *kind),
+            Column::Float(array) => Column::Float(array.slice(rows.start, rows.len())),
+            Column::Text(array) => Column::Text(array.slice(rows.start, rows.len())),
+            Column::Other(values) => Column::Other(values[rows].to_vec()),
+        }
+    }
+
+    fn bytes(&self) -> usize {
+        size_of::<Column>()
+            + match self {
+                Column::Constant(value) => value.heap_bytes(),
+                Column::Bool(array) => array.get_buffer_memory_size(),
+                Column::Whole(array, _) => array.get_buffer_memory_size(),
+                Column::Float(array) => array.get_buffer_memory_size(),
+                Column::Text(array) => array.get_buffer_memory_size(),
+                Column::Other(values) => values.iter().map(|value| size_of::<Value>() + value.heap_bytes()).sum(),
+            }
+    }
+
     pub fn has_a_value(&self) -> bool {
         let array: &dyn Array = match self {
             Column::Constant(value) => return !value.is_null(),
@@ -187,7 +246,7 @@ impl Column {
     }
 }
 
-pub enum ColumnBuilder {
+pub(crate) enum ColumnBuilder {
     Constant(Value),
     /// For a batch of one record. Arrow's aligned buffers would splinter the heap, whose mending stalls the caller.
     Lone(Value),
@@ -226,6 +285,18 @@ impl ColumnBuilder {
             (ColumnBuilder::Float(builder), value) => builder.append_option(value.as_float()),
             (ColumnBuilder::Text(builder), value) => builder.append_option(value.as_str()),
             (ColumnBuilder::Other(values), value) => values.push(value),
+        }
+    }
+
+    pub fn extend(&mut self, column: &Column, rows: Range<usize>) {
+        match (self, column) {
+            (ColumnBuilder::Whole(builder, _), Column::Whole(array, _)) if array.null_count() == 0 => {
+                builder.append_slice(&array.values()[rows])
+            }
+            (ColumnBuilder::Text(builder), Column::Text(array)) => {
+                rows.for_each(|row| builder.append_option(array.is_valid(row).then(|| array.value(row))))
+            }
+            (builder, _) => rows.for_each(|row| builder.push(column.value(row))),
         }
     }
 

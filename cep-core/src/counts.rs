@@ -1,10 +1,8 @@
 //! Counting what becomes of records.
 
-use serde::{Deserialize, Serialize};
-
 use crate::ProblemKind;
 use crate::decode::Decoded;
-use crate::dispatch::RuleCounts;
+use crate::snapshot::{RecordCounts, RuleCounts};
 
 /// What has become of the records that an [`Engine`](crate::Engine) was given.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -26,18 +24,8 @@ pub struct Counts {
     pub matches: u64,
     /// Absences that [`finish`](crate::Engine::finish) could not confirm.
     pub still_open: u64,
-    /// What was given up at a limit. While this is zero, every match is exact.
+    /// What was given up at a limit. While this is zero, no match is missing.
     pub dropped: u64,
-}
-
-/// The part of [`Counts`] that is about records, not rules.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct RecordCounts {
-    read: u64,
-    ignored: u64,
-    rejected: u64,
-    bad_values: u64,
-    late: u64,
 }
 
 impl RecordCounts {

@@ -6,14 +6,15 @@ use std::time::{Duration, SystemTime};
 
 use arrow_array::RecordBatch;
 use cep_lang::Nanos;
+use prost::Message;
 use serde::Serialize;
 use smallvec::SmallVec;
 
-use crate::counts::RecordCounts;
 use crate::decode::{Decoder, InputOptions, json_records};
+use crate::exec::Runtime;
 use crate::matches::Reported;
-use crate::runtime::{self, Runtime};
-use crate::{Counts, Error, Match, Rules, limits, saved};
+use crate::snapshot::{self, RecordCounts};
+use crate::{Counts, Error, Match, RestoreError, Rules, format1, limits};
 
 /// The `source` of pushed events.
 const INPUT_NAME: &str = "embedded";
@@ -40,7 +41,8 @@ impl Options {
     }
 
     /// Roughly how many bytes attempts and windows may hold; 2 GiB by default. Past that, the
-    /// hungriest rule's oldest attempts are dropped and counted in [`Counts::dropped`].
+    /// hungriest rule's oldest keys are dropped and counted in [`Counts::dropped`]. That can lose matches, but never
+    /// makes a false one.
     pub fn max_state(self, bytes: usize) -> Self {
         Options { max_state: bytes, ..self }
     }
@@ -162,8 +164,17 @@ impl Engine {
     /// The whole engine as bytes: its options, clock, attempts and windows, the events that wait
     /// out the lateness, and the matches not yet taken.
     pub fn save(&self) -> Vec<u8> {
-        let matches: Vec<_> = self.matches.iter().map(|found| &found.reported).collect();
-        saved::seal(self.rules.0.plan.fingerprint, &(self.runtime.save(), self.counts, matches))
+        let save = |found: &Match| {
+            let Reported { id, ref key, start, end, ref fields, .. } = found.reported;
+            let (key, fields) = (snapshot::encode_all(key), snapshot::encode_all(fields));
+            snapshot::Match { rule: found.rule().into(), id, key, start, end, fields }
+        };
+        let stored = snapshot::Engine {
+            matches: self.matches.iter().map(save).collect(),
+            records: self.counts,
+            ..self.runtime.save()
+        };
+        snapshot::seal(self.rules.0.plan.fingerprint, &stored.encode_to_vec())
     }
 
     /// An engine that goes on exactly as the saved one would have.
@@ -171,16 +182,27 @@ impl Engine {
     /// # Errors
     /// [`Error::Restore`] if the bytes are damaged, from a newer release, or saved with other rules.
     pub fn restore(rules: &Rules, saved: &[u8]) -> Result<Engine, Error> {
-        let (runtime, counts, matches): (runtime::Saved, _, Vec<Reported>) =
-            saved::open(rules.0.plan.fingerprint, saved)?;
-        let matches = matches.into_iter().map(|reported| Match { program: rules.0.clone(), reported }).collect();
-        Ok(Engine { counts, matches, ..Engine::around(rules, Runtime::restore(&rules.0, runtime)) })
+        let (program, plan) = (&rules.0, &rules.0.plan);
+        let numbers: foldhash::HashMap<_, _> = plan.rules.iter().map(|rule| rule.name.as_str()).zip(0..).collect();
+        let found = |&snapshot::Match { ref rule, id, ref key, start, end, ref fields }: &_| {
+            let (rule, key, fields) =
+                (*numbers.get(rule.as_str())?, snapshot::decode_all(key)?.into(), snapshot::decode_all(fields)?);
+            Some(Match {
+                program: program.clone(),
+                reported: Reported { rule, id, key, start, end, fields, events: Vec::new() },
+            })
+        };
+        let restore = |stored: snapshot::Engine| {
+            let (matches, runtime) =
+                (stored.matches.iter().map(found).collect::<Option<_>>()?, Runtime::restore(program, &stored)?);
+            Some(Engine { counts: stored.records, matches, ..Engine::around(rules, runtime) })
+        };
+        let stored = match snapshot::open(plan.fingerprint, saved)? {
+            (1, state) => format1::engine(plan, state),
+            (_, state) => snapshot::Engine::decode(state).ok(),
+        };
+        Ok(stored.and_then(restore).ok_or(RestoreError::Damaged)?)
     }
-}
-
-/// The runtime inside an engine.
-pub fn runtime(engine: &mut Engine) -> &mut Runtime {
-    &mut engine.runtime
 }
 
 impl fmt::Debug for Engine {

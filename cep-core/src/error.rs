@@ -2,8 +2,6 @@
 
 use std::fmt;
 
-use crate::RestoreError;
-
 /// Any failure of this crate.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -103,4 +101,22 @@ impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "record {}: {}: {}", self.record, self.kind, self.reason)
     }
+}
+
+/// Why saved state cannot be restored.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum RestoreError {
+    /// The bytes were not written by [`Engine::save`](crate::Engine::save).
+    #[error("this is not a saved engine")]
+    NotSavedState,
+    /// They are in the format of this version, which is newer than the library.
+    #[error("the engine was saved in format {0} by a newer release")]
+    Newer(u32),
+    /// They were changed or cut short.
+    #[error("the saved engine is damaged")]
+    Damaged,
+    /// They were saved with other rules. Layout, comments, tests and tables' rows may differ.
+    #[error("the engine was saved with different rules")]
+    DifferentRules,
 }

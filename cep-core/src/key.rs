@@ -136,31 +136,31 @@ impl KeyHasher {
 
 /// A key that is being looked for.
 #[derive(Clone, Copy)]
-pub struct Sought<'k> {
+pub struct KeyRef<'k> {
     pub hash: u32,
     pub packed: Packed,
     /// Needed only if it is not packed.
     pub parts: &'k [Value],
 }
 
-impl<'k> Sought<'k> {
-    pub fn of(key: &'k [Value]) -> Sought<'k> {
-        Sought::new(Packed::of(key), key)
+impl<'k> KeyRef<'k> {
+    pub fn of(key: &'k [Value]) -> KeyRef<'k> {
+        KeyRef::new(Packed::of(key), key)
     }
 
     #[inline(always)]
-    pub fn new(packed: Packed, parts: &'k [Value]) -> Sought<'k> {
-        Sought { hash: KeyHasher::default().hash(packed, parts), packed, parts }
+    pub fn new(packed: Packed, parts: &'k [Value]) -> KeyRef<'k> {
+        KeyRef { hash: KeyHasher::default().hash(packed, parts), packed, parts }
     }
 
     #[inline(always)]
-    pub fn is(&self, key: &HeldKey) -> bool {
+    pub fn is(&self, key: &OwnedKey) -> bool {
         self.packed == key.packed && key.parts.as_ref().is_none_or(|parts| parts[..] == *self.parts)
     }
 
     #[inline]
-    pub fn held(self) -> HeldKey {
-        HeldKey {
+    pub fn held(self) -> OwnedKey {
+        OwnedKey {
             packed: self.packed,
             parts: (self.packed == Packed::UNPACKED).then(|| Box::new(self.parts.iter().cloned().collect())),
         }
@@ -168,13 +168,12 @@ impl<'k> Sought<'k> {
 }
 
 /// A key as an operator holds it.
-#[derive(Serialize, Deserialize)]
-pub struct HeldKey {
+pub struct OwnedKey {
     packed: Packed,
     parts: Option<Box<Key>>,
 }
 
-impl HeldKey {
+impl OwnedKey {
     pub fn to_key(&self) -> Key {
         match self.packed.part() {
             Some(only) => Key::from_buf([only]),
@@ -183,7 +182,7 @@ impl HeldKey {
     }
 
     pub fn hash(&self) -> u32 {
-        Sought::new(self.packed, self.parts.as_ref().map_or(&[], |parts| parts)).hash
+        KeyRef::new(self.packed, self.parts.as_ref().map_or(&[], |parts| parts)).hash
     }
 
     #[inline(always)]
@@ -206,9 +205,9 @@ mod tests {
         let keys: Vec<_> = values.map(|only| vec![only]).chain([vec![], vec![Value::Int(0); 2]]).collect();
         for key in &keys {
             let packed = Packed::of(key);
-            let sought = Sought::new(packed, if packed == Packed::UNPACKED { key } else { &[] });
+            let sought = KeyRef::new(packed, if packed == Packed::UNPACKED { key } else { &[] });
             assert_eq!(sought.held().to_key()[..], key[..]);
-            assert!(keys.iter().all(|other| sought.is(&Sought::of(other).held()) == (key == other)), "{key:?}");
+            assert!(keys.iter().all(|other| sought.is(&KeyRef::of(other).held()) == (key == other)), "{key:?}");
             if let [Value::String(text)] = &key[..] {
                 assert!(Packed::prefix(format!("{text}and all that follows it").as_bytes(), text.len()) == packed);
             }

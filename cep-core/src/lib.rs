@@ -19,90 +19,77 @@
 //! # Ok::<(), cep_core::Error>(())
 //! ```
 
+// The hidden modules are for the other `cep` crates only, and may change in any release.
+
 // The path of an event.
-mod decode;
-mod route;
+#[doc(hidden)]
+pub mod decode;
+#[doc(hidden)]
+pub mod exec;
+#[doc(hidden)]
+pub mod order;
+#[doc(hidden)]
+pub mod route;
 
-mod order;
-mod sortable;
-
-mod dispatch;
-mod lanes;
 mod operator;
 
 mod detect;
 
-// What those stages share.
-mod batch;
-mod eval;
-mod key;
-mod limits;
-mod place;
-mod program;
-mod ring;
-mod runtime;
-mod saved;
+// Stored state.
+#[doc(hidden)]
+pub mod format1;
+#[doc(hidden)]
+pub mod snapshot;
 
-// The same stages, for running on several machines.
-mod apart;
+// What the stages share.
+#[doc(hidden)]
+pub mod batch;
+#[doc(hidden)]
+pub mod eval;
+#[doc(hidden)]
+pub mod events;
+mod fast_paths;
+mod key;
+mod layout;
+#[doc(hidden)]
+pub mod limits;
+#[doc(hidden)]
+pub mod place;
+#[doc(hidden)]
+pub mod program;
+mod ring;
 
 // Showing the work.
-mod trace;
+mod miss;
+mod question;
+#[doc(hidden)]
+pub mod trace;
 mod witness;
 
 // What callers see.
 mod counts;
 mod engine;
 mod error;
-mod json;
-mod matches;
-mod rules;
-mod testing;
+#[doc(hidden)]
+pub mod json;
+#[doc(hidden)]
+pub mod matches;
+#[doc(hidden)]
+pub mod rules;
+#[doc(hidden)]
+pub mod testing;
 
 /// Version 60 of Arrow, which [`Engine::push_arrow`] takes.
 pub use arrow_array;
 pub use counts::Counts;
 pub use engine::{Engine, Options};
-pub use error::{CompileError, Error, Problem, ProblemKind};
-pub use matches::Match;
-pub use rules::{Rules, RulesBuilder};
-pub use saved::RestoreError;
+pub use error::{CompileError, Error, Problem, ProblemKind, RestoreError};
+#[doc(inline)]
+pub use {
+    matches::Match,
+    rules::{Rules, RulesBuilder},
+};
 
 #[cfg(doctest)]
 #[doc = concat!(include_str!("../../README.md"), include_str!("../../docs/embedding.md"))]
 struct ExamplesInTheDocs;
-
-/// For the other `cep` crates only. Anything here may change in any release.
-#[doc(hidden)]
-pub mod internal {
-    pub use crate::apart::{Detection, Entry, Gate, Passage, Sequencer, Setting, Sightings};
-    pub use crate::batch::Batch;
-    pub use crate::counts::RecordCounts;
-    pub use crate::decode::*;
-    pub use crate::detect::NEVER;
-    pub use crate::dispatch::{RuleCounts, Sink};
-    pub use crate::engine::runtime;
-    pub use crate::eval::{evaluate, holds, seconds};
-    pub use crate::json::{Json, system_time};
-    pub use crate::lanes::Job;
-    pub use crate::limits::*;
-    pub use crate::matches::{Reported, listed_events, match_of, reported};
-    pub use crate::operator::Load;
-    pub use crate::order::{LEAP, Notice, Progress};
-    pub use crate::place::Place;
-    pub use crate::program::{FastPaths, Indexes, Program};
-    pub use crate::route::Routed;
-    pub use crate::rules::compile_with;
-    pub use crate::runtime::Runtime;
-    pub use crate::sortable::{SortKey, Unsorted};
-    pub use crate::testing::{Outcome, run_test};
-    pub use crate::trace::holding::{Holding, OpenAttempt, OpenWindow};
-    pub use crate::trace::miss::{Cause, Failure, Miss, Refusal};
-    pub use crate::trace::{Explanation, Matched, Question, StepCounts};
-    pub use crate::witness::{Events, Witness};
-
-    /// The program behind some rules.
-    pub fn program(rules: &crate::Rules) -> &std::sync::Arc<Program> {
-        &rules.0
-    }
-}

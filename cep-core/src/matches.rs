@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use cep_lang::{Nanos, Value};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde::de::value::MapDeserializer;
 use serde::ser::{SerializeStruct, Serializer};
-use serde::{Deserialize, Serialize};
 
 use crate::Error;
 use crate::json::{Json, system_time};
@@ -24,7 +24,7 @@ pub struct Match {
 }
 
 /// A match without its program, which has its names.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, serde::Deserialize)]
 pub struct Reported {
     /// The rule's number.
     pub rule: u32,

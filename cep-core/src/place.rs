@@ -12,7 +12,37 @@ use smallvec::SmallVec;
 
 use crate::key::Key;
 
-/// Orders all events, and all matches among them.
+/// A time that never comes.
+pub const NEVER: Nanos = Nanos::MAX;
+
+/// How far a stream has come: no event before this place will follow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Watermark {
+    /// Deadlines up to and at this time may pass.
+    pub time: Nanos,
+    pub(crate) source: u32,
+    pub(crate) ordinal: u64,
+}
+
+impl Watermark {
+    /// That of a stream of which nothing is known.
+    pub const START: Watermark = Watermark::at(Nanos::MIN);
+    /// That of a stream that has ended.
+    pub const END: Watermark = Watermark::at(NEVER);
+
+    /// Before all that happens at this time.
+    pub const fn at(time: Nanos) -> Watermark {
+        Watermark { time, source: 0, ordinal: 0 }
+    }
+
+    /// Whether nothing can precede this place any more.
+    #[inline]
+    pub fn covers(&self, place: &Place) -> bool {
+        (place.time, place.source, place.ordinal) < (self.time, self.source, self.ordinal) || self.time == NEVER
+    }
+}
+
+/// Orders all events, and all matches among them. Its serde encoding is part of the stored format.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Place {
     /// When it happened.
@@ -45,6 +75,20 @@ impl Place {
     /// The key of the match whose place it is.
     pub fn key(&self) -> Key {
         self.lineage.as_ref().map(|lineage| lineage.key.clone()).unwrap_or_default()
+    }
+
+    /// The same place after rules were added or removed. `numbers` has the new number of each rule that stays.
+    pub fn renumbered(&self, numbers: &[Option<usize>]) -> Place {
+        fn renumber(lineage: &Arc<Lineage>, numbers: &[Option<usize>]) -> Arc<Lineage> {
+            Arc::new(Lineage {
+                parent: lineage.parent.as_ref().map(|parent| renumber(parent, numbers)),
+                rule: numbers.get(lineage.rule as usize).copied().flatten().map_or(lineage.rule, |new| new as u32),
+                trail: lineage.trail.clone(),
+                key: lineage.key.clone(),
+                ..**lineage
+            })
+        }
+        Place { lineage: self.lineage.as_ref().map(|lineage| renumber(lineage, numbers)), ..*self }
     }
 
     pub(crate) fn of_deadline(time: Nanos) -> Place {

@@ -2,41 +2,18 @@
 
 use std::sync::Arc;
 
-use cep_lang::plan::Plan;
+use cep_lang::plan::{Expr, Plan};
 
 use crate::batch::Batch;
 use crate::decode::{Schema, fields_read};
-use crate::detect::pattern::Logic;
-use crate::detect::{Compiled, Shortcut};
-use crate::route::layout::Detail;
-use crate::route::{Routed, Router};
-use crate::trace::Question;
-
-/// Shortcuts that must never change a result. Tests turn them off to see that they don't.
-#[derive(Clone, Copy, Debug)]
-pub struct FastPaths {
-    /// Finding the steps that an event may fit through indexes.
-    pub indexes: Indexes,
-    /// Computing conditions over whole columns.
-    pub columnar: bool,
-    /// Quicker detectors for plain patterns and windows.
-    pub detectors: bool,
-}
-
-/// Which conditions get an index.
-#[derive(Clone, Copy, Debug)]
-#[allow(missing_docs, reason = "the names say it")]
-pub enum Indexes {
-    None,
-    WhereTheyPay,
-    All,
-}
-
-impl Default for FastPaths {
-    fn default() -> Self {
-        FastPaths { indexes: Indexes::WhereTheyPay, columnar: true, detectors: true }
-    }
-}
+use crate::detect::pattern::Analysis;
+use crate::detect::{Compiled, FastPath};
+pub use crate::fast_paths::{FastPaths, Indexes};
+use crate::layout::Detail;
+use crate::question::Question;
+pub use crate::route::Routed;
+use crate::route::Router;
+use crate::snapshot;
 
 /// Compiled rules.
 pub struct Program {
@@ -48,7 +25,7 @@ pub struct Program {
     pub keeps_events: bool,
     pub(crate) question: Option<Question>,
     pub(crate) router: Router,
-    logics: Vec<(Logic, Shortcut)>,
+    analyses: Vec<(Analysis, FastPath)>,
 }
 
 impl Program {
@@ -76,13 +53,13 @@ impl Program {
         let router = Router::new(&plan, fast, detail);
         let schema =
             if keeps_events || question.is_some() { Schema::of_all_fields(&plan) } else { Schema::of_plan(&plan) };
-        let logic = |(rule, layout)| {
-            let logic = Logic::of(rule);
-            let shortcut = if fast.detectors { Shortcut::of(&plan, rule, layout, &logic) } else { Shortcut::None };
-            (logic, shortcut)
+        let analysis = |(rule, layout)| {
+            let analysis = Analysis::of(rule);
+            let fast_path = if fast.detectors { FastPath::of(&plan, rule, layout, &analysis) } else { FastPath::None };
+            (analysis, fast_path)
         };
-        let logics = plan.rules.iter().zip(&router.layouts).map(logic).collect();
-        Arc::new(Program { plan, schema: Arc::new(schema), keeps_events, question, router, logics })
+        let analyses = plan.rules.iter().zip(&router.layouts).map(analysis).collect();
+        Arc::new(Program { plan, schema: Arc::new(schema), keeps_events, question, router, analyses })
     }
 
     /// Whether its batches should be told where their events were read: see [`Batch::locate`].
@@ -90,9 +67,9 @@ impl Program {
         self.keeps_events || self.question.is_some()
     }
 
-    /// Equal for a rule of two programs if the one can go on from the state of the other: its text is the same, and
-    /// so are the types of all that it reads and emits. Other fields and the rows of tables may differ.
-    pub fn identity(&self, rule: usize) -> u64 {
+    /// Equal for a rule of two programs if its text is the same, and so are the types of all that it reads and emits.
+    /// Other fields and the rows of tables may differ.
+    fn version(&self, rule: usize) -> u64 {
         let (plan, written) = (&self.plan, &self.plan.rules[rule]);
         let read = fields_read(written).into_iter().map(|(event_type, field)| &plan.types[event_type].fields[field]);
         let fields: Vec<_> =
@@ -101,26 +78,46 @@ impl Program {
         xxhash_rust::xxh3::xxh3_64_with_seed(format!("{fields:?}{aggregates:?}").as_bytes(), plan.spellings[rule])
     }
 
-    /// For each of its rules, the rule of `next` that has the same [`Program::identity`].
-    pub fn heirs(&self, next: &Program) -> Vec<Option<usize>> {
+    /// For each of its rules, the rule of `next` that is the same version of it, and so can go on from its state.
+    pub fn successors(&self, next: &Program) -> Vec<Option<usize>> {
         let known: foldhash::HashMap<_, _> =
-            (0..next.plan.rules.len()).map(|rule| (next.identity(rule), rule)).collect();
-        (0..self.plan.rules.len()).map(|rule| known.get(&self.identity(rule)).copied()).collect()
+            (0..next.plan.rules.len()).map(|rule| (next.version(rule), rule)).collect();
+        (0..self.plan.rules.len()).map(|rule| known.get(&self.version(rule)).copied()).collect()
     }
 
     /// Does the work on a batch that needs neither state nor order.
     pub fn route(&self, batch: &Batch) -> Routed {
-        self.router.route(batch)
+        self.router.route_unless_wide(batch)
+    }
+
+    /// The fields that a rule reads of an event once it is known to fit `step`, with repeats.
+    pub fn fields_read_later(&self, rule: usize, step: usize) -> impl Iterator<Item = usize> {
+        let compiled = self.compiled(rule as u32);
+        let slots = compiled.layout.slots.iter().filter(move |slot| slot.steps.has(step)).map(|slot| &slot.expr);
+        compiled.rule.steps[step].key.iter().chain(slots).flat_map(Expr::fields)
+    }
+
+    /// The rules that take a rule's matches.
+    pub fn readers(&self, rule: usize) -> impl Iterator<Item = usize> {
+        let takes = move |reader: &usize| {
+            self.plan.rules[*reader].steps.iter().any(|step| step.event_type == self.plan.match_type(rule))
+        };
+        (0..self.plan.rules.len()).filter(takes)
+    }
+
+    /// A rule's section, without keys.
+    pub(crate) fn section(&self, rule: u32) -> snapshot::Rule {
+        snapshot::Rule::of(&self.plan, &self.plan.rules[rule as usize], self.plan.rules[rule as usize].nfa())
     }
 
     #[inline]
-    pub(crate) fn shortcut(&self, rule: u32) -> &Shortcut {
-        &self.logics[rule as usize].1
+    pub(crate) fn fast_path(&self, rule: u32) -> &FastPath {
+        &self.analyses[rule as usize].1
     }
 
     #[inline]
     pub(crate) fn compiled(&self, number: u32) -> Compiled<'_> {
-        let (at, (logic, shortcut)) = (number as usize, &self.logics[number as usize]);
-        Compiled { number, rule: &self.plan.rules[at], layout: &self.router.layouts[at], logic, shortcut }
+        let (at, (analysis, fast_path)) = (number as usize, &self.analyses[number as usize]);
+        Compiled { number, rule: &self.plan.rules[at], layout: &self.router.layouts[at], analysis, fast_path }
     }
 }

@@ -3,9 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::{Index, IndexMut, Range};
 
-use serde::{Deserialize, Serialize};
-
-#[derive(Serialize, Deserialize)]
+#[derive(Clone)]
 pub struct Ring<T> {
     first: u64,
     items: VecDeque<T>,
@@ -18,6 +16,15 @@ impl<T> Default for Ring<T> {
 }
 
 impl<T> Ring<T> {
+    /// An empty one, whose first item will get this number.
+    pub fn starting_at(first: u64) -> Ring<T> {
+        Ring { first, items: VecDeque::new() }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        self.items.iter()
+    }
+
     /// The numbers in use. The next item gets the range's end.
     pub fn numbers(&self) -> Range<u64> {
         self.first..self.first + self.items.len() as u64

@@ -63,7 +63,11 @@ impl RulesBuilder {
     /// # Errors
     /// [`Error::Compile`], with every mistake in them and in the tables' rows.
     pub fn compile(self) -> Result<Rules, Error> {
-        compile_with(&self, FastPaths::default())
+        let plan = cep_lang::compile(&self.files, &mut |table| self.rows_of(table));
+        Ok(of_program(Program::new(
+            plan.map_err(|mistakes| Error::Compile(CompileError(mistakes)))?,
+            FastPaths::default(),
+        )))
     }
 
     fn rows_of(&self, table: &TableRequest) -> Result<Vec<Vec<Value>>, String> {
@@ -77,8 +81,12 @@ impl RulesBuilder {
     }
 }
 
-/// Compiles with some fast paths off.
-pub fn compile_with(builder: &RulesBuilder, fast: FastPaths) -> Result<Rules, Error> {
-    let plan = cep_lang::compile(&builder.files, &mut |table| builder.rows_of(table));
-    Ok(Rules(Program::new(plan.map_err(|mistakes| Error::Compile(CompileError(mistakes)))?, fast)))
+/// The rules that a program runs.
+pub fn of_program(program: Arc<Program>) -> Rules {
+    Rules(program)
+}
+
+/// The program behind some rules.
+pub fn program(rules: &Rules) -> &Arc<Program> {
+    &rules.0
 }

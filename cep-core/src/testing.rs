@@ -5,8 +5,8 @@ use std::sync::Arc;
 use cep_lang::plan::{Sample, Test};
 use cep_lang::{Text, Value};
 
+use crate::exec::Runtime;
 use crate::program::{FastPaths, Program};
-use crate::runtime::Runtime;
 use crate::{Match, limits};
 
 /// How a test went, with both sides spelled as an `expect` would.

@@ -69,7 +69,7 @@ impl Witness {
 }
 
 /// Events in order, or just those at both ends of a long run.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Events {
     /// Those that are shown.
     pub listed: Vec<Witness>,
@@ -112,4 +112,16 @@ impl FromIterator<Witness> for Events {
     fn from_iter<I: IntoIterator<Item = Witness>>(events: I) -> Events {
         Events { listed: events.into_iter().collect(), skipped: 0 }
     }
+}
+
+/// A key's window.
+pub struct OpenWindow {
+    /// Its events, as of the last of them.
+    pub events: Events,
+    /// What `where` and `clear when` test, as written, with the values.
+    pub values: Vec<(String, Value)>,
+    /// When an episode began that waits for its `for`.
+    pub pending_since: Option<Nanos>,
+    /// Whether its episode has had its match.
+    pub is_reported: bool,
 }

@@ -2,8 +2,9 @@
 
 use std::fs;
 
-use cep_core::Rules;
-use cep_core::internal::{FastPaths, Indexes, compile_with, program, run_test};
+use cep_core::program::{FastPaths, Indexes, Program};
+use cep_core::testing::run_test;
+use cep_lang::SourceFile;
 
 #[test]
 fn every_rule_file_passes_its_tests() {
@@ -11,9 +12,8 @@ fn every_rule_file_passes_its_tests() {
     for entry in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/conformance")).unwrap() {
         let path = entry.unwrap().path();
         for fast in [FastPaths::default(), FastPaths { indexes: Indexes::None, columnar: false, detectors: false }] {
-            let file = Rules::builder().file(&path.to_string_lossy(), &fs::read_to_string(&path).unwrap());
-            let rules = compile_with(&file.table("Hosts", [(); 0]), fast).unwrap();
-            let program = program(&rules);
+            let file = SourceFile { name: path.to_string_lossy().into(), text: fs::read_to_string(&path).unwrap() };
+            let program = &Program::new(cep_lang::compile(&[file], &mut |_| Ok(Vec::new())).unwrap(), fast);
             assert!(!program.plan.tests.is_empty(), "{} has no test", path.display());
             for test in &program.plan.tests {
                 let outcome = run_test(program, test);

@@ -8,7 +8,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use cep_core::internal::{Decoded, Job, Program, Routed, TimeContext};
+use cep_core::decode::{Decoded, TimeContext};
+use cep_core::exec::Job;
+use cep_core::program::{Program, Routed};
 use crossbeam_channel::{Receiver, Select, Sender, bounded};
 
 use crate::input::{Block, Blocks, Gauge};

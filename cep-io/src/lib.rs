@@ -2,13 +2,11 @@
 //!
 //! `input` cuts bytes into blocks of records, `parse` reads each format's records, `feed` does
 //! both on other threads, [`Run`] drives the engine with the result, and `output` writes matches.
-//! Where nothing tells an input's format, `sniff` finds it.
 //!
 //! This crate serves the other `cep` crates and promises nothing to other users; embed
 //! `cep-core` instead.
 
-pub mod archive;
-pub mod connect;
+pub mod arrays;
 mod feed;
 mod format;
 pub mod infer;
@@ -20,7 +18,6 @@ pub mod relation;
 mod report;
 mod run;
 mod scan;
-mod sniff;
 pub mod sort;
 mod spool;
 mod table;
@@ -29,8 +26,10 @@ use std::io;
 
 pub use encoding_rs::Encoding;
 pub use format::{Format, Syntax, encoding, zone};
-pub use input::{Input, Lateness, RECORD_BYTES, RecordReader, Records, now};
-pub use output::{Output, OutputFormat, Sheet};
+pub use input::transcode::as_utf8;
+pub use input::{Input, Lateness, RecordReader, Records, archive, follow, now};
+pub use output::{Output, OutputFormat, TableWriter, field_column};
+pub use parse::{RECORD_BYTES, Span, StoredHeader};
 pub use report::{Fault, Leap, Report};
 pub use run::{Observer, Run, Settings};
 pub use scan::{batches, first_time, scan};

@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
-use cep_core::internal::Job;
+use cep_core::exec::Job;
 use crossbeam_channel::{Sender, bounded};
 
 /// How much work is watched before each decision.

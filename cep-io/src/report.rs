@@ -1,6 +1,7 @@
 //! What a run has met, for its summary.
 
-use cep_core::internal::{Decoded, RecordCounts, RuleCounts, UNKNOWN_TYPES_NOTED};
+use cep_core::decode::{Decoded, UNKNOWN_TYPES_NOTED};
+use cep_core::exec::{RecordCounts, RuleCounts};
 use cep_core::{Counts, Problem};
 use cep_lang::Nanos;
 

@@ -3,7 +3,8 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use cep_core::internal::{Batch, Decoded, InputOptions, Listed, Schema};
+use cep_core::batch::Batch;
+use cep_core::decode::{Decoded, InputOptions, Listed, Schema};
 use cep_lang::Nanos;
 use cep_lang::plan::Plan;
 

@@ -5,7 +5,7 @@ use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
 use std::io::{self, BufReader, BufWriter, Read, Write};
 
-use cep_core::internal::SortKey;
+use cep_core::order::SortKey;
 
 use crate::Spool;
 

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use cep_core::internal::{InputOptions, Schema, name_in_record};
+use cep_core::decode::{InputOptions, Schema, name_in_record};
 use cep_lang::{TableRequest, Value};
 
 use crate::input::Blocks;

@@ -7,6 +7,7 @@
 
 mod check;
 mod diagnostic;
+mod duration;
 pub mod editor;
 mod format;
 pub mod limits;
@@ -16,9 +17,10 @@ mod syntax;
 mod value;
 
 pub use diagnostic::{CompileError, Warnings, closest};
+pub use duration::{Nanos, SECOND, format_duration, parse_duration};
 pub use format::format;
-pub use literal::{format_duration, parse_duration, parse_hex, visible};
-pub use value::{Nanos, SECOND, Text, Type, Value};
+pub use literal::{parse_hex, visible};
+pub use value::{Text, Type, Value};
 
 use diagnostic::Diagnostics;
 use plan::{Field, Plan};
@@ -59,6 +61,7 @@ pub fn compile(files: &[SourceFile], load_table: &mut TableLoader) -> Result<Pla
     let program = syntax::parse(&files, &mut diagnostics);
     let mut plan = check::check(&files, &program, load_table, &mut diagnostics);
     diagnostics.into_result(&files)?;
-    plan.parsed = plan.tests.iter().any(|test| test.tables.is_some()).then_some(check::Parsed { files, program });
+    plan.parsed =
+        plan.tests.iter().any(|test| test.tables.is_some()).then(|| Box::new(check::Parsed { files, program }) as _);
     Ok(plan)
 }

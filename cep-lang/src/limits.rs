@@ -15,7 +15,7 @@ pub const STEPS: usize = 64;
 /// The largest number in a repeat.
 pub const REPEAT_COUNT: u32 = 10_000;
 /// Points at which a pattern's ways can stand.
-pub const PATTERN_POINTS: usize = 30_000;
+pub const NFA_STATES: usize = 30_000;
 /// Rules that feed one another in a row.
 pub const RULE_CHAIN: usize = 32;
 /// Fields of a match, counting those of the events and matches inside it. Each rule in a chain could double them.

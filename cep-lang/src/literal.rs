@@ -1,50 +1,6 @@
-//! How numbers, durations, times and strings are spelled in rules.
+//! How numbers, times and strings are spelled in rules.
 
-use crate::{Nanos, SECOND, Text, Value};
-
-const UNITS: [(&str, Nanos); 7] = [
-    ("d", 86_400 * SECOND),
-    ("h", 3_600 * SECOND),
-    ("m", 60 * SECOND),
-    ("s", SECOND),
-    ("ms", 1_000_000),
-    ("us", 1_000),
-    ("ns", 1),
-];
-
-/// Reads `250ms`, `1.5s` or `1h30m`.
-pub fn parse_duration(text: &str) -> Option<Nanos> {
-    let is_numeral = |c: char| c.is_ascii_digit() || c == '.';
-    let (mut rest, mut total) = (text, 0_i64);
-    loop {
-        let (number, tail) = rest.split_at(rest.find(|c| !is_numeral(c))?);
-        let (unit, tail) = tail.split_at(tail.find(is_numeral).unwrap_or(tail.len()));
-        let (_, scale) = UNITS.iter().find(|(name, _)| *name == unit)?;
-        let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-        let digits: i128 = [whole, fraction].concat().parse().ok()?;
-        let divisor = 10_i128.checked_pow(fraction.len().try_into().ok()?)?;
-        let nanos = digits.checked_mul((*scale).into())? / divisor;
-        total = total.checked_add(nanos.try_into().ok()?)?;
-        if tail.is_empty() {
-            return Some(total);
-        }
-        rest = tail;
-    }
-}
-
-/// Spells a duration as a rule would: `1h30m`.
-pub fn format_duration(span: Nanos) -> String {
-    let mut text = String::from(if span < 0 { "-" } else { "" });
-    let mut rest = span.unsigned_abs();
-    for (unit, scale) in UNITS {
-        let scale = scale.unsigned_abs();
-        if rest >= scale {
-            text += &format!("{}{unit}", rest / scale);
-            rest %= scale;
-        }
-    }
-    if span == 0 { "0s".into() } else { text }
-}
+use crate::{Nanos, Text, Value, parse_duration};
 
 /// Reads `0x1F`. All 64 bits may be used, as in a mask; the highest makes the int negative.
 pub fn parse_hex(text: &str) -> Option<i64> {
@@ -110,6 +66,7 @@ pub fn visible(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::{SECOND, format_duration};
 
     #[test]
     fn durations_are_exact() {

@@ -8,10 +8,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-/// A time since the epoch, or a duration, in nanoseconds.
-pub type Nanos = i64;
-/// One second.
-pub const SECOND: Nanos = 1_000_000_000;
+use crate::Nanos;
+
 /// A string that needs no allocation up to 24 bytes, which covers most keys.
 pub type Text = compact_str::CompactString;
 

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use cep_io::relation::{Head, arrow_schema};
+use cep_io::arrays::{Head, arrow_schema};
 use cep_lang::Type;
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::arrow::compute::{CastOptions, cast_with_options};

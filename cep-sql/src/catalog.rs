@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use cep_core::internal::Program;
+use cep_core::program::Program;
 use cep_io::relation::Relation;
 use cep_io::{Input, Settings};
 

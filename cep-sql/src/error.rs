@@ -7,7 +7,6 @@ use datafusion::common::SchemaError;
 use datafusion::error::DataFusionError;
 
 use crate::names::shown;
-use crate::statement::Statement;
 
 /// Why a query has no answer.
 #[derive(Debug, thiserror::Error)]
@@ -41,11 +40,11 @@ impl Error {
         Error::Query(format!("there is no {noun} `{name}`; {cure}"))
     }
 
-    pub(crate) fn of_planning(error: DataFusionError, typed: &Statement) -> Error {
+    pub(crate) fn of_planning(error: DataFusionError, is_quoted: impl Fn(&str) -> bool) -> Error {
         let DataFusionError::SchemaError(cause, _) = error.find_root() else { return error.into() };
         let SchemaError::FieldNotFound { field, valid_fields } = &**cause else { return error.into() };
         // Rules put text in double quotes, and the habit carries over.
-        if typed.uses(field.name()).any(|word| word.quote_style == Some('"')) {
+        if is_quoted(field.name()) {
             return Error::unknown("column", field.name(), &[], "if it is text, put it in single quotes");
         }
         let columns: Vec<_> = valid_fields.iter().map(|column| shown(column.name())).collect();

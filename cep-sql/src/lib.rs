@@ -16,7 +16,9 @@ mod names;
 mod query;
 mod scan;
 mod statement;
+mod step;
 
 pub use catalog::Tables;
 pub use error::Error;
-pub use query::{Query, Step};
+pub use query::Query;
+pub use step::Step;

@@ -3,14 +3,12 @@
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
-use cep_core::ProblemKind;
-use cep_io::relation::{Head, Remark, record_batch};
+use cep_io::arrays::record_batch;
 use cep_lang::{Type, Value};
-use datafusion::arrow::array::RecordBatch;
 use datafusion::common::TableReference;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{SQLOptions, SessionConfig, SessionContext};
@@ -21,35 +19,13 @@ use crate::catalog::{Catalog, Tables};
 use crate::names::{Names, shown};
 use crate::scan::Table;
 use crate::statement::{Request, Statement, not_a_query};
+use crate::step::{Step, Steps};
 use crate::{Error, answer};
 
 /// How often a wait is broken to see whether the query is to stop.
 const PATIENCE: Duration = Duration::from_millis(50);
 /// Parts of DataFusion recurse as deep as a query is long. Only what is used of this takes memory.
 const STACK_BYTES: usize = 256 << 20;
-
-/// The next thing that a query has to tell.
-pub enum Step {
-    /// The answer's columns. They come before its rows.
-    Heads(Vec<Head>),
-    /// Some of its rows, for [`cep_io::relation::rows_of`].
-    Rows(RecordBatch),
-    /// A bad record or value.
-    #[allow(missing_docs, reason = "the fields are named for what they hold")]
-    Fault {
-        input: String,
-        line: u64,
-        kind: ProblemKind,
-        reason: String,
-        /// How many of its kind this scan has met in the input, with this one. A query may scan an input twice.
-        ordinal: u64,
-    },
-    /// Something else that the user should know, perhaps more than once.
-    Remark(Remark),
-}
-
-/// `Ok(None)` is the end.
-pub type Steps = SyncSender<Result<Option<Step>, Error>>;
 
 /// A running query. Dropping it stops it.
 pub struct Query {
@@ -153,7 +129,8 @@ impl Work {
             context.register_table(TableReference::bare(name), Arc::new(table))?;
         }
         let plan = context.state().statement_to_plan(statement.for_planning()).await;
-        let plan = plan.map_err(|cause| Error::of_planning(cause, typed))?;
+        let is_quoted = |name: &str| typed.uses(name).any(|word| word.quote_style == Some('"'));
+        let plan = plan.map_err(|cause| Error::of_planning(cause, is_quoted))?;
         // `SELECT … INTO` looks like a query, and would create a table.
         let only_reading = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
         only_reading.verify_plan(&plan).map_err(|_| not_a_query())?;

@@ -8,7 +8,8 @@ use std::{fmt, thread};
 use async_trait::async_trait;
 use cep_core::ProblemKind;
 use cep_io::Fault;
-use cep_io::relation::{Reader, Relation, Remark, arrow_schema};
+use cep_io::arrays::arrow_schema;
+use cep_io::relation::{Reader, Relation, Remark};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
@@ -20,7 +21,7 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use tokio::sync::mpsc;
 
-use crate::query::{Step, Steps};
+use crate::step::{Step, Steps};
 
 /// Some columns of a relation.
 #[derive(Clone)]

@@ -7,7 +7,11 @@ use std::time::Instant;
 use std::{fs, hint};
 
 use cep_core::Rules;
-use cep_core::internal::{Batch, InputOptions, Program, Runtime, Sink, program};
+use cep_core::batch::Batch;
+use cep_core::decode::InputOptions;
+use cep_core::exec::{Runtime, Sink};
+use cep_core::program::Program;
+use cep_core::rules::program;
 use cep_io::{Format, Input};
 use clap::Parser;
 

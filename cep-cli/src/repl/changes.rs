@@ -5,7 +5,7 @@ use std::io;
 use std::path::Path;
 
 use cep_core::Match;
-use cep_core::internal::reported;
+use cep_core::matches::reported;
 use cep_lang::plan::{EventType, Plan, Sample};
 use cep_lang::{Nanos, SECOND, format_duration};
 use indicatif::HumanCount;

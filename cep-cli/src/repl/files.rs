@@ -4,7 +4,8 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 
-use cep_core::internal::{Program, Spellings, Year};
+use cep_core::decode::{Spellings, Year};
+use cep_core::program::Program;
 use cep_io::infer::{Purpose, Shape};
 use cep_io::{Input, Lateness};
 use cep_lang::plan::{Field, Plan, TypeId};

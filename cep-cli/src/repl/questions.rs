@@ -3,7 +3,8 @@
 use std::io::Write;
 use std::sync::Arc;
 
-use cep_core::internal::{Program, reported};
+use cep_core::matches::reported;
+use cep_core::program::Program;
 use indicatif::HumanCount;
 use jiff::tz::TimeZone;
 

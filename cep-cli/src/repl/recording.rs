@@ -6,7 +6,11 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use cep_core::Match;
-use cep_core::internal::{DEFAULT_STATE_BYTES, Listed, Program, Runtime, fields_read, reported};
+use cep_core::decode::{Listed, fields_read};
+use cep_core::exec::Runtime;
+use cep_core::limits::DEFAULT_STATE_BYTES;
+use cep_core::matches::reported;
+use cep_core::program::Program;
 use cep_io::infer::literal;
 use cep_lang::plan::{Origin, Plan, Sample, TypeId};
 use cep_lang::{Nanos, Value};
@@ -63,7 +67,7 @@ pub fn essences(
     let plan = &now.program.plan;
     let replay = work.replay(Program::keeping_events(work.compile(&[])?.plan), &[], Ending::Finish, stop)?;
     let firsts = replay.matches.all.iter().map(reported).filter(|first| rules.contains(&(first.rule as usize)));
-    let search = |first: &cep_core::internal::Reported| Search {
+    let search = |first: &cep_core::matches::Reported| Search {
         rule: first.rule as usize,
         end: first.end,
         places: first

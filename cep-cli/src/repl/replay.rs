@@ -9,7 +9,11 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use cep_core::Match;
-use cep_core::internal::{DEFAULT_STATE_BYTES, Listed, Program, Runtime, reported};
+use cep_core::decode::Listed;
+use cep_core::exec::Runtime;
+use cep_core::limits::DEFAULT_STATE_BYTES;
+use cep_core::matches::reported;
+use cep_core::program::Program;
 use cep_io::{Fault, Input, Observer, Report, Run, Settings};
 use indicatif::{ProgressBar, ProgressDrawTarget};
 

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::{self, Path, PathBuf};
 
-use cep_core::internal::{FastPaths, Program};
+use cep_core::program::{FastPaths, Program};
 use cep_io::Input;
 use cep_io::infer::literal;
 use cep_lang::editor::{TokenKind, highlight};

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use cep_core::internal::{FastPaths, Program};
+use cep_core::program::{FastPaths, Program};
 
 use super::commands::{self, Command};
 use super::entries::Entry;

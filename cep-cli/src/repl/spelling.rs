@@ -1,7 +1,8 @@
 //! Times, events and matches as a test spells them.
 
 use cep_core::Match;
-use cep_core::internal::{Listed, reported};
+use cep_core::decode::Listed;
+use cep_core::matches::reported;
 use cep_io::infer::{literal, spelled};
 use cep_lang::plan::{Plan, Sample, TypeId};
 use cep_lang::{Nanos, Value};

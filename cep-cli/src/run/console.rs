@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use cep_core::internal::reported;
+use cep_core::matches::reported;
 use cep_core::{Match, ProblemKind};
 use cep_io::{Fault, Input, Observer, Report};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};

@@ -8,7 +8,8 @@ mod summary;
 use std::io::{self, IsTerminal};
 use std::sync::Arc;
 
-use cep_core::internal::{FastPaths, Program, Runtime};
+use cep_core::exec::Runtime;
+use cep_core::program::{FastPaths, Program};
 use cep_io::{OutputFormat, Report, Run, Settings};
 
 use crate::failure::Failure;

@@ -4,7 +4,7 @@ use std::io::{self, BufReader};
 use std::sync::Arc;
 
 use cep_core::Match;
-use cep_core::internal::Program;
+use cep_core::program::Program;
 use cep_io::{Output, OutputFormat, Spool};
 use same_file::Handle;
 

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use cep_core::internal::{EVENTS_IN_MATCHES_AT_ONCE, RuleCounts, fields_read, name_in_record};
+use cep_core::decode::{fields_read, name_in_record};
+use cep_core::exec::RuleCounts;
+use cep_core::limits::EVENTS_IN_MATCHES_AT_ONCE;
 use cep_io::{Format, Input, Report};
 use cep_lang::plan::{Plan, TypeId};
 use cep_lang::{SECOND, Value, format_duration};
@@ -127,7 +129,7 @@ fn limits_reached(plan: &Plan, job: &Job, report: &Report) -> Vec<String> {
     };
     let dropped = warning(|counts| counts.dropped, &|rules, count| {
         format!(
-            "at --max-state {}, {count} of the oldest attempts or window events of {rules} were dropped; raise it, or shorten the window",
+            "at --max-state {}, {count} attempts, window events or doubtful matches of {rules} were dropped; raise it, or shorten the window",
             job.max_state
         )
     });

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use cep_dist::service::status::{NodeStatus, Status, lag, size};
-use cep_io::{OutputFormat, Sheet};
+use cep_io::{OutputFormat, TableWriter};
 use cep_lang::{Type, Value, visible};
 
 use super::ask::Target;
@@ -47,7 +47,7 @@ fn table<const N: usize>(heads: [&str; N], rows: impl Iterator<Item = [String; N
         return Ok(());
     }
     let mut sheet =
-        Sheet::open(OutputFormat::Table, heads.map(|head| (head.into(), Type::String)).into(), io::stdout())?;
+        TableWriter::open(OutputFormat::Table, heads.map(|head| (head.into(), Type::String)).into(), io::stdout())?;
     rows.try_for_each(|row| sheet.write(row.map(|cell| Value::String(cell.into())).into()))?;
     sheet.close()?;
     writeln!(io::stdout())
@@ -113,6 +113,14 @@ pub fn show(status: &Status, only: Option<&str>) -> io::Result<()> {
                 it.waiting.to_string(),
                 note(it.problem.as_deref(), &it.waits_for),
             ]
+        }),
+    )?;
+    table(
+        ["node", "state", "waiting events", "max_state"],
+        status.nodes.iter().filter(|node| node.reachable).map(|node| {
+            let [state, waiting, most] =
+                [node.state_bytes, node.waiting_bytes, node.max_state].map(|bytes| size(bytes as f64));
+            [node.name.clone(), state, waiting, most]
         }),
     )?;
     show_network(status)?;

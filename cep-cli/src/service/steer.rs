@@ -78,7 +78,7 @@ fn told(outcome: &Outcome) -> Result<bool, Failure> {
                 .into_iter()
                 .filter(|(_, names)| !names.is_empty());
             let more: String = lists.map(|(verb, names)| format!("; {verb} {}", named(names))).collect();
-            say(format!("Generation {}: kept {}{more}.", change.generation, counted(change.kept as u64, "rule")))?;
+            say(format!("Generation {}: kept {}{more}.", change.generation, counted(change.kept, "rule")))?;
             if let Some(time) = &change.started_after {
                 say(format!("What has started begins empty, after the latest event so far: {time}."))?;
             }

@@ -1,6 +1,6 @@
 //! Line charts as SVG.
 
-use cep_dist::experiments::Chart;
+use cep_node::experiments::Chart;
 use plotters::coord::ranged1d::{AsRangedCoord, ValueFormatter};
 use plotters::prelude::*;
 

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use cep_dist::experiments::{self, Chains, Chart, Measured, measure};
-use cep_dist::sim::Error;
+use cep_node::experiments::{self, Chains, Chart, Measured, measure};
+use cep_node::sim::Error;
 use indicatif::ProgressBar;
 
 use super::{Arguments, as_json, check_target, page, write};

@@ -12,12 +12,13 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use cep_core::Match;
-use cep_core::internal::{FastPaths, Program, reported};
-use cep_dist::experiments::EXPERIMENTS;
-use cep_dist::sim::{Faults, Log, Logged, Scenario, log_of, simulate, sorted_log_of};
-use cep_dist::{Network, Terms};
+use cep_core::matches::reported;
+use cep_core::program::{FastPaths, Program};
 use cep_io::{Input, Output, OutputFormat, Settings};
 use cep_lang::{Nanos, SECOND, format_duration};
+use cep_node::experiments::EXPERIMENTS;
+use cep_node::sim::{Faults, Log, Logged, Scenario, log_of, simulate, sorted_log_of};
+use cep_node::{Network, Terms};
 use clap::builder::{PossibleValue, PossibleValuesParser};
 use same_file::is_same_file;
 
@@ -38,7 +39,7 @@ const MOST_BEATS: u64 = 100_000_000;
     mut_arg("files", |files| files.required(false).required_unless_present("experiment").value_name("CONFIG").help("The config, which ends in .toml")),
 )]
 pub struct Arguments {
-    /// Put every unit on this node at first [default: ask the nodes for offers]
+    /// Put every unit on this node at first [default: near its sources]
     #[arg(long, value_name = "NODE")]
     start: Option<String>,
     /// Write the operations, the moves and the traffic to this file, as JSON
@@ -76,6 +77,8 @@ enum Fault {
     Churn,
     /// Units are sent anywhere, whatever the forces say
     Moves,
+    /// The rules are reloaded, from any node
+    Reloads,
     /// All of these
     All,
 }
@@ -137,14 +140,15 @@ pub fn run(arguments: &Arguments) -> Result<bool, Failure> {
     }
 
     let has = |fault| arguments.faults.contains(&fault) || arguments.faults.contains(&Fault::All);
-    let [crashes, messages, partitions, churn, moves] =
-        [Fault::Crashes, Fault::Messages, Fault::Partitions, Fault::Churn, Fault::Moves].map(has);
+    let [crashes, messages, partitions, churn, moves, reloads] =
+        [Fault::Crashes, Fault::Messages, Fault::Partitions, Fault::Churn, Fault::Moves, Fault::Reloads].map(has);
     let scenario = Scenario {
         start: start.map(|node| vec![node; network.graph.shards.len()].into()),
-        faults: Faults { crashes, messages, partitions, churn, moves },
+        faults: Faults { crashes, messages, partitions, churn, moves, reloads },
         seed: arguments.seed,
         ..Scenario::new(logs, span.clone())
     };
+    let network = std::sync::Arc::new(network);
     let (mut output, mut written) = (arguments.output.open(&program, io::stdout())?, Ok(()));
     let outcome = simulate(&network, scenario, &mut |one| {
         if written.is_ok() {

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use cep_core::internal::seconds;
-use cep_dist::Network;
-use cep_dist::experiments::Chart;
-use cep_dist::graph::Work;
-use cep_dist::sim::{Outcome, Traffic};
+use cep_core::eval::seconds;
+use cep_node::Network;
+use cep_node::experiments::Chart;
+use cep_node::graph::Work;
+use cep_node::sim::{Outcome, Traffic};
 use html_escape::encode_text as escaped;
 use indicatif::HumanCount;
 

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use cep_core::internal::seconds;
-use cep_dist::graph::{Graph, ShardId, StreamId, Work};
-use cep_dist::sim::Outcome;
-use cep_dist::{Move, Network, Operations, Reason};
+use cep_core::eval::seconds;
 use cep_lang::{Nanos, Value, format_duration, visible};
+use cep_node::graph::{Graph, ShardId, StreamId, Work};
+use cep_node::sim::Outcome;
+use cep_node::{Move, Network, Operations, Reason};
 use indicatif::HumanCount;
 use serde::Serialize;
 

@@ -4,7 +4,7 @@ use std::num::NonZero;
 use std::path::PathBuf;
 
 use bytesize::ByteSize;
-use cep_core::internal::Program;
+use cep_core::program::Program;
 use cep_io::{Input, OutputFormat, Settings};
 
 use crate::failure::Failure;

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use cep_core::ProblemKind;
-use cep_io::Sheet;
-use cep_io::relation::{Remark, rows_of};
+use cep_io::TableWriter;
+use cep_io::arrays::rows_of;
+use cep_io::relation::Remark;
 use cep_sql::{Query, Step, Tables};
 use indicatif::HumanCount;
 
@@ -38,7 +39,7 @@ pub fn answer(question: Question, out: &mut dyn Write, stop: &AtomicBool) -> Res
     let (mut faults, mut remarks) = (Faults::default(), Vec::new());
     while let Some(step) = query.next(stop)? {
         match step {
-            Step::Heads(heads) => answer = out.take().map(|out| Sheet::open(output, heads, out)).transpose()?,
+            Step::Heads(heads) => answer = out.take().map(|out| TableWriter::open(output, heads, out)).transpose()?,
             Step::Rows(rows) => {
                 answer.iter_mut().try_for_each(|answer| rows_of(&rows).try_for_each(|row| answer.write(row)))?
             }
@@ -51,7 +52,7 @@ pub fn answer(question: Question, out: &mut dyn Write, stop: &AtomicBool) -> Res
             Step::Remark(remark) => remarks.extend(Some(remark).filter(|remark| !remarks.contains(remark))),
         }
     }
-    answer.map_or(Ok(()), Sheet::close)?;
+    answer.map_or(Ok(()), TableWriter::close)?;
     remarks.iter().map(worded).chain(faults.summary()).for_each(tell);
     Ok(faults.by_input.is_empty() && !remarks.contains(&Remark::Dropped))
 }

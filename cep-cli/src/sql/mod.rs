@@ -8,7 +8,7 @@ use std::io::{self, IsTerminal, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use cep_core::internal::Program;
+use cep_core::program::Program;
 use cep_io::{Input, OutputFormat, Settings};
 
 use crate::failure::Failure;

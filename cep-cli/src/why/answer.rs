@@ -1,6 +1,6 @@
 //! An explanation as text: what came to each step, the matches, and the nearest misses.
 
-use cep_core::internal::{Cause, Explanation, Miss, Question, Refusal, StepCounts};
+use cep_core::trace::{Cause, Explanation, Miss, Question, Refusal, StepCounts};
 use cep_lang::plan::{Mode, Plan, Shape};
 use cep_lang::{Nanos, Value, format_duration};
 use indicatif::HumanCount;

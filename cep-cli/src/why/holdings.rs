@@ -1,6 +1,7 @@
 //! Each key's open attempts and windows as text, with what they wait for.
 
-use cep_core::internal::{Holding, OpenAttempt, OpenWindow, Question, Runtime};
+use cep_core::exec::Runtime;
+use cep_core::trace::{Holding, OpenAttempt, OpenWindow, Question};
 use cep_lang::plan::Plan;
 
 use super::telling::{Teller, equations};

@@ -6,7 +6,8 @@ mod telling;
 
 use std::io::{self, Write};
 
-use cep_core::internal::{Program, Question};
+use cep_core::program::Program;
+use cep_core::trace::Question;
 use cep_lang::plan::{Plan, Rule};
 use cep_lang::{Nanos, closest, parse_duration};
 use jiff::tz::TimeZone;

@@ -1,6 +1,6 @@
 //! A rule's steps, keys and events, in words.
 
-use cep_core::internal::{Events, Failure, Witness};
+use cep_core::trace::{Events, Failure, Witness};
 use cep_lang::plan::{Plan, Rule, Shape, StepSet};
 use cep_lang::{Text, Value, visible};
 use indicatif::HumanCount;

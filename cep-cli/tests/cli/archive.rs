@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use arrow_array::{ArrayRef, Int64Array, RecordBatch};
 use bytes::Bytes;
+use cep_connect::archive::{Archived, Settings, write};
+use cep_connect::{Health, Outlet};
 use cep_core::Rules;
-use cep_core::internal::program;
-use cep_io::archive::{Archived, Origin, Settings, keep};
-use cep_io::connect::{Health, Outlet};
+use cep_core::rules::program;
+use cep_io::archive::Origin;
 use cep_io::{Format, Records};
 use cep_lang::{Nanos, SECOND};
 use parquet::arrow::ArrowWriter;
@@ -43,7 +44,7 @@ impl Folder {
     fn archive(&self, items: Vec<Archived>) -> &Folder {
         let settings = Settings { path: self.path("archive"), keep: None, period: SECOND };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
-        runtime.block_on(keep(settings, Once(Some(items)), Health::new("archive".into())));
+        runtime.block_on(write(settings, Once(Some(items)), Health::new("archive".into())));
         self
     }
 

@@ -189,7 +189,9 @@ fn at_the_limit_on_state_the_hungriest_rule_loses_its_oldest_attempts() {
     assert_eq!((ran.code, ran.rows()), (1, json!([[-1], [4999]])));
     let warning = ran.told("warning: at --max-state").concat();
     assert!(
-        warning.ends_with("oldest attempts or window events of `Hungry` were dropped; raise it, or shorten the window"),
+        warning.ends_with(
+            "attempts, window events or doubtful matches of `Hungry` were dropped; raise it, or shorten the window"
+        ),
         "{}",
         ran.err
     );

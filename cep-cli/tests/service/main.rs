@@ -10,6 +10,7 @@ mod process;
 mod workload;
 
 mod access;
+mod budget;
 mod changes;
 mod intake;
 mod live_time;

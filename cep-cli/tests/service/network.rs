@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, sink, source};
 use crate::folder::{Folder, fields_of};
-use crate::process::{Process, Server, free_address, named, pause, until};
+use crate::process::{Process, free_address, named, pause, until};
 use crate::tools::{browse, check_metrics};
 use crate::workload::{ORDERS, RULES, batches, expected, order, second};
 
@@ -31,12 +31,7 @@ fn up_starts_a_network_in_which_rules_find_their_sources_by_themselves() {
         sites.map(|site| source(site, &format!("provides = {{ type = \"Seen\", site = \"{site}\" }}"))).concat();
     folder.file("c.toml", format!("rules = [\"rules.cep\"]\n{nodes}{sources}{}", sink("hub", "")));
     let up = Process::start(&folder, "log", &mut folder.command("up c.toml"));
-    let server = |node: &str| {
-        Server(until("it serves", || {
-            Some(folder.text(&format!("state/{node}/http.address")).trim().to_owned())
-                .filter(|address| !address.is_empty())
-        }))
-    };
+    let server = |node: &str| folder.node(node);
     let (hub, feeds) = (server("hub"), sites.map(|site| (site, server(site), batches(site, 120))));
     for at in 0..=120 {
         feeds.iter().for_each(|(site, server, batches)| server.insist(site, at, &batches[at]));

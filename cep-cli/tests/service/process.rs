@@ -173,6 +173,15 @@ impl Folder {
         Service { process, server: Server(address.trim().into()) }
     }
 
+    /// A node that `cep up` has started.
+    pub fn node(&self, name: &str) -> Server {
+        Server(
+            until("it serves", || fs::read_to_string(self.path(&format!("state/{name}/http.address"))).ok())
+                .trim()
+                .into(),
+        )
+    }
+
     /// A sink's file, once it has so many lines.
     #[track_caller]
     pub fn lines(&self, name: &str, count: usize) -> String {

@@ -197,8 +197,8 @@ fn a_store_that_is_in_use_damaged_or_newer_is_refused_by_name() {
     folder.file("state/store.redb", whole);
     let database = redb::Database::open(folder.path("state/store.redb")).unwrap();
     let writing = database.begin_write().unwrap();
-    writing.open_table(redb::TableDefinition::<&str, u64>::new("numbers")).unwrap().insert("format", 2).unwrap();
+    writing.open_table(redb::TableDefinition::<&str, u64>::new("numbers")).unwrap().insert("format", 3).unwrap();
     writing.commit().unwrap();
     drop(database);
-    assert_eq!(refusal(), "error: state/store.redb is in format 2, from a newer release; this one reads format 1\n");
+    assert_eq!(refusal(), "error: state/store.redb is in format 3, from a newer release; this one reads format 2\n");
 }

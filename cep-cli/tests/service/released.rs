@@ -9,19 +9,30 @@
 //! | `stopped.redb.gz` | the store of a service that was stopped after those 50, with its sink down |
 //! | `killed.redb.gz` | the same, started again and killed after 50 more, which are in its journal |
 //! | `archive/` | all the events, and the matches of one rule |
+//! | `network/` | the stores of three nodes after 120 events, stopped and killed, with frames unsent, one hand-over at its offer and one at its transfer; and all that this network delivered |
 
 use std::io::Read;
 
 use cep_core::{Engine, Rules};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::folder::Folder;
-use crate::process::{ALONE, TO_FILE};
+use crate::process::{ALONE, Process, TO_FILE, named};
 
 const RULES: &str = include_str!("released/rules.cep");
 const EVENTS: &str = include_str!("released/events.jsonl");
 const MATCHES: &str = include_str!("released/matches.jsonl");
 const BATCH: usize = 50;
+
+fn sample(name: &str) -> Vec<u8> {
+    let bytes = std::fs::read(format!("{}/tests/service/released/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+    let mut unpacked = Vec::new();
+    if name.ends_with(".gz") {
+        flate2::read::GzDecoder::new(&bytes[..]).read_to_end(&mut unpacked).map(|_| unpacked).unwrap()
+    } else {
+        bytes
+    }
+}
 
 #[test]
 fn a_saved_engine() {
@@ -32,11 +43,9 @@ fn a_saved_engine() {
 
 #[test]
 fn the_store_of_a_service_that_was_stopped_or_killed() {
-    let samples: [&[u8]; 2] = [include_bytes!("released/stopped.redb.gz"), include_bytes!("released/killed.redb.gz")];
     let events: Vec<_> = EVENTS.split_inclusive('\n').collect();
-    for (last_stored, packed) in samples.into_iter().enumerate() {
-        let (folder, mut store) = (Folder::with_rules(RULES), Vec::new());
-        flate2::read::GzDecoder::new(packed).read_to_end(&mut store).unwrap();
+    for (last_stored, name) in ["stopped.redb.gz", "killed.redb.gz"].into_iter().enumerate() {
+        let (folder, store) = (Folder::with_rules(RULES), sample(name));
         let config = format!("{ALONE}[sources.web]\nhttp = true\nclock = \"event\"\n{TO_FILE}");
         let service = folder.file("state/store.redb", store).file("c.toml", config).serve();
         // The first batch is one that it has, and must know again by its key.
@@ -45,6 +54,52 @@ fn the_store_of_a_service_that_was_stopped_or_killed() {
         }
         folder.holds("out.jsonl", MATCHES);
     }
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn the_stores_of_a_network_that_was_stopped_or_killed() {
+    let (events, matches): (Vec<_>, _) =
+        (EVENTS.split_inclusive('\n').collect(), include_str!("released/network/matches.jsonl"));
+    for end in ["stopped", "killed"] {
+        let folder = Folder::with_rules(RULES);
+        folder.file("more.cep", sample("network/more.cep")).file("network.toml", sample("network/network.toml"));
+        folder.file("out.jsonl", matches.split_inclusive('\n').take(222).collect::<String>());
+        for node in ["hub", "east", "west"] {
+            folder.file(&format!("state/{node}/store.redb"), sample(&format!("network/{end}/{node}.redb.gz")));
+        }
+        let up = Process::start(&folder, "log", &mut folder.command("up network.toml"));
+        for (node, kind) in [("east", "A"), ("west", "B")] {
+            let own =
+                |batch: &[&str]| batch.iter().copied().filter(|line| line.contains("\"A\"") == (kind == "A")).collect();
+            let last = format!("{{\"type\":\"{kind}\",\"ts\":1700001000000,\"k\":9,\"n\":0}}\n");
+            for (key, batch) in events[..150].chunks(30).map(own).chain([last]).enumerate() {
+                folder.node(node).insist(node, key, &batch);
+            }
+        }
+        folder.holds("out.jsonl", matches);
+        up.stop();
+    }
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_process_becomes_the_root_of_a_network_and_keeps_its_state() {
+    let (folder, events): (_, Vec<_>) = (Folder::with_rules(RULES), EVENTS.split_inclusive('\n').collect());
+    let nodes = "[nodes]\nhub = {}\nedge = { parent = \"hub\" }\n[placement.rules]\nChronicle.spread = [\"hub\", \"edge\"]\nFirst.node = \"edge\"\n";
+    let ends = "[sources.web]\nnode = \"hub\"\nhttp = true\nclock = \"event\"\n[sinks.out]\nnode = \"hub\"\nfile = \"out.jsonl\"\n";
+    folder
+        .file("state/hub/store.redb", sample("killed.redb.gz"))
+        .file("c.toml", format!("rules = [\"rules.cep\"]\n{nodes}{ends}"));
+    let up = Process::start(&folder, "log", &mut folder.command("up c.toml"));
+    for (key, batch) in events.chunks(BATCH).enumerate() {
+        folder.node("hub").insist("web", key, &batch.concat());
+    }
+    folder.holds("out.jsonl", MATCHES);
+    let status = folder.node("hub").get("/v1/status");
+    assert_eq!((&status["last_change"]["started"], &status["last_change"]["lost"]), (&json!([]), &json!([])));
+    assert_eq!(named(&named(&status["nodes"], "edge")["units"], "Chronicle")["shards"], 1);
+    up.stop();
 }
 
 #[test]

@@ -6,7 +6,7 @@ use cep_lang::{Nanos, SECOND, Value};
 use super::record::{Raw, Record};
 use super::time::{OUT_OF_RANGE, TimeContext, epoch_unit};
 use super::{Decoder, complaint, name_in_record};
-use crate::detect::NEVER;
+use crate::place::NEVER;
 
 /// How the events of a batch got their times.
 #[derive(Clone, Copy, Default)]

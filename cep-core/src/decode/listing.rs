@@ -4,7 +4,7 @@ use cep_lang::plan::TypeId;
 use cep_lang::{Nanos, Value};
 use smallvec::SmallVec;
 
-use crate::batch::{Batch, Table};
+use crate::batch::{Batch, EventTable};
 
 /// One event of a batch. Its values are read only if they are asked for.
 pub struct Listed<'b> {
@@ -12,7 +12,7 @@ pub struct Listed<'b> {
     pub time: Nanos,
     /// Which of the batch's records it is.
     pub record: usize,
-    rows: SmallVec<[(&'b Table, usize); 2]>,
+    rows: SmallVec<[(&'b EventTable, usize); 2]>,
 }
 
 impl Batch {

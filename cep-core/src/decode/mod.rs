@@ -28,7 +28,7 @@ use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use cep_lang::plan::{Field, Origin, Sample, TypeId};
-use cep_lang::{Nanos, SECOND, Text, Type, Value, format_duration};
+use cep_lang::{Nanos, Text, Type, Value};
 use jiff::tz::TimeZone;
 
 pub use self::arrow::{UUID, row_texts, whole_rows};
@@ -45,10 +45,9 @@ pub use self::schema::{Schema, fields_read};
 pub use self::text::text_of;
 pub use self::time::{TimeContext, Year, timestamp};
 use self::{classify::Classifier, convert::Converter, name_cache::NameCache, schema::Reading, time::TimeReader};
-use crate::batch::{Batch, ColumnBuilder, Repeat, Table};
-use crate::detect::NEVER;
+use crate::batch::{Batch, ColumnBuilder, EventTable, Repeat};
 use crate::limits::COPIES_IN_A_BLOCK;
-use crate::order::Notice;
+use crate::place::NEVER;
 use crate::{Problem, ProblemKind};
 
 /// Enough to show the user what an input holds, if none of it is of a declared type.
@@ -104,18 +103,6 @@ pub struct Decoded {
 }
 
 impl Decoded {
-    /// Adds the records that turned out to be late to the problems.
-    pub fn add_late(&mut self, notices: &[Notice]) {
-        for notice in notices {
-            if let &Notice::Late { record, by, .. } = notice {
-                let by = format_duration(if by > SECOND { by - by % 1_000_000 } else { by });
-                let reason = format!("it is {by} older than the latest time so far");
-                self.problems.push(Problem { record: self.batch.written(record), kind: ProblemKind::Late, reason });
-            }
-        }
-        self.problems.sort_by_key(|problem| problem.record);
-    }
-
     fn report(&mut self, kind: ProblemKind, reason: String) {
         let problem = Problem { record: self.batch.records(), kind, reason };
         // A subtype reads its parent's fields again.
@@ -374,7 +361,7 @@ impl Decoder {
         for (event_type, table) in self.tables.iter_mut().enumerate() {
             if let Some(TableBuilder { events, columns }) = table.as_mut().filter(|table| !table.events.is_empty()) {
                 let columns = columns.iter_mut().map(ColumnBuilder::finish).collect();
-                self.decoded.batch.tables.push(Table { event_type, events: std::mem::take(events), columns });
+                self.decoded.batch.tables.push(EventTable { event_type, events: std::mem::take(events), columns });
             }
         }
         self.decoded.dating.has_leaned = self.converter.times.has_leaned.take();

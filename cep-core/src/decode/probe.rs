@@ -38,7 +38,7 @@ impl Probe {
     }
 }
 
-/// Sorts paths into groups whose members fill each other's fields, as `Order ID` fills `order_id`.
+/// Sorts paths into groups whose members fill each other's fields, as `ReorderBuffer ID` fills `order_id`.
 #[derive(Default)]
 pub struct Spellings(Names);
 

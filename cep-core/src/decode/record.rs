@@ -243,7 +243,7 @@ impl Names {
     }
 }
 
-/// Makes `Order ID`, `Order (ID)`, `order_id` and `orderId` one name. `_id` stays apart from `id`, as it is in
+/// Makes `ReorderBuffer ID`, `ReorderBuffer (ID)`, `order_id` and `orderId` one name. `_id` stays apart from `id`, as it is in
 /// the stores that write both.
 pub(super) fn fold(path: &str) -> Text {
     let path = path.trim();

@@ -1,29 +1,27 @@
 //! What one key of one rule remembers, and how it answers an event or the passing of time.
 
-mod kept;
+mod context;
+mod count_sum;
+mod dfa;
 pub mod pattern;
-mod tabled;
-mod tally;
-mod turn;
+mod retained;
 mod window;
 
 use cep_lang::plan::{Plan, Rule, Shape, StepSet};
 use cep_lang::{Nanos, Value};
 use serde::{Deserialize, Serialize};
 
-use crate::key::HeldKey;
+use crate::key::OwnedKey;
+use crate::layout::Layout;
 use crate::place::Place;
-use crate::route::layout::Layout;
+use crate::snapshot::{self, Numbering};
 use crate::witness::Witness;
-use pattern::{Attempts, Logic};
-use tabled::{Table, Tabled};
-use tally::{Tally, Tallying};
-use turn::match_reader;
-pub use turn::{Findings, Found, Outline, Turn};
-use window::Watch;
-
-/// A time that never comes.
-pub const NEVER: Nanos = Nanos::MAX;
+use context::match_reader;
+pub use context::{DetectorContext, Findings, Found, Outline};
+use count_sum::{CountSumPlan, CountSumWindow};
+use dfa::{Dfa, Transitions};
+use pattern::{Analysis, Attempts};
+use window::WindowState;
 
 /// A rule with all that was worked out for running it.
 #[derive(Clone, Copy)]
@@ -31,21 +29,21 @@ pub struct Compiled<'p> {
     pub number: u32,
     pub rule: &'p Rule,
     pub layout: &'p Layout,
-    pub logic: &'p Logic,
-    pub shortcut: &'p Shortcut,
+    pub analysis: &'p Analysis,
+    pub fast_path: &'p FastPath,
 }
 
 /// What lets a rule have a quicker detector than the general one of its shape.
-pub enum Shortcut {
+pub enum FastPath {
     None,
-    Table(Table),
-    Tally(Tallying),
+    Dfa(Transitions),
+    CountSum(CountSumPlan),
 }
 
-impl Shortcut {
-    pub fn of(plan: &Plan, rule: &Rule, layout: &Layout, logic: &Logic) -> Shortcut {
-        let tally = || Tallying::of(plan, rule, layout).map_or(Shortcut::None, Shortcut::Tally);
-        Table::of(rule, layout, logic).map_or_else(tally, Shortcut::Table)
+impl FastPath {
+    pub fn of(plan: &Plan, rule: &Rule, layout: &Layout, analysis: &Analysis) -> FastPath {
+        let window = || CountSumPlan::of(plan, rule, layout).map_or(FastPath::None, FastPath::CountSum);
+        Transitions::of(rule, layout, analysis).map_or_else(window, FastPath::Dfa)
     }
 }
 
@@ -65,9 +63,41 @@ pub struct Event<'e> {
     pub row: &'e [Value],
 }
 
-/// What an event still needs after a glance.
+/// An event that owns its values. Its serde encoding is part of the stored format.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct KeyedEvent {
+    pub(crate) place: Place,
+    pub(crate) fits: StepSet,
+    pub(crate) row: Vec<Value>,
+}
+
+impl KeyedEvent {
+    pub(crate) fn as_event(&self) -> Event<'_> {
+        Event { place: &self.place, fits: self.fits, row: &self.row }
+    }
+
+    pub(crate) fn save(&self) -> snapshot::Event {
+        snapshot::Event::new(&self.place, self.fits.bits(), &self.row)
+    }
+
+    pub(crate) fn restore(stored: &snapshot::Event, numbering: &Numbering) -> Option<KeyedEvent> {
+        Some(KeyedEvent { place: stored.place()?, fits: StepSet::from_bits(stored.steps), row: numbering.row(stored)? })
+    }
+
+    /// Adds what other steps saw of the same event.
+    pub(crate) fn widen(&mut self, other: KeyedEvent) {
+        self.fits |= other.fits;
+        self.row.iter_mut().zip(other.row).filter(|(own, _)| own.is_null()).for_each(|(own, other)| *own = other);
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        size_of::<KeyedEvent>() + self.row.iter().map(|value| size_of::<Value>() + value.heap_bytes()).sum::<usize>()
+    }
+}
+
+/// What an event still needs after the fast path.
 #[derive(Clone, Copy)]
-pub enum Due {
+pub enum SlowPath {
     /// The attempt of this number is complete.
     Match(u32),
     /// `where` may hold; so many of its parts are known to.
@@ -82,21 +112,20 @@ pub struct Holdings {
     pub bytes: usize,
 }
 
-#[derive(Serialize, Deserialize)]
 pub enum Detector {
-    Tabled(Tabled),
+    Dfa(Dfa),
     Pattern(Box<Attempts>),
-    Tally(Box<Tally>),
-    Window(Box<Watch>),
+    CountSum(Box<CountSumWindow>),
+    Window(Box<WindowState>),
 }
 
 impl Detector {
     pub fn new(compiled: Compiled) -> Detector {
-        match (compiled.shortcut, &compiled.rule.shape) {
-            (Shortcut::Table(_), _) => Detector::Tabled(Tabled::default()),
-            (Shortcut::Tally(_), _) => Detector::Tally(Box::default()),
-            (Shortcut::None, Shape::Pattern(_)) => Detector::Pattern(Box::default()),
-            (Shortcut::None, Shape::Window(_)) => Detector::Window(Box::default()),
+        match (compiled.fast_path, &compiled.rule.shape) {
+            (FastPath::Dfa(_), _) => Detector::Dfa(Dfa::default()),
+            (FastPath::CountSum(_), _) => Detector::CountSum(Box::default()),
+            (FastPath::None, Shape::Pattern(_)) => Detector::Pattern(Box::default()),
+            (FastPath::None, Shape::Window(_)) => Detector::Window(Box::default()),
         }
     }
 
@@ -112,71 +141,75 @@ impl Detector {
     /// Readies an empty detector for another key.
     #[inline]
     pub fn renew(&mut self, compiled: Compiled) {
-        if matches!(compiled.shortcut, Shortcut::Table(_)) && !matches!(self, Detector::Tabled(_)) {
+        if matches!(compiled.fast_path, FastPath::Dfa(_)) && !matches!(self, Detector::Dfa(_)) {
             *self = Detector::new(compiled);
         }
     }
 
-    /// Takes in an event or, without one, lets the time `turn.now` come.
-    pub fn act(&mut self, turn: &mut Turn, event: Option<&Event>) {
-        let glance = |event| self.glance(turn.compiled.shortcut, || (turn.compiled, turn.held), event);
-        if let Err(due) = event.map_or(Err(Due::Everything), glance) {
-            self.finish(turn, event, due);
+    /// Takes in an event or, without one, lets the time `context.now` come.
+    pub fn act(&mut self, context: &mut DetectorContext, event: Option<&Event>) {
+        let try_fast = |event| self.try_fast(context.compiled.fast_path, || (context.compiled, context.held), event);
+        if let Err(due) = event.map_or(Err(SlowPath::Everything), try_fast) {
+            self.finish(context, event, due);
         }
     }
 
-    /// Does what needs no [`Turn`], which for most events is all. Few ask for the rule and key in `whose`.
+    /// Does what needs no [`DetectorContext`], which for most events is all. Few ask for the rule and key in `whose`.
     #[inline(always)]
-    pub fn glance<'w>(
+    pub fn try_fast<'w>(
         &mut self,
-        shortcut: &Shortcut,
-        whose: impl Fn() -> (Compiled<'w>, &'w HeldKey),
+        fast_path: &FastPath,
+        whose: impl Fn() -> (Compiled<'w>, &'w OwnedKey),
         event: &Event,
-    ) -> Result<Holdings, Due> {
-        match (self, shortcut) {
-            (Detector::Tabled(tabled), Shortcut::Table(table)) => {
-                tabled.event(table, whose, event)?;
-                Ok(Holdings { wake: tabled.next_wake(table), bytes: tabled.bytes() })
+    ) -> Result<Holdings, SlowPath> {
+        match (self, fast_path) {
+            (Detector::Dfa(dfa), FastPath::Dfa(transitions)) => {
+                dfa.event::<false>(transitions, whose, event)?;
+                Ok(Holdings { wake: dfa.next_wake(transitions), bytes: dfa.bytes() })
             }
-            (Detector::Tally(tally), Shortcut::Tally(tallying)) => {
-                tally.event(tallying, event)?;
-                Ok(Holdings { wake: Some(tallying.expiry(event.place.time)), bytes: tally.bytes() })
+            (Detector::CountSum(window), FastPath::CountSum(counting)) => {
+                window.event(counting, event)?;
+                Ok(Holdings { wake: Some(counting.expiry(event.place.time)), bytes: window.bytes() })
             }
-            _ => Err(Due::Everything),
+            _ => Err(SlowPath::Everything),
         }
     }
 
-    /// Does what a glance has left, or lets the time come.
+    /// Does what the fast path has left, or lets the time come.
     #[inline(always)]
-    pub fn finish(&mut self, turn: &mut Turn, event: Option<&Event>, due: Due) {
-        let is_done = match (&mut *self, turn.compiled.shortcut, event, due) {
-            (Detector::Tabled(tabled), Shortcut::Table(table), None, _) => tabled.wake(turn, table),
-            (Detector::Tabled(tabled), _, Some(event), Due::Match(attempt)) => {
-                return tabled.complete(turn, event, attempt);
+    pub fn finish(&mut self, context: &mut DetectorContext, event: Option<&Event>, due: SlowPath) {
+        let is_done = match (&mut *self, context.compiled.fast_path, event, due) {
+            (Detector::Dfa(dfa), FastPath::Dfa(transitions), None, _) => dfa.wake(context, transitions),
+            (Detector::Dfa(dfa), _, Some(event), SlowPath::Match(attempt)) => {
+                return dfa.complete(context, event, attempt);
             }
-            (Detector::Tally(tally), Shortcut::Tally(tallying), None, _) => return tally.wake(turn.now, tallying),
-            (Detector::Tally(tally), Shortcut::Tally(tallying), _, Due::Checks(known)) => {
-                return tally.judge(turn, tallying, known);
+            (Detector::CountSum(window), FastPath::CountSum(counting), None, _) => {
+                return window.wake(context.now, counting);
+            }
+            (Detector::CountSum(window), FastPath::CountSum(counting), _, SlowPath::Checks(known)) => {
+                return window.judge(context, counting, known);
             }
             _ => false,
         };
         if !is_done {
-            self.act_in_general(turn, event);
+            self.act_in_general(context, event);
         }
     }
 
     #[inline(never)]
-    fn act_in_general(&mut self, turn: &mut Turn, event: Option<&Event>) {
-        if let (Detector::Tabled(tabled), Shape::Pattern(matching)) = (&*self, &turn.compiled.rule.shape) {
-            *self = Detector::Pattern(tabled.grow(turn, matching));
+    fn act_in_general(&mut self, context: &mut DetectorContext, event: Option<&Event>) {
+        if let (Detector::Dfa(dfa), Shape::Pattern(matching)) = (&*self, &context.compiled.rule.shape) {
+            *self = Detector::Pattern(dfa.grow(context, matching));
         }
-        match (self, &turn.compiled.rule.shape, event) {
+        match (self, &context.compiled.rule.shape, event) {
             (Detector::Pattern(attempts), Shape::Pattern(matching), Some(event)) => {
-                attempts.event(turn, matching, event)
+                attempts.event(context, matching, event)
             }
-            (Detector::Pattern(attempts), Shape::Pattern(matching), None) => attempts.wake(turn, matching),
-            (Detector::Window(watch), Shape::Window(windowing), Some(event)) => watch.event(turn, windowing, event),
-            (Detector::Window(watch), Shape::Window(windowing), None) => watch.wake(turn, windowing),
+            (Detector::Pattern(attempts), Shape::Pattern(matching), None) => attempts.wake(context, matching),
+            (Detector::Window(window), Shape::Window(windowing), Some(event)) => {
+                window.event(context, windowing, event)
+            }
+            (Detector::Window(window), Shape::Window(windowing), None) => window.wake(context, windowing),
             _ => debug_assert!(false, "a detector is of its rule's shape"),
         }
     }
@@ -185,12 +218,14 @@ impl Detector {
     #[inline(always)]
     pub fn next_wake(&self, compiled: Compiled) -> Option<Nanos> {
         match (self, &compiled.rule.shape) {
-            (Detector::Tabled(tabled), _) if let Shortcut::Table(table) = compiled.shortcut => tabled.next_wake(table),
-            (Detector::Tally(tally), _) if let Shortcut::Tally(tallying) = compiled.shortcut => {
-                tally.next_wake(tallying)
+            (Detector::Dfa(dfa), _) if let FastPath::Dfa(transitions) = compiled.fast_path => {
+                dfa.next_wake(transitions)
             }
-            (Detector::Pattern(attempts), _) => attempts.next_wake(compiled.logic),
-            (Detector::Window(watch), Shape::Window(windowing)) => watch.next_wake(windowing),
+            (Detector::CountSum(window), _) if let FastPath::CountSum(counting) = compiled.fast_path => {
+                window.next_wake(counting)
+            }
+            (Detector::Pattern(attempts), _) => attempts.next_wake(compiled.analysis),
+            (Detector::Window(window), Shape::Window(windowing)) => window.next_wake(windowing),
             _ => None,
         }
     }
@@ -199,31 +234,98 @@ impl Detector {
     #[inline(always)]
     pub fn bytes(&self) -> usize {
         match self {
-            Detector::Tabled(tabled) => tabled.bytes(),
+            Detector::Dfa(dfa) => dfa.bytes(),
             Detector::Pattern(attempts) => size_of::<Attempts>() + attempts.bytes(),
-            Detector::Tally(tally) => tally.bytes(),
-            Detector::Window(watch) => size_of::<Watch>() + watch.bytes(),
+            Detector::CountSum(window) => window.bytes(),
+            Detector::Window(window) => size_of::<WindowState>() + window.bytes(),
         }
     }
 
     /// The time of the oldest event that it holds.
     pub fn oldest(&self) -> Option<Nanos> {
         match self {
-            Detector::Tabled(tabled) => tabled.oldest(),
+            Detector::Dfa(dfa) => dfa.oldest(),
             Detector::Pattern(attempts) => attempts.oldest(),
-            Detector::Tally(tally) => tally.oldest(),
-            Detector::Window(watch) => watch.oldest(),
+            Detector::CountSum(window) => window.oldest(),
+            Detector::Window(window) => window.oldest(),
         }
     }
 
-    /// Gives up the attempts that began by `cutoff`, or the window's events, and counts them.
-    pub fn shed(&mut self, compiled: Compiled, cutoff: Nanos) -> u64 {
+    /// For a window that may lack events: has it be in an episode that was reported if `assume`, and says whether it
+    /// is in any.
+    pub fn episode(&mut self, compiled: Compiled, assume: bool) -> bool {
         match (self, &compiled.rule.shape) {
-            (Detector::Tabled(tabled), _) => tabled.shed(compiled, cutoff),
-            (Detector::Tally(tally), _) => tally.evict_through(cutoff),
-            (Detector::Pattern(attempts), _) => attempts.shed(cutoff),
-            (Detector::Window(watch), Shape::Window(windowing)) => watch.shed(compiled, windowing, cutoff),
-            _ => 0,
+            (Detector::CountSum(window), Shape::Window(windowing)) => window.episode(assume && windowing.episodic),
+            (Detector::Window(window), Shape::Window(windowing)) => window.episode(assume && windowing.episodic),
+            _ => false,
         }
+    }
+
+    /// How many events a window holds.
+    pub fn count(&self) -> u64 {
+        if let Detector::Window(window) = self { window.count() } else { 0 }
+    }
+
+    /// Fills in its part of a key.
+    pub fn save(&self, compiled: Compiled) -> snapshot::Key {
+        let (events, runs, window) = match self {
+            Detector::Dfa(dfa) => (dfa.save(compiled.layout.slots.len()), None, None),
+            Detector::Pattern(attempts) => (attempts.events.save(), Some(attempts.save()), None),
+            Detector::CountSum(window) => (window.save_events(), None, Some(window.save())),
+            Detector::Window(window) => (window.events.save(), None, Some(window.save())),
+        };
+        snapshot::Key { events, runs, window, ..snapshot::Key::default() }
+    }
+
+    /// The quickest detector that can hold what was stored, whichever stored it.
+    pub fn restore(
+        compiled: Compiled,
+        key: &OwnedKey,
+        stored: &snapshot::Key,
+        numbering: &Numbering,
+    ) -> Option<Detector> {
+        let events =
+            stored.events.iter().map(|event| KeyedEvent::restore(event, numbering)).collect::<Option<Vec<_>>>()?;
+        Some(match (&compiled.rule.shape, compiled.fast_path, &stored.runs) {
+            (Shape::Window(_), FastPath::CountSum(_), _) => {
+                Detector::CountSum(CountSumWindow::restore(&events, stored.window.as_ref()?).into())
+            }
+            (Shape::Window(windowing), ..) => Detector::Window(
+                WindowState::restore(compiled, windowing, &events, stored.window.as_ref()?, numbering)?.into(),
+            ),
+            (_, _, Some(runs)) => {
+                Detector::Pattern(Attempts::restore(compiled, (&events, &stored.events), runs, numbering)?.into())
+            }
+            (_, FastPath::Dfa(transitions), _)
+                if let Some(dfa) = Dfa::restore(transitions, (compiled, key), &events) =>
+            {
+                Detector::Dfa(dfa)
+            }
+            _ => {
+                Detector::replay(compiled, key, events.iter(), events.last().map_or(Nanos::MIN, |last| last.place.time))
+            }
+        })
+    }
+
+    /// The detector that has seen just these events, as it is at `now`. What it finds on the way is not reported.
+    pub fn replay<'e>(
+        compiled: Compiled,
+        key: &OwnedKey,
+        events: impl Iterator<Item = &'e KeyedEvent>,
+        now: Nanos,
+    ) -> Detector {
+        let (mut detector, mut findings, parts) = (Detector::new(compiled), Findings::default(), key.to_key());
+        let mut act = |detector: &mut Detector, now: Nanos, event: Option<&Event>| {
+            let quiet_until = &mut { Nanos::MIN };
+            detector.act(&mut DetectorContext::new(compiled, (key, &parts), now, quiet_until, &mut findings), event);
+        };
+        for event in events.map(Some).chain([None]) {
+            let time = event.map_or(now, |event| event.place.time);
+            while let Some(due) = detector.next_wake(compiled).filter(|due| *due <= time) {
+                act(&mut detector, due, None);
+            }
+            event.inspect(|event| act(&mut detector, time, Some(&event.as_event())));
+        }
+        detector
     }
 }

@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use cep_lang::plan::{Aggregate, Aggregation};
 use cep_lang::{Nanos, Type, Value};
-use serde::{Deserialize, Serialize};
 
 use super::moments::Series;
 use super::to_int;
+use crate::snapshot::{self, Partial};
 
 /// The state of one [`Aggregate`]. Where values never leave (`slides` is false), it keeps no more
 /// than the result needs.
-#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 #[repr(u8)]
 pub enum Accumulator {
     /// Counts, and exact sums of ints and durations.
@@ -163,6 +163,49 @@ impl Accumulator {
         }
     }
 
+    /// The state of the aggregate of this number, whose values never leave.
+    pub fn save(&self, aggregate: usize) -> Partial {
+        let empty = Partial { aggregate: aggregate as u32, ..Partial::default() };
+        match self {
+            Accumulator::Total { count, sum } => Partial { count: *count, sum: snapshot::encode(sum), ..empty },
+            Accumulator::Newest { count, value } => Partial { count: *count, values: snapshot::encode(value), ..empty },
+            Accumulator::Distinct(bag, order) if order.is_empty() => {
+                Partial { values: snapshot::encode_all(bag.counts.keys()), ..empty }
+            }
+            Accumulator::Queue(values) | Accumulator::Distinct(_, values) => {
+                Partial { values: snapshot::encode_all(values), ..empty }
+            }
+            Accumulator::Ranked(low, high) => {
+                let (values, repeats): (Vec<_>, _) =
+                    low.counts.iter().chain(&high.counts).map(|(value, count)| (value, *count)).unzip();
+                Partial { values: snapshot::encode_all(values), repeats, ..empty }
+            }
+            Accumulator::Series(series) => Partial { moments: Some(series.moments()), ..empty },
+        }
+    }
+
+    pub fn restore(aggregate: &Aggregate, stored: &Partial) -> Option<Accumulator> {
+        let (mut restored, values) = (Accumulator::new(aggregate), snapshot::decode_all::<Value>(&stored.values)?);
+        match &mut restored {
+            Accumulator::Total { count, sum } => (*count, *sum) = (stored.count, snapshot::decode(&stored.sum)?),
+            Accumulator::Newest { count, value } => (*count, *value) = (stored.count, values.into_iter().next()?),
+            Accumulator::Queue(queue) => *queue = values.into(),
+            Accumulator::Distinct(..) => {
+                values.iter().for_each(|value| restored.collect(aggregate.function, 0, value, false))
+            }
+            Accumulator::Ranked(low, high) => {
+                let lower = rank(aggregate.function, stored.repeats.iter().sum()) as u64 + 1;
+                for (value, &repeats) in values.into_iter().zip(&stored.repeats) {
+                    let below = repeats.min(lower - low.len);
+                    low.add_times(value.clone(), below);
+                    high.add_times(value, repeats - below);
+                }
+            }
+            Accumulator::Series(series) => **series = Series::of(stored.moments?),
+        }
+        Some(restored)
+    }
+
     /// How many values it holds.
     #[inline]
     pub fn len(&self) -> usize {
@@ -211,7 +254,7 @@ fn rebalance(function: Aggregation, low: &mut Bag, high: &mut Bag) {
 }
 
 /// Values in order, each with how often it occurs.
-#[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Bag {
     counts: BTreeMap<Value, u64>,
     len: u64,
@@ -219,8 +262,14 @@ pub struct Bag {
 
 impl Bag {
     fn add(&mut self, value: Value) {
-        *self.counts.entry(value).or_default() += 1;
-        self.len += 1;
+        self.add_times(value, 1);
+    }
+
+    fn add_times(&mut self, value: Value, times: u64) {
+        if times > 0 {
+            *self.counts.entry(value).or_default() += times;
+            self.len += times;
+        }
     }
 
     fn remove(&mut self, value: &Value) {

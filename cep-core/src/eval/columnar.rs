@@ -7,11 +7,11 @@ use cep_lang::plan::Comparison::{self, Equal, Greater, GreaterOrEqual, Less, Les
 use cep_lang::plan::{Expr, Var};
 
 use super::{compare, truth};
-use crate::batch::{Column, Plain, Table};
+use crate::batch::{Column, EventTable, Plain};
 
 /// What an expression over one event reads, from one row.
 #[inline]
-pub fn row_reader(table: &Table, row: usize) -> impl Fn(&Var) -> Value {
+pub fn row_reader(table: &EventTable, row: usize) -> impl Fn(&Var) -> Value {
     move |var| match var {
         Var::Field(field) if let Some(column) = table.columns.get(*field) => column.value(row),
         _ => Value::Null,
@@ -19,13 +19,13 @@ pub fn row_reader(table: &Table, row: usize) -> impl Fn(&Var) -> Value {
 }
 
 /// The values of `expr`, if it is a field whose column is plain.
-pub fn plain_field<'t>(expr: &Expr, table: &'t Table) -> Option<Plain<'t>> {
+pub fn plain_field<'t>(expr: &Expr, table: &'t EventTable) -> Option<Plain<'t>> {
     let Expr::Var(Var::Field(field)) = expr else { return None };
     table.columns.get(*field)?.plain()
 }
 
 /// The rows in which `expr` is `wanted`. Asking for one truth at a time leaves out the nulls.
-pub fn select(expr: &Expr, wanted: bool, table: &Table) -> BooleanBuffer {
+pub fn select(expr: &Expr, wanted: bool, table: &EventTable) -> BooleanBuffer {
     let each = |parts: &[Expr], all: bool| {
         let selected = parts.iter().map(|part| select(part, wanted, table));
         selected.reduce(|one, other| if all { &one & &other } else { &one | &other })
@@ -39,12 +39,12 @@ pub fn select(expr: &Expr, wanted: bool, table: &Table) -> BooleanBuffer {
     selected.unwrap_or_else(|| select_by_row(expr, wanted, table))
 }
 
-pub fn select_by_row(expr: &Expr, wanted: bool, table: &Table) -> BooleanBuffer {
+pub fn select_by_row(expr: &Expr, wanted: bool, table: &EventTable) -> BooleanBuffer {
     BooleanBuffer::collect_bool(table.events.len(), |row| truth(expr, &row_reader(table, row)) == Some(wanted))
 }
 
 /// The common tests of a field against a constant, as loops over plain arrays.
-fn kernel(expr: &Expr, wanted: bool, table: &Table) -> Option<BooleanBuffer> {
+fn kernel(expr: &Expr, wanted: bool, table: &EventTable) -> Option<BooleanBuffer> {
     let column = |expr: &Expr| match expr {
         Expr::Var(Var::Field(field)) => Some(&table.columns[*field]),
         _ => None,

@@ -1,7 +1,7 @@
 //! Computing expressions: one event at a time here, whole columns in `columnar`.
 
-pub mod accumulator;
-pub mod columnar;
+pub(crate) mod accumulator;
+pub(crate) mod columnar;
 mod functions;
 mod moments;
 

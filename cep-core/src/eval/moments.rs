@@ -6,24 +6,9 @@
 use std::hash::{Hash, Hasher};
 
 use cep_lang::Nanos;
-use serde::{Deserialize, Serialize};
 
 use super::seconds;
-
-/// What is known of some (time, value) points.
-#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub struct Moments {
-    pub count: f64,
-    pub sum: f64,
-    mean: f64,
-    /// The sum of squared distances from the mean.
-    spread: f64,
-    /// The first point's time. Seconds count from here, to keep their precision.
-    origin: Nanos,
-    mean_second: f64,
-    second_spread: f64,
-    joint_spread: f64,
-}
+use crate::snapshot::Moments;
 
 impl Moments {
     fn of(time: Nanos, value: f64) -> Moments {
@@ -52,17 +37,17 @@ impl Moments {
     }
 
     /// Not finite for fewer than two points.
-    pub fn stddev(&self) -> f64 {
+    pub(crate) fn stddev(&self) -> f64 {
         (self.spread / (self.count - 1.0)).sqrt()
     }
 
     /// Not finite unless the points have different times.
-    pub fn slope(&self) -> f64 {
+    pub(crate) fn slope(&self) -> f64 {
         self.joint_spread / self.second_spread
     }
 }
 
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq)]
 pub struct Series {
     /// For each older point, newest first, the moments from it to the newest of them.
     older: Vec<Moments>,
@@ -79,14 +64,29 @@ impl Series {
 
     pub fn remove_oldest(&mut self) {
         if self.older.is_empty() {
-            let mut rest = Moments::default();
-            self.older.extend(self.points.drain(..).rev().map(|(time, value)| {
-                rest = Moments::of(time, value).then(rest);
-                rest
-            }));
-            self.newer = Moments::default();
+            self.fold();
         }
         self.older.pop();
+    }
+
+    /// Moves all points to the older stack, which must be empty.
+    pub fn fold(&mut self) {
+        let mut rest = Moments::default();
+        self.older.extend(self.points.drain(..).rev().map(|(time, value)| {
+            rest = Moments::of(time, value).then(rest);
+            rest
+        }));
+        self.newer = Moments::default();
+    }
+
+    /// How many points are on the older stack.
+    pub fn folded(&self) -> usize {
+        self.older.len()
+    }
+
+    /// One whose points never leave.
+    pub fn of(moments: Moments) -> Series {
+        Series { newer: moments, ..Series::default() }
     }
 
     pub fn moments(&self) -> Moments {

@@ -6,12 +6,12 @@ use foldhash::{HashMap, HashSet};
 use indexmap::{IndexMap, IndexSet};
 use smallvec::SmallVec;
 
-use super::clues::{Clue, Kind, clues};
 use super::index::Index;
-use crate::batch::Table;
+use super::predicates::{Kind, Predicate, predicates};
+use crate::batch::EventTable;
 use crate::eval::columnar::{self, plain_field, row_reader};
 use crate::eval::{evaluate, holds};
-use crate::program::{FastPaths, Indexes};
+use crate::fast_paths::{FastPaths, Indexes};
 
 /// Once a condition has been asked of one row in so many, it is computed for all at once.
 const WORTH_A_PASS: usize = 16;
@@ -21,6 +21,12 @@ pub struct Fit {
     pub row: u32,
     pub port: u32,
     pub steps: StepSet,
+}
+
+/// Where fits go.
+pub trait Fits {
+    fn add(&mut self, fits: impl Iterator<Item = Fit>);
+    fn is_full(&self) -> bool;
 }
 
 /// The conditions of all the steps that take one type.
@@ -35,7 +41,7 @@ pub struct Filters {
     columnar: bool,
 }
 
-/// Kept small, since each event of thousands of rules fetches another.
+/// Retained small, since each event of thousands of rules fetches another.
 #[derive(Clone, Copy)]
 struct Filter {
     port: u32,
@@ -61,40 +67,48 @@ struct Known {
 #[allow(clippy::mutable_key_type, reason = "a regex is hashed by its spelling, not by its cache")]
 impl Filters {
     pub fn new(wanted: &[Wanted], fast: FastPaths) -> Filters {
-        let clues: Vec<_> = wanted.iter().map(|(.., conditions)| clues(conditions)).collect();
+        let predicates: Vec<_> = wanted.iter().map(|(.., conditions)| predicates(conditions)).collect();
         let mut kinds = HashMap::<_, (usize, HashSet<_>)>::default();
-        for (clue, (.., conditions)) in
-            clues.iter().zip(wanted).flat_map(|(all, one)| all.iter().map(move |clue| (clue, one)))
+        for (predicate, (.., conditions)) in
+            predicates.iter().zip(wanted).flat_map(|(all, one)| all.iter().map(move |predicate| (predicate, one)))
         {
-            let (count, distinct) = kinds.entry((clue.subject, clue.kind())).or_default();
+            let (count, distinct) = kinds.entry((predicate.subject, predicate.kind())).or_default();
             *count += 1;
-            distinct.insert(&conditions[clue.condition].expr);
+            distinct.insert(&conditions[predicate.condition].expr);
         }
         // An index is the better the more different things it tells apart.
-        let worth = |clue: &Clue| {
-            let (count, distinct) = &kinds[&(clue.subject, clue.kind())];
+        let worth = |predicate: &Predicate| {
+            let (count, distinct) = &kinds[&(predicate.subject, predicate.kind())];
             let pays = match fast.indexes {
                 Indexes::None => false,
-                Indexes::WhereTheyPay => *count >= clue.kind().least_for_index(),
+                Indexes::WhereTheyPay => *count >= predicate.kind().least_for_index(),
                 Indexes::All => true,
             };
-            pays.then(|| (distinct.len(), clue.kind() != Kind::Range))
+            pays.then(|| (distinct.len(), predicate.kind() != Kind::Range))
         };
         let (mut numbers, mut tests, mut scanned) = (IndexSet::new(), IndexSet::new(), Vec::new());
         let mut indexed = IndexMap::<_, (Vec<_>, Vec<_>)>::new();
-        for (&(port, steps, conditions), clues) in wanted.iter().zip(&clues) {
-            let best = clues.iter().max_by_key(|clue| worth(clue)).filter(|clue| worth(clue).is_some());
-            let settled = best.filter(|clue| clue.kind() == Kind::Equality).map(|clue| clue.condition);
+        for (&(port, steps, conditions), predicates) in wanted.iter().zip(&predicates) {
+            let best = predicates
+                .iter()
+                .max_by_key(|predicate| worth(predicate))
+                .filter(|predicate| worth(predicate).is_some());
+            let settled =
+                best.filter(|predicate| predicate.kind() == Kind::Equality).map(|predicate| predicate.condition);
             let left = conditions.iter().enumerate().filter(|(at, _)| Some(*at) != settled);
             let conditions = left.map(|(_, condition)| numbers.insert_full(&condition.expr).0 as u32).collect();
             let filter = Filter { port, test: tests.insert_full(Test { steps, conditions }).0 as u32 };
             match best {
-                Some(clue) => indexed.entry((clue.subject, clue.kind())).or_default().extend([(&clue.sign, filter)]),
+                Some(predicate) => indexed
+                    .entry((predicate.subject, predicate.kind()))
+                    .or_default()
+                    .extend([(&predicate.constraint, filter)]),
                 None => scanned.push(filter),
             }
         }
-        let index =
-            |((subject, _), (signs, filters)): ((&Expr, _), (Vec<_>, _))| (subject.clone(), Index::of(&signs), filters);
+        let index = |((subject, _), (constraints, filters)): ((&Expr, _), (Vec<_>, _))| {
+            (subject.clone(), Index::of(&constraints), filters)
+        };
         Filters {
             conditions: numbers.into_iter().cloned().collect(),
             tests: tests.into_iter().collect(),
@@ -104,22 +118,30 @@ impl Filters {
         }
     }
 
-    /// Adds what fits in `table`. A step may be added twice.
-    pub fn apply(&self, table: &Table, fits: &mut Vec<Fit>) {
+    /// Adds what fits in `table`, for as long as `fits` has room. A step may be added twice.
+    pub fn apply(&self, table: &EventTable, fits: &mut impl Fits) {
         let mut known = Knowledge { filters: self, table, known: HashMap::default() };
-        self.scanned.chunk_by(|one, other| one.port == other.port).for_each(|port| scan(port, &mut known, fits));
+        for port in self.scanned.chunk_by(|one, other| one.port == other.port) {
+            if fits.is_full() {
+                return;
+            }
+            scan(port, &mut known, fits);
+        }
         let mut candidates = Vec::new();
         for (subject, index, filters) in &self.indexed {
             // Looking all up first lets the processor wait for several of them at once.
             let (column, rows) = (plain_field(subject, table), 0..table.events.len());
             let looked_up: Vec<_> = rows.map(|row| index.find_packed(column?.packed(row))).collect();
             for (row, found) in looked_up.into_iter().enumerate() {
+                if fits.is_full() {
+                    return;
+                }
                 let found =
                     found.unwrap_or_else(|| index.find(&evaluate(subject, &row_reader(table, row)), &mut candidates));
                 for Filter { port, test } in found.iter().map(|&at| filters[at as usize]) {
                     let Test { steps, conditions } = &self.tests[test as usize];
                     if conditions.iter().all(|&condition| known.holds(condition, row)) {
-                        fits.push(Fit { row: row as u32, port, steps: *steps });
+                        fits.add(std::iter::once(Fit { row: row as u32, port, steps: *steps }));
                     }
                 }
             }
@@ -128,7 +150,7 @@ impl Filters {
 }
 
 /// Tries the filters of one port on all rows, 64 at a time.
-fn scan(filters: &[Filter], known: &mut Knowledge, fits: &mut Vec<Fit>) {
+fn scan(filters: &[Filter], known: &mut Knowledge, fits: &mut impl Fits) {
     let (rows, port, tests) = (known.table.events.len(), filters[0].port, &known.filters.tests);
     let filters: SmallVec<[_; 8]> = filters.iter().map(|filter| &tests[filter.test as usize]).collect();
     let mut words = vec![u64::MAX; rows.div_ceil(64) * filters.len()];
@@ -150,7 +172,7 @@ fn scan(filters: &[Filter], known: &mut Knowledge, fits: &mut Vec<Fit>) {
             usual |= if is_usual { filter.steps.bits() } else { 0 };
             ones(if is_usual { !word } else { word }).for_each(|bit| flipped[bit] |= filter.steps.bits());
         }
-        fits.extend(ones(any).map(|bit| Fit {
+        fits.add(ones(any).map(|bit| Fit {
             row: (first + bit) as u32,
             port,
             steps: StepSet::from_bits(usual ^ flipped[bit]),
@@ -170,7 +192,7 @@ fn ones(mut word: u64) -> impl Iterator<Item = usize> {
 /// What is known of the conditions in one table.
 struct Knowledge<'k> {
     filters: &'k Filters,
-    table: &'k Table,
+    table: &'k EventTable,
     /// Sized by need, since a table may be one event and the conditions thousands.
     known: HashMap<u32, Known>,
 }

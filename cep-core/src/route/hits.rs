@@ -4,14 +4,14 @@ use std::ops::Range;
 
 use cep_lang::plan::StepSet;
 use cep_lang::{Nanos, Value};
-use serde::{Deserialize, Serialize};
 
-use crate::detect::Event;
-use crate::key::{Packed, Sought};
+use crate::batch::Batch;
+use crate::detect::{Event, KeyedEvent};
+use crate::key::{KeyRef, Packed};
 use crate::place::Place;
 
 /// A run of an input's records, ready to be put in order.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default)]
 pub struct Routed {
     pub(crate) records: u32,
     pub(crate) events: Vec<RoutedEvent>,
@@ -19,12 +19,12 @@ pub struct Routed {
     pub(crate) values: Vec<Value>,
     /// For each time that an event's key was null, the rule.
     pub(crate) null_keys: Vec<u32>,
-    /// If its events were sorted out of whole inputs, each one's input and ordinal. An engine that sorts is never saved.
-    #[serde(skip)]
+    /// If its events were sorted out of whole inputs, each one's input and ordinal.
     pub(crate) origins: Vec<(u32, u64)>,
+    /// The events, in place of their hits, which are made only once they are released. All count as having some.
+    pub(crate) unrouted: Option<Batch>,
 }
 
-#[derive(Serialize, Deserialize)]
 pub(crate) struct RoutedEvent {
     pub time: Nanos,
     pub record: u32,
@@ -32,7 +32,7 @@ pub(crate) struct RoutedEvent {
 }
 
 /// One event, as one key of one rule sees it.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Hit {
     /// Which of the batch's events it is.
     pub event: u32,
@@ -42,18 +42,25 @@ pub(crate) struct Hit {
     /// Where in `values` its key begins if it is not packed, where its row does, and where that ends.
     pub bounds: [u32; 3],
     /// Of its key.
-    #[serde(skip)]
     pub hash: u32,
     /// Whether it matters even if its key holds nothing.
     pub may_begin: bool,
 }
 
 impl Hit {
+    /// Adds its values to `values`.
+    pub fn of(rule: u32, key: &[Value], event: &KeyedEvent, values: &mut Vec<Value>) -> Hit {
+        let (KeyRef { hash, packed, .. }, start) = (KeyRef::of(key), values.len());
+        values.extend(key.iter().chain(&event.row).cloned());
+        let bounds = [start, start + key.len(), values.len()].map(|at| at as u32);
+        Hit { event: 0, rule, fits: event.fits, packed, bounds, hash, may_begin: true }
+    }
+
     #[inline(always)]
-    pub fn key<'v>(&self, values: &'v [Value]) -> Sought<'v> {
+    pub fn key<'v>(&self, values: &'v [Value]) -> KeyRef<'v> {
         let is_packed = self.packed != Packed::UNPACKED;
         let parts = if is_packed { &[] } else { &values[self.bounds[0] as usize..self.bounds[1] as usize] };
-        Sought { hash: self.hash, packed: self.packed, parts }
+        KeyRef { hash: self.hash, packed: self.packed, parts }
     }
 
     #[inline(always)]
@@ -79,7 +86,7 @@ impl Hit {
 
 impl Routed {
     /// The events of a batch, with hits on them in any order.
-    pub(crate) fn new(batch: &crate::batch::Batch, mut hits: Vec<Hit>, mut values: Vec<Value>) -> Routed {
+    pub(crate) fn new(batch: &Batch, mut hits: Vec<Hit>, mut values: Vec<Value>) -> Routed {
         let is_tidy = |hits: &[Hit]| hits.is_sorted_by(|one, next| one.order() < next.order());
         if !is_tidy(&hits) {
             hits.sort_by_key(Hit::order);
@@ -96,9 +103,15 @@ impl Routed {
         Routed { records: batch.records, events, hits, values, ..Routed::default() }
     }
 
+    pub(crate) fn unrouted(batch: Batch) -> Routed {
+        let events = batch.events.iter().map(|&(time, record)| RoutedEvent { time, record, hits: 0..1 }).collect();
+        Routed { records: batch.records, events, unrouted: Some(batch), ..Routed::default() }
+    }
+
     /// Roughly how much memory it holds.
     pub fn bytes(&self) -> usize {
-        let heap: usize = self.values.iter().map(Value::heap_bytes).sum();
+        let heap: usize =
+            self.values.iter().map(Value::heap_bytes).chain(self.unrouted.as_ref().map(Batch::bytes)).sum();
         size_of_val(&self.events[..]) + size_of_val(&self.hits[..]) + size_of_val(&self.values[..]) + heap
     }
 
@@ -111,37 +124,23 @@ impl Routed {
     pub(crate) fn hits_of(&self, event: &RoutedEvent) -> &[Hit] {
         &self.hits[event.hits.start as usize..event.hits.end as usize]
     }
-
-    /// Gives each hit to its rule's heir. Without one, it gets a key that nothing has, and begins nothing.
-    pub(crate) fn bequeath(&mut self, heirs: &[Option<usize>]) {
-        let null = self.values.len() as u32;
-        self.values.push(Value::Null);
-        for hit in &mut self.hits {
-            *hit = match heirs.get(hit.rule as usize).copied().flatten() {
-                Some(heir) => Hit { rule: heir as u32, ..*hit },
-                None => Hit { packed: Packed::UNPACKED, bounds: [null, null + 1, null + 1], ..Hit::default() },
-            };
-        }
-    }
-
-    pub(crate) fn rehash(&mut self) {
-        self.hits.iter_mut().for_each(|hit| hit.hash = Sought::new(hit.packed, hit.key(&self.values).parts).hash);
-    }
 }
 
 /// Makes one hit of those that an event has on the same key of the same rule.
 fn joined(hits: &[Hit], values: &mut [Value]) -> Vec<Hit> {
-    let mut joined = Vec::<Hit>::with_capacity(hits.len());
-    for same_rule in hits.chunk_by(|one, other| one.order() == other.order()) {
-        let first = joined.len();
-        for hit in same_rule {
-            let is_same =
-                |known: &&mut Hit| known.packed == hit.packed && known.key(values).parts == hit.key(values).parts;
-            match joined[first..].iter_mut().find(is_same) {
-                Some(known) => known.widen(hit, values),
-                None => joined.push(*hit),
-            }
+    let mut joined = Vec::with_capacity(hits.len());
+    hits.chunk_by(|one, other| one.order() == other.order()).for_each(|same| join(same.iter(), values, &mut joined));
+    joined
+}
+
+/// Adds one hit for each key among some that one event has on one rule.
+pub fn join<'h>(hits: impl Iterator<Item = &'h Hit>, values: &mut [Value], joined: &mut Vec<Hit>) {
+    let first = joined.len();
+    for hit in hits {
+        let is_same = |known: &&mut Hit| known.packed == hit.packed && known.key(values).parts == hit.key(values).parts;
+        match joined[first..].iter_mut().find(is_same) {
+            Some(known) => known.widen(hit, values),
+            None => joined.push(*hit),
         }
     }
-    joined
 }

@@ -1,4 +1,4 @@
-//! Among many signs, finding those that a value shows.
+//! Among many constraints, finding those that a value meets.
 
 use std::ops::Range;
 
@@ -8,13 +8,13 @@ use foldhash::HashMap;
 use indexmap::IndexMap;
 use smallvec::SmallVec;
 
-use super::clues::{Sign, folded, magnitude};
+use super::predicates::{Constraint, folded, magnitude};
 use crate::key::Packed;
 
 /// Up to so many bytes of texts get the quickest search, which takes some hundred bytes for each.
 const TEXT_FOR_A_TABLE: usize = 64 << 10;
 
-/// The numbers of some signs.
+/// The numbers of some constraints.
 type Numbers = SmallVec<[u32; 4]>;
 
 pub enum Index {
@@ -35,15 +35,17 @@ pub struct Span {
 }
 
 impl Index {
-    /// The signs must be of one kind.
-    pub fn of(signs: &[&Sign]) -> Index {
+    /// The constraints must be of one kind.
+    pub fn of(constraints: &[&Constraint]) -> Index {
         let (mut values, mut spans, mut texts) =
             (HashMap::<_, Numbers>::default(), Vec::new(), IndexMap::<_, Numbers>::new());
-        for (sign, number) in signs.iter().zip(0..) {
-            match sign {
-                Sign::OneOf(own) => own.iter().for_each(|&value| values.entry(value.clone()).or_default().push(number)),
-                &&Sign::Between(low, high) => spans.push(Span { low, high, highest: high, number }),
-                Sign::Contains(own) => {
+        for (constraint, number) in constraints.iter().zip(0..) {
+            match constraint {
+                Constraint::OneOf(own) => {
+                    own.iter().for_each(|&value| values.entry(value.clone()).or_default().push(number))
+                }
+                &&Constraint::Between(low, high) => spans.push(Span { low, high, highest: high, number }),
+                Constraint::Contains(own) => {
                     own.iter().for_each(|text| texts.entry(text.to_ascii_lowercase()).or_default().push(number))
                 }
             }
@@ -62,14 +64,14 @@ impl Index {
         Index::Texts(search.ok(), texts.into_values().collect())
     }
 
-    /// The numbers of the signs that a value shows, if they can be had without it.
+    /// The numbers of the constraints that a value meets, if they can be had without it.
     #[inline(always)]
     pub fn find_packed(&self, packed: Packed) -> Option<&[u32]> {
         let Index::Values(values, _) = self else { return None };
         (packed != Packed::UNPACKED).then(|| values.get(&packed).map_or(&[][..], |numbers| numbers))
     }
 
-    /// Those that `value` or one of its items shows, with `found` as room to work in.
+    /// Those that `value` or one of its items meets, with `found` as room to work in.
     pub fn find<'i>(&'i self, value: &Value, found: &'i mut Vec<u32>) -> &'i [u32] {
         found.clear();
         match (self, value.items()) {
@@ -134,9 +136,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_text_that_is_crowded_with_needles_makes_every_sign_a_candidate() {
-        let signs = ["a", "aa", "aaa", "b"].map(|text| Sign::Contains(vec![text.into()]));
-        let index = Index::of(&signs.each_ref());
+    fn a_text_that_is_crowded_with_needles_makes_every_constraint_a_candidate() {
+        let constraints = ["a", "aa", "aaa", "b"].map(|text| Constraint::Contains(vec![text.into()]));
+        let index = Index::of(&constraints.each_ref());
         let find = |text: &str| index.find(&Value::String(text.into()), &mut Vec::new()).to_vec();
         assert_eq!([find("xaaa"), find(&"a".repeat(100))], [vec![0, 1, 2], vec![0, 1, 2, 3]]);
     }

@@ -3,27 +3,47 @@
 //! Routing holds no state and needs no order, so it runs on any thread. Whatever can be known
 //! from one event alone is settled here; detectors see only hits.
 
-mod clues;
 mod filters;
 mod hits;
 mod index;
-pub mod layout;
+mod predicates;
+mod selector;
 
 use cep_lang::Value;
 use cep_lang::plan::{Expr, Plan, StepSet, TypeId};
 use indexmap::IndexSet;
 use smallvec::SmallVec;
 
-use crate::batch::{Batch, Plain, Table};
+use crate::batch::{Batch, EventTable, Plain};
 use crate::detect::Detector;
 use crate::eval::columnar::{plain_field, row_reader};
 use crate::eval::evaluate;
-use crate::key::{KeyHasher, Packed, Sought};
-use crate::program::FastPaths;
-use filters::{Filters, Fit};
+use crate::fast_paths::FastPaths;
+use crate::key::{KeyHasher, KeyRef, Packed};
+use crate::layout::{Detail, Layout, Port};
+use filters::{Filters, Fit, Fits};
 pub use hits::Routed;
-pub(crate) use hits::{Hit, RoutedEvent};
-use layout::{Detail, Layout, Port};
+pub(crate) use hits::{Hit, RoutedEvent, join};
+pub use selector::Selector;
+
+/// A batch may have so many hits, and four more for each event. Past that it waits for its turn unrouted, so that the
+/// reorder buffer holds each event once however many rules take it.
+const MOST_HITS: usize = 1 << 16;
+
+/// Fits, up to a limit.
+struct Limited(Vec<Fit>, usize);
+
+impl Fits for Limited {
+    #[inline(always)]
+    fn add(&mut self, fits: impl Iterator<Item = Fit>) {
+        self.0.extend(fits);
+    }
+
+    #[inline(always)]
+    fn is_full(&self) -> bool {
+        self.0.len() > self.1
+    }
+}
 
 /// A port, as small as can be: with thousands of rules, fetching it is what a hit costs.
 struct Outlet {
@@ -92,36 +112,76 @@ impl Router {
         self.filters[event_type].is_some()
     }
 
+    /// So many events never have too many hits.
+    pub fn events_at_once(&self) -> usize {
+        (MOST_HITS / self.ports.len().max(1)).max(1)
+    }
+
     pub fn route(&self, batch: &Batch) -> Routed {
-        let (mut fits, mut made) = (Vec::with_capacity(batch.events.len()), Made::default());
+        self.route_within(batch, usize::MAX).unwrap_or_default()
+    }
+
+    pub fn route_unless_wide(&self, batch: &Batch) -> Routed {
+        self.route_within(batch, MOST_HITS + 4 * batch.events.len()).unwrap_or_else(|| Routed::unrouted(batch.clone()))
+    }
+
+    /// Adds the hits of some rows on one rule. The steps `seen` see them, and they are known to fit `fits`.
+    pub fn add_rows(
+        &self,
+        rule: u32,
+        (seen, fits): (StepSet, StepSet),
+        table: &EventTable,
+        rows: &[u16],
+        made: &mut Made,
+    ) {
+        let first = self.ports.partition_point(|port| port.rule < rule) as u32;
+        for (layout, port) in
+            self.layouts[rule as usize].ports.iter().zip(first..).filter(|(it, _)| it.steps.meets(seen))
+        {
+            let fits: Vec<_> =
+                rows.iter().map(|&row| Fit { row: row.into(), port, steps: fits & layout.steps }).collect();
+            self.add_fits(table, &fits, made);
+        }
+    }
+
+    fn add_fits(&self, table: &EventTable, mut left: &[Fit], made: &mut Made) {
+        while let Some(first) = left.first() {
+            let key = &self.recipes[self.ports[first.port as usize].recipe as usize].key;
+            // Each kind of column gets a loop of its own.
+            let done = match if let [only] = &key[..] { plain_field(only, table) } else { None } {
+                Some(Plain::Ints(ints)) => self.add_hits(table, left, |row| Packed::int(ints[row]), made),
+                Some(Plain::Texts(texts)) => self.add_hits(table, left, |row| texts.packed(row), made),
+                None if key.is_empty() => self.add_hits(table, left, |_| Packed::NO_PARTS, made),
+                None => self.add_hits(table, left, |_| Packed::UNPACKED, made),
+            };
+            left = &left[done..];
+        }
+    }
+
+    /// Fails if there are more than `most` hits.
+    fn route_within(&self, batch: &Batch, most: usize) -> Option<Routed> {
+        let (mut fits, mut made) = (Limited(Vec::with_capacity(batch.events.len()), most), Made::default());
         made.hits.reserve(batch.events.len());
         for (table, filters) in
             batch.tables.iter().filter_map(|table| Some((table, self.filters[table.event_type].as_ref()?)))
         {
-            fits.clear();
+            fits.0.clear();
+            fits.1 = most - made.hits.len();
             filters.apply(table, &mut fits);
-            let mut left = &fits[..];
-            while let Some(first) = left.first() {
-                let key = &self.recipes[self.ports[first.port as usize].recipe as usize].key;
-                // Each kind of column gets a loop of its own.
-                let done = match if let [only] = &key[..] { plain_field(only, table) } else { None } {
-                    Some(Plain::Ints(ints)) => self.add_hits(table, left, |row| Packed::int(ints[row]), &mut made),
-                    Some(Plain::Texts(texts)) => self.add_hits(table, left, |row| texts.packed(row), &mut made),
-                    None if key.is_empty() => self.add_hits(table, left, |_| Packed::NO_PARTS, &mut made),
-                    None => self.add_hits(table, left, |_| Packed::UNPACKED, &mut made),
-                };
-                left = &left[done..];
+            if fits.is_full() {
+                return None;
             }
+            self.add_fits(table, &fits.0, &mut made);
         }
         made.null_keys.sort_unstable();
         made.null_keys.dedup();
         let null_keys = made.null_keys.into_iter().map(|(_, rule)| rule).collect();
-        Routed { null_keys, ..Routed::new(batch, made.hits, made.values) }
+        Some(Routed { null_keys, ..Routed::new(batch, made.hits, made.values) })
     }
 
     /// Makes hits of the first fits, for as long as they have one recipe, and says how many those are.
     #[inline(never)]
-    fn add_hits(&self, table: &Table, fits: &[Fit], packed: impl Fn(usize) -> Packed, made: &mut Made) -> usize {
+    fn add_hits(&self, table: &EventTable, fits: &[Fit], packed: impl Fn(usize) -> Packed, made: &mut Made) -> usize {
         let number = self.ports[fits[0].port as usize].recipe;
         let fits = &fits[..fits.iter().take_while(|fit| self.ports[fit.port as usize].recipe == number).count()];
         let (recipe, first, hasher) = (&self.recipes[number as usize], made.hits.len(), KeyHasher::default());
@@ -152,13 +212,13 @@ impl Router {
                 return values.truncate(start);
             }
         }
-        let (Sought { hash, packed, .. }, row_start) = (Sought::of(&values[start..]), values.len());
+        let (KeyRef { hash, packed, .. }, row_start) = (KeyRef::of(&values[start..]), values.len());
         rows.add(std::slice::from_ref(fit), values);
         hits.push(self.hit(table, fit, (packed, hash), [start, row_start, values.len()].map(|at| at as u32)));
     }
 
     #[inline(always)]
-    fn hit(&self, table: &Table, fit: &Fit, (packed, hash): (Packed, u32), bounds: [u32; 3]) -> Hit {
+    fn hit(&self, table: &EventTable, fit: &Fit, (packed, hash): (Packed, u32), bounds: [u32; 3]) -> Hit {
         let Outlet { rule, beginnings, .. } = self.ports[fit.port as usize];
         let (event, may_begin) = (table.events[fit.row as usize], fit.steps.meets(beginnings));
         Hit { event, rule, fits: fit.steps, packed, bounds, hash, may_begin }
@@ -167,13 +227,13 @@ impl Router {
 
 /// Computes the values that hits carry beside their keys.
 struct Rows<'r> {
-    table: &'r Table,
+    table: &'r EventTable,
     columns: SmallVec<[(Option<Plain<'r>>, &'r Expr, StepSet); 4]>,
     always_seen: StepSet,
 }
 
 impl<'r> Rows<'r> {
-    fn of(recipe: &'r Recipe, table: &'r Table) -> Rows<'r> {
+    fn of(recipe: &'r Recipe, table: &'r EventTable) -> Rows<'r> {
         let columns = recipe.row.iter().map(|(expr, steps)| (plain_field(expr, table), expr, *steps)).collect();
         Rows { table, columns, always_seen: recipe.traced.unwrap_or_default() }
     }
@@ -196,9 +256,9 @@ impl<'r> Rows<'r> {
 }
 
 #[derive(Default)]
-struct Made {
-    hits: Vec<Hit>,
-    values: Vec<Value>,
+pub(crate) struct Made {
+    pub hits: Vec<Hit>,
+    pub values: Vec<Value>,
     /// Each as an event and a rule.
     null_keys: Vec<(u32, u32)>,
 }

@@ -1,6 +1,6 @@
 //! Following one key's attempts to their ends.
 //!
-//! Ways wait in groups and share one fate, but for when their windows end. So each group is
+//! Runs wait in groups and share one fate, but for when their windows end. So each group is
 //! followed through its newest attempt, which misses by the least.
 
 use std::collections::{BTreeSet, VecDeque};
@@ -9,16 +9,19 @@ use cep_lang::plan::{Matching, Mode, Rule, Shape, Target};
 use cep_lang::{Nanos, Value};
 use foldhash::HashMap;
 
-use super::miss::{Cause, Miss, Refusal};
 use super::shortlist::Shortlist;
 use super::{Question, view_for};
-use crate::detect::pattern::{Attempts, Stand, StandId, Verdict};
+use crate::detect::pattern::{Attempts, RunId, RunView, Verdict};
 use crate::detect::{Compiled, Detector, Event};
+use crate::miss::{Cause, Miss, Refusal};
 use crate::place::Place;
 use crate::witness::{Events, Witness};
 
 /// How many of a key's expired attempts go on waiting, to tell by how much they missed.
 const LINGERING: usize = 8;
+
+/// About the size of a miss with its events.
+pub const MISS_BYTES: usize = 1024;
 
 /// The surroundings of one turn.
 pub struct Look<'l> {
@@ -32,10 +35,10 @@ pub struct Look<'l> {
 #[derive(Default)]
 pub struct Followed {
     /// For each group, the nearest of the events that it has passed over.
-    refused: HashMap<StandId, Option<Refusal>>,
+    refused: HashMap<RunId, Option<Refusal>>,
     /// Expired attempts, which wait for the event that would have fitted.
-    lingering: Vec<(Stand, Miss)>,
-    /// Misses that another way of their attempt, or their window's next event, may yet make good.
+    lingering: Vec<(RunView, Miss)>,
+    /// Misses that another run of their attempt, or their window's next event, may yet make good.
     doubtful: Shortlist,
     /// The events of recent matches. An attempt that begins with one of them missed nothing.
     spent: BTreeSet<Place>,
@@ -94,7 +97,7 @@ impl Followed {
             // At a deadline, the attempt that completes may be an older one of a group.
             Mode::First | Mode::Cumulative => {
                 completes
-                    || event.is_none() && waiting.iter().any(|(stand, _)| stand.point(look.compiled, matching).closes)
+                    || event.is_none() && waiting.iter().any(|(stand, _)| stand.state(look.compiled, matching).closes)
             }
             Mode::Recent | Mode::RecentOnce => true,
             Mode::Continuous | Mode::Chronicle | Mode::All => false,
@@ -106,9 +109,9 @@ impl Followed {
         at_risk.collect()
     }
 
-    fn linger(&mut self, look: &Look, stand: Stand, miss: Miss, certain: &mut Shortlist) {
+    fn linger(&mut self, look: &Look, stand: RunView, miss: Miss, certain: &mut Shortlist) {
         // The engine drops an expired group only when it next has to do with it.
-        let is_known = |(known, missed): &(Stand, Miss)| known.id == stand.id && missed.events.overlaps(&miss.events);
+        let is_known = |(known, missed): &(RunView, Miss)| known.id == stand.id && missed.events.overlaps(&miss.events);
         if self.is_made_good(look, &miss) || self.lingering.iter().any(is_known) {
             return;
         }
@@ -127,7 +130,7 @@ impl Followed {
         views: &[Witness],
         certain: &mut Shortlist,
     ) {
-        let is_over = |(stand, miss): &mut (Stand, Miss)| {
+        let is_over = |(stand, miss): &mut (RunView, Miss)| {
             match (stand.offer(look.compiled, matching, look.key, event, views), &mut miss.cause) {
                 (Verdict::Waits(_), _) => return false,
                 (Verdict::Takes { by: Some(event), .. }, Cause::Expired { too_late, .. }) => *too_late = Some(event),
@@ -149,7 +152,7 @@ impl Followed {
     ) {
         let fitting: Vec<_> = views.iter().filter(|view| event.fits.has(view.step)).cloned().collect();
         let bar = self.bar.clone().filter(|_| attempts.barred_until(look.now).is_some());
-        let ending = match (Stand::default().take(look.compiled, matching, look.key, event, &fitting), bar) {
+        let ending = match (RunView::default().take(look.compiled, matching, look.key, event, &fitting), bar) {
             (Verdict::Takes { by, .. }, Some(bar)) => by.map(|first| (first, Cause::Barred(bar))),
             (Verdict::Waits(Some(refusal)) | Verdict::Ends(_, Some(refusal)), _) => {
                 Some((refusal.event, Cause::Where(refusal.failure)))
@@ -210,11 +213,16 @@ impl Followed {
             *self = Followed::default();
         }
         (self.doubtful, self.lingering) = (doubtful, lingering);
-        let too_old = look.now.saturating_sub(look.compiled.logic.reach);
+        let too_old = look.now.saturating_sub(look.compiled.analysis.reach);
         while self.spent.first().is_some_and(|place| place.time <= too_old) {
             self.spent.pop_first();
         }
         detector.is_some() || !self.lingering.is_empty()
+    }
+
+    pub fn bytes(&self) -> usize {
+        let misses = self.lingering.len() + self.doubtful.count() + self.refused.values().flatten().count();
+        size_of::<Followed>() + misses * MISS_BYTES + (self.refused.len() + self.spent.len()) * 2 * size_of::<Place>()
     }
 
     pub fn into_misses(mut self) -> impl Iterator<Item = Miss> {
@@ -223,29 +231,29 @@ impl Followed {
 }
 
 impl Look<'_> {
-    fn miss(&self, attempts: &Attempts, stand: &Stand, cause: Cause) -> Miss {
+    fn miss(&self, attempts: &Attempts, stand: &RunView, cause: Cause) -> Miss {
         let miss = Miss::new(self.key, attempts.events_of(self.compiled, stand), self.now.min(stand.deadline), cause);
-        Miss { lacking: self.lacking.get(stand.id.point).copied().unwrap_or(0), ..miss }
+        Miss { lacking: self.lacking.get(stand.id.state).copied().unwrap_or(0), ..miss }
     }
 }
 
-/// For each point of a rule's pattern, the fewest events that complete it from there.
+/// For each state of a rule's pattern, the fewest events that complete it from there.
 pub fn lacking(rule: &Rule) -> Vec<usize> {
     let Shape::Pattern(matching) = &rule.shape else { return Vec::new() };
-    let points = &matching.automaton.points;
-    let (mut sources, mut reached) = (vec![Vec::new(); points.len()], VecDeque::new());
-    for (at, point) in points.iter().enumerate() {
-        if point.closes {
+    let states = &matching.nfa.states;
+    let (mut sources, mut reached) = (vec![Vec::new(); states.len()], VecDeque::new());
+    for (at, state) in states.iter().enumerate() {
+        if state.closes {
             reached.push_front((at, 0));
         }
-        for edge in &point.edges {
+        for edge in &state.edges {
             match edge.target {
-                Target::Point(target) => sources[target].push(at),
+                Target::State(target) => sources[target].push(at),
                 Target::Complete | Target::Full => reached.push_back((at, 1)),
             }
         }
     }
-    let mut lacking = vec![usize::MAX; points.len()];
+    let mut lacking = vec![usize::MAX; states.len()];
     while let Some((at, count)) = reached.pop_front() {
         if count < lacking[at] {
             lacking[at] = count;

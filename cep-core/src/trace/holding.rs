@@ -2,16 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use cep_lang::Nanos;
 use cep_lang::plan::{Matching, Shape, StepSet};
-use cep_lang::{Nanos, Value};
 
 use super::Question;
 use super::follow::lacking;
-use crate::detect::pattern::{Attempts, Stand};
+use crate::detect::pattern::{Attempts, RunView};
 use crate::detect::{Compiled, Detector};
 use crate::key::Key;
 use crate::operator::Operator;
-use crate::witness::Events;
+use crate::witness::{Events, OpenWindow};
 
 /// The state of one key.
 pub struct Holding {
@@ -29,11 +29,11 @@ pub struct Holding {
     pub quiet_until: Option<Nanos>,
 }
 
-/// An attempt, by the way that has come furthest.
+/// An attempt, by the run that has come furthest.
 pub struct OpenAttempt {
     /// The events that it has taken.
     pub events: Events,
-    /// The steps that any of its ways would take an event for.
+    /// The steps that any of its runs would take an event for.
     pub awaited: StepSet,
     /// The `not`s in force.
     pub forbidden: StepSet,
@@ -41,18 +41,6 @@ pub struct OpenAttempt {
     pub deadline: Nanos,
     /// Whether it then completes, rather than expires.
     pub closes: bool,
-}
-
-/// A key's window.
-pub struct OpenWindow {
-    /// Its events, as of the last of them.
-    pub events: Events,
-    /// What `where` and `clear when` test, as written, with the values.
-    pub values: Vec<(String, Value)>,
-    /// When an episode began that waits for its `for`.
-    pub pending_since: Option<Nanos>,
-    /// Whether its episode has had its match.
-    pub is_reported: bool,
 }
 
 /// The keys asked about that hold something at `now`, in order.
@@ -63,7 +51,7 @@ pub(crate) fn holdings<'h>(
     now: Nanos,
 ) -> impl Iterator<Item = Holding> + 'h {
     let lacking = lacking(compiled.rule);
-    let asked = operator.state().keys.into_iter().filter(|state| question.concerns(&state.key.to_key()));
+    let asked = operator.sorted_keys().into_iter().filter(|state| question.concerns(&state.key.to_key()));
     asked.filter_map(move |state| {
         let (mut attempts, mut attempt_count, mut window, mut barred_until) = (Vec::new(), 0, None, None);
         match (&state.detector, &compiled.rule.shape) {
@@ -76,8 +64,8 @@ pub(crate) fn holdings<'h>(
                 attempts.extend(oldest.filter_map(|stands| open_attempt(held, compiled, matching, &lacking, stands)));
                 (attempt_count, barred_until) = (by_start.len(), held.barred_until(now));
             }
-            (Detector::Window(watch), _) if state.detector.next_wake(compiled).is_some() => {
-                window = Some(watch.inspect(compiled, &state.key.to_key()))
+            (Detector::Window(held), _) if state.detector.next_wake(compiled).is_some() => {
+                window = Some(held.inspect(compiled, &state.key.to_key()))
             }
             _ => {}
         }
@@ -92,15 +80,15 @@ fn open_attempt(
     compiled: Compiled,
     matching: &Matching,
     lacking: &[usize],
-    stands: &[Stand],
+    stands: &[RunView],
 ) -> Option<OpenAttempt> {
-    let furthest = stands.iter().min_by_key(|stand| lacking.get(stand.id.point))?;
-    let point = furthest.point(compiled, matching);
+    let furthest = stands.iter().min_by_key(|stand| lacking.get(stand.id.state))?;
+    let state = furthest.state(compiled, matching);
     Some(OpenAttempt {
         events: held.events_of(compiled, furthest).shortened(),
-        awaited: stands.iter().map(|stand| stand.point(compiled, matching).awaited).collect(),
-        forbidden: point.forbidden,
+        awaited: stands.iter().map(|stand| stand.state(compiled, matching).awaited).collect(),
+        forbidden: state.forbidden,
         deadline: furthest.deadline,
-        closes: point.closes,
+        closes: state.closes,
     })
 }

@@ -6,54 +6,31 @@
 //! misses. Without a question none of this runs.
 
 mod follow;
-pub mod holding;
-pub mod miss;
+mod holding;
 mod shortlist;
+
+use std::collections::VecDeque;
 
 use cep_lang::plan::{Shape, StepSet};
 use cep_lang::{Nanos, Value};
 use foldhash::HashMap;
 
-use crate::detect::{Compiled, Event, Found, NEVER};
+use crate::detect::{Compiled, Event, Found};
 use crate::eval::{evaluate, holds};
 use crate::key::Key;
-use crate::operator::{Bench, Operator};
-use crate::witness::{Events, Witness};
+pub use crate::miss::{Cause, Failure, Miss, Refusal};
+use crate::operator::{Operator, OperatorContext};
+use crate::place::NEVER;
+use crate::program::Program;
+pub use crate::question::Question;
+pub use crate::witness::{Events, OpenWindow, Witness};
 use follow::{Followed, Look};
-use miss::{Cause, Failure, Miss, Refusal};
+pub(crate) use holding::holdings;
+pub use holding::{Holding, OpenAttempt};
 use shortlist::Shortlist;
 
-/// What is asked of a run.
-#[derive(Clone, Debug)]
-pub struct Question {
-    /// The rule's number.
-    pub rule: usize,
-    /// For each part of its key, the value asked about, as a user would write it without quotes.
-    pub key: Vec<Option<String>>,
-    /// Prefers what happened nearest to this time.
-    pub time: Option<Nanos>,
-    /// How many matches to give, and how many misses.
-    pub most: usize,
-}
-
-impl Question {
-    /// A null part might have been the value asked about.
-    pub(crate) fn concerns(&self, key: &[Value]) -> bool {
-        let is_spelled = |value: &Value, text: &str| match value {
-            Value::Null => true,
-            Value::String(own) => own == text,
-            Value::Float(number) => text.parse() == Ok(*number),
-            Value::Ip(address) => text.parse().is_ok_and(|asked: std::net::IpAddr| asked.to_canonical() == *address),
-            _ => value.to_string() == text,
-        };
-        key.iter().zip(&self.key).all(|(value, asked)| asked.as_ref().is_none_or(|text| is_spelled(value, text)))
-    }
-
-    /// How far the time asked about lies outside a span.
-    fn distance(&self, start: Nanos, end: Nanos) -> u64 {
-        self.time.map_or(0, |time| time.abs_diff(time.max(start).min(end)))
-    }
-}
+/// How many keys without state go on being followed, to tell by how much their last attempts missed.
+const MOST_IDLE_KEYS: usize = 10_000;
 
 /// The answer to a [`Question`].
 #[derive(Default)]
@@ -101,19 +78,25 @@ pub struct Matched {
     pub events: Events,
 }
 
-pub struct Tracer {
+pub(crate) struct Tracer {
     pub question: Question,
     /// After this time no input vouches for silence.
     pub vouched_until: Nanos,
-    /// By point of a pattern, how many events it takes to complete.
+    /// By state of a pattern, how many events it takes to complete.
     lacking: Vec<usize>,
     keys: HashMap<Key, Followed>,
+    /// The size of those.
+    bytes: usize,
+    /// The keys that are followed only for their expired attempts, oldest first, and how many there may be.
+    idle: VecDeque<Key>,
+    most_idle: usize,
     misses: Shortlist,
     explanation: Explanation,
 }
 
 impl Tracer {
-    pub fn new(question: &Question, compiled: Compiled) -> Tracer {
+    pub fn new(question: &Question, program: &Program, max_state: usize) -> Tracer {
+        let compiled = program.compiled(question.rule as u32);
         let steps = compiled.rule.steps.iter();
         let steps = steps.map(|step| StepCounts { failed: vec![0; step.filters.len()], ..StepCounts::default() });
         Tracer {
@@ -121,32 +104,35 @@ impl Tracer {
             vouched_until: NEVER,
             lacking: follow::lacking(compiled.rule),
             keys: HashMap::default(),
+            bytes: 0,
+            idle: VecDeque::new(),
+            most_idle: MOST_IDLE_KEYS.min(max_state / 4 / follow::MISS_BYTES),
             misses: Shortlist::default(),
             explanation: Explanation { steps: steps.collect(), ..Explanation::default() },
         }
     }
 
     /// Stands in for `Operator::event`.
-    pub fn event(&mut self, operator: &mut Operator, bench: &mut Bench, key: &[Value], event: &Event) {
-        let (rule, views) = (bench.compiled().rule, self.count(bench.compiled(), key, event, None));
+    pub fn event(&mut self, operator: &mut Operator, context: &mut OperatorContext, key: &[Value], event: &Event) {
+        let (rule, views) = (context.compiled().rule, self.count(context.compiled(), key, event, None));
         if key.iter().any(Value::is_null) {
             return;
         }
         let is_strict = matches!(&rule.shape, Shape::Pattern(matching) if matching.strict);
         let is_hit = !event.fits.is_empty() || is_strict && views.iter().any(|view| !rule.until.has(view.step));
-        let act = |operator: &mut Operator, bench: &mut Bench| {
+        let act = |operator: &mut Operator, context: &mut OperatorContext| {
             if is_hit {
-                operator.event(bench, key, event);
+                operator.event(context, key, event);
             }
         };
-        self.turn(operator, bench, key, Some((event, &views)), act);
+        self.turn(operator, context, key, Some((event, &views)), act);
     }
 
     /// Stands in for `Operator::wake`.
-    pub fn wake(&mut self, operator: &mut Operator, bench: &mut Bench, slot: u32) {
-        match operator.key_to_wake(slot, bench.now) {
-            Some(key) => self.turn(operator, bench, &key, None, |operator, bench| operator.wake(bench, slot)),
-            None => operator.wake(bench, slot),
+    pub fn wake(&mut self, operator: &mut Operator, context: &mut OperatorContext, slot: u32) {
+        match operator.key_to_wake(slot, context.now) {
+            Some(key) => self.turn(operator, context, &key, None, |operator, context| operator.wake(context, slot)),
+            None => operator.wake(context, slot),
         }
     }
 
@@ -189,22 +175,23 @@ impl Tracer {
     fn turn(
         &mut self,
         operator: &mut Operator,
-        bench: &mut Bench,
+        context: &mut OperatorContext,
         key: &[Value],
         event: Option<(&Event, &[Witness])>,
-        act: impl FnOnce(&mut Operator, &mut Bench),
+        act: impl FnOnce(&mut Operator, &mut OperatorContext),
     ) {
         if !self.question.concerns(key) {
-            act(operator, bench);
-            return bench.findings.misses.clear();
+            act(operator, context);
+            return context.findings.misses.clear();
         }
-        let Tracer { question, lacking, vouched_until, keys, misses, explanation } = self;
-        let look = Look { question, lacking, compiled: bench.compiled(), key, now: bench.now };
-        let mut followed = keys.remove(key).unwrap_or_default();
+        let Tracer { question, lacking, vouched_until, keys, bytes, misses, explanation, .. } = self;
+        let look = Look { question, lacking, compiled: context.compiled(), key, now: context.now };
+        let mut followed = keys.remove(key).inspect(|followed| *bytes -= followed.bytes()).unwrap_or_default();
+        let had_state = operator.detector(key).is_some();
         let at_risk = followed.before(&look, operator.detector(key), event, misses);
-        let earlier = bench.findings.matches.len();
-        act(operator, bench);
-        for Found { outline, fields, .. } in &bench.findings.matches[earlier..] {
+        let earlier = context.findings.matches.len();
+        act(operator, context);
+        for Found { outline, fields, .. } in &context.findings.matches[earlier..] {
             followed.spend(&outline.events);
             if outline.rests_on_silence && look.now > *vouched_until {
                 misses.offer(Miss::new(key, outline.events.clone(), look.now, Cause::Unproved), question);
@@ -219,10 +206,35 @@ impl Tracer {
                 matches.truncate(question.most);
             }
         }
-        let noted = std::mem::take(&mut bench.findings.misses);
+        let noted = std::mem::take(&mut context.findings.misses);
         if followed.after(&look, operator.detector(key), at_risk, noted, misses) {
+            *bytes += followed.bytes();
             keys.insert(key.into(), followed);
+            self.idle.extend((had_state && operator.detector(key).is_none()).then(|| key.into()));
         }
+        while self.idle.len() > self.most_idle {
+            self.idle.pop_front().filter(|key| operator.detector(key).is_none()).inspect(|key| self.let_go(key));
+        }
+    }
+
+    /// Roughly how much memory it holds.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    fn let_go(&mut self, key: &Key) {
+        if let Some(followed) = self.keys.remove(key) {
+            self.bytes -= followed.bytes();
+            followed.into_misses().for_each(|miss| self.misses.offer(miss, &self.question));
+        }
+    }
+
+    /// Stands in for `Operator::shed_oldest`.
+    pub fn shed(&mut self, operator: &mut Operator, context: &mut OperatorContext) {
+        operator.shed_oldest(context);
+        let mut idle: Vec<_> = self.keys.keys().filter(|key| operator.detector(key).is_none()).cloned().collect();
+        idle.sort();
+        idle.iter().for_each(|key| self.let_go(key));
     }
 
     /// The answer, once all deadlines have passed. The input reached as far as `covered`.

@@ -4,7 +4,7 @@ use std::cmp::{Ordering, Reverse};
 use std::mem::discriminant;
 
 use super::Question;
-use super::miss::Miss;
+use crate::miss::Miss;
 
 /// The nearest few for each cause, of which no two tell of the same events.
 #[derive(Default)]
@@ -29,6 +29,10 @@ impl Shortlist {
 
     pub fn retain(&mut self, keep: impl Fn(&Miss) -> bool) {
         self.0.retain(keep);
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.len()
     }
 
     pub fn take(&mut self) -> Vec<Miss> {

@@ -3,7 +3,7 @@
 use std::fs;
 
 use cep_core::Rules;
-use cep_core::internal::program;
+use cep_core::rules::program;
 use cep_lang::Value;
 use cep_lang::plan::{Origin, Plan, Sample};
 

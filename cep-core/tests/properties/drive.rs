@@ -1,6 +1,10 @@
 //! Feeding a case to the engine.
 
-use cep_core::internal::{Decoder, InputOptions, Runtime, program, reported, system_time};
+use cep_core::decode::{Decoder, InputOptions, json_records};
+use cep_core::exec::Runtime;
+use cep_core::json::system_time;
+use cep_core::matches::reported;
+use cep_core::rules::program;
 use cep_core::{Engine, Match, Options, Rules};
 use cep_lang::Nanos;
 
@@ -61,6 +65,14 @@ pub fn run_inputs(
     }
     runtime.finish(ending == Ending::Drain, sink);
     found
+}
+
+/// Gives a runtime of one input some JSON records.
+pub fn push(runtime: &mut Runtime, rules: &Rules, json: &str, found: &mut Vec<Match>) {
+    let (program, options) = (program(rules), InputOptions::named("embedded"));
+    let mut decoder = Decoder::new(&program.schema, &options);
+    json_records(json, &program.schema).for_each(|record| decoder.take_json(record, &mut decoder.record()));
+    runtime.push(0, program.route(&decoder.finish().batch), &mut |one| found.push(one));
 }
 
 pub fn outputs(matches: &[Match]) -> Vec<Output> {

@@ -7,12 +7,16 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use cep_core::internal::{FastPaths, Indexes, program, runtime};
+use cep_core::exec::Runtime;
+use cep_core::program::Program;
+use cep_core::program::{FastPaths, Indexes};
+use cep_core::rules::{of_program, program};
 use cep_core::{Engine, Match, Options, Rules};
+use cep_lang::plan::{Shape, Target};
 use cep_lang::{SECOND, Value};
 
 use crate::compare::{Verdict, same_bytes, same_outputs};
-use crate::drive::{outputs, run, run_inputs};
+use crate::drive::{lines, outputs, push, run, run_inputs};
 use crate::generate::{Case, Timeline};
 use crate::interpreter::{Ending, Record};
 use crate::seeds::{Trial, for_each_seed};
@@ -63,11 +67,19 @@ fn fast_paths_and_batch_sizes_change_nothing() {
 #[test]
 fn sharing_keys_among_threads_changes_nothing() {
     for_each_seed(300, |trial, rng| {
-        let (lanes, mut wait) = (rng.usize(2..5), rng.usize(..3));
-        trial.is_as_usual(trial.run(&trial.rules, rng.usize(1..9), |engine| match wait.checked_sub(1) {
-            Some(left) => wait = left,
-            None => runtime(engine).spread(lanes, |job| job()),
-        }))
+        let (lanes, spread_at, batch_size) = (rng.usize(2..5), rng.usize(..3), rng.usize(1..9));
+        let (mut runtime, mut found) = (Runtime::new(program(&trial.rules), 1, Some(0), usize::MAX), Vec::new());
+        for (at, batch) in trial.case.timeline.chunks(batch_size).enumerate() {
+            if at == spread_at {
+                runtime.spread(lanes, |job| job());
+            }
+            push(&mut runtime, &trial.rules, &lines(batch).join("\n"), &mut found);
+            runtime.tick(0, batch[batch.len() - 1].0, &mut |one| found.push(one));
+        }
+        if trial.case.ending != Ending::Stop {
+            runtime.finish(trial.case.ending == Ending::Drain, &mut |one| found.push(one));
+        }
+        same_bytes(&found, &trial.run(&trial.rules, usize::MAX, |_| {}).0)
     });
 }
 
@@ -85,13 +97,15 @@ fn threads_keep_the_order_of_crowds_of_matches_and_hand_back_heavy_state() {
     };
     let pushes = [events(0, 20_000, ""), events(9, 140, &"x".repeat(1 << 20)), events(10, 100, "")];
     let run = |lanes| {
-        let (mut engine, jobs) = (Engine::with_options(&rules, Options::default().max_state(256 << 20)), Arc::new(()));
+        let (mut runtime, jobs, mut found) =
+            (Runtime::new(program(&rules), 1, Some(0), 256 << 20), Arc::new(()), Vec::new());
         let held = Arc::clone(&jobs);
-        runtime(&mut engine).spread(lanes, move |job| _ = (std::thread::spawn(job), &held));
-        let is_spread =
-            pushes.each_ref().map(|events| (engine.push_json(events).unwrap(), Arc::strong_count(&jobs) > 1).1);
-        engine.finish_and_drain();
-        (engine.matches().collect::<Vec<_>>(), is_spread)
+        runtime.spread(lanes, move |job| _ = (std::thread::spawn(job), &held));
+        let is_spread = pushes
+            .each_ref()
+            .map(|events| (push(&mut runtime, &rules, events, &mut found), Arc::strong_count(&jobs) > 1).1);
+        runtime.finish(true, &mut |one| found.push(one));
+        (found, is_spread)
     };
     let ((alone, _), (shared, is_spread)) = (run(1), run(3));
     assert_eq!((alone.len(), is_spread), (20_240 + 20_140, [true, false, false]));
@@ -103,13 +117,18 @@ fn threads_hand_on_the_matches_of_many_deadlines_bit_by_bit() {
     let rules =
         "event A { ts: time(s), k: int }  rule Sliding { match A as a  by k  over last 1000s every 1s  emit { k } }";
     let rules = Rules::compile(rules).unwrap();
-    let (mut engine, jobs) = (Engine::new(&rules), Arc::new(AtomicUsize::new(0)));
+    let (mut runtime, jobs) = (Runtime::new(program(&rules), 1, Some(0), usize::MAX), Arc::new(AtomicUsize::new(0)));
     let counted = Arc::clone(&jobs);
-    runtime(&mut engine).spread(2, move |job| _ = (counted.fetch_add(1, Relaxed), job()));
-    engine.push_json(&(0..100).map(|key| format!(r#"{{"ts":0,"k":{key}}}"#)).collect::<String>()).unwrap();
+    runtime.spread(2, move |job| _ = (counted.fetch_add(1, Relaxed), job()));
+    push(
+        &mut runtime,
+        &rules,
+        &(0..100).map(|key| format!(r#"{{"ts":0,"k":{key}}}"#)).collect::<String>(),
+        &mut Vec::new(),
+    );
     // No lane can have run further ahead than the matches that leave between two of its jobs.
     let mut matches_after_job = BTreeMap::<_, usize>::new();
-    runtime(&mut engine).finish(true, &mut |_| *matches_after_job.entry(jobs.load(Relaxed)).or_default() += 1);
+    runtime.finish(true, &mut |_| *matches_after_job.entry(jobs.load(Relaxed)).or_default() += 1);
     assert_eq!(matches_after_job.values().sum::<usize>(), 100_000);
     assert!(matches_after_job.values().all(|matches| *matches < 10_000), "{matches_after_job:?}");
 }
@@ -125,18 +144,32 @@ fn saving_and_restoring_changes_nothing() {
     });
 }
 
-#[test]
-fn splitting_keys_off_and_merging_them_changes_nothing() {
-    for_each_seed(100, |trial, rng| {
-        trial.is_as_usual(trial.run(&trial.rules, rng.usize(1..5), |engine| {
-            let rule = rng.usize(..trial.case.rules.len().max(1));
-            let mut parts = Vec::new();
-            for _ in 0..rng.usize(..3).min(trial.case.rules.len()) {
-                let leaving = Value::Int(rng.i64(0..3));
-                parts.push(runtime(engine).split(rule, |key| key.first().is_none_or(|part| *part == leaving)));
+/// The same rules as another release might compile them: with the NFA states shuffled, and any fast paths.
+fn compiled_otherwise(case: &Case, rng: &mut fastrand::Rng) -> Rules {
+    let mut plan = case.plan();
+    for rule in &mut plan.rules {
+        let Shape::Pattern(matching) = &mut rule.shape else { continue };
+        let mut numbers: Vec<_> = (0..matching.nfa.states.len()).collect();
+        rng.shuffle(&mut numbers[1..]);
+        let mut states: Vec<_> = numbers.iter().zip(matching.nfa.states.drain(..)).collect();
+        states.sort_by_key(|(number, _)| **number);
+        matching.nfa.states = states.into_iter().map(|(_, state)| state).collect();
+        for edge in matching.nfa.states.iter_mut().flat_map(|state| &mut state.edges) {
+            if let Target::State(target) = &mut edge.target {
+                *target = numbers[*target];
             }
-            rng.shuffle(&mut parts);
-            parts.iter().for_each(|part| runtime(engine).merge(rule, part).unwrap());
+        }
+    }
+    of_program(Program::new(plan, FastPaths { detectors: rng.bool(), ..FastPaths::default() }))
+}
+
+#[test]
+fn saved_state_outlasts_another_numbering_of_states_and_other_fast_paths() {
+    for_each_seed(300, |trial, rng| {
+        trial.is_as_usual(trial.run(&trial.rules, rng.usize(1..5), |engine| {
+            if rng.usize(..trial.case.timeline.len()) < 10 {
+                *engine = Engine::restore(&compiled_otherwise(trial.case, rng), &engine.save()).unwrap();
+            }
         }))
     });
 }
@@ -188,11 +221,22 @@ fn inputs_merge_by_time_however_their_pushes_interleave() {
 }
 
 #[test]
-fn a_tiny_limit_on_state_loses_nothing_uncounted() {
-    for_each_seed(100, |trial, rng| {
-        let options = Options::default().max_state(rng.choice([0, 1, 300, 700, 1500, 4000, 10_000]).unwrap());
-        let (matches, engine) = run(&trial.rules, options, (&trial.case.timeline, trial.case.ending), 3, |_| {});
-        if engine.counts().dropped == 0 { trial.is_as_interpreted(&matches) } else { Ok(()) }
+fn a_tiny_limit_on_state_invents_nothing_and_loses_nothing_uncounted() {
+    for_each_seed(1000, |trial, rng| {
+        let options =
+            Options::default().max_state(rng.choice([0, 1, 300, 700, 1000, 1500, 2500, 4000, 10_000]).unwrap());
+        let run = |between: &mut dyn FnMut(&mut Engine)| {
+            run(&trial.rules, options.clone(), (&trial.case.timeline, trial.case.ending), 3, between)
+        };
+        let (matches, engine) = run(&mut |_| {});
+        // A node's replay after a crash must drop the same keys.
+        same_bytes(&run(&mut |engine| *engine = Engine::restore(&trial.rules, &engine.save()).unwrap()).0, &matches)?;
+        let all: BTreeSet<_> = trial.run(&trial.rules, 3, |_| {}).0.iter().map(Match::to_string).collect();
+        match matches.iter().find(|one| !all.contains(&one.to_string())) {
+            Some(invented) => Err(format!("{options:?} invents {invented}")),
+            None if engine.counts().dropped == 0 => trial.is_as_interpreted(&matches),
+            None => Ok(()),
+        }
     });
 }
 

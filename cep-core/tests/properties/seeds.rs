@@ -4,14 +4,15 @@ use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use cep_core::Rules;
-use cep_core::internal::{FastPaths, program};
+use cep_core::program::FastPaths;
+use cep_core::rules::program;
 use fastrand::Rng;
 
 use crate::compare::Verdict;
 use crate::generate::Case;
 use crate::interpreter::{Output, interpret};
 
-/// A case that compiles, and whose ways are few enough to follow.
+/// A case that compiles, and whose runs are few enough to follow.
 pub struct Trial<'t> {
     pub case: &'t Case,
     pub rules: Rules,

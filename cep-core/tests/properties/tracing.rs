@@ -3,7 +3,11 @@
 use std::sync::Arc;
 
 use cep_core::Match;
-use cep_core::internal::{Cause, Decoder, FastPaths, InputOptions, Program, Question, Runtime, Witness, reported};
+use cep_core::decode::{Decoder, InputOptions};
+use cep_core::exec::Runtime;
+use cep_core::matches::reported;
+use cep_core::program::{FastPaths, Program};
+use cep_core::trace::{Cause, Question, Witness};
 use cep_lang::Value;
 use cep_lang::plan::{Mode, Plan, Shape};
 
@@ -92,7 +96,7 @@ fn tracing_changes_nothing_and_accounts_for_every_silence() {
             format!("{} matches were traced", explanation.match_count)
         })?;
         let Shape::Pattern(matching) = &program.plan.rules[rule].shape else { return Ok(()) };
-        let mut opening = matching.automaton.points[0].awaited.iter();
+        let mut opening = matching.nfa.states[0].awaited.iter();
         let began = opening.any(|step| {
             explanation.steps[step].fitted > 0 && program.plan.rules[rule].steps[step].relations.is_empty()
         });

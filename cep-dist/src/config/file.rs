@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use cep_io::connect::{Endpoint, Mqtt, Nats, Secret, SinkKind, SourceKind, Syslog};
+use cep_connect::{Endpoint, Mqtt, Nats, Secret, SinkKind, SourceKind, Syslog};
 use indexmap::IndexMap;
 use serde::Deserialize;
 

@@ -8,7 +8,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use cep_core::internal::{InputOptions, Program, Provides, Year};
+use cep_core::decode::{InputOptions, Provides, Year};
+use cep_core::program::Program;
 use cep_io::{Encoding, Format, Input, Lateness, Syntax};
 use cep_lang::plan::Plan;
 use cep_lang::{Nanos, Value, closest};
@@ -16,7 +17,7 @@ use encoding_rs_io::DecodeReaderBytes;
 use jiff::tz::TimeZone;
 pub use values::duration;
 
-use crate::Terms;
+use cep_node::Terms;
 
 const NAMES_SHOWN: usize = 3;
 

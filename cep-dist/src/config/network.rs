@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use crate::{Demands, Network, NodeId, Sink, Site, Source, Terms, Tree};
-use cep_core::internal::{Program, seconds};
+use cep_core::eval::seconds;
+use cep_core::program::Program;
 use cep_io::Input;
 use cep_lang::plan::Plan;
 use cep_lang::{Nanos, SECOND};
+use cep_node::{Demands, Network, NodeId, Sink, Site, Source, Terms, Tree};
 
-use crate::graph::Cut;
+use cep_node::format::frame::Cut;
 
 use super::{Config, Mistake, file, values};
 
@@ -103,12 +104,17 @@ impl Config {
             })
         };
         let sources = self.file.sources.iter().zip(inputs).map(source).collect::<Result<_, Mistake>>()?;
-        let (sinks, mut demands) = (self.sinks(plan, &tree)?, self.demands(plan, &tree)?);
+        let sinks = self.sinks(plan, &tree)?;
+        // A process has nothing to place.
+        let (mut demands, terms) = match usual.is_process {
+            true => (vec![Demands::default(); plan.rules.len()], usual),
+            false => (self.demands(plan, &tree)?, self.terms(usual)?),
+        };
         demands.iter_mut().zip(cuts).for_each(|(demands, cut)| demands.cut.clone_from(cut));
-        Ok(Network::new(program, tree, sources, sinks, demands, self.terms(usual)?))
+        Ok(Network::new(program, tree, sources, sinks, demands, terms))
     }
 
-    pub(crate) fn sinks(&self, plan: &Plan, tree: &Tree) -> Result<Vec<Sink>, Mistake> {
+    fn sinks(&self, plan: &Plan, tree: &Tree) -> Result<Vec<Sink>, Mistake> {
         let known: Vec<_> = self.file.sources.keys().map(String::as_str).collect();
         let sink = |(number, rules)| {
             let Some((name, sink)) = self.file.sinks.get_index(number) else {

@@ -45,7 +45,7 @@ impl Client {
     }
 
     fn trusting(url: &str, token: Option<String>, roots: Vec<reqwest::Certificate>) -> Result<Client, Error> {
-        cep_io::connect::prepare_tls();
+        cep_connect::prepare_tls();
         let url = Url::parse(url)
             .ok()
             .filter(|url| !url.cannot_be_a_base())

@@ -1,21 +1,22 @@
 //! What can be asked of a running service, by HTTP or by the program that embeds it.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use cep_io::Records;
+use cep_node::Network;
+use cep_node::format::frame::{Command, Names, Revision, Verb};
+use cep_node::format::journal::{Block, Entry, SourceRecords};
+use cep_node::graph::Work;
+use cep_node::machine::Receipt;
 use tokio::sync::{Semaphore, oneshot};
 
 use super::driver::{Driver, HAS_LEFT, Handle, Pending, Reply};
-use super::machine::{Engine, Entry, Order};
+use super::error::Error;
 use super::net::Broker;
-use super::setup::{Local, Revision, Setup};
-use super::status::{Outcome, Reloaded};
-use super::{Error, Receipt};
-use crate::Network;
-use crate::graph::Work;
+use super::setup::{Local, Setup, read_revision};
+use super::status::{Change, Outcome, Reloaded};
 
 /// Of one batch, after any unpacking.
 pub const BATCH_BYTES: usize = 16 << 20;
@@ -57,7 +58,7 @@ impl Control {
     }
 
     /// The records of a batch for a source.
-    pub async fn cut(&self, name: &str, body: Bytes) -> Result<Vec<Records>, Error> {
+    pub async fn cut(&self, name: &str, body: Bytes) -> Result<Vec<Block>, Error> {
         let setup = self.setup().await?;
         let names = setup.sources.iter().map(|source| source.name.as_str());
         let source = &setup.sources[setup.source(name).ok_or_else(|| Error::not_found("source", name, names))?];
@@ -66,30 +67,30 @@ impl Control {
         } else if source.kind.is_some() {
             return Err(Error::NotFound(format!("the source `{name}` does not have `http = true`")));
         }
-        let (syntax, schema) = (source.input.syntax, Arc::clone(&setup.program.schema));
+        let (syntax, schema) = (source.settings.syntax, Arc::clone(&setup.program.schema));
         let refusal = |cause: std::io::Error| match cause.kind() {
             std::io::ErrorKind::FileTooLarge => too_large(),
             _ => Error::Invalid(format!("nothing is stored, since the batch cannot be read: {cause}")),
         };
         let _turn = CUTTING.acquire().await;
-        blocking(move || Records::of_document(body, syntax, &schema, BATCH_BYTES, BATCH_RECORDS).map_err(refusal)).await
+        let cut = move || Records::of_document(body, syntax, &schema, BATCH_BYTES, BATCH_RECORDS).map_err(refusal);
+        blocking(move || Ok(cut()?.into_iter().map(Block::from).collect())).await
     }
 
-    pub async fn store(&self, name: &str, records: Vec<Records>, key: Option<&[u8]>) -> Result<Receipt, Error> {
-        self.submit(Entry::Records {
-            source: name.into(),
-            records,
-            key: key.map(xxhash_rust::xxh3::xxh3_128),
-            position: Bytes::new(),
-        })
-        .await
+    pub async fn store(&self, name: &str, blocks: Vec<Block>, key: Option<&[u8]>) -> Result<Receipt, Error> {
+        let key = key.map(|key| xxhash_rust::xxh3::xxh3_128(key).to_le_bytes().into()).unwrap_or_default();
+        self.submit(Entry::Records(SourceRecords { source: name.into(), blocks, key, position: Bytes::new() })).await
+    }
+
+    pub async fn last_change(&self) -> Result<Change, Error> {
+        self.driver.worker.ask(|worker| worker.processor.state().change.clone()).await
     }
 
     /// Reads the config, the rules and the tables again.
     pub async fn reload(&self) -> Result<Reloaded, Error> {
         let local = Arc::clone(&self.local);
         let (revision, needs_restart) =
-            blocking(move || Ok((Revision::read(local.config.path())?, local.outdated_keys()))).await?;
+            blocking(move || Ok((read_revision(local.config.path())?, local.outdated_keys()))).await?;
         let (is_same, digest) = (self.judge(revision.clone()).await?, revision.digest());
         // Even the same is proposed, in place of any change that is pending.
         self.submit(Entry::Revise(revision.into())).await?;
@@ -100,7 +101,7 @@ impl Control {
         let outcome = if is_same {
             Outcome::Unchanged
         } else {
-            self.await_change(|setup| setup.revision.digest() == digest, &BTreeSet::new()).await?
+            self.await_change(|setup| setup.deployment.revision.digest() == digest, &[]).await?
         };
         Ok(Reloaded { outcome, needs_restart })
     }
@@ -108,25 +109,21 @@ impl Control {
     /// Fails if it cannot follow the setup in force, and otherwise says whether it is that one.
     async fn judge(&self, revision: Revision) -> Result<bool, Error> {
         let (setup, local) = (self.setup().await?, Arc::clone(&self.local));
-        if self.driver.ask(|driver| matches!(driver.machine.engine, Engine::None)).await? {
+        if !self.driver.worker.gauges().is_deployed {
             return Err(Error::Unavailable(HAS_LEFT.into()));
         }
         blocking(move || {
-            let next = Setup::after(Some(&setup), local.config.path(), revision)?;
-            next.check_connectors(&local).map(|()| next.revision == setup.revision)
+            Ok(Setup::after(Some(&setup.deployment), &local, revision)?.deployment.revision
+                == setup.deployment.revision)
         })
         .await
     }
 
-    async fn await_change(
-        &self,
-        has_come: impl Fn(&Setup) -> bool,
-        retired: &BTreeSet<String>,
-    ) -> Result<Outcome, Error> {
+    async fn await_change(&self, has_come: impl Fn(&Setup) -> bool, retired: &[String]) -> Result<Outcome, Error> {
         let mut setups = self.driver.setup.clone();
         let change = setups.wait_for(|setup| setup.as_deref().is_some_and(&has_come));
         if tokio::time::timeout(PATIENCE, change).await.is_ok() {
-            return self.driver.ask(|driver| Outcome::Changed(driver.machine.kept.change.clone())).await;
+            return self.last_change().await.map(Outcome::Changed);
         }
         let silent = self.status(None).await?.nodes.into_iter().filter(|node| !node.reachable).map(|node| node.name);
         Ok(Outcome::Pending { waits_for: silent.filter(|name| !retired.contains(name)).collect() })
@@ -134,13 +131,13 @@ impl Control {
 
     pub async fn pause(&self, rule: String, is_paused: bool) -> Result<(), Error> {
         self.setup().await?.rule(&rule)?;
-        self.submit(Entry::Order(Order::Pause { rule, is_paused })).await.map(drop)
+        self.submit(Entry::Command(Command::new(Verb::PauseRule, rule, is_paused))).await.map(drop)
     }
 
     /// Has a node give away its units and take no more, or take them again.
     pub async fn close(&self, node: String, is_closed: bool) -> Result<(), Error> {
         find_node(&*self.setup().await?, &node)?;
-        self.submit(Entry::Order(Order::Close { node, is_closed })).await.map(drop)
+        self.submit(Entry::Command(Command::new(Verb::CloseNode, node, is_closed))).await.map(drop)
     }
 
     pub async fn send_unit(&self, unit: String, to: String, pins: bool) -> Result<(), Error> {
@@ -157,7 +154,7 @@ impl Control {
         } else if !network.suits(node, found) {
             return Err(Error::Invalid(format!("`{to}` lacks a label that `{unit}` needs")));
         }
-        self.submit(Entry::Order(Order::Move { unit, to, pins })).await.map(drop)
+        self.submit(Entry::Command(Command { to, ..Command::new(Verb::MoveUnit, unit, pins) })).await.map(drop)
     }
 
     /// Goes on for good without a node and those below it.
@@ -165,7 +162,7 @@ impl Control {
         let setup = self.setup().await?;
         let (network, node) = find_node(&setup, name)?;
         let below = network.tree.sites.iter().enumerate().filter(|(other, _)| network.tree.is_under(*other, node));
-        let retired: BTreeSet<_> = below.map(|(_, site)| site.name.clone()).collect();
+        let retired: Vec<_> = below.map(|(_, site)| site.name.clone()).collect();
         let status = self.status(None).await?;
         let is_heard = status
             .nodes
@@ -180,15 +177,16 @@ impl Control {
                 "`{name}` is running: take it out of the config and reload, which loses nothing"
             )));
         }
-        self.judge(Revision { retired: retired.clone(), ..setup.revision.clone() }).await?;
-        self.submit(Entry::Retire(retired.clone())).await?;
+        self.judge(Revision { retired: retired.clone(), ..setup.deployment.revision.clone() }).await?;
+        self.submit(Entry::Retire(Names { all: retired.clone() })).await?;
         self.await_change(|setup| !setup.config.file.nodes.contains_key(name), &retired).await
     }
 }
 
 fn find_node<'s>(setup: &'s Setup, name: &str) -> Result<(&'s Network, usize), Error> {
-    let network =
-        setup.network.as_ref().ok_or_else(|| Error::Invalid("this service is one process, and has no nodes".into()))?;
+    let network = Some(&*setup.network)
+        .filter(|network| !network.terms.is_process)
+        .ok_or_else(|| Error::Invalid("this service is one process, and has no nodes".into()))?;
     let names = network.tree.sites.iter().map(|site| site.name.as_str());
     Ok((network, network.tree.find(name).ok_or_else(|| Error::not_found("node", name, names))?))
 }

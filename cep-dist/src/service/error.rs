@@ -50,3 +50,9 @@ impl From<crate::config::Mistake> for Error {
         Error::config(mistake)
     }
 }
+
+impl From<cep_node::deployment::Refusal> for Error {
+    fn from(refusal: cep_node::deployment::Refusal) -> Error {
+        Error::config(refusal)
+    }
+}

@@ -1,13 +1,12 @@
 //! The host that runs rules for real: alone, or as one node of a network.
 //!
-//! A `driver` stores each round of input in the `store`, and then gives it to the `machine`, which runs a `setup`.
-//! Around them are connectors, the links of the `net`, and the `web` server, which has the `control`s.
+//! The `driver` puts each batch of input into the `store`, and then gives it to the machine of `cep-node`, which runs
+//! a `setup`. Around them are connectors, the links of the `net`, and the `web` server, which has the `control`s.
 
 mod client;
 mod control;
 mod driver;
 mod error;
-mod machine;
 mod net;
 mod setup;
 pub mod status;
@@ -21,15 +20,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+pub use cep_node::machine::Receipt;
 pub use client::Client;
 use control::Control;
 use driver::Driver;
 pub use error::Error;
 use futures::Stream;
-pub use machine::Receipt;
 pub use net::{Ports, check_version, write_config as write_broker_config};
 pub use setup::Local;
-use setup::Revision;
 use tokio::sync::broadcast::error::RecvError;
 use tokio::sync::{oneshot, watch};
 use tokio::task::JoinSet;
@@ -90,7 +88,7 @@ impl Service {
     }
 
     async fn launch(local: Local) -> Result<Service, Error> {
-        cep_io::connect::prepare_tls();
+        cep_connect::prepare_tls();
         let (local, guard) = web::Guard::new(&local).await.map(|guard| (Arc::new(local), guard))?;
         let broker = if local.has_broker() { Some(net::Broker::new(&local).await?) } else { None };
         let ((started, start), (ended, outcome), runtime) =
@@ -98,22 +96,22 @@ impl Service {
         let (own, own_broker) = (Arc::clone(&local), broker.clone());
         let drive = move || {
             let _tasks_go_here = runtime.enter();
-            let files = own.parent.is_none().then(|| Revision::read(own.config.path())).transpose();
-            match files.and_then(|files| Driver::recover(&own, files, own_broker)) {
+            let files = own.parent.is_none().then(|| setup::read_revision(own.config.path())).transpose();
+            match files.and_then(|files| Driver::start(&own, files, own_broker)) {
                 Ok((driver, handle)) => _ = started.send(Ok(handle)).map(|()| ended.send(Some(driver.run()))),
                 Err(cause) => _ = started.send(Err(cause)),
             }
         };
-        // Rules may nest as deep as they can on a main thread.
         std::thread::Builder::new()
             .name("cep driver".into())
-            .stack_size(8 << 20)
+            .stack_size(driver::STACK_BYTES)
             .spawn(drive)
             .map_err(Error::config)?;
         let control = Control { local, driver: start.await.map_err(|_| Error::stopped())??, broker };
         let mut tasks = JoinSet::new();
         if let Some(broker) = &control.broker {
-            tasks.spawn(Arc::clone(broker).answer_questions(control.driver.clone()));
+            let driver = control.driver.clone();
+            tasks.spawn(Arc::clone(broker).answer_questions(move |opened| driver.clone().report(opened)));
         }
         let server =
             web::Server::start(&control, guard).inspect_err(|_| control.driver.tell(|driver| driver.is_over = true))?;
@@ -145,7 +143,7 @@ impl Service {
     /// The matches that this node's sinks get from now on, each as JSON, until it stops. A reader that falls 4,096
     /// behind gets [`Error::Missed`], and goes on from there; what must have every match is a sink.
     pub fn matches(&self) -> impl Stream<Item = Result<String, Error>> + Send + use<> {
-        let receiver = self.control.driver.matches.upgrade().map(|matches| matches.subscribe());
+        let receiver = self.control.driver.worker.matches.upgrade().map(|matches| matches.subscribe());
         futures::stream::unfold(receiver, async |mut receiver| match receiver.as_mut()?.recv().await {
             Ok(line) => Some((Ok(line.to_string()), receiver)),
             Err(RecvError::Lagged(count)) => Some((Err(Error::Missed(count)), receiver)),

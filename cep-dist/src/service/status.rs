@@ -3,7 +3,8 @@
 
 use serde::{Deserialize, Serialize};
 
-pub use super::machine::{Change, Reject};
+pub use cep_node::format::checkpoint::{MoveRecord, Reject};
+pub use cep_node::format::frame::Change;
 
 /// A whole network, or a process that is alone.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -31,6 +32,10 @@ pub struct NodeStatus {
     /// The children that hold up a change.
     pub change_waits_for: Vec<String>,
     pub store_bytes: u64,
+    /// Its memory budget, and how much of that its rules' state and its waiting events take.
+    pub max_state: usize,
+    pub state_bytes: usize,
+    pub waiting_bytes: usize,
     /// What its sources' events would put on links, were all rules on the root.
     pub central_rate: f64,
     pub moves_made: u64,
@@ -40,7 +45,7 @@ pub struct NodeStatus {
     pub links: Vec<LinkStatus>,
     pub units: Vec<UnitStatus>,
     /// The latest that ended here.
-    pub moves: Vec<MoveStatus>,
+    pub moves: Vec<MoveRecord>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -139,17 +144,6 @@ pub struct Pull {
     pub execution: f64,
     pub storage: f64,
     pub friction: f64,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct MoveStatus {
-    pub time: String,
-    pub units: Vec<String>,
-    pub from: String,
-    pub to: String,
-    pub operations: Vec<String>,
-    pub reason: String,
-    pub state_bytes: usize,
 }
 
 /// The answer to a reload.

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use cep_core::internal::seconds;
+use cep_core::eval::seconds;
+use cep_node::graph::Work;
 
 use super::Error;
 use super::control::Control;
 use super::setup::Setup;
 use super::status::{NodeStatus, RuleStatus, Status};
-use crate::graph::Work;
 
 /// A source holds up others once it is so many seconds, and two heartbeats, behind them.
 const BEHIND: f64 = 5.0;
@@ -16,17 +16,12 @@ const BEHIND: f64 = 5.0;
 impl Control {
     /// With some open keys of the rule `opened`.
     pub async fn status(&self, opened: Option<&str>) -> Result<Status, Error> {
-        let rule = opened.map(String::from);
-        let (own, last_change, setup) = self
-            .driver
-            .ask(move |driver| {
-                (driver.report(rule.as_deref()), driver.machine.kept.change.clone(), driver.machine.setup.clone())
-            })
-            .await?;
+        let own = self.driver.clone().report(opened.map(String::from)).await?;
+        let (last_change, setup) = (self.last_change().await?, self.driver.setup.borrow().clone());
         let mut status = Status { node: own.name.clone(), last_change, rules: own.rules.clone(), nodes: vec![own] };
         let Some(setup) = setup else { return Ok(status) };
         opened.map(|rule| setup.rule(rule)).transpose()?;
-        if let Some((network, broker)) = setup.network.as_ref().zip(self.broker.as_ref()) {
+        if let (network, Some(broker)) = (&setup.network, &self.broker) {
             let sites = || network.tree.downwards().iter().map(|&node| &network.tree.sites[node]);
             let others = broker
                 .ask(sites().map(|site| site.name.as_str()).filter(|name| *name != status.node).collect(), opened)
@@ -78,26 +73,25 @@ fn find_waits(setup: &Setup, status: &mut Status) {
             known.get(&source.name).map(|told| (told.lag_seconds, told.problem.is_some() && !told.past_patience))
         })
         .collect();
-    let behind = BEHIND + setup.network.as_ref().map_or(0.0, |network| 2.0 * seconds(network.terms.heartbeat));
+    let behind =
+        BEHIND + if setup.network.terms.is_process { 0.0 } else { 2.0 * seconds(setup.network.terms.heartbeat) };
     let slow = |sources: BTreeSet<usize>| {
         let lead = sources.iter().filter_map(|&source| told[source]?.0).min_by(f64::total_cmp);
         let is_slow = |source: &usize| match (
             told[*source],
-            if setup.sources[*source].keeps_wall_time { Some(0.0) } else { lead },
+            if setup.sources[*source].settings.keeps_wall_time { Some(0.0) } else { lead },
         ) {
             (None | Some((_, true)), _) => true,
             (Some((lag, _)), lead) => lead.is_some_and(|lead| lag.is_none_or(|lag| lag > lead + behind)),
         };
         sources.iter().copied().filter(is_slow).map(|source| setup.sources[source].name.clone()).collect::<Vec<_>>()
     };
-    let Some(graph) = setup.network.as_ref().map(|network| &network.graph) else {
-        let all = slow((0..setup.sources.len()).collect());
-        return status.rules.iter_mut().for_each(|rule| rule.waits_for.clone_from(&all));
-    };
+    let graph = &setup.network.graph;
     for (shard, number) in graph.shards.iter().zip(0..) {
         let (unit, mut sinks) = (&graph.units[shard.unit], status.nodes.iter_mut().flat_map(|node| &mut node.sinks));
         let waits = match unit.work {
-            Work::Rule { rule, .. } => &mut status.rules[rule].waits_for,
+            // After a change in between, the rules that were told are others.
+            Work::Rule { rule, .. } if let Some(rule) = status.rules.get_mut(rule) => &mut rule.waits_for,
             Work::Sink(_) if let Some(sink) = sinks.find(|sink| sink.name == unit.name) => &mut sink.waits_for,
             _ => continue,
         };

@@ -1,6 +1,6 @@
 //! Sorting records by their kind of event: by `type`, by Zeek's log, or by Windows' channel and event id.
 
-use cep_core::internal::Raw;
+use cep_core::decode::Raw;
 use cep_lang::{Text, Type};
 use foldhash::HashMap;
 

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use cep_core::internal::Raw;
+use cep_core::decode::Raw;
 use cep_lang::plan::Field;
 use cep_lang::{Type, visible};
 use regex::Regex;

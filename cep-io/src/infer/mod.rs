@@ -20,7 +20,7 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use cep_core::internal::{DecimalMark, Schema};
+use cep_core::decode::{DecimalMark, Schema};
 use cep_lang::plan::{Field, Origin, TimeLayout};
 use cep_lang::{Nanos, Text, Type};
 

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::HashSet;
 
-use cep_core::internal::{Raw, Spellings, is_blank, joined};
+use cep_core::decode::{Raw, Spellings, is_blank, joined};
 use cep_lang::plan::{Field, Origin, TimeLayout};
 use cep_lang::{Text, Type};
 use foldhash::HashMap;

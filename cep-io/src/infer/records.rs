@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use cep_core::internal::{InputOptions, Raw, Schema, text_of, whole_rows};
+use cep_core::decode::{InputOptions, Raw, Schema, text_of, whole_rows};
 
 use crate::input::{Blocks, Body};
 use crate::parse::{Header, Members, members};

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use cep_core::internal::{Probe, Raw};
+use cep_core::decode::{Probe, Raw};
 use cep_lang::plan::TimeLayout;
 use cep_lang::{Nanos, SECOND, Text, Type, Value};
 

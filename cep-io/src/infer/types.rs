@@ -1,6 +1,6 @@
 //! The narrowest type that a field's values all have. The decoder's own conversions have the last word.
 
-use cep_core::internal::{DecimalMark, InputOptions, Probe, Raw};
+use cep_core::decode::{DecimalMark, InputOptions, Probe, Raw};
 use cep_lang::plan::TimeLayout;
 use cep_lang::{Nanos, Text, Type};
 

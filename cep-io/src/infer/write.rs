@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use cep_core::internal::{Spellings, name_in_record};
+use cep_core::decode::{Spellings, name_in_record};
 use cep_lang::plan::{Field, TimeLayout};
 use cep_lang::{SourceFile, Text, Type, Value, visible};
 

@@ -5,7 +5,7 @@ use std::io::{self, Seek};
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 
-use cep_core::internal::Schema;
+use cep_core::decode::Schema;
 use cep_lang::Nanos;
 use same_file::Handle;
 

@@ -7,12 +7,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::vec;
 
-use cep_core::internal::Schema;
+use cep_core::decode::Schema;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 
 use super::{Bodies, Body, Gauge, Input, Text, guarded};
-use crate::archive::sources::{naming, open, parquet_files};
-use crate::archive::{Origin, events};
+use crate::input::archive::sources::{naming, open, parquet_files};
+use crate::input::archive::{Origin, events};
 use crate::parse::ReadAs;
 
 pub struct Folder {

@@ -1,6 +1,5 @@
 //! Reading a file as it grows.
 
-#[cfg(feature = "connectors")]
 pub mod stored;
 
 use std::fs::File;
@@ -29,6 +28,7 @@ pub struct Tail {
 }
 
 impl Tail {
+    /// Follows the file at a path, beginning with `open` if that is given.
     pub fn new(path: &Path, open: Option<File>) -> io::Result<Tail> {
         let file = open.map_or_else(|| Handle::from_path(path), Handle::from_file)?;
         Ok(Tail { path: path.into(), file, last: Vec::new(), is_cut_back: false })
@@ -81,6 +81,7 @@ pub struct Pausing {
 }
 
 impl Pausing {
+    /// Reads the source on a thread of its own.
     pub fn new(mut source: impl Read + Send + 'static) -> Pausing {
         let (sender, pieces) = bounded(0);
         thread::spawn(move || {

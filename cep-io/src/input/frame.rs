@@ -4,14 +4,14 @@ use std::io::{self, Read};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use cep_core::internal::{DecimalMark, Next, Splitter, ValueEnd};
+use cep_core::decode::{DecimalMark, Next, Splitter, ValueEnd};
 use memchr::{memchr, memchr_iter};
 
 use super::open::Opening;
 use super::{Bodies, Body, RECORD_BYTES, SAMPLE_BYTES, Span, Text};
 use crate::Format;
+use crate::input::sniff::{FEW_LINES, NoText, Sample};
 use crate::parse::{Header, csv, w3c, zeek};
-use crate::sniff::{FEW_LINES, NoText, Sample};
 
 /// Small enough that a block and its columns stay in a core's cache.
 const BLOCK_BYTES: usize = 256 << 10;

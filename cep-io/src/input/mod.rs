@@ -1,41 +1,38 @@
 //! From a file or standard input to blocks of whole records.
 //!
 //! `blocks` opens an input, and `open` picks the reader for its bytes: `frame` and `join` for text, `parquet` or `evtx`.
+//! Where nothing tells an input's format, `sniff` finds it.
 
+pub mod archive;
 mod blocks;
 mod evtx;
 mod folder;
-pub(crate) mod follow;
+pub mod follow;
 mod frame;
 mod join;
 mod open;
 mod parquet;
 mod records;
+pub(crate) mod sniff;
 pub(crate) mod transcode;
 
 use std::borrow::Cow;
 use std::io;
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::SystemTime;
 
-use arrow_array::RecordBatch;
-use cep_core::internal::{InputOptions, Schema, row_texts, text_of};
+use cep_core::decode::{InputOptions, Schema};
 use cep_lang::{Nanos, SECOND};
 
-use crate::parse::{Header, Parser, ReadAs};
-use crate::{Error, Format, Syntax};
+use crate::parse::Parser;
+pub use crate::parse::{Block, Body, RECORD_BYTES, SAMPLE_BYTES, Span, Text};
+use crate::{Error, Syntax};
 pub use blocks::Blocks;
 pub use join::begins_with_time;
 pub use open::guarded;
 pub use records::{RecordReader, Records};
-
-/// The longest line, CSV row or element of a JSON array.
-pub const RECORD_BYTES: usize = 1 << 20;
-/// How much of a record past the limit is kept, to know it by.
-const SAMPLE_BYTES: usize = 1000;
 
 /// Something to read.
 #[derive(Clone)]
@@ -112,84 +109,6 @@ impl Input {
 
     pub(crate) fn error(&self, cause: io::Error) -> Error {
         Error::Input { name: self.label().into(), cause }
-    }
-}
-
-/// Some of an input's records.
-pub struct Block {
-    pub body: Body,
-    pub arrival: Nanos,
-}
-
-pub enum Body {
-    Text(Text),
-    /// Rows, and how many came before them.
-    Rows(RecordBatch, u64),
-    /// Some of the input cannot be read, from this line on. It counts as one rejected record.
-    Broken(u64, io::Error),
-}
-
-#[derive(Default)]
-pub struct Text {
-    pub bytes: Vec<u8>,
-    pub records: Vec<Span>,
-    /// Its format, if that was found and not given.
-    pub format: Option<Format>,
-    /// Whether a record of several lines was joined from what could also be read line by line.
-    pub is_joined: bool,
-    /// For a table.
-    pub header: Option<Arc<Header>>,
-    /// How many lines with something in them were passed over, above that header.
-    pub title_lines: usize,
-    /// When it first came, if it is from an archive.
-    pub arrival: Option<Nanos>,
-    /// How to read it, if the archived source has changed since the input's beginning.
-    pub read_as: Option<Arc<ReadAs>>,
-}
-
-impl Text {
-    /// Adds a record. `too_long` says that it is already cut.
-    pub fn push(&mut self, line: u64, record: &[u8], too_long: bool) {
-        let (start, too_long) = (self.bytes.len(), too_long || record.len() > RECORD_BYTES);
-        self.bytes.extend(if too_long { &record[..record.len().min(SAMPLE_BYTES)] } else { record });
-        self.records.push(Span { line, bytes: start..self.bytes.len(), too_long });
-    }
-}
-
-#[derive(Clone, serde::Serialize, serde::Deserialize)]
-pub struct Span {
-    pub line: u64,
-    pub bytes: Range<usize>,
-    /// It is past the limit, and `bytes` is only how it begins.
-    pub too_long: bool,
-}
-
-impl Block {
-    /// The line or row of one of its records, from 1.
-    pub fn line(&self, record: usize) -> u64 {
-        match &self.body {
-            Body::Text(text) => text.records[record].line,
-            Body::Rows(_, before) => before + record as u64 + 1,
-            Body::Broken(line, _) => *line,
-        }
-    }
-
-    /// One of its records as it was written.
-    pub fn text(&self, record: usize) -> String {
-        match &self.body {
-            Body::Text(text) => text_of(&text.bytes[text.records[record].bytes.clone()]).into(),
-            Body::Rows(batch, _) => row_texts(&batch.slice(record, 1)).collect(),
-            Body::Broken(..) => String::new(),
-        }
-    }
-
-    /// The format of its records, given what its input was said to be.
-    pub fn format(&self, said: Format) -> Format {
-        match &self.body {
-            Body::Text(text) => text.format.or(text.read_as.as_ref().map(|read_as| read_as.0)).unwrap_or(said),
-            Body::Rows(..) => Format::Parquet,
-            Body::Broken(..) => said,
-        }
     }
 }
 

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Once};
 
 use bytes::Bytes;
-use cep_core::internal::Schema;
+use cep_core::decode::Schema;
 use cep_lang::plan::TypeId;
 use flate2::bufread::MultiGzDecoder;
 
@@ -76,6 +76,7 @@ impl Opening {
     }
 }
 
+/// The bytes, unpacked if they are gzip.
 pub fn unpacked(bytes: impl Read + Send + 'static) -> io::Result<Box<dyn BufRead + Send>> {
     let mut bytes = BufReader::new(bytes);
     Ok(match bytes.fill_buf()? {

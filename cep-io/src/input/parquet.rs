@@ -9,7 +9,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::TimestampMicrosecondType;
 use arrow_array::{Array, RecordBatch, RecordBatchOptions, make_array};
 use arrow_schema::{DataType, Field, FieldRef, Fields, TimeUnit};
-use cep_core::internal::{Schema, UUID};
+use cep_core::decode::{Schema, UUID};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,

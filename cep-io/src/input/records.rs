@@ -4,9 +4,8 @@ use std::io::{self, Cursor, Read};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use cep_core::internal::{Decoded, InputOptions, Schema, TimeContext, row_texts, text_of};
+use cep_core::decode::{Decoded, InputOptions, Schema, TimeContext, row_texts, text_of};
 use cep_lang::Nanos;
-use serde::{Deserialize, Serialize};
 
 use super::open::{Opening, unpacked};
 use super::{Body, Span};
@@ -14,11 +13,14 @@ use crate::parse::{Header, Parser, StoredHeader};
 use crate::{Format, Syntax};
 
 /// Some records as they were written.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default)]
 pub struct Records {
-    pub(crate) bytes: Bytes,
-    pub(crate) spans: Vec<Span>,
-    pub(crate) header: Option<StoredHeader>,
+    /// Their text.
+    pub bytes: Bytes,
+    /// Where each is in that.
+    pub spans: Vec<Span>,
+    /// How to read them.
+    pub header: Option<StoredHeader>,
 }
 
 impl Records {
@@ -86,7 +88,7 @@ impl Records {
 
     /// The memory that they take.
     pub fn weight(&self) -> usize {
-        self.bytes.len() + size_of_val(&self.spans[..])
+        self.bytes.len() + size_of_val(&self.spans[..]) + self.header.as_ref().map_or(0, |(lines, ..)| lines.len())
     }
 
     /// The line of one of them, from 1.

@@ -4,7 +4,8 @@
 use std::collections::HashMap;
 
 use cep_core::Match;
-use cep_core::internal::{Program, listed_events, reported};
+use cep_core::matches::{listed_events, reported};
+use cep_core::program::Program;
 use cep_lang::{Type, Value};
 
 const FIXED: [(&str, Type); 4] =

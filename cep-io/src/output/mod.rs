@@ -1,19 +1,18 @@
 //! Writing matches.
 
 mod columns;
-mod sheet;
+mod table;
 
 use std::io::{self, BufWriter, Write};
 
 use cep_core::Match;
-use cep_core::internal::Program;
+use cep_core::program::Program;
 use cep_lang::Type;
 
-use crate::relation::Head;
-#[cfg(feature = "connectors")]
-pub(crate) use columns::field_column;
+use crate::arrays::Head;
+pub use columns::field_column;
 use columns::{Columns, ID};
-pub use sheet::Sheet;
+pub use table::TableWriter;
 
 /// How matches are written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,7 +39,7 @@ impl OutputFormat {
         if self == Self::Jsonl {
             return Ok(Box::new(JsonLines(BufWriter::with_capacity(64 << 10, target))));
         }
-        let mut rows = Rows { format: self, columns: Columns::of(program), target: Some(target), sheet: None };
+        let mut rows = Rows { format: self, columns: Columns::of(program), target: Some(target), table: None };
         // A table has no header unless it has rows.
         if self != Self::Table {
             rows.begin()?;
@@ -74,13 +73,13 @@ impl Output for JsonLines {
     }
 }
 
-/// Matches as the rows of one sheet.
+/// Matches as the rows of one table.
 struct Rows<W: Write> {
     format: OutputFormat,
     columns: Columns,
-    /// Until the sheet is begun.
+    /// Until the table is begun.
     target: Option<W>,
-    sheet: Option<Sheet<W>>,
+    table: Option<TableWriter<W>>,
 }
 
 impl<W: Write> Rows<W> {
@@ -92,7 +91,8 @@ impl<W: Write> Rows<W> {
             let name = if is_table && name == "fields.id" { "id" } else { name };
             (name.into(), if matches!(ty, Type::List(_) | Type::Object(_)) { Type::String } else { ty.clone() })
         };
-        self.sheet = Some(Sheet::open(self.format, self.shown(self.columns.heads.iter().map(head).collect()), target)?);
+        self.table =
+            Some(TableWriter::open(self.format, self.shown(self.columns.heads.iter().map(head).collect()), target)?);
         Ok(())
     }
 
@@ -108,14 +108,14 @@ impl<W: Write> Output for Rows<W> {
     fn write(&mut self, found: &Match) -> io::Result<()> {
         self.begin()?;
         let row = self.shown(self.columns.row(found));
-        self.sheet.as_mut().map_or(Ok(()), |sheet| sheet.write(row))
+        self.table.as_mut().map_or(Ok(()), |table| table.write(row))
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.sheet.as_mut().map_or(Ok(()), Sheet::flush)
+        self.table.as_mut().map_or(Ok(()), TableWriter::flush)
     }
 
     fn close(self: Box<Self>) -> io::Result<()> {
-        self.sheet.map_or(Ok(()), Sheet::close)
+        self.table.map_or(Ok(()), TableWriter::close)
     }
 }

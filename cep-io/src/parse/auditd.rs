@@ -1,6 +1,6 @@
 //! Linux audit records: `type=USER_CMD msg=audit(1738324800.250:42): uid=0 msg='cmd=6C73 res=success'`.
 
-use cep_core::internal::{Raw, text_of};
+use cep_core::decode::{Raw, text_of};
 
 use super::{Fields, Outcome, hex_byte};
 

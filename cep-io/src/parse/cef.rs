@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use cep_core::internal::Raw;
+use cep_core::decode::Raw;
 
 use super::{Fields, Members, Outcome, syslog, unescape};
 

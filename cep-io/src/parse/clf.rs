@@ -1,6 +1,6 @@
 //! Web servers' access logs, in the common and the combined format.
 
-use cep_core::internal::Raw;
+use cep_core::decode::Raw;
 use nom::branch::alt;
 use nom::bytes::complete::{is_not, tag};
 use nom::character::complete::{char, space0, space1};

@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 use std::io;
 
-use cep_core::internal::{DecimalMark, Raw, Schema, Target};
+use cep_core::decode::{DecimalMark, Raw, Schema, Target};
 use memchr::{memchr, memchr2, memchr3};
 
 use super::{Header, Outcome, UNCLOSED_QUOTE};

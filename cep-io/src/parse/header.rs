@@ -1,6 +1,6 @@
 //! What the lines above a table's rows say about them.
 
-use cep_core::internal::{DecimalMark, Schema, Target};
+use cep_core::decode::{DecimalMark, Schema, Target};
 
 use super::{Fields, Outcome, csv, w3c, zeek};
 use crate::Format;

@@ -1,6 +1,6 @@
 //! logfmt: `level=warn msg="disk full" retry`. A key without a value is true.
 
-use cep_core::internal::Raw;
+use cep_core::decode::Raw;
 use nom::branch::alt;
 use nom::bytes::complete::{take_till, take_till1, take_while};
 use nom::character::complete::char;

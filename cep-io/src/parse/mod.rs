@@ -4,6 +4,7 @@
 //! where nothing is declared yet.
 
 pub mod auditd;
+mod block;
 pub mod cef;
 pub mod clf;
 pub mod cri;
@@ -17,7 +18,7 @@ pub mod zeek;
 
 use std::borrow::Cow;
 
-use cep_core::internal::{Raw, text_of, whole_json};
+use cep_core::decode::{Raw, text_of, whole_json};
 use nom::branch::alt;
 use nom::bytes::complete::is_not;
 use nom::character::complete::{anychar, char};
@@ -27,6 +28,7 @@ use nom::sequence::preceded;
 use nom::{IResult, Parser as _};
 
 use crate::Format;
+pub use block::{Block, Body, RECORD_BYTES, SAMPLE_BYTES, Span, Text};
 pub use header::{Dialect, Header, StoredHeader};
 pub use parser::{Parser, ReadAs, year_of};
 

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use cep_core::internal::{Decoded, Decoder, InputOptions, Raw, Record, Schema, Typing, Year, text_of};
+use cep_core::decode::{Decoded, Decoder, InputOptions, Raw, Record, Schema, Typing, Year, text_of};
 
+use super::{Block, Body, RECORD_BYTES, Span};
 use super::{Dialect, Fields, Header, csv, without_mark};
 use crate::Format;
-use crate::input::{Block, Body, RECORD_BYTES, Span};
 
 /// Reads one input's blocks.
 pub struct Parser {

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use cep_core::internal::Raw;
+use cep_core::decode::Raw;
 use nom::branch::alt;
 use nom::bytes::complete::{is_a, is_not, tag, take_while_m_n};
 use nom::character::complete::{char, digit1, one_of, space0, space1, u8};

@@ -1,6 +1,6 @@
 //! The W3C's extended log format, as IIS, CloudFront and the Windows firewall write it: rows under `#Fields:`.
 
-use cep_core::internal::Raw;
+use cep_core::decode::Raw;
 
 use super::{CUT_SHORT, Dialect, Fields, Outcome, UNCLOSED_QUOTE, unless_dash};
 

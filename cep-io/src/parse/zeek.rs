@@ -1,6 +1,6 @@
 //! Zeek's logs: rows under directives such as `#fields` and `#types`.
 
-use cep_core::internal::Raw;
+use cep_core::decode::Raw;
 
 use super::{CUT_SHORT, Dialect, Fields, Outcome, unescape};
 

@@ -4,7 +4,9 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use cep_core::Problem;
-use cep_core::internal::{Batch, Program, Schema};
+use cep_core::batch::Batch;
+use cep_core::decode::Schema;
+use cep_core::program::Program;
 use cep_lang::plan::TypeId;
 
 use super::{Head, Reader, Relation, Remark, Rows, record_batch};

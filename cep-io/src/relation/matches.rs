@@ -5,18 +5,16 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use cep_core::Match;
-use cep_core::internal::{Program, match_of, reported};
+use cep_core::matches::{match_of, reported};
+use cep_core::program::Program;
 use cep_lang::{Text, Type, Value};
 
-use super::arrays::member;
 use super::{Head, Reader, Relation, Remark, Rows, record_batch};
+use crate::arrays::OWN_COLUMNS;
+use crate::arrays::member;
 use crate::{Error, Fault, Input, Observer, Report, Run, Settings, Spool};
 
 const BATCH_ROWS: usize = 4096;
-
-/// The columns that every match has.
-pub const OWN_COLUMNS: [(&str, Type); 4] =
-    [("rule", Type::String), ("id", Type::String), ("start", Type::Time), ("end", Type::Time)];
 
 /// Where a column's values come from.
 enum Part {

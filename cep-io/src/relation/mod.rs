@@ -3,7 +3,6 @@
 //! `events`, `matches` and `records` are the three kinds of [`Relation`]; the last gets its columns
 //! from `infer`. `arrays` turns values into columns and back.
 
-mod arrays;
 mod events;
 mod matches;
 mod records;
@@ -11,16 +10,9 @@ mod records;
 use std::ops::ControlFlow;
 
 use arrow_array::RecordBatch;
-use cep_lang::Type;
 
+use crate::arrays::{Head, record_batch};
 use crate::{Error, Fault};
-pub(crate) use arrays::cell;
-pub use arrays::{arrow_schema, record_batch, rows_of};
-#[cfg(feature = "connectors")]
-pub(crate) use matches::OWN_COLUMNS;
-
-/// A column's name and type.
-pub type Head = (String, Type);
 
 /// A table that is read afresh for each scan.
 pub struct Relation {

@@ -4,16 +4,16 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use cep_core::internal::{InputOptions, Schema, name_in_record};
+use cep_core::decode::{InputOptions, Schema, name_in_record};
 use cep_core::{Problem, ProblemKind};
 use cep_lang::plan::{EventType, Field, Origin};
 use cep_lang::{Type, Value};
 
 use super::events::decode;
-use super::matches::OWN_COLUMNS;
 use super::{Head, Reader, Relation, Remark, Rows, record_batch};
-use crate::archive::sources::parquet_files;
+use crate::arrays::OWN_COLUMNS;
 use crate::infer::{FIELDS, Kind, Purpose, Shape};
+use crate::input::archive::parquet_files;
 use crate::{Error, Format, Input};
 
 /// One input, and how it fills the table.

@@ -1,6 +1,7 @@
 //! How far the inputs vouch for silence: up to when "nothing happened" may be concluded from their having nothing.
 
-use cep_core::internal::{Batch, NEVER};
+use cep_core::batch::Batch;
+use cep_core::place::NEVER;
 use cep_lang::{Nanos, SECOND};
 
 use crate::now;

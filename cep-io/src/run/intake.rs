@@ -2,13 +2,14 @@
 
 use std::time::Instant;
 
-use cep_core::internal::{Decoded, LEAP, Notice};
+use cep_core::decode::Decoded;
+use cep_core::order::{LEAP, Notice};
 use cep_lang::Nanos;
 
 use super::evidence::Evidence;
 use super::{Observer, Settings};
+use crate::input::sniff::NoText;
 use crate::input::{Block, Body};
-use crate::sniff::NoText;
 use crate::{Fault, Input, Leap, Report};
 
 pub struct Intake<'r> {

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use cep_core::internal::Routed;
+use cep_core::program::Routed;
 use cep_lang::Nanos;
 
 /// The watermark stays at least so many blocks behind, and so many times the longest delay so far.

@@ -15,7 +15,8 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use cep_core::Match;
-use cep_core::internal::{Program, Runtime};
+use cep_core::exec::Runtime;
+use cep_core::program::Program;
 use cep_lang::Nanos;
 
 use crate::feed::Feeder;

@@ -4,7 +4,9 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use cep_core::internal::{Notice, Routed, Runtime};
+use cep_core::exec::Runtime;
+use cep_core::order::Notice;
+use cep_core::program::Routed;
 use cep_lang::Nanos;
 
 use super::intake::Intake;

@@ -5,7 +5,9 @@ use std::io;
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
-use cep_core::internal::{Routed, Runtime, Unsorted};
+use cep_core::exec::Runtime;
+use cep_core::order::Unsorted;
+use cep_core::program::Routed;
 
 use super::intake::Intake;
 use super::pass::TICK;
@@ -52,7 +54,7 @@ pub fn sort(
                 break;
             }
         }
-        unsorted.end(&mut |key, event| sorter.push(key, event));
+        runtime.end_unsorted(unsorted, &mut |key, event| sorter.push(key, event));
     }
     sorter.finish().map(Some).map_err(Error::Scratch)
 }

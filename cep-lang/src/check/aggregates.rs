@@ -1,6 +1,6 @@
 //! The functions of a step's events.
 
-use super::names::{Place, Typer};
+use super::names::{Site, Typer};
 use super::typing::{Typed, described, is_ordered};
 use crate::diagnostic::Span;
 use crate::plan::{Aggregate, Aggregation, Expr, Function, Var};
@@ -27,9 +27,9 @@ pub const AGGREGATES: [&str; 14] = [
 impl Typer<'_, '_> {
     pub fn aggregate(&mut self, name: &Name, arguments: &[ast::Expr], span: Span) -> Option<Typed> {
         let called = name.value.as_str();
-        if !matches!(self.place, Place::Step(_) | Place::Match) {
+        if !matches!(self.place, Site::Step(_) | Site::Match) {
             let help = match self.place {
-                Place::Argument { .. } => "emit the inner one, and aggregate it in a rule that matches this rule",
+                Site::Argument { .. } => "emit the inner one, and aggregate it in a rule that matches this rule",
                 _ => "aggregates belong in `where`, in `emit` or in a later step",
             };
             self.error(span, format!("`{called}` takes the events of a step, and there are none to take here"))
@@ -90,12 +90,12 @@ impl Typer<'_, '_> {
     /// An expression over one step's events, and that step.
     fn argument(&mut self, written: &ast::Expr, called: &str) -> Option<(usize, Typed)> {
         let (visible, errors) = (self.visible(), self.checker.diagnostics.count());
-        let mut inner = Typer::new(self.checker, self.rule, Place::Argument { visible, step: None });
+        let mut inner = Typer::new(self.checker, self.rule, Site::Argument { visible, step: None });
         inner.expr(written, &Type::Any);
         if inner.checker.diagnostics.count() > errors {
             return None;
         }
-        let Place::Argument { step: Some(step), .. } = inner.place else {
+        let Site::Argument { step: Some(step), .. } = inner.place else {
             self.not_over_a_step(called, written.span);
             return None;
         };

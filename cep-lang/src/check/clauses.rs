@@ -3,7 +3,7 @@
 use super::Checker;
 use super::pattern::Lowered;
 use crate::diagnostic::Span;
-use crate::plan::{Automaton, Matching, Mode, Pattern, Shape, StepSet, Window, Windowing};
+use crate::plan::{Matching, Mode, Nfa, Pattern, Shape, StepSet, Window, Windowing};
 use crate::syntax::ast::{self, Spanned};
 use crate::{Nanos, limits};
 
@@ -54,20 +54,20 @@ impl Checker<'_> {
         }
         let absent_after = lowered.absent_after.iter().map(|absence| absence.step).collect();
         // Nested repeats are slow to unroll, so those that are sure to be too large are not tried.
-        let may_fit = written_out(&lowered.pattern) <= limits::PATTERN_POINTS + 1;
-        let automaton = may_fit.then(|| Automaton::build(&lowered.pattern, absent_after, mode)).flatten();
-        let Some(automaton) = automaton else {
-            self.error(span, format!("this pattern unrolls to more than {} points", limits::PATTERN_POINTS))
+        let may_fit = written_out(&lowered.pattern) <= limits::NFA_STATES + 1;
+        let nfa = may_fit.then(|| Nfa::build(&lowered.pattern, absent_after, mode)).flatten();
+        let Some(nfa) = nfa else {
+            self.error(span, format!("this pattern unrolls to more than {} points", limits::NFA_STATES))
                 .help("use smaller counts or fewer operands, or count events with `over`");
             return None;
         };
-        let spans_events = automaton.points[1..].iter().any(|point| !point.edges.is_empty());
+        let spans_events = nfa.states[1..].iter().any(|state| !state.edges.is_empty());
         if rule.within.is_none() && (spans_events || lowered.has_untimed_not) {
             self.error(span, "this pattern needs a window").help("add one, such as `within 5m`");
         }
         Some(Matching {
             pattern: lowered.pattern.clone(),
-            automaton,
+            nfa,
             absent_before: lowered.absent_before,
             absent_after: lowered.absent_after.clone(),
             within: rule.within.as_ref().map(|within| within.value),

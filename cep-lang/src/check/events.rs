@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::Checker;
-use super::names::{Place, RecordReads, RuleScope, Typer};
+use super::names::{RecordReads, RuleScope, Site, Typer};
 use crate::diagnostic::Span;
 use crate::plan::{Field, Origin, TimeLayout, TypeId, When};
 use crate::syntax::ast::{self, Name};
@@ -140,7 +140,7 @@ impl Checker<'_> {
     /// Checks a `when`, and lets its named groups feed `fields`.
     fn when(&mut self, id: TypeId, condition: &ast::Expr, fields: &mut Vec<Field>, inherited: usize) -> When {
         let mut record = RecordReads { declared: fields.clone(), inherited, ..RecordReads::default() };
-        let holds = Typer::new(self, &mut RuleScope::default(), Place::When(&mut record)).condition(condition);
+        let holds = Typer::new(self, &mut RuleScope::default(), Site::When(&mut record)).condition(condition);
         for group in record.captures.iter().flat_map(|(_, regex)| regex.capture_names().flatten()) {
             let origin = Origin::Group(id, group.into());
             let read = fields[inherited..].iter_mut().flat_map(|field| match &mut field.origin {

@@ -2,7 +2,7 @@
 
 use regex::{Regex, RegexBuilder};
 
-use super::names::{Place, Typer};
+use super::names::{Site, Typer};
 use super::typing::{Typed, arithmetic_result, described, is_ordered, wider};
 use crate::diagnostic::Span;
 use crate::plan::{Arithmetic, Comparison, Expr, Prepared, Table};
@@ -110,7 +110,7 @@ impl Typer<'_, '_> {
             ExprKind::Regex(subject, source) => {
                 let subject = self.searched(subject);
                 let Some(regex) = self.regex(&source.value, source.span) else { return Typed::INVALID };
-                if let Place::When(record) = &mut self.place
+                if let Site::When(record) = &mut self.place
                     && regex.capture_names().flatten().next().is_some()
                 {
                     record.captures.push((subject.clone(), Regex::clone(&regex)));
@@ -218,7 +218,7 @@ impl Typer<'_, '_> {
             }
         };
         // In a `when`, a path that no field declares may turn out to be a list.
-        let is_undeclared = matches!((&self.place, &collection.value), (Place::When(_), ExprKind::Path(_)));
+        let is_undeclared = matches!((&self.place, &collection.value), (Site::When(_), ExprKind::Path(_)));
         if !matches!(within.ty, Type::List(_) | Type::Any) && !is_undeclared {
             self.error(collection.span, format!("`in` takes a list or a table, not {}", described(&within.ty)))
                 .help("write `x in [a, b]`, or `contains(text, part)` to search text");

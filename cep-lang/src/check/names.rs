@@ -12,10 +12,10 @@ use crate::{Text, Type};
 pub struct Typer<'t, 'a> {
     pub checker: &'t mut Checker<'a>,
     pub rule: &'t mut RuleScope,
-    pub place: Place<'t>,
+    pub place: Site<'t>,
 }
 
-pub enum Place<'t> {
+pub enum Site<'t> {
     When(&'t mut RecordReads),
     /// `by` or `on`, computed from this step's event.
     Key(usize),
@@ -105,7 +105,7 @@ impl RecordReads {
 }
 
 impl<'t, 'a> Typer<'t, 'a> {
-    pub fn new(checker: &'t mut Checker<'a>, rule: &'t mut RuleScope, place: Place<'t>) -> Self {
+    pub fn new(checker: &'t mut Checker<'a>, rule: &'t mut RuleScope, place: Site<'t>) -> Self {
         Typer { checker, rule, place }
     }
 
@@ -116,10 +116,10 @@ impl<'t, 'a> Typer<'t, 'a> {
     /// The steps that may be named here.
     pub fn visible(&self) -> StepSet {
         match self.place {
-            Place::When(_) | Place::Key(_) => StepSet::NONE,
-            Place::Step(step) => self.rule.steps[step].earlier,
-            Place::Match => StepSet::ALL,
-            Place::Argument { visible, .. } => visible,
+            Site::When(_) | Site::Key(_) => StepSet::NONE,
+            Site::Step(step) => self.rule.steps[step].earlier,
+            Site::Match => StepSet::ALL,
+            Site::Argument { visible, .. } => visible,
         }
     }
 
@@ -130,26 +130,26 @@ impl<'t, 'a> Typer<'t, 'a> {
     pub fn path(&mut self, path: &str, span: Span, hint: &Type) -> Typed {
         let (head, rest) = path.split_once('.').unwrap_or((path, ""));
         let key = self.rule.key.iter().position(|(name, _)| name == path);
-        if let Place::When(record) = &mut self.place {
+        if let Site::When(record) = &mut self.place {
             return record.path(path, hint);
         }
         if self.rule.item.as_ref().is_some_and(|(name, _)| name == head) {
             return self.item(path, span);
         }
         match (&self.place, self.rule.step_named(head), key) {
-            (&Place::Key(own), ..) => self.field(own, path, span),
+            (&Site::Key(own), ..) => self.field(own, path, span),
             (_, Some(step), None) => {
                 let value = if rest.is_empty() { self.whole_event(step) } else { self.field(step, rest, span) };
                 let as_list = rest.is_empty() && self.rule.plural.has(step);
                 self.of_step(step, value, as_list, span)
             }
-            (&Place::Step(own), _, Some(part))
+            (&Site::Step(own), _, Some(part))
                 if self.type_of(own).is_none_or(|own| find_field(own, path).is_none()) =>
             {
                 Typed::new(self.rule.steps[own].key[part].clone(), self.rule.key[part].1.clone())
             }
-            (&Place::Step(own), ..) => self.field(own, path, span),
-            (&Place::Argument { step: Some(step), .. }, _, Some(part)) => {
+            (&Site::Step(own), ..) => self.field(own, path, span),
+            (&Site::Argument { step: Some(step), .. }, _, Some(part)) => {
                 Typed::new(self.rule.steps[step].key[part].clone(), self.rule.key[part].1.clone())
             }
             (_, _, Some(part)) => Typed::new(Expr::Var(Var::Key(part)), self.rule.key[part].1.clone()),
@@ -160,7 +160,7 @@ impl<'t, 'a> Typer<'t, 'a> {
     /// The item of `each`, or a member of it.
     fn item(&mut self, path: &str, span: Span) -> Typed {
         let Some((name, ty)) = self.rule.item.clone().filter(|(_, ty)| *ty != Type::Any) else { return Typed::INVALID };
-        if !matches!(self.place, Place::Match) {
+        if !matches!(self.place, Site::Match) {
             self.error(span, format!("there is no `{name}` yet at this point"))
                 .help("the item of `each` is for `where` and `emit`, outside aggregates");
             return Typed::INVALID;
@@ -183,10 +183,10 @@ impl<'t, 'a> Typer<'t, 'a> {
         let dotted = |name: &str| if rest.is_empty() { name.into() } else { format!("{name}.{rest}") };
         Some(match (&self.place, (0..self.rule.steps.len()).find(of_type)) {
             _ if ["true", "false", "null"].contains(&lowered.as_str()) => format!("did you mean `{lowered}`?"),
-            (Place::Key(_), step) if step.is_some() || self.rule.step_named(head).is_some() => {
+            (Site::Key(_), step) if step.is_some() || self.rule.step_named(head).is_some() => {
                 "a key is read from each step's own event, so its fields stand bare".into()
             }
-            (&Place::Step(own), Some(step)) if own == step => "a bare name is this event's field".into(),
+            (&Site::Step(own), Some(step)) if own == step => "a bare name is this event's field".into(),
             (_, Some(step)) => match &self.rule.steps[step].name {
                 Some(name) => format!("did you mean `{}`?", dotted(name)),
                 None => format!("name the step with `as e`, then write `{}`", dotted("e")),
@@ -245,10 +245,10 @@ impl<'t, 'a> Typer<'t, 'a> {
             _ if !is_like_a_field && let Some(table) = crate::closest(path, tables) => {
                 diagnostic.help(format!("did you mean the table `{table}`?"))
             }
-            (Place::Key(_), _) if !is_like_a_field => {
+            (Site::Key(_), _) if !is_like_a_field => {
                 diagnostic.help("where a step has its key in other fields, name them with `on (...)`")
             }
-            (Place::Step(_), Some(name)) if !is_like_a_field => {
+            (Site::Step(_), Some(name)) if !is_like_a_field => {
                 diagnostic.help(format!("did you mean the step `{name}`?"))
             }
             _ => diagnostic.help("only declared fields can be read; text goes in quotes").suggest(path, known),
@@ -269,15 +269,15 @@ impl<'t, 'a> Typer<'t, 'a> {
         let name = self.rule.steps[step].name.clone().unwrap_or_default();
         if !self.visible().has(step) {
             let help = match self.place {
-                Place::Step(own) if own == step => "a bare name is this event's field, and `prev.x` the last one's",
-                Place::Step(own) if self.rule.until.has(own) => "`until` sees only its own event and the key",
+                Site::Step(own) if own == step => "a bare name is this event's field, and `prev.x` the last one's",
+                Site::Step(own) if self.rule.until.has(own) => "`until` sees only its own event and the key",
                 _ => "a condition sees only the steps before it in a sequence; `where` sees them all",
             };
             self.error(span, format!("`{name}` has no event yet at this point")).help(help);
             return Typed::INVALID;
         }
         match &mut self.place {
-            Place::Argument { step: named, .. } => {
+            Site::Argument { step: named, .. } => {
                 if *named.get_or_insert(step) != step {
                     self.error(span, "an aggregate takes an expression over one step")
                         .help("aggregate each step by itself: `sum(a.x) + sum(b.x)`");
@@ -292,7 +292,7 @@ impl<'t, 'a> Typer<'t, 'a> {
     /// `time(name)`, `time(prev)` for an empty name, or the event's own `time()`.
     pub fn time_of(&mut self, name: Option<&str>, span: Span) -> Typed {
         let own = match self.place {
-            Place::Key(own) | Place::Step(own) => Some(own),
+            Site::Key(own) | Site::Step(own) => Some(own),
             _ => None,
         };
         match (name, name.and_then(|name| self.rule.step_named(name)), own) {
@@ -316,7 +316,7 @@ impl<'t, 'a> Typer<'t, 'a> {
     /// `prev.path`; the empty path is the event's time.
     pub fn previous(&mut self, path: &str, span: Span) -> Typed {
         let previous = match self.place {
-            Place::Step(own) => self.rule.steps[own].previous,
+            Site::Step(own) => self.rule.steps[own].previous,
             _ => StepSet::NONE,
         };
         if previous.is_empty() {

@@ -1,7 +1,6 @@
 //! The rows that a test gives to tables.
 
 use std::collections::{BTreeMap, HashMap};
-use std::fmt;
 
 use super::Checker;
 use crate::diagnostic::Diagnostics;
@@ -15,17 +14,11 @@ pub(crate) struct Parsed {
     pub program: ast::Program,
 }
 
-impl fmt::Debug for Parsed {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.files.fmt(f)
-    }
-}
-
 impl Plan {
     /// If `test` gives rows, the same types and rules over those. Expressions hold their tables, so
     /// the rules are checked anew.
     pub fn with_rows_of(&self, test: &Test) -> Option<Plan> {
-        let (Parsed { files, program }, tables) = (self.parsed.as_ref()?, test.tables.clone()?);
+        let (Parsed { files, program }, tables) = (self.parsed.as_ref()?.downcast_ref()?, test.tables.clone()?);
         let mut diagnostics = Diagnostics::default();
         let mut checker = Checker { tables, ..Checker::new(files, program, &mut diagnostics) };
         let rules = checker.types_and_rules();

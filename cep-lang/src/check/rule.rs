@@ -1,9 +1,9 @@
 //! A rule's key, conditions and output.
 
-use super::names::{Place, RuleScope, StepScope, Typer};
+use super::names::{RuleScope, Site, StepScope, Typer};
 use super::typing::{Typed, described, wider};
 use super::{Checker, pattern};
-use crate::plan::{Automaton, Check, Condition, Each, Field, Mode, Origin, Rule, Shape, Step, StepSet, TypeId, Var};
+use crate::plan::{Check, Condition, Each, Field, Mode, Nfa, Origin, Rule, Shape, Step, StepSet, TypeId, Var};
 use crate::syntax::ast::{self, ExprKind, Name, Named};
 use crate::{Text, Type, Value, limits};
 
@@ -87,8 +87,8 @@ impl Checker<'_> {
     fn scope(&mut self, steps: &[(&ast::Step, StepSet)], shape: &Shape) -> RuleScope {
         let (mut previous, mut plural) = ([StepSet::NONE; limits::STEPS], StepSet::ALL);
         if let Shape::Pattern(matching) = shape {
-            previous = matching.automaton.predecessors();
-            matching.automaton.points[Automaton::START].awaited.iter().for_each(|step| previous[step] = StepSet::NONE);
+            previous = matching.nfa.predecessors();
+            matching.nfa.states[Nfa::START].awaited.iter().for_each(|step| previous[step] = StepSet::NONE);
             if matching.mode != Mode::Cumulative {
                 plural = matching.pattern.plural_steps();
             }
@@ -139,8 +139,7 @@ impl Checker<'_> {
             let mut values = Vec::new();
             for (number, step) in steps.iter().enumerate() {
                 let written = step.on.as_ref().map_or(Some(&part.value), |on| on.value.get(at));
-                let typed =
-                    written.map(|written| Typer::new(self, scope, Place::Key(number)).expr(written, &Type::Any));
+                let typed = written.map(|written| Typer::new(self, scope, Site::Key(number)).expr(written, &Type::Any));
                 values.push((typed.unwrap_or(Typed::INVALID), written.map_or(part.value.span, |written| written.span)));
             }
             let ty = values.iter().fold(Type::Any, |ty, (value, _)| wider(&ty, &value.ty));
@@ -164,7 +163,7 @@ impl Checker<'_> {
     }
 
     fn each(&mut self, item: &Name, list: &ast::Expr, scope: &mut RuleScope) -> Each {
-        let typed = Typer::new(self, scope, Place::Match).expr(list, &Type::Any);
+        let typed = Typer::new(self, scope, Site::Match).expr(list, &Type::Any);
         let item_type = match &typed.ty {
             Type::List(item) => Type::clone(item),
             Type::Any => Type::Any,
@@ -180,7 +179,7 @@ impl Checker<'_> {
 
     /// A part of a step's condition or, without a step, of `where`.
     fn condition(&mut self, written: &ast::Expr, scope: &mut RuleScope, step: Option<usize>) -> Condition {
-        let place = step.map_or(Place::Match, Place::Step);
+        let place = step.map_or(Site::Match, Site::Step);
         let text = self.text(written.span);
         let is_bare_or = matches!(&written.value, ExprKind::Or(sides) if sides[0].span.start == written.span.start);
         let text = if is_bare_or { format!("({text})") } else { text };
@@ -230,13 +229,13 @@ impl Checker<'_> {
         let mut emitted = Vec::new();
         for part in rule.emit.iter().flatten() {
             let name = self.name_of(part, &emitted, scope, "name:");
-            emitted.push((name, Typer::new(self, scope, Place::Match).expr(&part.value, &Type::Any)));
+            emitted.push((name, Typer::new(self, scope, Site::Match).expr(&part.value, &Type::Any)));
         }
         if rule.emit.is_none() {
             let keys = scope.key.iter().map(|(name, _)| name.clone());
             let steps = scope.steps.iter().filter_map(|step| step.name.clone());
             let names: Vec<_> = keys.chain(steps).chain(scope.item.iter().map(|(name, _)| name.clone())).collect();
-            let mut typer = Typer::new(self, scope, Place::Match);
+            let mut typer = Typer::new(self, scope, Site::Match);
             emitted.extend(names.into_iter().map(|name| (name.clone(), typer.path(&name, rule.name.span, &Type::Any))));
         }
         if let Some(clear) = &rule.clear {

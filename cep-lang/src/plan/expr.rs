@@ -9,7 +9,7 @@ use ipnet::IpNet;
 use jiff::tz::TimeZone;
 use regex::Regex;
 
-use super::Table;
+use super::{Field, Table};
 use crate::{Text, Type, Value};
 
 /// An expression whose operands are known to have fitting types.
@@ -56,6 +56,34 @@ pub enum Expr {
 }
 
 impl Expr {
+    /// An expression over one event with these fields, in terms that do not depend on how they are numbered. Stored
+    /// state names its values by this, so it must never change.
+    pub fn name(&self, fields: &[Field]) -> String {
+        let (operator, operands): (String, Vec<&Expr>) = match self {
+            Expr::Const(value) => return value.spelled(),
+            Expr::Var(Var::Field(at)) => return fields[*at].name.to_string(),
+            Expr::Var(other) => return format!("{other:?}"),
+            Expr::List(items) => ("list".into(), items.iter().collect()),
+            Expr::Object(members) => ("object".into(), members.iter().map(|(_, member)| member).collect()),
+            Expr::Member(object, at) => (format!("member {at}"), vec![object]),
+            Expr::Not(inner) => ("not".into(), vec![inner]),
+            Expr::And(parts) => ("and".into(), parts.iter().collect()),
+            Expr::Or(parts) => ("or".into(), parts.iter().collect()),
+            Expr::IsNull(inner) => ("is null".into(), vec![inner]),
+            Expr::Compare(comparison, left, right) => (comparison.symbol().into(), vec![left, right]),
+            Expr::Arithmetic(operator, left, right) => (operator.symbol().into(), vec![left, right]),
+            Expr::In(item, set) => (format!("in {:?}", set.0.0), vec![item]),
+            Expr::Among(item, list) => ("in".into(), vec![item, list]),
+            Expr::Matches(text, regex) => (format!("matches {:?}", regex.0.0), vec![text]),
+            Expr::Extract(text, regex) => (format!("extract {:?}", regex.0.0), vec![text]),
+            Expr::InNetworks(address, networks) => (format!("in {}", networks.0.0), vec![address]),
+            Expr::Calendar(part, time, zone) => (format!("{part:?} in {}", zone.0.0), vec![time]),
+            Expr::Lookup(table, key, column) => (format!("{}.{}", table.0.0, table.fields[*column].name), vec![key]),
+            Expr::Call(function, arguments) => (format!("{function:?}"), arguments.iter().collect()),
+        };
+        format!("{operator}({})", operands.iter().map(|operand| operand.name(fields)).collect::<Vec<_>>().join(", "))
+    }
+
     /// Everything that the expression reads, with repeats.
     pub fn vars(&self) -> Vec<&Var> {
         match self {

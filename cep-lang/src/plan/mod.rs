@@ -1,22 +1,21 @@
 //! A checked program: event types, rules and tests, with every name resolved to a number.
 
-mod automaton;
 mod event;
 mod explain;
 mod expr;
+mod nfa;
 mod rule;
 mod steps;
 
 use std::collections::HashMap;
 
-pub use automaton::{Automaton, Edge, Point, Target};
 pub use event::{EventType, Field, Origin, Table, TimeLayout, When};
 pub use explain::Graph;
 pub use expr::{Aggregate, Aggregation, Arithmetic, CalendarPart, Comparison, Expr, Function, Prepared, Var};
+pub use nfa::{Edge, Nfa, State, Target};
 pub use rule::{Absence, Check, Condition, Each, Matching, Mode, Pattern, Rule, Shape, Step, Window, Windowing};
 pub use steps::StepSet;
 
-use crate::check::Parsed;
 use crate::{Nanos, Text, Value, Warnings};
 
 /// An index into [`Plan::types`].
@@ -37,8 +36,8 @@ pub struct Plan {
     pub spellings: Vec<u64>,
     /// What is allowed, but probably not meant.
     pub warnings: Option<Warnings>,
-    /// Kept if some test gives rows.
-    pub(crate) parsed: Option<Parsed>,
+    /// The files and their syntax tree, if some test gives rows. Only the checker looks inside.
+    pub(crate) parsed: Option<Box<dyn std::any::Any + Send + Sync>>,
 }
 
 impl Plan {

@@ -1,6 +1,6 @@
 //! A checked rule.
 
-use super::{Aggregate, Automaton, Expr, StepSet, TypeId};
+use super::{Aggregate, Expr, Nfa, StepSet, TypeId};
 use crate::{Nanos, Text, Value};
 
 /// A rule. The names and types of what it emits are the fields of its match type.
@@ -34,6 +34,13 @@ pub struct Rule {
     pub meta: Vec<(Text, Value)>,
     /// The pattern as written.
     pub text: String,
+}
+
+impl Rule {
+    /// That of its pattern, unless it has a window.
+    pub fn nfa(&self) -> Option<&Nfa> {
+        if let Shape::Pattern(matching) = &self.shape { Some(&matching.nfa) } else { None }
+    }
 }
 
 /// One step, of the pattern or of `not` or `until`.
@@ -96,8 +103,8 @@ pub enum Shape {
 pub struct Matching {
     /// The pattern, without the `not`s at its ends.
     pub pattern: Pattern,
-    /// The same, as the points at which a way can stand.
-    pub automaton: Automaton,
+    /// The same, as the states at which a run can stand.
+    pub nfa: Nfa,
     /// The steps of the leading `not`s.
     pub absent_before: StepSet,
     /// The closing `not`s.

@@ -1,22 +1,22 @@
-//! What one event does to one group of ways.
+//! What one event does to one group of runs.
 
-use cep_lang::plan::{Automaton, Edge, Matching, Point, StepSet, Target, Var};
+use cep_lang::plan::{Edge, Matching, Nfa, State, StepSet, Target, Var};
 use cep_lang::{Nanos, Value};
 use smallvec::SmallVec;
 
-use super::logic::judged_at;
-use super::memory::{self, Memory, Tallies};
+use super::analysis::judged_at;
+use super::memory::{self, Memory, Partials};
+use super::runs::{NodeId, Runs};
 use super::waiting::Group;
-use super::ways::{NodeId, Ways};
 use crate::detect::Compiled;
-use crate::detect::kept::KeptEvents;
+use crate::detect::retained::RetainedEvents;
 use crate::eval::holds;
 
 /// Which edges an event may follow. Only `chronicle` has need of any but `Any`.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Edges {
     Any,
-    /// Looks for a match, and leaves every way where it is.
+    /// Looks for a match, and leaves every run where it is.
     Completing,
     /// In a replay: what would have completed in the past is passed over.
     Unfinished,
@@ -50,91 +50,91 @@ pub struct Outcome {
 impl Advance<'_> {
     /// Begins an attempt, if the event fits an opening step.
     #[inline]
-    pub fn open(&self, events: &KeptEvents, ways: &mut Ways, outcome: &mut Outcome) {
-        let start = &self.matching.automaton.points[Automaton::START];
+    pub fn open(&self, events: &RetainedEvents, runs: &mut Runs, outcome: &mut Outcome) {
+        let start = &self.matching.nfa.states[Nfa::START];
         let memory =
-            Memory { start: if self.compiled.logic.remembers_start { self.time } else { 0 }, ..Memory::default() };
+            Memory { start: if self.compiled.analysis.remembers_start { self.time } else { 0 }, ..Memory::default() };
         for step in self.fitting(start.awaited, &memory, events).iter() {
-            outcome.opens |= self.take(start, step, StepSet::NONE, (None, &memory, Tallies::new()), ways, outcome);
+            outcome.opens |= self.take(start, step, StepSet::NONE, (None, &memory, Partials::new()), runs, outcome);
         }
     }
 
-    /// Moves a group on, and says whether it also stays where it is. `after` in `tabled/table.rs` must do alike.
+    /// Moves a group on, and says whether it also stays where it is. `after` in `dfa/table.rs` must do alike.
     #[inline]
     pub fn offer(
         &self,
-        point: &Point,
+        state: &State,
         group: &mut Group,
-        events: &KeptEvents,
-        ways: &mut Ways,
+        events: &RetainedEvents,
+        runs: &mut Runs,
         outcome: &mut Outcome,
     ) -> bool {
-        let logic = self.compiled.logic;
-        let is_timed = logic.is_timed(point);
+        let analysis = self.compiled.analysis;
+        let is_timed = analysis.is_timed(state);
         let window_end = if is_timed { group.memory.entered } else { self.time };
-        if !group.is_live(events, ways, window_end.saturating_sub(logic.within))
-            || is_timed && group.memory.due(logic) <= self.time
+        if !group.is_live(events, runs, window_end.saturating_sub(analysis.within))
+            || is_timed && group.memory.due(analysis) <= self.time
         {
             return false;
         }
-        let fitting = self.fitting(judged_at(point), &group.memory, events);
-        let mut struck = fitting & point.forbidden;
+        let fitting = self.fitting(judged_at(state), &group.memory, events);
+        let mut struck = fitting & state.forbidden;
         if is_timed {
-            let over = group.memory.silence_ends(self.matching, logic).filter(|(_, end)| *end <= self.time);
+            let over = group.memory.silence_ends(self.matching, analysis).filter(|(_, end)| *end <= self.time);
             struck = struck - over.map(|(step, _)| step).collect();
         }
-        if is_timed && struck.is_empty() && fitting.meets(point.left_early) {
-            outcome.arrivals.extend(self.past_window(group, events, ways));
+        if is_timed && struck.is_empty() && fitting.meets(state.left_early) {
+            outcome.arrivals.extend(self.past_window(group, events, runs));
         }
         let mut moved_on = false;
-        for step in (fitting & point.awaited).iter() {
-            // Tallies that are handed on rather than shared grow in place.
-            let tallies = match !group.memory.tallies.is_empty() && self.surely_moves_on(point, step, fitting) {
-                true => std::mem::take(&mut group.memory.tallies),
-                false => group.memory.tallies.clone(),
+        for step in (fitting & state.awaited).iter() {
+            // Partials that are handed on rather than shared grow in place.
+            let partials = match !group.memory.partials.is_empty() && self.surely_moves_on(state, step, fitting) {
+                true => std::mem::take(&mut group.memory.partials),
+                false => group.memory.partials.clone(),
             };
-            let took = self.take(point, step, struck, (Some(group.ways), &group.memory, tallies), ways, outcome);
+            let took = self.take(state, step, struck, (Some(group.runs), &group.memory, partials), runs, outcome);
             outcome.continues |= took;
             moved_on |= took && !self.matching.any.has(step);
         }
-        let passes_over = !moved_on && struck.is_empty() && !fitting.meets(point.left_early);
-        if self.matching.strict && passes_over && point.closes && group.memory.may_complete(self.compiled, self.key) {
-            outcome.completed.push(group.ways);
+        let passes_over = !moved_on && struck.is_empty() && !fitting.meets(state.left_early);
+        if self.matching.strict && passes_over && state.closes && group.memory.may_complete(self.compiled, self.key) {
+            outcome.completed.push(group.runs);
         }
         self.edges == Edges::Completing || passes_over && !self.matching.strict
     }
 
-    /// The ways of `group` whose window is over, which owe this event to no repeat.
-    fn past_window(&self, group: &Group, events: &KeptEvents, ways: &mut Ways) -> Option<(usize, Group)> {
-        let within = self.compiled.logic.within;
+    /// The runs of `group` whose window is over, which owe this event to no repeat.
+    fn past_window(&self, group: &Group, events: &RetainedEvents, runs: &mut Runs) -> Option<(usize, Group)> {
+        let within = self.compiled.analysis.within;
         let in_window = events.ring.partition_point(|event| event.place.time <= self.time.saturating_sub(within));
-        let past = Group { ways: ways.began_before(group.ways, in_window)?, memory: group.memory.clone() };
-        let is_live = past.is_live(events, ways, past.memory.entered.saturating_sub(within));
-        is_live.then_some((self.matching.automaton.points.len(), past))
+        let past = Group { runs: runs.began_before(group.runs, in_window)?, memory: group.memory.clone() };
+        let is_live = past.is_live(events, runs, past.memory.entered.saturating_sub(within));
+        is_live.then_some((self.matching.nfa.states.len(), past))
     }
 
-    fn surely_moves_on(&self, point: &Point, step: usize, fitting: StepSet) -> bool {
+    fn surely_moves_on(&self, state: &State, step: usize, fitting: StepSet) -> bool {
         let is_sure = |edge: &Edge| {
-            edge.step == step && !edge.settles.meets(self.compiled.logic.checked) && edge.target != Target::Complete
+            edge.step == step && !edge.settles.meets(self.compiled.analysis.checked) && edge.target != Target::Complete
         };
         self.edges == Edges::Any
             && fitting == StepSet::of(step)
             && !self.matching.any.has(step)
-            && !point.forbidden.has(step)
-            && point.edges.iter().any(is_sure)
+            && !state.forbidden.has(step)
+            && state.edges.iter().any(is_sure)
     }
 
     /// Those of `steps` whose whole condition the event meets.
     #[inline]
-    fn fitting(&self, steps: StepSet, memory: &Memory, events: &KeptEvents) -> StepSet {
+    fn fitting(&self, steps: StepSet, memory: &Memory, events: &RetainedEvents) -> StepSet {
         let candidates = self.fits & steps;
-        let related = (candidates & self.compiled.logic.related).iter();
+        let related = (candidates & self.compiled.analysis.related).iter();
         candidates - related.filter(|&step| !self.relates(step, memory, events)).collect()
     }
 
     /// Whether the conditions of `step` that read earlier events hold.
     #[inline]
-    fn relates(&self, step: usize, memory: &Memory, events: &KeptEvents) -> bool {
+    fn relates(&self, step: usize, memory: &Memory, events: &RetainedEvents) -> bool {
         let layout = self.compiled.layout;
         let read = |var: &Var| {
             let value = match var {
@@ -145,7 +145,7 @@ impl Advance<'_> {
                 }),
                 Var::Key(part) => self.key.get(*part),
                 Var::Item => None,
-                Var::Aggregate(at) => return memory::tally(self.compiled, &memory.tallies, *at),
+                Var::Aggregate(at) => return memory::partial_value(self.compiled, &memory.partials, *at),
             };
             value.cloned().unwrap_or_default()
         };
@@ -156,42 +156,42 @@ impl Advance<'_> {
     #[inline]
     fn take(
         &self,
-        point: &Point,
+        state: &State,
         step: usize,
         struck: StepSet,
-        (before, memory, mut tallies): (Option<NodeId>, &Memory, Tallies),
-        ways: &mut Ways,
+        (before, memory, mut partials): (Option<NodeId>, &Memory, Partials),
+        runs: &mut Runs,
         outcome: &mut Outcome,
     ) -> bool {
-        let logic = self.compiled.logic;
-        memory::add(self.compiled, &mut tallies, step, self.time, self.row);
+        let analysis = self.compiled.analysis;
+        memory::add(self.compiled, &mut partials, step, self.time, self.row);
         let mut node = None;
-        for edge in point.edges.iter().filter(|edge| edge.step == step && !edge.crosses.meets(struck)) {
-            let completes = !matches!(edge.target, Target::Point(_));
+        for edge in state.edges.iter().filter(|edge| edge.step == step && !edge.crosses.meets(struck)) {
+            let completes = !matches!(edge.target, Target::State(_));
             match (self.edges, completes) {
                 (Edges::None, _) | (Edges::Completing, false) | (Edges::Unfinished, true) => continue,
                 _ => {}
             }
-            let settled = memory.settled | edge.settles & logic.checked;
-            let is_due = memory.checks_due(edge, logic, before.is_none());
-            let holds = memory::checks_hold(self.compiled, self.key, &tallies, is_due);
+            let settled = memory.settled | edge.settles & analysis.checked;
+            let is_due = memory.checks_due(edge, analysis, before.is_none());
+            let holds = memory::checks_hold(self.compiled, self.key, &partials, is_due);
             if !holds && edge.target != Target::Full {
                 continue;
             }
-            let ways = *node.get_or_insert_with(|| ways.take(before, self.number, step));
-            let Target::Point(target) = edge.target else {
-                outcome.completed.extend(holds.then_some(ways));
+            let runs = *node.get_or_insert_with(|| runs.take(before, self.number, step));
+            let Target::State(target) = edge.target else {
+                outcome.completed.extend(holds.then_some(runs));
                 continue;
             };
-            let there = &self.matching.automaton.points[target];
+            let there = &self.matching.nfa.states[target];
             let memory = Memory {
                 settled,
-                prev: judged_at(there).meets(logic.reads_prev).then_some((self.number, step as u8)),
+                prev: judged_at(there).meets(analysis.reads_prev).then_some((self.number, step as u8)),
                 start: memory.start,
-                entered: if logic.is_timed(there) { self.time } else { 0 },
-                tallies: memory::still_read(logic, &tallies, target, settled),
+                entered: if analysis.is_timed(there) { self.time } else { 0 },
+                partials: memory::still_read(analysis, &partials, target, settled),
             };
-            outcome.arrivals.push((target, Group { ways, memory }));
+            outcome.arrivals.push((target, Group { runs, memory }));
         }
         node.is_some()
     }

@@ -6,18 +6,24 @@ use cep_lang::plan::Matching;
 
 use super::Attempts;
 use super::advance::{Advance, Edges};
-use super::ways::Way;
-use crate::detect::{Event, Turn};
+use super::runs::Run;
+use crate::detect::{DetectorContext, Event};
 
 impl Attempts {
-    pub(super) fn chronicle_event(&mut self, turn: &mut Turn, advance: Advance, event: &Event, may_open: bool) {
+    pub(super) fn chronicle_event(
+        &mut self,
+        context: &mut DetectorContext,
+        advance: Advance,
+        event: &Event,
+        may_open: bool,
+    ) {
         let (matching, number) = (advance.matching, advance.number);
         // Looking for a match first spares the other attempts an event that they would have to give back.
         let probe = self.advance(&Advance { edges: Edges::Completing, ..advance }, may_open);
-        self.events.push(event, turn.compiled.layout.kept).opens = probe.opens;
-        let starts = self.starts_in_window(turn.compiled.logic, turn.now, &probe);
-        let edges = match self.conclude(turn, matching, &probe.completed, starts) {
-            Some(way) if self.use_up(turn, matching, &way, turn.now) => return,
+        self.events.push(event, context.compiled.layout.kept).opens = probe.opens;
+        let starts = self.starts_in_window(context.compiled.analysis, context.now, &probe);
+        let edges = match self.conclude(context, matching, &probe.completed, starts) {
+            Some(run) if self.use_up(context, matching, &run, context.now) => return,
             Some(_) => Edges::None,
             None => Edges::Unfinished,
         };
@@ -26,46 +32,60 @@ impl Attempts {
         (kept.opens, kept.continues) = (outcome.opens, outcome.continues);
     }
 
-    /// Uses up a way's events. Says whether that took a replay, of the attempts alive at `alive_at`.
-    pub(super) fn use_up(&mut self, turn: &Turn, matching: &Matching, way: &Way, alive_at: Nanos) -> bool {
+    /// Uses up a run's events. Says whether that took a replay, of the attempts alive at `alive_at`.
+    pub(super) fn use_up(
+        &mut self,
+        context: &DetectorContext,
+        matching: &Matching,
+        run: &Run,
+        alive_at: Nanos,
+    ) -> bool {
         let mut others_took_some = false;
-        for &(event, _) in &way.0 {
+        for &(event, _) in &run.0 {
             let kept = &mut self.events.ring[event];
             (kept.opens, kept.used) = (false, true);
             others_took_some |= kept.continues;
         }
         if others_took_some {
-            self.replay(turn, matching, alive_at);
+            self.replay(context, matching, alive_at);
         }
         others_took_some
     }
 
-    fn replay(&mut self, turn: &Turn, matching: &Matching, alive_at: Nanos) {
-        let (logic, numbers) = (turn.compiled.logic, self.events.ring.numbers());
+    fn replay(&mut self, context: &DetectorContext, matching: &Matching, alive_at: Nanos) {
+        let (analysis, numbers) = (context.compiled.analysis, self.events.ring.numbers());
         let mut alive = vec![false; self.events.ring.len()];
-        for (point, group) in self.waiting.groups() {
-            let is_timed = logic.is_timed_at(point);
+        for (state, group) in self.waiting.groups() {
+            let is_timed = analysis.is_timed_at(state);
             let window_end = if is_timed { group.memory.entered } else { alive_at };
-            if !is_timed || group.memory.due(logic) > alive_at {
-                let starts = self.first_after(window_end.saturating_sub(logic.within))..numbers.end;
-                for start in self.select(&[group.ways], starts).starts() {
+            if !is_timed || group.memory.due(analysis) > alive_at {
+                let starts = self.first_after(window_end.saturating_sub(analysis.within))..numbers.end;
+                for start in self.select(&[group.runs], starts).starts() {
                     alive[(start - numbers.start) as usize] = true;
                 }
             }
         }
-        self.ways.nodes.clear();
+        self.runs.nodes.clear();
         self.waiting.clear();
         for (number, is_alive) in numbers.zip(alive) {
             let (kept, row) = (&self.events.ring[number], self.events.row(number).to_vec());
             let edges = if kept.used { Edges::None } else { Edges::Unfinished };
             let (time, fits) = (kept.place.time, kept.fits);
-            let advance =
-                Advance { compiled: turn.compiled, matching, key: turn.key, number, time, fits, row: &row, edges };
+            let advance = Advance {
+                compiled: context.compiled,
+                matching,
+                key: context.key,
+                number,
+                time,
+                fits,
+                row: &row,
+                edges,
+            };
             let outcome = self.advance(&advance, is_alive);
             let kept = &mut self.events.ring[number];
             (kept.opens, kept.continues) = (outcome.opens, outcome.continues);
         }
         // A silence that would have ended in the past is not reported now.
-        self.waiting.drop_due(logic, alive_at);
+        self.waiting.drop_due(analysis, alive_at);
     }
 }

@@ -1,4 +1,4 @@
-//! Which of the ways that complete together are reported, and what their matches hold.
+//! Which of the runs that complete together are reported, and what their matches hold.
 
 use std::ops::Range;
 
@@ -6,85 +6,86 @@ use cep_lang::Value;
 use cep_lang::plan::{Matching, Mode};
 
 use super::Attempts;
-use super::ways::{NodeId, Selection, Way};
-use crate::detect::{Outline, Turn};
+use super::runs::{NodeId, Run, Selection};
+use crate::detect::{DetectorContext, Outline};
 use crate::eval::accumulator::Accumulator;
+use crate::layout::Detail;
 use crate::limits;
 use crate::place::Trail;
-use crate::route::layout::Detail;
 use crate::witness::Events;
 
 impl Attempts {
-    /// Applies the mode to the ways of `completed` that began in `starts`. Under the modes that
-    /// report the oldest attempt alone, returns its way.
+    /// Applies the mode to the runs of `completed` that began in `starts`. Under the modes that
+    /// report the oldest attempt alone, returns its run.
     #[inline]
     pub(super) fn conclude(
         &mut self,
-        turn: &mut Turn,
+        context: &mut DetectorContext,
         matching: &Matching,
         completed: &[NodeId],
         starts: Range<u64>,
-    ) -> Option<Way> {
+    ) -> Option<Run> {
         if completed.is_empty() {
             return None;
         }
         match matching.mode {
             Mode::First | Mode::Cumulative | Mode::Chronicle => {
-                let way = self.earliest(completed, starts)?;
-                self.report(turn, matching, &way);
+                let run = self.earliest(completed, starts)?;
+                self.report(context, matching, &run);
                 if matching.mode != Mode::Chronicle {
                     self.clear();
                 }
-                return Some(way);
+                return Some(run);
             }
             Mode::Continuous => {
                 for start in self.select(completed, starts).starts() {
-                    if let Some(way) = self.select(completed, start..start + 1).earliest() {
-                        self.report(turn, matching, &way);
+                    if let Some(run) = self.select(completed, start..start + 1).earliest() {
+                        self.report(context, matching, &run);
                         self.events.ring[start].opens = false;
                     }
                 }
             }
             Mode::Recent | Mode::RecentOnce => {
                 let newest = self.select(completed, starts).all().min_by(Trail::cmp_newest)?;
-                self.report(turn, matching, &newest);
+                self.report(context, matching, &newest);
             }
-            Mode::All if turn.is_quiet() && !turn.is_traced() => {}
+            Mode::All if context.is_quiet() && !context.is_traced() => {}
             Mode::All
-                if turn.is_quiet() || turn.compiled.rule.suppress.is_some() && turn.compiled.rule.each.is_none() =>
+                if context.is_quiet()
+                    || context.compiled.rule.suppress.is_some() && context.compiled.rule.each.is_none() =>
             {
-                self.report(turn, matching, &self.earliest(completed, starts)?)
+                self.report(context, matching, &self.earliest(completed, starts)?)
             }
             Mode::All => {
                 let mut room = limits::EVENTS_IN_MATCHES_AT_ONCE;
-                let has_room = |way: &Way| {
-                    turn.overflowed = room < way.0.len();
-                    room = room.saturating_sub(way.0.len());
-                    !turn.overflowed
+                let has_room = |run: &Run| {
+                    context.overflowed = room < run.0.len();
+                    room = room.saturating_sub(run.0.len());
+                    !context.overflowed
                 };
                 let mut all: Vec<_> = self.select(completed, starts).all().take_while(has_room).collect();
                 all.sort_unstable();
                 all.dedup();
-                all.iter().for_each(|way| self.report(turn, matching, way));
+                all.iter().for_each(|run| self.report(context, matching, run));
             }
         }
         None
     }
 
     pub(super) fn select<'s>(&'s self, roots: &'s [NodeId], starts: Range<u64>) -> Selection<'s> {
-        self.ways.select(roots, starts, |start| self.events.ring[start].opens)
+        self.runs.select(roots, starts, |start| self.events.ring[start].opens)
     }
 
-    fn earliest(&self, roots: &[NodeId], starts: Range<u64>) -> Option<Way> {
+    fn earliest(&self, roots: &[NodeId], starts: Range<u64>) -> Option<Run> {
         // The oldest attempt that may be there usually is, and asking for one is far cheaper.
-        let oldest = roots.iter().filter_map(|&root| self.ways.nodes.get(root)).map(|node| node.oldest).min()?;
+        let oldest = roots.iter().filter_map(|&root| self.runs.nodes.get(root)).map(|node| node.oldest).min()?;
         let likely = (oldest.max(starts.start)..starts.end).find(|&start| self.events.ring[start].opens)?;
         self.select(roots, likely..likely + 1).earliest().or_else(|| self.select(roots, starts).earliest())
     }
 
-    fn report(&self, turn: &mut Turn, matching: &Matching, way: &Way) {
-        let (Some(&(first, _)), Some(&(last, _))) = (way.0.first(), way.0.last()) else { return };
-        let (compiled, ring) = (turn.compiled, &self.events.ring);
+    fn report(&self, context: &mut DetectorContext, matching: &Matching, run: &Run) {
+        let (Some(&(first, _)), Some(&(last, _))) = (run.0.first(), run.0.last()) else { return };
+        let (compiled, ring) = (context.compiled, &self.events.ring);
         let aggregate = |at: usize| -> Value {
             let aggregate = &compiled.rule.aggregates[at];
             let mut accumulator = Accumulator::new(aggregate);
@@ -94,7 +95,7 @@ impl Attempts {
             };
             match matching.mode {
                 Mode::Cumulative => (first..=last).filter(|&event| ring[event].fits.has(aggregate.step)).for_each(add),
-                _ => way
+                _ => run
                     .0
                     .iter()
                     .filter(|(_, step)| usize::from(*step) == aggregate.step)
@@ -103,7 +104,7 @@ impl Attempts {
             }
             accumulator.value(aggregate)
         };
-        let telling = way.0.iter().take(compiled.layout.trail_length());
+        let telling = run.0.iter().take(compiled.layout.trail_length());
         let step_if_telling = |step| if compiled.layout.keys_share_events { step } else { 0 };
         let trail = Trail(telling.map(|&(event, step)| (ring[event].place.clone(), step_if_telling(step))).collect());
         let witness = |(event, step)| self.events.witness(compiled, event, step);
@@ -113,9 +114,9 @@ impl Attempts {
                 let step_of = |event: u64| Some((event, (ring[event].fits & matching.pattern.steps()).iter().next()?));
                 (first..=last).filter_map(step_of).map(witness).collect()
             }
-            _ => way.0.iter().map(|&(event, step)| witness((event, step.into()))).collect(),
+            _ => run.0.iter().map(|&(event, step)| witness((event, step.into()))).collect(),
         };
-        let rests_on_silence = compiled.logic.rests_on_silence;
-        turn.report(Outline { start: ring[first].place.time, trail, events, rests_on_silence }, aggregate);
+        let rests_on_silence = compiled.analysis.rests_on_silence;
+        context.report(Outline { start: ring[first].place.time, trail, events, rests_on_silence }, aggregate);
     }
 }

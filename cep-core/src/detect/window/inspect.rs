@@ -2,30 +2,30 @@
 
 use cep_lang::Value;
 
-use super::{Episode, Watch};
-use crate::detect::{Compiled, Turn, match_reader};
+use super::{Episode, WindowState};
+use crate::detect::{Compiled, DetectorContext, match_reader};
 use crate::eval::evaluate;
-use crate::route::layout::Detail;
-use crate::trace::holding::OpenWindow;
-use crate::trace::miss::{Cause, Failure};
+use crate::layout::Detail;
+use crate::miss::{Cause, Failure};
 use crate::witness::Events;
+use crate::witness::OpenWindow;
 
-impl Watch {
+impl WindowState {
     /// Notes why a check of the window reports nothing, if it will not.
     #[cold]
-    pub(super) fn note_miss(&self, turn: &mut Turn) {
-        let checks = turn.compiled.rule.checks.iter().map(|check| &check.condition);
-        let failure = Failure::of(checks, &match_reader(turn.key, self.aggregates(turn.compiled)));
+    pub(super) fn note_miss(&self, context: &mut DetectorContext) {
+        let checks = context.compiled.rule.checks.iter().map(|check| &check.condition);
+        let failure = Failure::of(checks, &match_reader(context.key, self.aggregates(context.compiled)));
         let cause = match (failure, self.episode) {
             (failure @ Some(_), Episode::Pending(since) | Episode::Overdue(since)) => {
                 Cause::TooShort { since, failure }
             }
             (Some(failure), _) => Cause::Where(failure),
-            (None, _) if turn.is_warming_up() => Cause::WarmingUp(turn.warm_from),
+            (None, _) if context.is_warming_up() => Cause::WarmingUp(context.warm_from),
             (None, Episode::Reported | Episode::Unresolved(_)) => Cause::SameEpisode,
             (None, _) => return,
         };
-        turn.miss(self.witnesses(turn.compiled), cause);
+        context.miss(self.witnesses(context.compiled), cause);
     }
 
     /// The window's events, as far as the program keeps them.

@@ -1,24 +1,24 @@
 //! One key of a rule with `over`.
 
 mod inspect;
+mod stored;
 
 use cep_lang::plan::{Window, Windowing};
 use cep_lang::{Nanos, Value};
-use serde::{Deserialize, Serialize};
 
-use super::kept::KeptEvents;
-use super::{Compiled, Event, NEVER, Outline, Turn, match_reader};
+use super::retained::RetainedEvents;
+use super::{Compiled, DetectorContext, Event, Outline, match_reader};
 use crate::eval::accumulator::Accumulator;
 use crate::eval::holds;
-use crate::place::Trail;
-use crate::route::layout::Detail;
-use crate::trace::miss::Cause;
+use crate::layout::Detail;
+use crate::miss::Cause;
+use crate::place::{NEVER, Trail};
 use crate::witness::Events;
 
-#[derive(Default, Serialize, Deserialize)]
-pub struct Watch {
+#[derive(Default)]
+pub struct WindowState {
     /// The window's events; only the first, if they all leave together.
-    events: KeptEvents,
+    pub(super) events: RetainedEvents,
     count: u64,
     /// One for each aggregate, unless the window is empty.
     accumulators: Vec<Accumulator>,
@@ -33,7 +33,7 @@ pub struct Watch {
     episode: Episode,
 }
 
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default)]
 enum Episode {
     #[default]
     None,
@@ -58,18 +58,18 @@ fn keeps_each(compiled: Compiled, windowing: &Windowing) -> bool {
     !leave_together || compiled.layout.keys_share_events
 }
 
-impl Watch {
-    pub fn event(&mut self, turn: &mut Turn, windowing: &Windowing, event: &Event) {
-        let (compiled, now) = (turn.compiled, turn.now);
+impl WindowState {
+    pub fn event(&mut self, context: &mut DetectorContext, windowing: &Windowing, event: &Event) {
+        let (compiled, now) = (context.compiled, context.now);
         if let Window::Last(size) = windowing.window {
             self.evict_through(compiled, now.saturating_sub(size));
         }
         if event.fits.meets(compiled.rule.until) {
-            if turn.is_traced() && self.count > 0 {
+            if context.is_traced() && self.count > 0 {
                 let until = (event.fits & compiled.rule.until).iter().find_map(|step| compiled.witness(step, event));
-                until.into_iter().for_each(|until| turn.miss(self.witnesses(compiled), Cause::Until(until)));
+                until.into_iter().for_each(|until| context.miss(self.witnesses(compiled), Cause::Until(until)));
             }
-            self.end_episode(turn);
+            self.end_episode(context);
             self.empty();
             self.seen_until = None;
         }
@@ -83,38 +83,38 @@ impl Watch {
             Window::LastEvents(most) if self.count > most as u64 => self.evict_oldest(compiled),
             Window::Last(_) | Window::LastEvents(_) => {}
         }
-        self.judge(turn, windowing, None);
+        self.judge(context, windowing, None);
     }
 
-    pub fn wake(&mut self, turn: &mut Turn, windowing: &Windowing) {
-        let (compiled, now) = (turn.compiled, turn.now);
+    pub fn wake(&mut self, context: &mut DetectorContext, windowing: &Windowing) {
+        let (compiled, now) = (context.compiled, context.now);
         if self.next_wake(windowing) != Some(now) {
             return;
         }
         match windowing.window {
             Window::Session(_) => {
-                self.judge(turn, windowing, None);
+                self.judge(context, windowing, None);
                 self.empty();
             }
-            Window::Every { size, every } => return self.close(turn, windowing, size, every),
+            Window::Every { size, every } => return self.close(context, windowing, size, every),
             Window::Last(size) => {
                 let runs_empty = self.latest <= now.saturating_sub(size);
                 if let Episode::Pending(since) | Episode::Overdue(since) = self.episode
                     && runs_empty
-                    && turn.is_traced()
+                    && context.is_traced()
                 {
-                    turn.miss(self.witnesses(compiled), Cause::TooShort { since, failure: None });
+                    context.miss(self.witnesses(compiled), Cause::TooShort { since, failure: None });
                 }
                 self.evict_through(compiled, now.saturating_sub(size));
             }
             Window::LastEvents(_) => {}
         }
         match self.episode {
-            _ if self.count == 0 => self.end_episode(turn),
-            Episode::Pending(since) if self.holds(turn) => self.report(turn, windowing, Some(since)),
+            _ if self.count == 0 => self.end_episode(context),
+            Episode::Pending(since) if self.holds(context) => self.report(context, windowing, Some(since)),
             Episode::Pending(since) => {
-                if turn.is_traced() {
-                    self.note_miss(turn);
+                if context.is_traced() {
+                    self.note_miss(context);
                 }
                 self.episode = Episode::Overdue(since);
             }
@@ -123,14 +123,14 @@ impl Watch {
     }
 
     /// Judges the window of `every` that ends just now, and lets go of what the next one lacks.
-    fn close(&mut self, turn: &mut Turn, windowing: &Windowing, size: Nanos, every: Nanos) {
-        let (compiled, now) = (turn.compiled, turn.now);
+    fn close(&mut self, context: &mut DetectorContext, windowing: &Windowing, size: Nanos, every: Nanos) {
+        let (compiled, now) = (context.compiled, context.now);
         let start = now.saturating_sub(size);
         self.evict_through(compiled, start.saturating_sub(1));
         self.seen_until.take_if(|until| *until <= now);
         match self.count > 0 || self.seen_until.is_some() {
-            true => self.judge(turn, windowing, Some(start)),
-            false => self.end_episode(turn),
+            true => self.judge(context, windowing, Some(start)),
+            false => self.end_episode(context),
         }
         self.latest = now;
         match size > every {
@@ -141,30 +141,35 @@ impl Watch {
 
     /// Checks the window, which began at `start` or else with its oldest event.
     #[inline(always)]
-    fn judge(&mut self, turn: &mut Turn, windowing: &Windowing, start: Option<Nanos>) {
-        if turn.is_traced() {
-            self.note_miss(turn);
+    fn judge(&mut self, context: &mut DetectorContext, windowing: &Windowing, start: Option<Nanos>) {
+        if context.is_traced() {
+            self.note_miss(context);
         }
-        if let (Some(clear), Episode::Reported | Episode::Unresolved(_)) = (&turn.compiled.rule.clear, self.episode) {
-            if holds(&clear.expr, &match_reader(turn.key, self.aggregates(turn.compiled))) {
-                self.end_episode(turn);
+        if let (Some(clear), Episode::Reported | Episode::Unresolved(_)) = (&context.compiled.rule.clear, self.episode)
+        {
+            if holds(&clear.expr, &match_reader(context.key, self.aggregates(context.compiled))) {
+                self.end_episode(context);
+                // The episode may only have been assumed, and a true one would begin here.
+                if context.is_unsure && self.holds(context) {
+                    self.episode = Episode::Reported;
+                }
             }
             return;
         }
-        match (!turn.is_warming_up() && self.holds(turn), self.episode) {
+        match (!context.is_warming_up() && self.holds(context), self.episode) {
             (false, _) => self.episode = Episode::None,
-            (true, Episode::None) if windowing.hold.is_some() => self.episode = Episode::Pending(turn.now),
-            (true, Episode::None) => self.report(turn, windowing, start),
-            (true, Episode::Overdue(since)) => self.report(turn, windowing, Some(since)),
+            (true, Episode::None) if windowing.hold.is_some() => self.episode = Episode::Pending(context.now),
+            (true, Episode::None) => self.report(context, windowing, start),
+            (true, Episode::Overdue(since)) => self.report(context, windowing, Some(since)),
             (true, _) => {}
         }
     }
 
-    fn end_episode(&mut self, turn: &mut Turn) {
+    fn end_episode(&mut self, context: &mut DetectorContext) {
         if let Episode::Unresolved(start) = std::mem::take(&mut self.episode) {
-            turn.report_resolved(
-                self.outline(turn.compiled, start, self.witnesses(turn.compiled), true),
-                self.aggregates(turn.compiled),
+            context.report_resolved(
+                self.outline(context.compiled, start, self.witnesses(context.compiled), true),
+                self.aggregates(context.compiled),
             );
         }
     }
@@ -244,18 +249,19 @@ impl Watch {
         }
     }
 
-    fn holds(&self, turn: &Turn) -> bool {
-        let read = match_reader(turn.key, self.aggregates(turn.compiled));
-        turn.compiled.rule.checks.iter().all(|check| holds(&check.condition.expr, &read))
+    fn holds(&self, context: &DetectorContext) -> bool {
+        let read = match_reader(context.key, self.aggregates(context.compiled));
+        context.compiled.rule.checks.iter().all(|check| holds(&check.condition.expr, &read))
     }
 
-    fn report(&mut self, turn: &mut Turn, windowing: &Windowing, start: Option<Nanos>) {
-        let (compiled, start) = (turn.compiled, start.or(self.oldest()).unwrap_or(turn.now));
+    fn report(&mut self, context: &mut DetectorContext, windowing: &Windowing, start: Option<Nanos>) {
+        let (compiled, start) = (context.compiled, start.or(self.oldest()).unwrap_or(context.now));
         // A rule that looks for empty windows would take the end of the input for one.
         let rests_on_silence = windowing.hold.is_some() || windowing.seen_within.is_some();
-        let events = if turn.is_quiet() && !turn.is_traced() { Events::default() } else { self.witnesses(compiled) };
+        let events =
+            if context.is_quiet() && !context.is_traced() { Events::default() } else { self.witnesses(compiled) };
         self.episode =
-            match turn.report(self.outline(compiled, start, events, rests_on_silence), self.aggregates(compiled)) {
+            match context.report(self.outline(compiled, start, events, rests_on_silence), self.aggregates(compiled)) {
                 true if compiled.rule.clear.is_some() => Episode::Unresolved(start),
                 _ if windowing.episodic => Episode::Reported,
                 _ => Episode::None,
@@ -279,16 +285,15 @@ impl Watch {
         self.events.first_time()
     }
 
-    pub fn shed(&mut self, compiled: Compiled, windowing: &Windowing, cutoff: Nanos) -> u64 {
-        let before = self.count;
-        if keeps_each(compiled, windowing) {
-            self.evict_through(compiled, cutoff);
-        } else if self.oldest().is_some_and(|oldest| oldest <= cutoff) {
-            self.empty();
+    pub fn count(&self) -> u64 {
+        self.count
+    }
+
+    /// See `Detector::episode`.
+    pub fn episode(&mut self, assume: bool) -> bool {
+        if assume && (self.count > 0 || self.seen_until.is_some()) {
+            self.episode = Episode::Reported;
         }
-        if self.count == 0 {
-            (self.seen_until, self.episode) = (None, Episode::None);
-        }
-        before - self.count
+        !matches!(self.episode, Episode::None)
     }
 }

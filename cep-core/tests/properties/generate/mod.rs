@@ -8,7 +8,9 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use cep_core::Rules;
-use cep_core::internal::{FastPaths, Json};
+use cep_core::json::Json;
+use cep_core::program::{FastPaths, Program};
+use cep_core::rules::of_program;
 use cep_lang::plan::Plan;
 use cep_lang::{Nanos, SECOND, SourceFile, Text, Value};
 use fastrand::Rng;
@@ -70,16 +72,19 @@ impl Case {
     }
 
     pub fn plan(&self) -> Plan {
+        self.try_plan().unwrap()
+    }
+
+    fn try_plan(&self) -> Result<Plan, cep_lang::CompileError> {
         cep_lang::compile(&[SourceFile { name: "random.cep".into(), text: self.text() }], &mut |_| Ok(Vec::new()))
-            .unwrap()
     }
 
     fn text(&self) -> String {
         [DECLARATIONS, &self.rules.join("\n")].concat()
     }
 
-    pub fn compile(&self, fast: FastPaths) -> Result<Rules, cep_core::Error> {
-        cep_core::internal::compile_with(&Rules::builder().file("random.cep", &self.text()), fast)
+    pub fn compile(&self, fast: FastPaths) -> Result<Rules, cep_lang::CompileError> {
+        Ok(of_program(Program::new(self.try_plan()?, fast)))
     }
 }
 

@@ -7,13 +7,13 @@ use cep_lang::Nanos;
 use cep_lang::plan::{Matching, Mode};
 
 use super::events::{Event, Taken};
+use super::run::{Matcher, Runs, Use};
 use super::values::Scope;
-use super::way::{Matcher, Use, Ways};
 use super::{Detector, Found, earliest, newest};
 
 struct Attempt<'p> {
     first: Rc<Event>,
-    ways: Ways<'p>,
+    runs: Runs<'p>,
 }
 
 pub struct Attempts<'p> {
@@ -33,31 +33,31 @@ impl Detector for Attempts<'_> {
             self.attempts.clear();
         }
         for attempt in &mut self.attempts {
-            self.matcher.see(&mut attempt.ways, event, Use::Free);
+            self.matcher.see(&mut attempt.runs, event, Use::Free);
         }
         let is_in_reach =
             |earlier: &&Rc<Event>| matching.within.is_some_and(|within| event.time - earlier.time < within);
         let mut before = self.history.iter().rev().take_while(is_in_reach);
         if before.all(|earlier| scope.fitting(matching.absent_before, earlier, &[]).is_empty()) {
-            self.attempts.push(Attempt { first: event.clone(), ways: self.matcher.begin(event, Use::Free) });
+            self.attempts.push(Attempt { first: event.clone(), runs: self.matcher.begin(event, Use::Free) });
         }
         self.history.push(event.clone());
         self.choose(event.time)
     }
 
     fn next_deadline(&self, _: Nanos) -> Option<Nanos> {
-        self.attempts.iter().flat_map(|attempt| &attempt.ways.open).map(|way| self.matcher.deadline(way)).min()
+        self.attempts.iter().flat_map(|attempt| &attempt.runs.open).map(|run| self.matcher.deadline(run)).min()
     }
 
     fn pass(&mut self, now: Nanos) -> Vec<Found> {
         for attempt in &mut self.attempts {
-            self.matcher.pass(&mut attempt.ways, now);
+            self.matcher.pass(&mut attempt.runs, now);
         }
         self.choose(now)
     }
 
-    fn ways(&self) -> usize {
-        self.attempts.iter().map(|attempt| attempt.ways.open.len()).sum()
+    fn runs(&self) -> usize {
+        self.attempts.iter().map(|attempt| attempt.runs.open.len()).sum()
     }
 }
 
@@ -67,7 +67,7 @@ impl<'p> Attempts<'p> {
         Attempts { matcher, attempts: Vec::new(), history: Vec::new(), used_up: BTreeSet::new() }
     }
 
-    /// The matches to report, of the ways that have just completed.
+    /// The matches to report, of the runs that have just completed.
     fn choose(&mut self, now: Nanos) -> Vec<Found> {
         let mode = self.matcher.matching.mode;
         let mut matches = Vec::new();
@@ -99,7 +99,7 @@ impl<'p> Attempts<'p> {
                 matches.dedup_by(|one, other| earliest(one, other).is_eq());
             }
         }
-        self.attempts.retain(|attempt| !attempt.ways.open.is_empty());
+        self.attempts.retain(|attempt| !attempt.runs.open.is_empty());
         let found = |taken: Vec<Taken>| {
             let held = if mode == Mode::Cumulative { self.accumulated(&taken) } else { taken.clone() };
             Found { start: taken[0].event.time, taken, held, resolves: false }
@@ -107,38 +107,38 @@ impl<'p> Attempts<'p> {
         matches.into_iter().map(found).collect()
     }
 
-    /// Ends the oldest attempt that has a complete way, and gives its match.
+    /// Ends the oldest attempt that has a complete run, and gives its match.
     fn take_oldest_complete(&mut self) -> Option<Vec<Taken>> {
-        let at = self.attempts.iter().position(|attempt| !attempt.ways.complete.is_empty())?;
-        self.attempts.remove(at).ways.complete.into_iter().min_by(|one, other| earliest(one, other))
+        let at = self.attempts.iter().position(|attempt| !attempt.runs.complete.is_empty())?;
+        self.attempts.remove(at).runs.complete.into_iter().min_by(|one, other| earliest(one, other))
     }
 
     fn take_all_complete(&mut self) -> Vec<Vec<Taken>> {
-        self.attempts.iter_mut().flat_map(|attempt| attempt.ways.complete.drain(..)).collect()
+        self.attempts.iter_mut().flat_map(|attempt| attempt.runs.complete.drain(..)).collect()
     }
 
     /// Runs each attempt again from its first event, passing over the events that are used up.
     fn replay(&mut self, now: Nanos) {
         self.attempts.retain(|attempt| !self.used_up.contains(&attempt.first.number));
-        for Attempt { first, ways } in &mut self.attempts {
-            *ways = self.matcher.begin(first, Use::Replayed);
+        for Attempt { first, runs } in &mut self.attempts {
+            *runs = self.matcher.begin(first, Use::Replayed);
             for event in self.history.iter().filter(|event| event.number > first.number) {
                 let usage = if self.used_up.contains(&event.number) { Use::UsedUp } else { Use::Replayed };
-                self.matcher.pass(ways, event.time);
-                self.matcher.see(ways, event, usage);
+                self.matcher.pass(runs, event.time);
+                self.matcher.see(runs, event, usage);
             }
             // A silence that would have ended in the past is not reported now.
-            self.matcher.pass(ways, now - 1);
-            ways.complete.clear();
-            self.matcher.pass(ways, now);
+            self.matcher.pass(runs, now - 1);
+            runs.complete.clear();
+            self.matcher.pass(runs, now);
         }
     }
 
     fn keep_newest(&mut self) {
-        let all: Vec<_> = self.attempts.iter().flat_map(|attempt| attempt.ways.open.clone()).collect();
+        let all: Vec<_> = self.attempts.iter().flat_map(|attempt| attempt.runs.open.clone()).collect();
         for attempt in &mut self.attempts {
-            attempt.ways.open.retain(|way| {
-                !all.iter().any(|other| other.position == way.position && newest(&other.taken, &way.taken).is_lt())
+            attempt.runs.open.retain(|run| {
+                !all.iter().any(|other| other.position == run.position && newest(&other.taken, &run.taken).is_lt())
             });
         }
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use cep_core::internal::evaluate;
+use cep_core::eval::evaluate;
 use cep_lang::plan::{Expr, Field, Origin, Plan, Step, TypeId, Var};
 use cep_lang::{Nanos, Value};
 

@@ -1,4 +1,4 @@
-//! The rule language, read as plainly as possible: every attempt and every way is followed on its
+//! The rule language, read as plainly as possible: every attempt and every run is followed on its
 //! own, and every aggregate is computed from a list of events.
 //!
 //! It shares only the checked plan and `evaluate` with the engine. This file has the clock, the
@@ -7,8 +7,8 @@
 mod attempts;
 mod events;
 mod position;
+mod run;
 mod values;
-mod way;
 mod window;
 
 use std::cmp::Ordering;
@@ -22,7 +22,7 @@ use self::events::{Event, Key, Taken};
 use self::{attempts::Attempts, values::Scope, window::Watch};
 pub use crate::generate::{Ending, Record};
 
-/// Some patterns have exponentially many ways. Past this many for one key, a run is given up.
+/// Some patterns have exponentially many runs. Past this many for one key, a run is given up.
 const MOST_WAYS: usize = 250;
 
 /// A reported match.
@@ -52,12 +52,12 @@ trait Detector {
     fn see(&mut self, event: &Rc<Event>) -> Vec<Found>;
     fn next_deadline(&self, now: Nanos) -> Option<Nanos>;
     fn pass(&mut self, now: Nanos) -> Vec<Found>;
-    fn ways(&self) -> usize {
+    fn runs(&self) -> usize {
         0
     }
 }
 
-/// The matches of `timeline`, which is in order, or nothing if there are too many ways to follow.
+/// The matches of `timeline`, which is in order, or nothing if there are too many runs to follow.
 pub fn interpret(plan: &Plan, timeline: &[(Nanos, Option<Record>)], ending: Ending) -> Option<Vec<Output>> {
     let mut run = Run {
         plan,
@@ -143,7 +143,7 @@ impl Run<'_> {
                             .warm_from(*self.warm_from.entry(number).or_insert(self.now + rule.warmup.unwrap_or(0)));
                     }
                     found.extend(state.detector.see(&event).into_iter().map(|one| (owner.clone(), one)));
-                    if state.detector.ways() > MOST_WAYS {
+                    if state.detector.runs() > MOST_WAYS {
                         return None;
                     }
                 }

@@ -1,4 +1,4 @@
-//! Where a way stands in its pattern, and where it can go from there.
+//! Where a run stands in its pattern, and where it can go from there.
 
 use cep_lang::plan::{Pattern, StepSet};
 
@@ -44,7 +44,7 @@ impl<'p> Move<'p> {
     }
 }
 
-/// Every way to begin a pattern.
+/// Every run to begin a pattern.
 pub fn enter(pattern: &Pattern) -> Vec<Move<'_>> {
     match pattern {
         Pattern::Steps(steps) => vec![Move::to(Position::Waiting(*steps))],
@@ -133,7 +133,7 @@ impl<'p> Position<'p> {
         }
     }
 
-    /// Every way on once `step`, which is awaited, has taken an event.
+    /// Every run on once `step`, which is awaited, has taken an event.
     pub fn after(&self, step: usize) -> Vec<Move<'p>> {
         match self {
             Position::Done => Vec::new(),

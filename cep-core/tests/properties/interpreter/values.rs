@@ -1,6 +1,6 @@
 //! Conditions and aggregates over the events that steps hold.
 
-use cep_core::internal::evaluate;
+use cep_core::eval::evaluate;
 use cep_lang::plan::{Aggregate, Aggregation, Expr, Rule, StepSet, Var};
 use cep_lang::{Nanos, SECOND, Type, Value};
 

@@ -1,4 +1,4 @@
-//! What may enter a round, what waits, and what is turned away.
+//! What may enter a batch, what waits, and what is turned away.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -6,20 +6,24 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use cep_lang::SECOND;
+use cep_node::format::checkpoint::Peer;
+use cep_node::format::journal::{Block, Entry, Frame};
+use cep_node::machine::{Receipt, SourceState};
 use tokio::sync::{oneshot, watch};
 
 use super::Driver;
-use crate::service::machine::{Engine, Entry, LinkState};
+use crate::service::error::Error;
 use crate::service::setup::Setup;
-use crate::service::{Error, Receipt};
 
 pub const HAS_LEFT: &str = "this node has left the network; to join again, it needs an empty `state`";
 
-const ROUND_BYTES: usize = 8 << 20;
+const BATCH_BYTES: usize = 8 << 20;
 /// How long a request waits for a hindrance that usually passes.
 const PATIENCE: Duration = Duration::from_secs(5);
-/// A record that waits for a slower source takes about so much memory.
-const WAITING_BYTES: usize = 512;
+/// Waiting events may take half of `max_state`, but at least so much, or a single batch would not fit.
+const LEAST_WAITING_BYTES: usize = 16 << 20;
+/// How far the rules may fall behind the intake.
+const BACKLOG_BYTES: usize = 64 << 20;
 
 /// An entry that has not been stored yet.
 pub struct Pending {
@@ -62,8 +66,8 @@ impl Pending {
 
     fn size(&self) -> usize {
         match &self.entry {
-            Entry::Records { records, .. } => records.iter().map(cep_io::Records::weight).sum(),
-            Entry::Frame { bytes, .. } => bytes.len(),
+            Entry::Records(records) => records.blocks.iter().map(Block::weight).sum(),
+            Entry::Frame(frame) => frame.bytes.len(),
             _ => 0,
         }
     }
@@ -71,15 +75,15 @@ impl Pending {
     /// Whose entries must stay in order.
     fn sender(&self) -> Option<(bool, &str)> {
         match &self.entry {
-            Entry::Records { source, .. } => Some((true, source)),
-            Entry::Frame { peer, .. } => Some((false, peer)),
+            Entry::Records(records) => Some((true, &records.source)),
+            Entry::Frame(frame) => Some((false, &frame.peer)),
             _ => None,
         }
     }
 }
 
 impl Driver {
-    /// Those for the next round, records first.
+    /// Those for the next batch.
     pub(super) fn admit(&mut self, may_write: bool) -> Vec<Pending> {
         let (mut taken, mut size, mut held_up) = (Vec::new(), 0, HashSet::new());
         for mut pending in std::mem::take(&mut self.pending) {
@@ -90,7 +94,7 @@ impl Driver {
                 _ => self.hindrance(&pending.entry),
             };
             match hindrance {
-                None if size < ROUND_BYTES && !held_up.contains(&sender) => {
+                None if size < BATCH_BYTES && !held_up.contains(&sender) => {
                     size += pending.size();
                     taken.push(pending);
                 }
@@ -109,7 +113,6 @@ impl Driver {
                 }
             }
         }
-        taken.sort_by_key(|pending| !matches!(pending.entry, Entry::Records { .. }));
         taken
     }
 
@@ -129,11 +132,11 @@ impl Driver {
 
     /// Why it takes no events at all.
     pub fn problem(&self) -> Option<String> {
-        let cause = match (&self.failure, &self.machine.setup, &self.machine.engine) {
+        let cause = match (&self.failure, &self.setup, self.gauges.is_deployed) {
             (Some((cause, _)), ..) => cause,
             _ if !self.is_taking => "the service is stopping",
             (_, None, _) => "this node has not heard from its parent yet",
-            (_, _, Engine::None) => HAS_LEFT,
+            (_, _, false) => HAS_LEFT,
             (_, Some(setup), _) => {
                 return self
                     .is_full(setup, None)
@@ -144,57 +147,72 @@ impl Driver {
     }
 
     /// What waits for a neighbour is no reason to refuse that one, or two that are full would never drain.
-    fn is_full(&self, setup: &Setup, but_for: Option<&LinkState>) -> bool {
-        let counted = self.store.queues.iter().filter(|(name, _)| but_for.is_none_or(|link| link.queue != **name));
+    fn is_full(&self, setup: &Setup, but_for: Option<&Peer>) -> bool {
+        let queues = self.store.queues();
+        let counted = queues.iter().filter(|(name, _)| but_for.is_none_or(|peer| peer.queue != **name));
         counted.map(|(_, queue)| queue.backlog().1).sum::<u64>() > setup.max_backlog()
     }
 
-    pub(super) fn is_frozen(&self) -> bool {
-        matches!(&self.machine.engine, Engine::Member(member) if member.node.is_frozen())
+    /// Roughly how much memory the events take that wait: out their lateness, for the worker, or for other sources.
+    pub(super) fn waiting_bytes(&self) -> usize {
+        self.intake.bytes() + self.handle.worker.backlog() + self.gauges.waiting_bytes
+    }
+
+    fn waiting_allowance(&self) -> usize {
+        self.setup.as_ref().map_or(0, |setup| setup.network.terms.max_state / 2).max(LEAST_WAITING_BYTES)
+    }
+
+    /// Whether a source holds more than its share of what may wait out its lateness.
+    fn is_crowded(&self, source: &SourceState) -> bool {
+        let most = self.waiting_allowance() / 2;
+        source.progress().bytes > most / self.intake.sources.len() && self.intake.bytes() > most
+    }
+
+    /// Such a source would never make room by itself, since only more events move its clock.
+    pub(super) fn flushes(&mut self) -> Vec<Entry> {
+        let is_stuck = |(name, source): &(&String, &SourceState)| self.is_crowded(source) && self.has_pending(name);
+        let names: Vec<_> = self.intake.sources.iter().filter(is_stuck).map(|(name, _)| name.clone()).collect();
+        for name in &names {
+            if self.parts.sources.get_mut(name).is_some_and(|source| source.pacer.may_complain()) {
+                tracing::warn!(
+                    source = name,
+                    "its events take too much of `max_state` to wait out all of their `lateness`"
+                );
+            }
+        }
+        names.into_iter().filter(|_| !self.gauges.is_frozen).map(Entry::Flush).collect()
     }
 
     fn hindrance(&self, entry: &Entry) -> Option<Hindrance> {
-        let Some(setup) = &self.machine.setup else {
-            return matches!(entry, Entry::Records { .. } | Entry::Order(_))
-                .then(|| Hindrance::Brief(self.problem().unwrap_or_default()));
+        let brief = |cause: &str| Some(Hindrance::Brief(cause.into()));
+        let Some(setup) = &self.setup else {
+            return brief(&self.problem()?).filter(|_| matches!(entry, Entry::Records(_) | Entry::Command(_)));
         };
-        let most_waiting = setup.max_state() / WAITING_BYTES;
-        let awaited = || match (&self.machine.engine, &setup.network) {
-            (Engine::Member(member), Some(network)) => member.node.congestion(network, most_waiting),
-            (Engine::Alone(runtime), _) => {
-                let all = || (0..setup.sources.len()).map(|source| runtime.progress(source));
-                all()
-                    .map(|progress| progress.horizon)
-                    .min()
-                    .filter(|_| all().map(|progress| progress.waiting).sum::<u64>() > most_waiting as u64)
-            }
-            _ => None,
-        };
-        let is_ahead = |clock| awaited().is_some_and(|awaited| clock > awaited.saturating_add(SECOND));
+        let (gauges, allowance) = (&self.gauges, self.waiting_allowance());
+        let is_behind = self.handle.worker.backlog() > BACKLOG_BYTES.min(allowance / 2);
+        let awaited =
+            || gauges.awaited.filter(|_| gauges.waiting_bytes > allowance / 2 && self.waiting_bytes() > allowance);
+        let is_ahead = |watermark| awaited().is_some_and(|awaited| watermark > awaited.saturating_add(SECOND));
         match entry {
-            Entry::Records { source, .. } => {
-                let Some(progress) = setup.source(source).and_then(|source| self.machine.progress(source)) else {
-                    return Some(Hindrance::Void(Error::NotFound(format!(
-                        "this node has no source `{source}` any more"
-                    ))));
-                };
-                match () {
-                    _ if self.is_frozen() => Some(Hindrance::Brief("the network is changing".into())),
-                    _ if self.is_full(setup, None) => self.problem().map(Hindrance::Lasting),
-                    _ => is_ahead(progress.horizon)
-                        .then(|| Hindrance::Brief("too many events wait for a slower source".into())),
+            Entry::Records(records) => match self.intake.sources.get(&records.source) {
+                None => Some(Hindrance::Void(Error::NotFound(format!(
+                    "this node has no source `{}` any more",
+                    records.source
+                )))),
+                _ if gauges.is_frozen => brief("the network is changing"),
+                _ if self.is_full(setup, None) => self.problem().map(Hindrance::Lasting),
+                _ if is_behind => brief("the rules are too far behind"),
+                Some(source) if self.is_crowded(source) => brief("too many events wait for their time"),
+                Some(source) if is_ahead(source.progress().watermark) => {
+                    brief("too many events wait for a slower source")
                 }
-            }
-            Entry::Frame { peer, .. }
-                if let (Engine::Member(member), Some(network)) = (&self.machine.engine, &setup.network) =>
-            {
-                let is_early = !self.is_frozen()
-                    && member
-                        .link_to(network, peer)
-                        .and_then(|link| member.node.link_clock(link))
-                        .is_some_and(is_ahead);
+                _ => None,
+            },
+            Entry::Frame(Frame { peer, .. }) if gauges.is_deployed => {
+                let is_early =
+                    !gauges.is_frozen && (is_behind || gauges.link_watermarks.get(peer).copied().is_some_and(is_ahead));
                 let is_urgent = self.parts.links.get(peer).is_some_and(|link| link.urgency.peer_has_some.load(Relaxed));
-                (!is_urgent && (is_early || self.is_full(setup, self.machine.kept.links.get(peer))))
+                (!is_urgent && (is_early || self.is_full(setup, gauges.peers.get(peer))))
                     .then(|| Hindrance::Lasting(String::new()))
             }
             _ => None,

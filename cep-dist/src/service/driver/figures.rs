@@ -6,8 +6,6 @@ use std::time::{Duration, Instant};
 use cep_lang::Text;
 use hdrhistogram::Histogram;
 
-use super::Driver;
-
 /// Each figure covers from one to two of its periods.
 const RATES: Duration = Duration::from_secs(5);
 const LATENCIES: Duration = Duration::from_secs(60);
@@ -43,6 +41,7 @@ pub struct Figures {
     counts: Periods<HashMap<Counter, u64>>,
     /// By rule, in microseconds.
     latencies: Periods<HashMap<Text, Histogram<u32>>>,
+    has_begun: bool,
 }
 
 impl Figures {
@@ -63,20 +62,14 @@ impl Figures {
         periods.for_each(|more| _ = all.add(more));
         Some([0.5, 0.9, 0.99].map(|quantile| all.value_at_quantile(quantile) as f64 / 1e6))
     }
-}
 
-impl Driver {
-    pub(super) fn sample(&mut self) {
-        let (kept, Figures { counts, latencies }) = (&self.machine.kept, &mut self.figures);
-        let is_first = counts.latter.1.is_empty();
-        if is_first || counts.latter.0.elapsed() > RATES {
-            let matches = kept.rules.iter().map(|(name, rule)| (Counter::Matches(name.clone()), rule.matches));
-            let records =
-                kept.sources.iter().map(|(name, source)| (Counter::Records(name.clone()), source.totals.records));
-            let sent = kept.links.iter().map(|(peer, link)| (Counter::Sent(peer.clone()), link.bytes_sent));
-            counts.begin(matches.chain(records).chain(sent).chain([(Counter::Central, kept.central_bytes)]).collect());
+    /// Is called often, with what all counters stand at.
+    pub fn sample(&mut self, now: impl Iterator<Item = (Counter, u64)>) {
+        let Figures { counts, latencies, has_begun } = self;
+        if !*has_begun || counts.latter.0.elapsed() > RATES {
+            counts.begin(now.collect());
         }
-        if is_first {
+        if !std::mem::replace(has_begun, true) {
             counts.former = counts.latter.clone();
         }
         if latencies.latter.0.elapsed() > LATENCIES {

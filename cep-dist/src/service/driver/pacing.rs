@@ -6,12 +6,13 @@
 
 use std::time::{Duration, Instant};
 
-use cep_io::connect::Pace;
+use cep_connect::Pace;
 use cep_lang::{Nanos, SECOND};
 
+use cep_node::format::journal::{Entry, GoOn, Tick};
+use cep_node::machine::Receipt;
+
 use super::Driver;
-use crate::service::Receipt;
-use crate::service::machine::{Engine, Entry};
 
 /// How long a node lets events gather before it sends them on.
 const PULSE: Duration = Duration::from_millis(20);
@@ -61,6 +62,12 @@ impl Pacer {
         Pacer { ticked: Nanos::MIN, sign: Instant::now(), given_up_at: None, wary_since: None, complained: None }
     }
 
+    /// Whether the log may have another warning about it. If so, that is counted.
+    pub fn may_complain(&mut self) -> bool {
+        self.complained.take_if(|last| last.elapsed() > COMPLAINTS);
+        self.complained.is_none().then(|| self.complained = Some(Instant::now())).is_some()
+    }
+
     /// Whether the rules go on without it.
     pub fn is_past_patience(&self) -> bool {
         self.given_up_at == Some(self.sign)
@@ -74,15 +81,12 @@ impl Driver {
 
     /// A source has had records.
     pub(super) fn heard(&mut self, name: &str, receipt: &Receipt) {
-        let clock = self.machine.setup.as_ref().and_then(|setup| self.machine.progress(setup.source(name)?)?.clock);
+        let clock = self.intake.sources.get(name).and_then(|source| source.progress().clock);
         let Some(pacer) = self.parts.sources.get_mut(name).map(|source| &mut source.pacer) else { return };
         pacer.sign = Instant::now();
-        let is_current = clock.is_some_and(|clock| clock > pacer.ticked.max(self.machine.kept.now - SECOND / 4));
+        let is_current = clock.is_some_and(|clock| clock > pacer.ticked.max(self.intake.now() - SECOND / 4));
         pacer.wary_since = pacer.wary_since.filter(|_| !is_current).map(|_| pacer.sign);
-        if let Some(problem) =
-            receipt.problems.first().filter(|_| pacer.complained.is_none_or(|last| last.elapsed() > COMPLAINTS))
-        {
-            pacer.complained = Some(pacer.sign);
+        if let Some(problem) = receipt.problems.first().filter(|_| pacer.may_complain()) {
             tracing::warn!(source = name, problem, "a record is bad or late; /v1/rejects has the latest");
         }
     }
@@ -92,9 +96,10 @@ impl Driver {
         if now - std::mem::replace(&mut self.pacing.looked, now) > STALL || self.problem().is_some() {
             self.be_wary();
         }
-        let Some(setup) = &self.machine.setup else { return Vec::new() };
+        let Some(setup) = &self.setup else { return Vec::new() };
         let mut vouched = Vec::new();
-        for (number, source) in setup.sources_at(&self.local.name).filter(|(_, source)| source.keeps_wall_time) {
+        for (number, source) in setup.sources_at(&self.local.name).filter(|(_, source)| source.settings.keeps_wall_time)
+        {
             let Some(running) = self.parts.sources.get_mut(&source.name) else { continue };
             let (pace, pacer) = (*running.pace.borrow(), &mut running.pacer);
             match pace {
@@ -112,35 +117,34 @@ impl Driver {
 
     /// Every tick costs a write, so there is one when it would make something happen, and otherwise one a heartbeat.
     pub(super) fn ticks(&mut self, vouched: Vouched, beats: bool) -> Vec<Entry> {
-        let Some(setup) = self.machine.setup.clone().filter(|_| !self.is_frozen()) else { return Vec::new() };
+        let Some(setup) = self.setup.clone().filter(|_| !self.gauges.is_frozen) else { return Vec::new() };
         let mut entries = Vec::new();
-        for (number, time) in vouched {
-            let Some((source, progress)) = setup
+        for (source, time) in vouched.into_iter().filter_map(|(number, time)| Some((setup.sources.get(number)?, time)))
+        {
+            let progress = self
+                .intake
                 .sources
-                .get(number)
-                .zip(self.machine.progress(number))
-                .filter(|(source, _)| !self.has_pending(&source.name))
-            else {
-                continue;
-            };
-            let Some(pacer) = self
+                .get(&source.name)
+                .filter(|_| !self.has_pending(&source.name))
+                .map(|it| it.progress());
+            let pacer = self
                 .parts
                 .sources
                 .get_mut(&source.name)
                 .map(|source| &mut source.pacer)
-                .filter(|pacer| time > pacer.ticked)
-            else {
-                continue;
-            };
-            let is_due = match &self.machine.engine {
-                Engine::Alone(runtime) => runtime
-                    .next_due()
-                    .is_some_and(|due| progress.horizon <= due && due < time.saturating_sub(source.lateness)),
-                _ => progress.waiting > 0 && time.saturating_sub(pacer.ticked) >= STEP,
+                .filter(|pacer| time > pacer.ticked);
+            let Some((progress, pacer)) = progress.zip(pacer) else { continue };
+            let is_passed =
+                |due: Nanos| (progress.watermark..time.saturating_sub(source.settings.lateness)).contains(&due);
+            let is_awaited = self.gauges.next_due.is_some_and(is_passed);
+            let is_due = match self.gauges.peers.is_empty() {
+                true => is_awaited || progress.next_event.is_some_and(is_passed),
+                // Each tick also costs a frame, and a neighbour's events may be waiting for it.
+                false => (is_awaited || progress.next_event.is_some()) && time.saturating_sub(pacer.ticked) >= STEP,
             };
             if is_due || beats || pacer.ticked == Nanos::MIN {
                 (pacer.ticked, pacer.sign) = (time, Instant::now());
-                entries.push(Entry::Tick { source: source.name.clone(), time });
+                entries.push(Entry::Tick(Tick { source: source.name.clone(), time }));
             }
         }
         if self.pacing.went_on.elapsed() > span(STEP) {
@@ -152,25 +156,17 @@ impl Driver {
 
     /// For the sources that have been silent for too long, here or behind a silent link.
     fn lost_patience(&mut self) -> Vec<Entry> {
-        let Some(setup) = &self.machine.setup else { return Vec::new() };
-        let reached = || match &self.machine.engine {
-            Engine::Member(member) => member.node.reached(),
-            _ => (0..setup.sources.len())
-                .filter_map(|source| Some(self.machine.progress(source)?.horizon))
-                .max()
-                .unwrap_or(Nanos::MIN),
+        let Some((setup, here)) =
+            self.setup.as_ref().and_then(|setup| Some((setup, setup.network.tree.find(&self.local.name)?)))
+        else {
+            return Vec::new();
         };
-        let mut by_peer = std::collections::BTreeMap::<_, Vec<_>>::new();
+        let (network, mut by_peer) = (&setup.network, std::collections::BTreeMap::<_, Vec<_>>::new());
         for (number, source, patience) in
             setup.sources.iter().enumerate().filter_map(|(number, source)| Some((number, source, source.patience?)))
         {
-            let peer = match (&self.machine.engine, &setup.network) {
-                (Engine::Member(member), Some(network)) => network
-                    .tree
-                    .link_towards(member.id, network.sources[number].node)
-                    .map(|link| &network.tree.sites[network.tree.neighbours(member.id)[link]].name),
-                _ => None,
-            };
+            let peer =
+                network.tree.link_towards(here, network.sources[number].node).map(|link| network.peer(here, link));
             let sign = match peer {
                 Some(peer) => self.parts.links.get(peer).map(|link| *link.heard.borrow()),
                 None => self
@@ -180,46 +176,42 @@ impl Driver {
                     .filter(|_| !self.has_pending(&source.name))
                     .map(|source| source.pacer.sign),
             };
-            let until = if source.keeps_wall_time { cep_io::now().saturating_sub(source.lateness) } else { reached() };
+            let until = if source.settings.keeps_wall_time {
+                cep_io::now().saturating_sub(source.settings.lateness)
+            } else {
+                self.gauges.reached
+            };
             if sign.is_some_and(|sign| sign.elapsed() > span(patience))
-                && self.machine.progress(number).is_none_or(|progress| progress.horizon < until)
+                && self.intake.sources.get(&source.name).is_none_or(|own| own.progress().watermark < until)
             {
-                by_peer.entry(peer.cloned()).or_default().push((source.name.clone(), until));
+                by_peer.entry(peer.cloned()).or_default().push(Tick { source: source.name.clone(), time: until });
             }
         }
-        for (name, _) in by_peer.get(&None).into_iter().flatten() {
+        for Tick { source: name, .. } in by_peer.get(&None).into_iter().flatten() {
             if let Some(source) = self.parts.sources.get_mut(name).filter(|source| !source.pacer.is_past_patience()) {
                 source.pacer.given_up_at = Some(source.pacer.sign);
                 tracing::warn!(source = name, "{PAST_PATIENCE}");
             }
         }
-        by_peer.into_iter().map(|(peer, sources)| Entry::GoOn { peer, sources }).collect()
-    }
-
-    fn heartbeat(&self) -> Nanos {
-        self.machine
-            .setup
-            .as_ref()
-            .and_then(|setup| setup.network.as_ref())
-            .map_or(SECOND, |network| network.terms.heartbeat)
+        by_peer.into_iter().map(|(peer, sources)| Entry::GoOn(GoOn { peer, sources })).collect()
     }
 
     pub(super) fn is_beat_due(&self) -> bool {
-        self.pacing.beat.elapsed() >= span(self.heartbeat())
+        self.pacing.beat.elapsed() >= span(self.setup.as_ref().map_or(SECOND, |setup| setup.network.terms.heartbeat))
     }
 
-    /// What ends a node's round.
+    /// What ends a batch. In a process nothing is weighed or sent, so it needs none.
     pub(super) fn heartbeats(&mut self, beats: bool, has_entries: bool) -> Option<Entry> {
-        let (is_member, is_frozen) = (matches!(self.machine.engine, Engine::Member(_)), self.is_frozen());
+        let is_wanted = self.gauges.is_deployed && self.local.has_broker() && (beats || !self.gauges.peers.is_empty());
         let pacing = &mut self.pacing;
-        // A frozen root needs rounds to notice that it has waited too long.
-        pacing.needs_pulse |= has_entries || is_frozen && pacing.pulse.elapsed() > span(SECOND);
+        // A frozen root needs batches to notice that it has waited too long.
+        pacing.needs_pulse |= has_entries || self.gauges.is_frozen && pacing.pulse.elapsed() > span(SECOND);
         if beats {
             pacing.beat = Instant::now();
         } else if !pacing.needs_pulse || pacing.pulse.elapsed() < PULSE {
             return None;
         }
         (pacing.pulse, pacing.needs_pulse) = (Instant::now(), false);
-        is_member.then_some(if beats { Entry::Beat } else { Entry::Pulse })
+        is_wanted.then_some(Entry::Heartbeat(beats))
     }
 }

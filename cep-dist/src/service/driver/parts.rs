@@ -7,10 +7,14 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use cep_core::internal::Schema;
-use cep_io::connect::{Health, InForce, Intake, Pace, SinkKind, SourceKind, open_sink, open_source};
-use cep_io::{Records, Syntax, archive};
+use cep_connect::archive;
+use cep_connect::{Health, InForce, Intake, Pace, SinkKind, SourceKind, open_sink, open_source};
+use cep_core::decode::Schema;
+use cep_io::{Records, Syntax};
 use cep_lang::SECOND;
+use cep_node::format::checkpoint::Peer;
+use cep_node::format::journal::{Entry, SourceRecords};
+use cep_node::format::queue::{ARCHIVE, sink_queue};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio::sync::{oneshot, watch};
@@ -19,8 +23,8 @@ use tokio::task::JoinHandle;
 use super::pacing::Pacer;
 use super::{Driver, Handle, Pending, Reply};
 use crate::config::file::Archive;
-use crate::service::machine::{ARCHIVE, Engine, Entry, LinkState, sink_queue};
-use crate::service::net::{Broker, Link, Urgency};
+use crate::service::error::Error;
+use crate::service::net::{Broker, LinkTask, Urgency};
 use crate::service::setup::Setup;
 use crate::service::store::Reader;
 
@@ -36,8 +40,7 @@ pub struct Parts {
     /// By peer.
     pub links: BTreeMap<String, RunningLink>,
     in_force: watch::Sender<InForce>,
-    /// Whether the tasks have been made to follow a setup, and that one.
-    followed: Option<Option<Arc<Setup>>>,
+    has_begun: bool,
 }
 
 /// A task that ends when it is dropped.
@@ -145,8 +148,8 @@ impl Intake for Tap {
     }
 
     async fn store(&self, records: Vec<Records>, position: Bytes) {
-        let ((reply, stored), entry) =
-            (oneshot::channel(), Entry::Records { source: self.source.clone(), records, key: None, position });
+        let ((reply, stored), blocks) = (oneshot::channel(), records.into_iter().map(Into::into).collect());
+        let entry = Entry::Records(SourceRecords { source: self.source.clone(), blocks, key: Vec::new(), position });
         self.driver.submit(Pending::new(entry, Reply::Connector(reply, Arc::clone(&self.is_current))));
         if stored.await.is_err() {
             // They are not stored, so the connector must never acknowledge them. It is about to be ended.
@@ -162,7 +165,7 @@ impl Intake for Tap {
 impl Parts {
     pub fn new(broker: Option<Arc<Broker>>) -> Parts {
         let (sources, sinks, links, in_force) = Default::default();
-        Parts { broker, sources, sinks, links, in_force, followed: None }
+        Parts { broker, sources, sinks, links, in_force, has_begun: false }
     }
 
     /// A port that is taken, say, which is better told at the start than tried for ever.
@@ -184,38 +187,45 @@ impl Parts {
 }
 
 impl Driver {
-    /// Starts and ends tasks as the setup says. Says whether that has changed.
-    pub(super) fn follow_setup(&mut self) -> bool {
-        let setup = self.machine.setup.clone();
-        let has_changed = self
-            .parts
-            .followed
-            .as_ref()
-            .is_none_or(|followed| followed.as_ref().map(Arc::as_ptr) != setup.as_ref().map(Arc::as_ptr));
-        if has_changed {
-            let is_first = self.parts.followed.replace(setup.clone()).is_none();
-            self.setup.send_replace(setup.clone());
+    /// Starts and ends tasks as the deployment says. Says whether that has changed.
+    pub(super) fn follow_deployment(&mut self) -> Result<bool, Error> {
+        let (deployment, is_first) =
+            (self.intake.deployment().cloned(), !std::mem::replace(&mut self.parts.has_begun, true));
+        let has_changed = is_first
+            || self.setup.as_ref().map(|setup| Arc::as_ptr(&setup.deployment)) != deployment.as_ref().map(Arc::as_ptr);
+        let state =
+            has_changed.then(|| self.handle.worker.call(|worker| worker.processor.state().clone())).transpose()?;
+        self.gauges = self.handle.worker.gauges();
+        if let Some(state) = state {
+            self.setup = deployment.map(|deployment| Setup::of(&self.local, deployment).map(Arc::new)).transpose()?;
+            self.setups.send_replace(self.setup.clone());
+            self.parts.in_force.send_replace(state.rules.into_iter().map(|(name, rule)| (name, rule.began)).collect());
             self.follow_connectors();
-            if let Some(setup) = &setup {
-                let (change, has_left) = (&self.machine.kept.change, matches!(self.machine.engine, Engine::None));
-                let message =
-                    if has_left { "this node has left the network, and can be stopped" } else { "rules are in force" };
-                tracing::info!(generation = change.generation, rules = setup.program.plan.rules.len(), "{message}");
-                change.lost.iter().filter(|_| !is_first).for_each(|lost| tracing::warn!("lost {lost}"));
+            if let Some(setup) = &self.setup {
+                let message = if self.gauges.is_deployed {
+                    "rules are in force"
+                } else {
+                    "this node has left the network, and can be stopped"
+                };
+                tracing::info!(
+                    generation = state.change.generation,
+                    rules = setup.program.plan.rules.len(),
+                    "{message}"
+                );
+                state.change.lost.iter().filter(|_| !is_first).for_each(|lost| tracing::warn!("lost {lost}"));
             }
             self.follow_links();
         }
         for (peer, running) in &self.parts.links {
-            let urgent = self.machine.kept.links.get(peer).map_or(0, |link| link.urgent_frames);
-            running.urgency.own_frames.store(urgent, Relaxed);
+            running.urgency.own_frames.store(self.gauges.peers.get(peer).map_or(0, |peer| peer.urgent_frames), Relaxed);
         }
         self.drop_leftovers();
-        has_changed
+        Ok(has_changed)
     }
 
     /// Starts anew those whose settings or secrets have changed.
     pub fn follow_connectors(&mut self) {
-        if let Some(setup) = self.machine.setup.clone().filter(|_| self.is_taking) {
+        if let Some(setup) = self.setup.clone().filter(|_| self.is_taking) {
             self.follow_sources(&setup);
             self.follow_sinks(&setup);
         }
@@ -225,7 +235,7 @@ impl Driver {
         let mut earlier = std::mem::take(&mut self.parts.sources);
         for (_, source) in setup.sources_at(&self.local.name) {
             let secrets = source.kind.as_ref().map(|kind| kind.secrets(&self.local.folder));
-            let kind = (source.kind.clone(), source.input.syntax, secrets);
+            let kind = (source.kind.clone(), source.settings.syntax, secrets);
             let running = match earlier.remove(&source.name) {
                 Some(same) if same.kind == kind => same,
                 earlier => {
@@ -236,8 +246,7 @@ impl Driver {
                         setup: Arc::clone(setup),
                         syntax: kind.1,
                         position: self
-                            .machine
-                            .kept
+                            .intake
                             .sources
                             .get(&source.name)
                             .map(|state| state.position.clone())
@@ -261,9 +270,6 @@ impl Driver {
     }
 
     fn follow_sinks(&mut self, setup: &Setup) {
-        self.parts
-            .in_force
-            .send_replace(self.machine.kept.rules.iter().map(|(name, rule)| (name.clone(), rule.began)).collect());
         let own = setup.sinks.iter().filter(|sink| sink.node == self.local.name).map(|sink| {
             (sink_queue(&sink.name), Destination::Sink(sink.kind.clone(), sink.kind.secrets(&self.local.folder)))
         });
@@ -282,12 +288,8 @@ impl Driver {
             {
                 continue;
             }
-            let (is_closing, queue, local, target) = (
-                watch::Sender::new(false),
-                Arc::clone(self.store.queue(&name)),
-                Arc::clone(&self.local),
-                destination.clone(),
-            );
+            let (is_closing, queue, local, target) =
+                (watch::Sender::new(false), self.store.queue(&name), Arc::clone(&self.local), destination.clone());
             let (closing, in_force) = (is_closing.subscribe(), self.parts.in_force.subscribe());
             let open = move |health| match &target {
                 Destination::Sink(kind, _) => {
@@ -300,7 +302,7 @@ impl Driver {
                         keep: keep.map(|keep| keep.0),
                         period: period.map_or(60 * SECOND, |period| period.0),
                     };
-                    Ok(archive::keep(settings, Reader::new(&queue, closing.clone()), health).boxed())
+                    Ok(archive::write(settings, Reader::new(&queue, closing.clone()), health).boxed())
                 }
             };
             let task = Task::start(name.clone(), self.parts.sinks.remove(&name).map(|earlier| earlier.task), open);
@@ -311,37 +313,39 @@ impl Driver {
     fn follow_links(&mut self) {
         let Some(broker) = &self.parts.broker else { return };
         let known = self
-            .machine
-            .kept
-            .links
+            .gauges
+            .peers
             .iter()
             .map(|(peer, link)| (peer.clone(), (link.queue.clone(), Some(link.epoch), link.frames_received)));
         let first = self
             .local
             .parent
             .clone()
-            .filter(|_| self.machine.kept.links.is_empty())
-            .map(|parent| (parent, (LinkState::UPLINK.into(), None, 0)));
+            .filter(|_| self.gauges.peers.is_empty())
+            .map(|parent| (parent, (Peer::UPLINK.into(), None, 0)));
         let wanted: BTreeMap<_, _> = known.chain(first).collect();
         self.parts.links.retain(|peer, link| wanted.get(peer).is_some_and(|(queue, ..)| *queue == link.queue));
         for (peer, (queue, epoch, received)) in wanted {
             self.parts.links.entry(peer.clone()).or_insert_with(|| {
                 let (health, heard) = (Health::new(format!("link to {peer}")), watch::Sender::new(Instant::now()));
-                let (watched, frames) = (heard.subscribe(), Arc::clone(self.store.queue(&queue)));
+                let (watched, frames) = (heard.subscribe(), self.store.queue(&queue));
                 let urgency = Arc::<Urgency>::default();
-                let link = Link {
+                let link = LinkTask {
                     name: self.local.name.clone(),
                     peer,
                     epoch,
                     received,
                     queue: frames,
-                    driver: self.handle.clone(),
                     health: Arc::clone(&health),
                     heard,
                     urgency: Arc::clone(&urgency),
                 };
+                let (broker, driver) = (Arc::clone(broker), self.handle.clone());
+                let submit =
+                    move |frame, counter| driver.submit(Pending::new(Entry::Frame(frame), Reply::Link(counter)));
+                let run = async move { link.run(broker.client().await, submit).await };
                 RunningLink {
-                    task: Task { health, handle: Some(tokio::spawn(link.run(Arc::clone(broker)))), refusal: None },
+                    task: Task { health, handle: Some(tokio::spawn(run)), refusal: None },
                     queue,
                     heard: watched,
                     urgency,
@@ -355,7 +359,8 @@ impl Driver {
         let Parts { sinks, links, .. } = &mut self.parts;
         sinks.retain(|_, sink| sink.closed_at.is_none_or(|since| since.elapsed() < LAST_CALL));
         let is_read = |name: &String| sinks.contains_key(name) || links.values().any(|link| link.queue == *name);
-        for (name, queue) in self.store.queues.iter().filter(|(name, queue)| queue.backlog().0 > 0 && !is_read(name)) {
+        for (name, queue) in self.store.queues().iter().filter(|(name, queue)| queue.backlog().0 > 0 && !is_read(name))
+        {
             tracing::warn!(
                 queue = name,
                 items = queue.backlog().0,

@@ -2,78 +2,75 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use cep_core::internal::{Load, seconds};
+use cep_core::eval::seconds;
+use cep_core::exec::Load;
 use cep_lang::{Nanos, Value};
 
-use super::Driver;
+use cep_node::format::checkpoint::Reject;
+use cep_node::graph::Work;
+use cep_node::{Forces, Hosted, Network};
+
 use super::figures::Counter;
 use super::pacing::PAST_PATIENCE;
-use crate::graph::Work;
-use crate::node::Hosted;
-use crate::service::machine::{Engine, Reject};
+use super::worker::Worker;
+use super::{Driver, Handle};
+use crate::service::error::Error;
 use crate::service::setup::Setup;
 use crate::service::status::{LinkStatus, NodeStatus, OpenKey, Pull, RuleStatus, SinkStatus, SourceStatus, UnitStatus};
-use crate::{Forces, Network};
 
 const KEYS_SHOWN: usize = 100;
 
-impl Driver {
+impl Handle {
     /// With some open keys of the rule `opened`.
-    pub fn report(&mut self, opened: Option<&str>) -> NodeStatus {
-        let kept = &self.machine.kept;
+    pub async fn report(self, opened: Option<String>) -> Result<NodeStatus, Error> {
+        let of_worker = self.worker.ask(move |worker| worker.report(opened.as_deref())).await?;
+        self.ask(|driver| driver.report(of_worker)).await
+    }
+}
+
+impl Worker {
+    fn report(&self, opened: Option<&str>) -> NodeStatus {
+        let state = self.processor.state();
+        let link = |(name, peer): (&String, &cep_node::format::checkpoint::Peer)| LinkStatus {
+            peer: name.clone(),
+            sent_bytes: peer.bytes_sent,
+            received_bytes: peer.bytes_received,
+            send_rate: self.figures.rate(&Counter::Sent(name.clone()), peer.bytes_sent),
+            ..LinkStatus::default()
+        };
         let mut status = NodeStatus {
-            name: kept.name.clone(),
-            parent: self.local.parent.clone(),
+            name: state.name.clone(),
             reachable: true,
-            closed: self.machine.is_closed(&kept.name),
-            generation: kept.change.generation,
-            problem: self.problem(),
-            broker_problem: self.parts.broker.as_ref().and_then(|broker| broker.health.problem()),
-            store_bytes: self.store.bytes(),
-            central_rate: self.figures.rate(&Counter::Central, kept.central_bytes),
-            moves_made: kept.moves_made,
-            moves: kept.moves.iter().cloned().collect(),
-            sinks: self.sinks(),
-            links: self.links(),
+            closed: self.processor.is_closed(),
+            generation: state.change.generation,
+            change_waits_for: state.agreement.awaited.clone(),
+            central_rate: self.figures.rate(&Counter::Central, state.central_bytes),
+            moves_made: state.moves_made,
+            moves: state.moves.clone(),
+            links: state.peers.iter().map(link).collect(),
             ..NodeStatus::default()
         };
-        let Some(setup) = self.machine.setup.clone() else { return status };
-        let (rules, most) = (&setup.program.plan.rules, |rule: usize| {
-            if opened == Some(&setup.program.plan.rules[rule].name) { KEYS_SHOWN } else { 0 }
-        });
-        let mut loads: Vec<_> = rules.iter().map(|_| (Load::default(), 0)).collect();
-        match (&mut self.machine.engine, &setup.network) {
-            (Engine::Alone(runtime), _) => {
-                loads = runtime
-                    .counts()
-                    .iter()
-                    .enumerate()
-                    .map(|(rule, counts)| (runtime.load(rule, most(rule)), counts.dropped + counts.overflows))
-                    .collect()
+        let Some(network) = self.processor.deployment().map(|deployment| &deployment.network) else { return status };
+        let rules = &network.graph.program.plan.rules;
+        let mut loads: Vec<_> = rules.iter().map(|_| Load::default()).collect();
+        for (unit, hosted) in self.processor.hosted(opened.map_or(0, |_| KEYS_SHOWN)) {
+            status.units.extend((!network.terms.is_process).then(|| unit_status(network, unit, &hosted)));
+            status.state_bytes += hosted.load.bytes;
+            if let Work::Rule { rule, .. } | Work::Gate { rule, .. } = network.graph.units[unit].work {
+                let load = &mut loads[rule];
+                (load.keys, load.bytes) = (load.keys + hosted.load.keys, load.bytes + hosted.load.bytes);
+                load.sample.extend(hosted.load.sample.into_iter().filter(|_| opened == Some(&rules[rule].name)));
             }
-            (Engine::Member(member), Some(network)) => {
-                status.change_waits_for = member.agreement.awaited.iter().cloned().collect();
-                for (unit, hosted) in member.node.hosted(network, opened.map_or(0, |_| KEYS_SHOWN)) {
-                    status.units.push(unit_status(network, unit, &hosted));
-                    if let Work::Rule { rule, .. } | Work::Gate { rule, .. } = network.graph.units[unit].work {
-                        let load = &mut loads[rule].0;
-                        (load.keys, load.bytes) = (load.keys + hosted.load.keys, load.bytes + hosted.load.bytes);
-                        load.sample.extend(hosted.load.sample.into_iter().take(most(rule)));
-                    }
-                }
-            }
-            _ => {}
         }
-        status.sources = self.sources(&setup);
-        status.rules = rules.iter().zip(loads).map(|(rule, (load, dropped))| self.rule(rule, &load, dropped)).collect();
-        status
+        status.rules = rules.iter().zip(loads).map(|(rule, load)| self.rule(rule, &load)).collect();
+        NodeStatus { max_state: network.terms.max_state, ..status }
     }
 
-    fn rule(&self, rule: &cep_lang::plan::Rule, load: &Load, dropped: u64) -> RuleStatus {
+    fn rule(&self, rule: &cep_lang::plan::Rule, load: &Load) -> RuleStatus {
         let (name, time) = (rule.name.to_string(), |time: &Option<Nanos>| {
             time.filter(|time| *time < Nanos::MAX).map(|time| Value::Time(time).to_string())
         });
-        let tally = self.machine.kept.rules.get(&name).copied().unwrap_or_default();
+        let totals = self.processor.state().rules.get(&name).copied().unwrap_or_default();
         let spelled = |key: &[Value]| {
             rule.key
                 .iter()
@@ -83,12 +80,12 @@ impl Driver {
                 .join(", ")
         };
         RuleStatus {
-            paused: self.machine.is_paused(&name),
-            matches: tally.matches,
-            match_rate: self.figures.rate(&Counter::Matches(name.clone()), tally.matches),
+            paused: self.processor.is_paused(&name),
+            matches: totals.matches,
+            match_rate: self.figures.rate(&Counter::Matches(name.clone()), totals.matches),
             open_keys: load.keys,
             state_bytes: load.bytes,
-            dropped: tally.dropped + dropped,
+            dropped: totals.dropped,
             latency_seconds: self.figures.latency(&name),
             waits_for: Vec::new(),
             open: load
@@ -99,28 +96,41 @@ impl Driver {
             name,
         }
     }
+}
+
+impl Driver {
+    /// Adds to what the worker has said.
+    fn report(&self, of_worker: NodeStatus) -> NodeStatus {
+        NodeStatus {
+            parent: self.local.parent.clone(),
+            problem: self.problem(),
+            broker_problem: self.parts.broker.as_ref().and_then(|broker| broker.health.problem()),
+            store_bytes: self.store.bytes(),
+            waiting_bytes: self.waiting_bytes(),
+            sources: self.setup.as_ref().map(|setup| self.sources(setup)).unwrap_or_default(),
+            sinks: self.sinks(),
+            links: self.links(&of_worker.links),
+            ..of_worker
+        }
+    }
 
     fn sources(&self, setup: &Setup) -> Vec<SourceStatus> {
-        let status = |(number, source): (usize, &crate::service::setup::Source)| {
-            let totals =
-                self.machine.kept.sources.get(&source.name).map(|state| state.totals.clone()).unwrap_or_default();
+        let status = |(_, source): (usize, &crate::service::setup::Source)| {
+            let (totals, progress) =
+                self.intake.sources.get(&source.name).map(|state| (state.totals, state.progress()))?;
             let running = self.parts.sources.get(&source.name)?;
             let (health, past_patience) = (&running.task.health, running.pacer.is_past_patience());
             Some(SourceStatus {
                 name: source.name.clone(),
-                records: totals.records,
-                record_rate: self.figures.rate(&Counter::Records(source.name.clone()), totals.records),
+                records: totals.read,
+                record_rate: self.figures.rate(&Counter::Records(source.name.clone()), totals.read),
                 ignored: totals.ignored,
                 rejected: totals.rejected,
                 late: totals.late,
                 bad_values: totals.bad_values,
                 lost: health.given_up.load(Relaxed),
                 failures: health.failures.load(Relaxed),
-                lag_seconds: self
-                    .machine
-                    .progress(number)?
-                    .clock
-                    .map(|clock| seconds(cep_io::now().saturating_sub(clock).max(0))),
+                lag_seconds: progress.clock.map(|clock| seconds(cep_io::now().saturating_sub(clock).max(0))),
                 past_patience,
                 problem: health.problem().or_else(|| past_patience.then(|| PAST_PATIENCE.into())),
             })
@@ -130,7 +140,7 @@ impl Driver {
 
     fn sinks(&self) -> Vec<SinkStatus> {
         let status = |(name, sink): (&String, &super::parts::RunningSink)| {
-            let (queue, health) = (self.store.queues.get(name)?, &sink.task.health);
+            let (queue, health) = (self.store.queue(name), &sink.task.health);
             let ((waiting, waiting_bytes), refused) = (queue.backlog(), health.given_up.load(Relaxed));
             Some(SinkStatus {
                 name: name.strip_prefix("sink ").map_or_else(|| format!("[{name}]"), String::from),
@@ -146,40 +156,30 @@ impl Driver {
         self.parts.sinks.iter().filter_map(status).collect()
     }
 
-    fn links(&self) -> Vec<LinkStatus> {
-        let lag = |peer: &str| {
-            let (Engine::Member(member), Some(network)) = (&self.machine.engine, &self.machine.setup.as_ref()?.network)
-            else {
-                return None;
-            };
-            let clock = member.node.link_clock(member.link_to(network, peer)?).filter(|clock| *clock > Nanos::MIN)?;
-            Some(seconds(member.node.reached().saturating_sub(clock).max(0)))
-        };
+    fn links(&self, counted: &[LinkStatus]) -> Vec<LinkStatus> {
+        let gauges = &self.gauges;
         let status = |(peer, running): (&String, &super::parts::RunningLink)| {
-            let (sent_bytes, received_bytes) =
-                self.machine.kept.links.get(peer).map_or((0, 0), |link| (link.bytes_sent, link.bytes_received));
+            let watermark = gauges.link_watermarks.get(peer).filter(|watermark| **watermark > Nanos::MIN);
             LinkStatus {
                 peer: peer.clone(),
-                sent_bytes,
-                received_bytes,
-                send_rate: self.figures.rate(&Counter::Sent(peer.clone()), sent_bytes),
-                waiting_bytes: self.store.queues.get(&running.queue).map_or(0, |queue| queue.backlog().1),
+                waiting_bytes: self.store.queue(&running.queue).backlog().1,
                 silent_seconds: running.heard.borrow().elapsed().as_secs_f64(),
-                lag_seconds: lag(peer),
+                lag_seconds: watermark.map(|watermark| seconds(gauges.reached.saturating_sub(*watermark).max(0))),
                 problem: running.task.health.problem(),
+                ..counted.iter().find(|link| link.peer == *peer).cloned().unwrap_or_default()
             }
         };
         self.parts
             .links
             .iter()
-            .filter(|(peer, _)| !self.machine.kept.links.get(*peer).is_some_and(|link| link.has_left))
+            .filter(|(peer, _)| !gauges.peers.get(*peer).is_some_and(|peer| peer.has_left))
             .map(status)
             .collect()
     }
 
     /// The latest bad and late records, source by source.
     pub fn rejects(&self) -> Vec<Reject> {
-        self.machine.kept.sources.values().flat_map(|source| &source.rejects).cloned().collect()
+        self.intake.sources.values().flat_map(|source| &source.rejects).cloned().collect()
     }
 }
 

@@ -1,42 +1,26 @@
-//! The task that carries frames to and from one neighbour.
+//! The task that carries a link's packets through the broker.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use async_nats::Client;
 use bytes::Bytes;
-use cep_io::connect::Health;
-use cep_lang::Nanos;
+use cep_connect::Health;
+use cep_lang::{Nanos, SECOND};
+use cep_node::format::journal::Frame;
+use cep_node::link::{Link, Packet};
 use futures::StreamExt;
-use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use super::Broker;
-use super::window::{PIECE_BYTES, Piece, Progress, Receiver, Sender};
-use crate::item::encode;
-use crate::service::driver::{Handle, Pending, Reply};
-use crate::service::machine::Entry;
 use crate::service::store::{Queue, Reader};
 
-/// That of packets, and of all that frames hold. It is a packet's first byte.
-const PROTOCOL: u8 = 1;
 /// How long a frame waits for word before its sender asks. Usually a heartbeat brings that word.
-const PROBE: Duration = Duration::from_millis(1200);
+const PROBE: Nanos = SECOND * 6 / 5;
 const TICK: Duration = Duration::from_millis(300);
 const SILENCE: Duration = Duration::from_secs(5);
-/// So much is acknowledged without waiting for something to say. A frame counts as a kilobyte at least.
-const UNTOLD_BYTES: usize = 4 * PIECE_BYTES;
 
-#[derive(Serialize, Deserialize)]
-struct Packet {
-    epoch: Nanos,
-    progress: Progress,
-    /// Whether its sender has [urgent frames](crate::service::machine::LinkState::urgent_frames) that are not stored.
-    is_urgent: bool,
-    piece: Option<Piece>,
-}
-
-pub struct Link {
+pub struct LinkTask {
     pub name: String,
     pub peer: String,
     /// Unknown to a node that has not joined yet.
@@ -44,7 +28,6 @@ pub struct Link {
     /// How many frames it had stored when this began.
     pub received: u64,
     pub queue: Arc<Queue>,
-    pub driver: Handle,
     pub health: Arc<Health>,
     /// When the peer was last heard.
     pub heard: watch::Sender<Instant>,
@@ -59,84 +42,48 @@ pub struct Urgency {
     pub peer_has_some: AtomicBool,
 }
 
-impl Link {
-    pub async fn run(mut self, broker: Arc<Broker>) {
-        let (client, outward) =
-            (broker.client().await, async_nats::Subject::from(format!("cep.link.{}.{}", self.peer, self.name)));
+impl LinkTask {
+    /// `submit` has a frame stored, and the counter raised after that.
+    pub async fn run(self, client: &Client, submit: impl Fn(Frame, watch::Sender<u64>)) {
+        let outward = async_nats::Subject::from(format!("cep.link.{}.{}", self.peer, self.name));
         let Ok(mut packets) = client.subscribe(format!("cep.link.{}.{}", self.name, self.peer)).await else { return };
         let ((_never_closes, is_closing), (counter, mut stored)) =
             (watch::channel(false), watch::channel(self.received));
         let (mut frames, mut ticks) = (Reader::new(&self.queue, is_closing), tokio::time::interval(TICK));
-        let (mut sender, mut receiver) =
-            (Sender::new(self.queue.cursor().done, fastrand::u32(..)), Receiver::new(self.received));
-        // When the peer last got further, what it has not been told of, and whether much awaits storing.
-        let (mut advanced, mut untold, mut owes_word) = (None::<Instant>, 0, false);
+        let (mut link, began) =
+            (Link::new(self.epoch, self.queue.cursor().done, self.received, fastrand::u32(..)), Instant::now());
+        let now = || began.elapsed().as_nanos() as Nanos;
         loop {
-            let (mut pieces, mut must_tell) = (Vec::new(), false);
             tokio::select! {
                 packet = packets.next() => {
                     let Some(packet) = packet else { return };
-                    let Some(Packet { epoch, progress, is_urgent, piece }) = self.open(&packet.payload, sender.first) else { continue };
-                    self.urgency.peer_has_some.store(is_urgent, Relaxed);
-                    if let count @ 1.. = sender.learn(progress) {
-                        frames.finish(count, Bytes::new());
-                        advanced = Some(Instant::now());
+                    let made = self.queue.cursor().done + self.queue.backlog().0;
+                    let arrival = Packet::decode(&packet.payload).and_then(|packet| link.receive(now(), packet, made));
+                    let Ok(arrival) = arrival.inspect_err(|mismatch| self.health.fail(mismatch)) else { continue };
+                    self.heard.send_replace(Instant::now());
+                    self.health.recover();
+                    self.urgency.peer_has_some.store(arrival.is_urgent, Relaxed);
+                    if arrival.acknowledged > 0 {
+                        frames.finish(arrival.acknowledged, Bytes::new());
                     }
-                    untold += piece.as_ref().map_or(0, |piece| piece.bytes.len().max(1024));
-                    match piece.map(|piece| receiver.take(piece)) {
-                        Some(Ok(Some(bytes))) => self.driver.submit(Pending::new(Entry::Frame { peer: self.peer.clone(), epoch, bytes }, Reply::Link(counter.clone()))),
-                        Some(Err(())) => must_tell = true,
-                        _ => {}
+                    if let Some((epoch, bytes)) = arrival.frame {
+                        submit(Frame { peer: self.peer.clone(), epoch, bytes }, counter.clone());
                     }
-                    must_tell |= untold >= UNTOLD_BYTES;
-                    owes_word |= must_tell;
                 }
-                Some((_, more)) = frames.next_bytes(), if sender.has_room() => {
-                    advanced = advanced.map(|last| if sender.is_idle() { Instant::now() } else { last });
-                    more.into_iter().for_each(|frame| sender.push(frame));
+                Some((_, more)) = frames.next_bytes(), if link.has_room() => {
+                    more.into_iter().for_each(|frame| link.push(now(), frame));
                 }
-                _ = stored.changed(), if owes_word => (must_tell, owes_word) = (true, receiver.has_more_than(*stored.borrow())),
+                _ = stored.changed() => link.stored(*stored.borrow()),
                 _ = ticks.tick() => {
-                    let waited = advanced.map_or(PROBE, |last| last.elapsed());
-                    pieces.extend((!sender.is_idle() && waited >= PROBE).then(|| sender.probe()));
-                    if !pieces.is_empty() && self.heard.borrow().elapsed() > SILENCE && advanced.is_none_or(|_| waited > SILENCE) && self.health.problem().is_none() {
+                    let is_stuck = link.probe(now(), PROBE).is_some_and(|waited| waited > SILENCE.as_nanos() as Nanos);
+                    if is_stuck && self.heard.borrow().elapsed() > SILENCE && self.health.problem().is_none() {
                         self.health.fail("it is silent");
                     }
                 }
             }
-            pieces.extend(std::iter::from_fn(|| sender.next_piece()));
-            let alone = (pieces.is_empty() && must_tell).then_some(None);
-            for (piece, epoch) in pieces.into_iter().map(Some).chain(alone).zip(self.epoch.into_iter().cycle()) {
-                let is_urgent = sender.first < self.urgency.own_frames.load(Relaxed);
-                let packet =
-                    (PROTOCOL, Packet { epoch, progress: receiver.progress(*stored.borrow()), is_urgent, piece });
-                untold = 0;
-                _ = client.publish(outward.clone(), encode(&packet).into()).await;
+            while let Some(packet) = link.poll_packet(self.urgency.own_frames.load(Relaxed)) {
+                _ = client.publish(outward.clone(), packet.encode().into()).await;
             }
         }
-    }
-
-    /// A packet, if it is from the peer that this node knows. `first` is the first frame that this still has.
-    fn open(&mut self, payload: &[u8], first: u64) -> Option<Packet> {
-        let anew = "retire the lower node, and let it join again with an empty `state`";
-        let problem = match postcard::from_bytes::<(u8, Packet)>(payload) {
-            Ok((PROTOCOL, packet)) if *self.epoch.get_or_insert(packet.epoch) != packet.epoch => {
-                format!("one end is from an earlier network: {anew}")
-            }
-            Ok((PROTOCOL, packet))
-                if packet.progress.stored < first
-                    || packet.progress.stored > self.queue.cursor().done + self.queue.backlog().0 =>
-            {
-                format!("one end has lost its state: {anew}")
-            }
-            Ok((PROTOCOL, packet)) => {
-                self.heard.send_replace(Instant::now());
-                self.health.recover();
-                return Some(packet);
-            }
-            _ => "it runs a release that speaks another protocol".into(),
-        };
-        self.health.fail(problem);
-        None
     }
 }

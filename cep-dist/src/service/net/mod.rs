@@ -6,20 +6,18 @@
 mod keys;
 mod link;
 mod server;
-mod window;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_nats::{Client, ConnectErrorKind, ConnectOptions, Event};
-use cep_io::connect::Health;
+use cep_connect::Health;
 use futures::StreamExt;
-pub use link::{Link, Urgency};
-pub use server::{Ports, check_version, client_address, write_config};
+pub use link::{LinkTask, Urgency};
+pub use server::{Ports, check_version, write_config};
 use tokio::sync::OnceCell;
 
-use super::Error;
-use super::driver::Handle;
+use super::error::Error;
 use super::setup::Local;
 use super::status::NodeStatus;
 
@@ -104,12 +102,15 @@ impl Broker {
     }
 
     /// Tells whoever asks how this node is doing.
-    pub async fn answer_questions(self: Arc<Self>, driver: Handle) {
+    pub async fn answer_questions<F: Future<Output = Result<NodeStatus, Error>>>(
+        self: Arc<Self>,
+        report: impl Fn(Option<String>) -> F,
+    ) {
         let client = self.client().await;
         let Ok(mut questions) = client.subscribe(QUESTIONS).await else { return };
         while let Some(question) = questions.next().await {
             let opened = String::from_utf8(question.payload.into()).ok().filter(|rule| !rule.is_empty());
-            let Ok(status) = driver.ask(move |driver| driver.report(opened.as_deref())).await else { return };
+            let Ok(status) = report(opened).await else { return };
             if let Some((reply, answer)) = question.reply.zip(serde_json::to_vec(&status).ok()) {
                 _ = client.publish(reply, answer.into()).await;
             }

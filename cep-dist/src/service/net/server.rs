@@ -9,7 +9,7 @@ use crate::service::setup::{Local, write_private};
 
 pub const USER: &str = "cep";
 /// A piece of a frame, with room to spare.
-pub const LEAST_PAYLOAD: usize = 2 * super::window::PIECE_BYTES;
+pub const LEAST_PAYLOAD: usize = 2 * cep_node::link::PIECE_BYTES;
 const OLDEST: [u64; 3] = [2, 10, 27];
 const USUAL_PORT: u16 = 4222;
 
@@ -130,6 +130,16 @@ fn host(address: &str) -> Option<&str> {
 /// The server's strings are escaped as JSON's are.
 fn quoted(text: &str) -> String {
     serde_json::Value::from(text).to_string()
+}
+
+impl Local {
+    /// Waits for so long at most until its broker listens.
+    pub fn await_broker(&self, patience: std::time::Duration) {
+        let (began, address) = (std::time::Instant::now(), client_address(self));
+        while std::net::TcpStream::connect(address).is_err() && began.elapsed() < patience {
+            std::thread::sleep(std::time::Duration::from_millis(10));
+        }
+    }
 }
 
 #[cfg(test)]

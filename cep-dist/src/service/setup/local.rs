@@ -1,16 +1,14 @@
 //! What a process takes from its own copy of the config, once, when it starts.
 
 use std::io::{self, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
 
 use crate::config::{Config, read_text};
-use crate::service::Error;
-use crate::service::net::client_address;
+use crate::service::error::Error;
 
-/// The name of the one node of a config without `[nodes]`.
-pub const ALONE: &str = "local";
+/// The file of the store, in a node's `state`.
+pub const STORE: &str = "store.redb";
 
 /// A node's own settings.
 pub struct Local {
@@ -103,19 +101,6 @@ impl Local {
     /// Whether it is a node of a network.
     pub fn has_broker(&self) -> bool {
         !self.config.file.nodes.is_empty()
-    }
-
-    /// Waits for so long at most until its broker listens.
-    pub fn await_broker(&self, patience: Duration) {
-        let (began, address) = (Instant::now(), client_address(self));
-        while TcpStream::connect(address).is_err() && began.elapsed() < patience {
-            std::thread::sleep(Duration::from_millis(10));
-        }
-    }
-
-    /// Fails if it is running already, before its broker's config is written over.
-    pub fn check_unused(&self) -> Result<(), Error> {
-        crate::service::store::check_unused(&self.state)
     }
 
     pub(crate) fn token(&self) -> Result<Option<String>, Error> {

@@ -1,134 +1,58 @@
-//! All that a service has on disk, in one redb file: a checkpoint, the journal of the rounds since, and queues.
+//! All that a service has on `disk`, in one redb file: a checkpoint, the journal of the batches since, and queues.
 //!
-//! What rounds put into a `queue` is made again by a replay, so it is written only with a checkpoint. Whatever
+//! What batches put into a `queue` is made again by a replay, so it is written only with a checkpoint. Whatever
 //! is delivered before that never touches the disk.
 
+mod disk;
+mod migration;
+mod outlet;
 mod queue;
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
+use cep_node::deployment::Loader;
+use disk::{
+    CHECKPOINT, CURSORS, Disk, ENDS, FORMAT, ITEMS, JOURNAL, NEXT_CHECKPOINT, NUMBERS, Outcome, PIECE_BYTES,
+    join_pieces, put_pieces,
+};
 use queue::{Cursor, Snapshot};
 pub use queue::{Queue, Reader};
-use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction};
+use redb::{ReadableTable, WriteTransaction};
+use tokio::sync::watch;
 
-use super::Error;
+use super::error::Error;
+use super::setup::{Local, STORE};
 
-/// That of these tables, and of all that is in them: rounds, machines, engines' states, and connectors' positions.
-const FORMAT: u64 = 1;
-pub const FILE: &str = "store.redb";
-const CACHE_BYTES: usize = 4 << 20;
-/// A value takes a power of two of pages, with a little for its key.
-const PIECE_BYTES: usize = (1 << 20) - 256;
+/// A checkpoint is written in parts of so many pieces, with a pause after each in which the journal can be.
+const PIECES_AT_ONCE: usize = 4;
+const PAUSE: Duration = Duration::from_millis(1);
 
-const NUMBERS: TableDefinition<&str, u64> = TableDefinition::new("numbers");
-const CHECKPOINT: TableDefinition<u64, &[u8]> = TableDefinition::new("checkpoint");
-const JOURNAL: TableDefinition<u64, &[u8]> = TableDefinition::new("journal");
-const ITEMS: TableDefinition<(&str, u64), &[u8]> = TableDefinition::new("items");
-/// By queue: how many items it had had at the checkpoint.
-const ENDS: TableDefinition<&str, u64> = TableDefinition::new("ends");
-/// By queue: how many items are done, and its reader's memo.
-const CURSORS: TableDefinition<&str, (u64, &[u8])> = TableDefinition::new("cursors");
-
-type Outcome<T> = Result<T, redb::Error>;
-
-/// The file, which the readers of queues share.
-pub struct Disk {
-    path: PathBuf,
-    /// redb must be opened anew after it has failed to write.
-    database: RwLock<Option<Database>>,
-}
-
-impl Disk {
-    fn builder() -> redb::Builder {
-        let mut builder = Database::builder();
-        builder.set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true);
-        builder
-    }
-
-    /// A file that is there but empty has been damaged, so a new one gets its name only when it is whole.
-    fn create(&self) -> Outcome<()> {
-        let folder = self.path.with_file_name("");
-        std::fs::create_dir_all(&folder)?;
-        let new = tempfile::NamedTempFile::new_in(&folder)?;
-        let database = Disk::builder().create(new.path())?;
-        let writing = database.begin_write()?;
-        writing.open_table(NUMBERS)?.insert("format", FORMAT)?;
-        _ = (writing.open_table(CHECKPOINT)?, writing.open_table(JOURNAL)?, writing.open_table(ITEMS)?);
-        _ = (writing.open_table(ENDS)?, writing.open_table(CURSORS)?);
-        writing.commit()?;
-        drop(database);
-        new.persist_noclobber(&self.path).map_err(|failed| failed.error)?;
-        Ok(std::fs::File::open(folder)?.sync_all()?)
-    }
-
-    fn read<T>(&self, work: impl FnOnce(&redb::ReadTransaction) -> Outcome<T>) -> Outcome<T> {
-        let database = self.database.read().unwrap_or_else(PoisonError::into_inner);
-        work(&database.as_ref().ok_or(redb::Error::PreviousIo)?.begin_read()?)
-    }
-
-    fn write(&self, work: impl FnOnce(&WriteTransaction) -> Outcome<()>) -> Outcome<()> {
-        if self.database.read().unwrap_or_else(PoisonError::into_inner).is_none() {
-            self.reopen()?;
-        }
-        let attempt = || {
-            let database = self.database.read().unwrap_or_else(PoisonError::into_inner);
-            let mut writing = database.as_ref().ok_or(redb::Error::PreviousIo)?.begin_write()?;
-            // With one phase, a damaged last commit would pass for one that never happened.
-            writing.set_two_phase_commit(true);
-            work(&writing)?;
-            Ok(writing.commit()?)
-        };
-        attempt().inspect_err(|_| _ = self.reopen())
-    }
-
-    fn reopen(&self) -> Outcome<()> {
-        let mut database = self.database.write().unwrap_or_else(PoisonError::into_inner);
-        *database = None;
-        *database = Some(Disk::builder().open(&self.path)?);
-        Ok(())
-    }
-
-    /// Some of a queue's items from this number on.
-    fn items(&self, queue: &str, from: u64, most_bytes: usize) -> Outcome<Vec<Bytes>> {
-        self.read(|reading| {
-            let (table, mut items, mut bytes) = (reading.open_table(ITEMS)?, Vec::new(), 0);
-            for row in table.range((queue, from)..(queue, u64::MAX))? {
-                bytes += items.push_mut(Bytes::copy_from_slice(row?.1.value())).len();
-                if bytes >= most_bytes {
-                    break;
-                }
+impl Local {
+    /// Fails if it is running already, before its broker's config is written over.
+    pub fn check_unused(&self) -> Result<(), Error> {
+        match redb::ReadOnlyDatabase::open(self.state.join(STORE)) {
+            Err(redb::DatabaseError::DatabaseAlreadyOpen) => {
+                Err(Error::State(format!("{} is in use by another process", self.state.join(STORE).display())))
             }
-            Ok(items)
-        })
-    }
-}
-
-pub fn check_unused(folder: &Path) -> Result<(), Error> {
-    match redb::ReadOnlyDatabase::open(folder.join(FILE)) {
-        Err(redb::DatabaseError::DatabaseAlreadyOpen) => {
-            Err(Error::State(format!("{} is in use by another process", folder.join(FILE).display())))
+            _ => Ok(()),
         }
-        _ => Ok(()),
     }
 }
 
+/// One thread may append to the journal while another fills the queues and writes a checkpoint.
 pub struct Store {
     disk: Arc<Disk>,
-    pub queues: BTreeMap<String, Arc<Queue>>,
-    /// How many rounds there have ever been.
-    pub rounds: u64,
-    /// The size of those since the checkpoint.
-    pub journal_bytes: u64,
+    queues: watch::Sender<Arc<BTreeMap<String, Arc<Queue>>>>,
 }
 
 impl Store {
-    /// Checks every page, and gives the checkpoint if there is one.
-    pub fn open(folder: &Path) -> Result<(Store, Option<Vec<u8>>), Error> {
-        let disk = Arc::new(Disk { path: folder.join(FILE), database: RwLock::default() });
-        let mut store = Store { disk: Arc::clone(&disk), queues: BTreeMap::new(), rounds: 0, journal_bytes: 0 };
+    /// Checks every page. Gives the checkpoint, which may be empty, and the number of the first batch after it.
+    pub fn open(local: &Local, loader: &dyn Loader) -> Result<(Store, Bytes, u64), Error> {
+        let disk = Arc::new(Disk::at(local.state.join(STORE)));
+        let store = Store { disk: Arc::clone(&disk), queues: watch::Sender::default() };
         let format = || {
             if !disk.path.exists() {
                 disk.create()?;
@@ -138,6 +62,7 @@ impl Store {
         };
         match format().map_err(|cause| store.refusal(cause))? {
             Some(FORMAT) => {}
+            Some(1) => migration::from_format_1(&disk, loader).map_err(|cause| store.refusal(cause))??,
             Some(newer @ FORMAT..) => {
                 return Err(
                     store.fault(format!("is in format {newer}, from a newer release; this one reads format {FORMAT}"))
@@ -145,7 +70,7 @@ impl Store {
             }
             _ => return Err(store.damaged("it has no format")),
         }
-        let checkpoint = disk.read(|reading| {
+        let read = disk.read(|reading| {
             let (items, cursors, ends) =
                 (reading.open_table(ITEMS)?, reading.open_table(CURSORS)?, reading.open_table(ENDS)?);
             for row in cursors.iter()? {
@@ -158,20 +83,13 @@ impl Store {
                 if count != end.saturating_sub(done) {
                     return Err(redb::Error::Corrupted(format!("the queue `{name}` lacks items")));
                 }
-                store
-                    .queues
-                    .insert(name.into(), Queue::new(&disk, name, (done, Bytes::copy_from_slice(memo)), end, bytes));
+                store.add_queue(name, || Queue::new(&disk, name, (done, Bytes::copy_from_slice(memo)), end, bytes));
             }
-            store.rounds = reading.open_table(NUMBERS)?.get("rounds")?.map_or(0, |rounds| rounds.value());
-            let mut checkpoint = Vec::new();
-            reading
-                .open_table(CHECKPOINT)?
-                .iter()?
-                .try_for_each(|row| row.map(|(_, piece)| checkpoint.extend(piece.value())))?;
-            Ok(Some(checkpoint).filter(|checkpoint| !checkpoint.is_empty()))
+            let first = reading.open_table(NUMBERS)?.get("rounds")?.map_or(0, |batches| batches.value());
+            Ok((join_pieces(&reading.open_table(CHECKPOINT)?)?, first))
         });
-        let checkpoint = checkpoint.map_err(|cause| store.refusal(cause))?;
-        Ok((store, checkpoint))
+        let (checkpoint, first) = read.map_err(|cause| store.refusal(cause))?;
+        Ok((store, checkpoint.into(), first))
     }
 
     pub fn fault(&self, what: impl std::fmt::Display) -> Error {
@@ -193,77 +111,95 @@ impl Store {
         }
     }
 
-    /// The journal's next round, while it is replayed.
-    pub fn next_round(&mut self) -> Result<Option<Vec<u8>>, Error> {
-        let round = self
+    /// The journal's batch of this number.
+    pub fn batch(&self, number: u64) -> Result<Option<Bytes>, Error> {
+        let batch = self
             .disk
-            .read(|reading| Ok(reading.open_table(JOURNAL)?.get(self.rounds)?.map(|round| round.value().to_vec())));
-        Ok(round.map_err(|cause| self.refusal(cause))?.inspect(|round| self.count(round)))
+            .read(|reading| Ok(reading.open_table(JOURNAL)?.get(number)?.map(|it| Bytes::copy_from_slice(it.value()))));
+        batch.map_err(|cause| self.refusal(cause))
     }
 
-    fn count(&mut self, round: &[u8]) {
-        self.rounds += 1;
-        self.journal_bytes += round.len() as u64;
+    /// By name.
+    pub fn queues(&self) -> Arc<BTreeMap<String, Arc<Queue>>> {
+        Arc::clone(&self.queues.borrow())
     }
 
-    pub fn queue(&mut self, name: &str) -> &Arc<Queue> {
-        if !self.queues.contains_key(name) {
-            self.queues.insert(name.into(), Queue::new(&self.disk, name, (0, Bytes::new()), 0, 0));
+    pub fn queue(&self, name: &str) -> Arc<Queue> {
+        if !self.queues.borrow().contains_key(name) {
+            self.add_queue(name, || Queue::new(&self.disk, name, (0, Bytes::new()), 0, 0));
         }
-        &self.queues[name]
+        Arc::clone(&self.queues.borrow()[name])
     }
 
-    /// Stores how far the queues' readers are, with a round if there is one.
-    pub fn append(&mut self, round: Option<&[u8]>) -> Outcome<()> {
-        let moved = self.queues.iter().filter(|(_, queue)| queue.has_moved());
-        self.commit(&moved.map(|(name, queue)| (name.as_str(), queue.cursor())).collect::<Vec<_>>(), |writing| {
+    fn add_queue(&self, name: &str, fresh: impl FnOnce() -> Arc<Queue>) {
+        self.queues.send_modify(|queues| _ = Arc::make_mut(queues).entry(name.into()).or_insert_with(fresh));
+    }
+
+    /// Stores how far the queues' readers are, with the batch of this number if there is one.
+    pub fn append(&self, number: u64, batch: Option<&[u8]>) -> Outcome<()> {
+        self.commit(|writing| {
             let mut journal = writing.open_table(JOURNAL)?;
-            // A round that failed may have been stored all the same.
-            _ = match round {
-                Some(round) => journal.insert(self.rounds, round)?,
-                None => journal.remove(self.rounds)?,
+            // A batch that failed may have been stored all the same.
+            _ = match batch {
+                Some(batch) => journal.insert(number, batch)?,
+                None => journal.remove(number)?,
             };
-            Ok(())
-        })?;
-        round.iter().for_each(|round| self.count(round));
-        Ok(())
+            let queues = self.queues();
+            Ok(queues
+                .iter()
+                .filter(|(_, queue)| queue.has_moved())
+                .map(|(name, queue)| (name.clone(), queue.cursor()))
+                .collect())
+        })
     }
 
-    /// Stores a machine in place of all the rounds that led to it.
-    pub fn checkpoint(&mut self, machine: &[u8]) -> Outcome<()> {
-        let queues: Vec<_> = self.queues.iter().map(|(name, queue)| (name.as_str(), queue.snapshot())).collect();
-        let cursors: Vec<_> = queues.iter().map(|(name, queue)| (*name, queue.cursor.clone())).collect();
-        self.commit(&cursors, |writing| {
-            writing.open_table(NUMBERS)?.insert("rounds", self.rounds)?;
-            _ = (writing.delete_table(JOURNAL)?, writing.delete_table(CHECKPOINT)?, writing.open_table(JOURNAL)?);
-            let (mut pieces, mut items, mut ends) =
-                (writing.open_table(CHECKPOINT)?, writing.open_table(ITEMS)?, writing.open_table(ENDS)?);
-            machine.chunks(PIECE_BYTES).zip(0..).try_for_each(|(piece, at)| pieces.insert(at, piece).map(drop))?;
-            for (name, Snapshot { end, fresh, .. }) in &queues {
-                ends.insert(name, end)?;
+    /// Stores a machine in place of so many batches that led to it. Nothing may be put into a queue meanwhile.
+    pub fn checkpoint(&self, machine: &[u8], batches: u64) -> Outcome<()> {
+        let (mut parts, queues) = (machine.chunks(PIECES_AT_ONCE * PIECE_BYTES).enumerate(), self.queues());
+        let put = |writing: &WriteTransaction, (number, part): (usize, &[u8])| {
+            (number == 0).then(|| writing.delete_table(NEXT_CHECKPOINT)).transpose()?;
+            put_pieces(writing, NEXT_CHECKPOINT, (number * PIECES_AT_ONCE) as u64, part)
+        };
+        let finish = |writing: &WriteTransaction| {
+            writing.delete_table(CHECKPOINT)?;
+            writing.rename_table(NEXT_CHECKPOINT, CHECKPOINT)?;
+            writing.open_table(NUMBERS)?.insert("rounds", batches)?;
+            writing.open_table(JOURNAL)?.retain_in(..batches, |_, _| false)?;
+            let (mut items, mut ends, mut cursors) =
+                (writing.open_table(ITEMS)?, writing.open_table(ENDS)?, Vec::new());
+            for (name, Snapshot { cursor, end, fresh }) in queues.iter().map(|(name, queue)| (name, queue.snapshot())) {
+                ends.insert(name.as_str(), end)?;
                 fresh
                     .iter()
                     .zip(end - fresh.len() as u64..)
-                    .try_for_each(|(item, at)| items.insert((*name, at), &item[..]).map(drop))?;
+                    .try_for_each(|(item, at)| items.insert((name.as_str(), at), &item[..]).map(drop))?;
+                cursors.push((name.clone(), cursor));
             }
-            Ok(())
-        })?;
-        self.queues.values().for_each(|queue| queue.forget_fresh());
-        self.journal_bytes = 0;
+            Ok(cursors)
+        };
+        let last = parts.next_back().unwrap_or_default();
+        parts
+            .try_for_each(|part| self.disk.write(|writing| put(writing, part)).map(|()| std::thread::sleep(PAUSE)))
+            .and_then(|()| self.commit(|writing| put(writing, last).and_then(|()| finish(writing))))
+            // On a full disk, the journal needs the room that the parts have taken.
+            .inspect_err(|_| _ = self.disk.write(|writing| Ok(writing.delete_table(NEXT_CHECKPOINT).map(drop)?)))?;
+        queues.values().for_each(|queue| queue.forget_fresh());
         Ok(())
     }
 
-    fn commit(&self, moved: &[(&str, Cursor)], work: impl FnOnce(&WriteTransaction) -> Outcome<()>) -> Outcome<()> {
+    /// `work` gives the cursors to store. It reads them within the transaction, so that none ever goes back on disk.
+    fn commit(&self, work: impl FnOnce(&WriteTransaction) -> Outcome<Vec<(String, Cursor)>>) -> Outcome<()> {
+        let mut moved = Vec::new();
         self.disk.write(|writing| {
-            work(writing)?;
+            moved = work(writing)?;
             let (mut cursors, mut items) = (writing.open_table(CURSORS)?, writing.open_table(ITEMS)?);
-            for (name, cursor) in moved {
+            for (name, cursor) in moved.iter().map(|(name, cursor)| (name.as_str(), cursor)) {
                 cursors.insert(name, (cursor.done, &cursor.memo[..]))?;
-                items.retain_in((*name, 0)..(*name, cursor.done), |_, _| false)?;
+                items.retain_in((name, 0)..(name, cursor.done), |_, _| false)?;
             }
             Ok(())
         })?;
-        moved.iter().for_each(|(name, cursor)| self.queues[*name].stored(cursor));
+        moved.iter().for_each(|(name, cursor)| self.queue(name).stored(cursor));
         Ok(())
     }
 

@@ -5,17 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use cep_io::connect::Outlet;
-use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
-use super::Disk;
+use super::disk::Disk;
 
 /// About how much a reader is handed at once.
 const BATCH_BYTES: usize = 1 << 20;
 
 pub struct Queue {
-    name: String,
+    pub(super) name: String,
     disk: Arc<Disk>,
     state: watch::Sender<State>,
 }
@@ -114,7 +112,7 @@ impl Queue {
     }
 
     pub(super) fn stored(&self, cursor: &Cursor) {
-        self.state.send_modify(|state| state.stored = cursor.version);
+        self.state.send_modify(|state| state.stored = state.stored.max(cursor.version));
     }
 
     /// In one piece, since its reader goes on: what that finishes is dropped, and an older cursor would miss it.
@@ -130,7 +128,7 @@ impl Queue {
 
 /// The one reader that a queue has at a time.
 pub struct Reader {
-    queue: Arc<Queue>,
+    pub(super) queue: Arc<Queue>,
     changes: watch::Receiver<State>,
     /// Turns true when it is to end with the items that there are.
     is_closing: watch::Receiver<bool>,
@@ -143,7 +141,7 @@ impl Reader {
         Reader { queue: Arc::clone(queue), changes: queue.state.subscribe(), is_closing, handed: VecDeque::new() }
     }
 
-    /// As [`Outlet::next`], with the items as they are stored.
+    /// Waits for more items, and gives them with the number of the first.
     pub async fn next_bytes(&mut self) -> Option<(u64, Vec<Bytes>)> {
         loop {
             let is_closing = *self.is_closing.borrow_and_update();
@@ -193,25 +191,10 @@ impl Reader {
         let bytes = self.handed.drain(..count.min(self.handed.len())).sum();
         self.queue.advance(count as u64, bytes, memo);
     }
-}
 
-impl<T: DeserializeOwned> Outlet<T> for Reader {
-    async fn next(&mut self) -> Option<(u64, Vec<T>)> {
-        let (first, items) = self.next_bytes().await?;
-        let items = items.iter().map(|item| postcard::from_bytes(item)).collect::<Result<_, _>>();
-        Some((first, items.inspect_err(|_| tracing::error!(queue = self.queue.name, "a stored item is damaged")).ok()?))
-    }
-
-    fn done(&mut self, count: usize, memo: Bytes) {
-        self.finish(count, memo);
-    }
-
-    async fn flush(&mut self) {
+    /// Returns once its cursor is stored.
+    pub(super) async fn await_stored(&mut self) {
         self.queue.state.send_modify(|state| state.awaited = state.cursor.version);
         _ = self.changes.wait_for(|state| state.stored >= state.awaited).await;
-    }
-
-    fn memo(&self) -> Bytes {
-        self.queue.cursor().memo
     }
 }

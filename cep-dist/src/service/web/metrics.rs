@@ -52,6 +52,9 @@ pub fn exposition(node: &NodeStatus) -> String {
         .up(|node| &node.problem)
         .gauge("generation", "How many sets of rules it has had.", |node| Some(node.generation as f64))
         .gauge("store_bytes", "The size of its store.", |node| Some(node.store_bytes as f64))
+        .gauge("max_state_bytes", "Its memory budget.", |node| Some(node.max_state as f64))
+        .gauge("state_bytes", "How much of that its rules' state takes.", |node| Some(node.state_bytes as f64))
+        .gauge("waiting_bytes", "How much its waiting events take.", |node| Some(node.waiting_bytes as f64))
         .counter("moves", "Moves of units that ended here.", |node| node.moves_made);
     let mut rules = Family { text, label: "rule", things: &node.rules, name_of: |rule| &rule.name }
         .counter("matches", "Matches.", |rule| rule.matches)

@@ -130,12 +130,16 @@ impl Page<'_> {
         let sinks = self.each(|node| &node.sinks).map(|(node, sink)| html! {
             td { (sink.name) } td { (node) } (number(sink.delivered)) (number(sink.waiting)) (trouble(&sink.problem, &sink.waits_for))
         });
+        let memory = self.status.nodes.iter().filter(|node| node.reachable).map(|node| html! {
+            td { (node.name) } @for bytes in [node.state_bytes, node.waiting_bytes, node.max_state] { (number(size(bytes as f64))) }
+        });
         let mut rejects: Vec<_> = self.rejects.iter().rev().collect();
         rejects.sort_by(|one, other| other.arrived.cmp(&one.arrived));
         let rejects = rejects.iter().take(ROWS / 2).map(|reject| html! { td { (reject.source) } td { (reject.kind) ": " (reject.reason) } td { code { (reject.record) } } });
         html! {
             (table("Sources", &["Source", "Node", " Records", " A second", " Ignored", " Rejected", " Late", " Lag", ""], sources))
             (table("Sinks", &["Sink", "Node", " Delivered", " Waiting", ""], sinks))
+            (table("Memory", &["Node", " State", " Waiting events", " Budget"], memory))
             @if !self.rejects.is_empty() { (table("Latest bad and late records", &["Source", "Fault", "Record"], rejects)) }
         }
     }

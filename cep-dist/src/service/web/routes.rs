@@ -9,7 +9,7 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use cep_io::Records;
+use cep_node::format::journal::Block;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
@@ -82,7 +82,7 @@ async fn take(
         return Ok(refusal(StatusCode::REQUEST_TIMEOUT, "the batch took too long to arrive"));
     };
     let records = control.cut(&name, read.map_err(|_| too_large())?).await?;
-    let weight: usize = records.iter().map(Records::weight).sum();
+    let weight: usize = records.iter().map(Block::weight).sum();
     let Ok(_grown) = room.try_acquire_many(weight.saturating_sub(size) as u32) else { return busy() };
     let key = headers.get("idempotency-key").map(|key| key.as_bytes()).filter(|key| !key.is_empty());
     Ok(Json(control.store(&name, records, key).await?).into_response())
@@ -97,7 +97,7 @@ async fn health(State(control): State<Control>) -> Answer<&'static str> {
 }
 
 async fn measure(State(control): State<Control>) -> Answer<Response> {
-    let text = metrics::exposition(&control.driver.ask(|driver| driver.report(None)).await?);
+    let text = metrics::exposition(&control.driver.report(None).await?);
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response())
 }
 
@@ -106,7 +106,7 @@ async fn status(State(control): State<Control>, Query(focus): Query<Focus>) -> A
 }
 
 async fn latest_matches(control: &Control, rule: Option<&str>) -> Result<Vec<Value>, Error> {
-    let lines = control.driver.ask(|driver| driver.machine.kept.matches.clone()).await?;
+    let lines = control.driver.worker.ask(|worker| worker.processor.state().matches.clone()).await?;
     let matches = lines.iter().filter_map(|line| serde_json::from_str::<Value>(line).ok());
     Ok(matches.filter(|found| rule.is_none_or(|rule| found["rule"] == rule)).collect())
 }

@@ -8,14 +8,16 @@ use axum::body::Body;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use cep_lang::editor::declarations;
+use cep_node::format::frame::{File, Revision};
+use cep_node::format::journal::{Entry, LogBatch};
+use cep_node::machine::Machine;
 use tokio::sync::broadcast::error::RecvError;
 use tokio::sync::{Semaphore, mpsc};
 
 use super::{Refusal, refusal};
 use crate::service::Error;
 use crate::service::control::Control;
-use crate::service::machine::{Entry, Machine, Round};
-use crate::service::setup::{Revision, Setup};
+use crate::service::setup::for_trial;
 
 pub const AT_ONCE: usize = 4;
 const BEHIND: &str = "{\"error\":\"the trial has fallen behind the events, and has ended\"}\n";
@@ -27,7 +29,7 @@ const KEEP_ALIVE: Duration = Duration::from_secs(5);
 fn with(revision: &Revision, text: &str) -> Revision {
     let (mut revision, names): (_, Vec<_>) =
         (revision.clone(), declarations(text).into_iter().filter_map(|(name, _)| name).collect());
-    for (_, file) in &mut revision.files {
+    for File { text: file, .. } in &mut revision.files {
         // Tests go too, since they may expect what is no longer emitted.
         for (_, range) in declarations(file)
             .into_iter()
@@ -37,7 +39,7 @@ fn with(revision: &Revision, text: &str) -> Revision {
             file.replace_range(range.clone(), &"\n".repeat(file[range].matches('\n').count()));
         }
     }
-    revision.files.push(("typed".into(), text.into()));
+    revision.files.push(File { name: "typed".into(), text: text.into() });
     revision
 }
 
@@ -45,31 +47,33 @@ pub async fn run(control: Control, text: String, trials: Arc<Semaphore>) -> Resu
     let Ok(turn) = trials.try_acquire_owned() else {
         return Ok(refusal(StatusCode::TOO_MANY_REQUESTS, format!("{AT_ONCE} trials are running already")));
     };
-    let (setup, mut rounds) =
-        (control.setup().await?, control.driver.rounds.upgrade().ok_or_else(Error::stopped)?.subscribe());
+    let (setup, mut batches) =
+        (control.setup().await?, control.driver.batches.upgrade().ok_or_else(Error::stopped)?.subscribe());
     let tried: Vec<_> = declarations(&text).into_iter().filter_map(|(name, _)| name).collect();
     if setup.sources_at(&control.local.name).next().is_none() {
         return Err(Error::Invalid("this node has no source: connect to one that has".into()).into());
     }
-    let compile = move || Setup::for_trial(&setup, &control.local.name, with(&setup.revision, &text), MAX_STATE);
-    let mut machine = Machine::alone(tokio::task::spawn_blocking(compile).await.map_err(|_| Error::stopped())??);
+    let start = move || {
+        let deployment = for_trial(&control.local, with(&setup.deployment.revision, &text), MAX_STATE)?;
+        let mut machine = Machine::new(Arc::new(deployment), "");
+        machine.apply(&LogBatch::new(0, [Entry::Revise(Box::default())]))?;
+        Ok::<_, Error>(machine)
+    };
+    let mut machine = tokio::task::spawn_blocking(start).await.map_err(|_| Error::stopped())??;
     let (lines, mut written) = mpsc::channel::<String>(16);
     tokio::spawn(async move {
         let _turn = turn;
         loop {
-            let round = tokio::select! {
+            let batch = tokio::select! {
                 () = lines.closed() => return,
-                round = tokio::time::timeout(KEEP_ALIVE, rounds.recv()) => round,
+                batch = tokio::time::timeout(KEEP_ALIVE, batches.recv()) => batch,
             };
-            let text = match round {
-                Ok(Ok(round)) => {
-                    let entries = round
-                        .entries
-                        .iter()
-                        .filter(|entry| matches!(entry, Entry::Records { .. } | Entry::Tick { .. }))
-                        .cloned()
-                        .collect();
-                    let Ok(effects) = tokio::task::block_in_place(|| machine.apply(&Round { now: round.now, entries }))
+            let text = match batch {
+                Ok(Ok(batch)) => {
+                    let is_input =
+                        |entry: &&Entry| matches!(entry, Entry::Records(_) | Entry::Tick(_) | Entry::Flush(_));
+                    let entries = batch.entries.iter().flat_map(|slot| &slot.entry).filter(is_input).cloned();
+                    let Ok(effects) = tokio::task::block_in_place(|| machine.apply(&LogBatch::new(batch.now, entries)))
                     else {
                         return;
                     };

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, BufReader, Read};
 use std::sync::Arc;
 
-use cep_core::internal::Schema;
+use cep_core::decode::Schema;
 use cep_lang::plan::TypeId;
 
 use crate::input::open::Opening;
@@ -45,6 +45,7 @@ impl Reader {
         opening.stream_unpacked(Box::new(BufReader::new(text))).map(|bodies| Reader { bodies, seen: 0 })
     }
 
+    /// One for a file in a binary format, from its beginning.
     pub fn of_binary(file: File, syntax: Syntax, schema: &Arc<Schema>) -> io::Result<Reader> {
         io::Seek::rewind(&mut &file)?;
         Opening::new(syntax, schema).file(file).map(|bodies| Reader { bodies, seen: 0 })

@@ -1,0 +1,102 @@
+//! Publishing to a NATS server, with or without JetStream.
+
+use std::sync::Arc;
+
+use async_nats::header::{NATS_EXPECTED_STREAM, NATS_MESSAGE_ID};
+use async_nats::jetstream::context::PublishErrorKind as StreamErrorKind;
+use async_nats::{Client, ConnectOptions, HeaderMap, PublishErrorKind, jetstream};
+
+use super::{Backlog, address, give_up};
+use crate::brokers::{nats_connection, nats_round_trip};
+use crate::retry::{Problem, Retry, in_time};
+use crate::settings::NatsKeys;
+use crate::{Health, Outgoing, Outlet};
+
+const PER_ROUND_TRIP: usize = 256;
+
+pub async fn run(keys: NatsKeys, options: ConnectOptions, outlet: impl Outlet<Outgoing>, health: Arc<Health>) {
+    let (mut backlog, mut retry) = (Backlog::new(outlet), Retry::new(health));
+    while let Err(problem) = attempt(&keys, &options, &mut backlog, &mut retry).await {
+        if !backlog.lasts_through(retry.fail(&keys.url, &problem)).await {
+            return;
+        }
+    }
+}
+
+async fn attempt(
+    keys: &NatsKeys,
+    options: &ConnectOptions,
+    backlog: &mut Backlog<impl Outlet<Outgoing>>,
+    retry: &mut Retry,
+) -> Result<(), Problem> {
+    let (client, lost) = nats_connection(keys, options, &retry.health).await?;
+    if backlog.matches.is_empty() {
+        retry.succeed();
+    }
+    let context = jetstream::new(client.clone());
+    let publish = async {
+        while backlog.has_more().await {
+            let matches = &*backlog.matches.make_contiguous();
+            let count = match &keys.stream {
+                // One at a time, since a later match could be taken where an earlier one is refused.
+                Some(stream) => {
+                    to_stream(&context, stream, &keys.subject, &matches[0], &retry.health).await.map(|()| 1)?
+                }
+                None => to_subscribers(&client, &keys.subject, matches, &retry.health).await?,
+            };
+            backlog.done(count);
+            retry.succeed();
+        }
+        Ok(())
+    };
+    tokio::select! {
+        // A complaint about a message must be seen before that message is done.
+        biased;
+        problem = lost => Err(problem),
+        outcome = publish => outcome,
+    }
+}
+
+fn headers(outgoing: &Outgoing) -> HeaderMap {
+    let mut headers = HeaderMap::new();
+    headers.insert(NATS_MESSAGE_ID, outgoing.id.as_str());
+    headers
+}
+
+async fn to_stream(
+    context: &jetstream::Context,
+    stream: &str,
+    subject: &str,
+    outgoing: &Outgoing,
+    health: &Health,
+) -> Result<(), Problem> {
+    let mut headers = headers(outgoing);
+    headers.insert(NATS_EXPECTED_STREAM, stream);
+    match context.publish_with_headers(address(subject, outgoing), headers, outgoing.json.clone().into()).await {
+        Err(cause) if cause.kind() == StreamErrorKind::MaxPayloadExceeded => give_up(health, &outgoing.id, cause),
+        acknowledgement => _ = acknowledgement?.await?,
+    }
+    Ok(())
+}
+
+/// Gives how many of the matches are dealt with.
+async fn to_subscribers(
+    client: &Client,
+    subject: &str,
+    matches: &[Outgoing],
+    health: &Health,
+) -> Result<usize, Problem> {
+    let matches = &matches[..matches.len().min(PER_ROUND_TRIP)];
+    for outgoing in matches {
+        let sending =
+            client.publish_with_headers(address(subject, outgoing), headers(outgoing), outgoing.json.clone().into());
+        match in_time(sending).await? {
+            Err(cause) if cause.kind() == PublishErrorKind::MaxPayloadExceeded => give_up(health, &outgoing.id, cause),
+            sent => sent?,
+        }
+    }
+    nats_round_trip(client).await?;
+    // The client passes on a complaint through a task of its own, which the first echo can overtake.
+    nats_round_trip(client).await?;
+    Ok(matches.len())
+}

@@ -1,0 +1,153 @@
+//! Syslog over UDP and TCP.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use bytes::Bytes;
+use tokio::io::AsyncReadExt;
+use tokio::net::{TcpListener, TcpSocket, TcpStream, UdpSocket};
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+
+use super::inbox::{Listening, Slot, inbox};
+use super::syslog_frames::{Frames, trimmed};
+use crate::retry::Retry;
+use crate::{Health, Intake, Syslog};
+use cep_io::as_utf8;
+use cep_io::{Encoding, Records};
+
+const CONNECTIONS: usize = 512;
+const STORE_MESSAGES: usize = 8192;
+
+pub struct Listener {
+    udp: Option<UdpSocket>,
+    tcp: Option<TcpListener>,
+}
+
+impl Listener {
+    pub fn bind(addresses: &Syslog) -> io::Result<Listener> {
+        Ok(Listener { udp: bind("udp", addresses.udp, bind_udp)?, tcp: bind("tcp", addresses.tcp, bind_tcp)? })
+    }
+
+    pub async fn run(self, intake: impl Intake, health: Arc<Health>) {
+        let (slot, mut inbox) = inbox::<Vec<u8>>();
+        let encoding = intake.syntax().encoding;
+        let listening = Listening::new(intake);
+        listening.set_connected(true);
+        let store = async {
+            while let Some((messages, came)) = inbox.take(STORE_MESSAGES, &listening).await {
+                let texts = messages.iter().filter_map(|message| trimmed(message));
+                let records = match encoding {
+                    Some(encoding) => Records::of_texts(texts.map(|bytes| transcoded(bytes, encoding))),
+                    None => Records::of_texts(texts),
+                };
+                if records.count() > 0 {
+                    listening.store(vec![records], Bytes::new(), came).await;
+                }
+            }
+        };
+        tokio::join!(
+            store,
+            receive(self.udp, &slot, Retry::new(Arc::clone(&health))),
+            accept(self.tcp, &slot, Retry::new(health), &listening)
+        );
+    }
+}
+
+fn transcoded(message: &[u8], encoding: &'static Encoding) -> Vec<u8> {
+    let mut text = Vec::new();
+    // Reading from memory cannot fail.
+    _ = as_utf8(Box::new(io::Cursor::new(message.to_vec())), Some(encoding))
+        .and_then(|mut it| io::copy(&mut it, &mut text));
+    text
+}
+
+fn bind<S>(scheme: &str, address: Option<SocketAddr>, bind: fn(SocketAddr) -> io::Result<S>) -> io::Result<Option<S>> {
+    let Some(address) = address else { return Ok(None) };
+    let named =
+        |cause: io::Error| io::Error::new(cause.kind(), format!("cannot listen at {scheme}://{address}: {cause}"));
+    bind(address).map(Some).map_err(named)
+}
+
+fn bind_udp(address: SocketAddr) -> io::Result<UdpSocket> {
+    let socket = std::net::UdpSocket::bind(address)?;
+    socket.set_nonblocking(true)?;
+    UdpSocket::from_std(socket)
+}
+
+fn bind_tcp(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    // Connections inherit this. Without it, senders that vanish would keep their places for ever.
+    socket.set_keepalive(true)?;
+    socket.bind(address)?;
+    socket.listen(1024)
+}
+
+async fn receive(socket: Option<UdpSocket>, slot: &Slot<Vec<u8>>, mut retry: Retry) {
+    let Some(socket) = socket else { return };
+    let (mut buffer, mut has_failed) = (vec![0; 1 << 16], false);
+    loop {
+        match socket.recv(&mut buffer).await {
+            Ok(size) => {
+                if std::mem::take(&mut has_failed) {
+                    retry.succeed();
+                }
+                if !slot.offer(buffer[..size].to_vec(), size) {
+                    retry.health.given_up.fetch_add(1, Relaxed);
+                }
+            }
+            Err(cause) => {
+                has_failed = true;
+                sleep(retry.fail("cannot receive", &cause.into())).await;
+            }
+        }
+    }
+}
+
+async fn accept(
+    listener: Option<TcpListener>,
+    slot: &Slot<Vec<u8>>,
+    mut retry: Retry,
+    listening: &Listening<impl Intake>,
+) {
+    let Some(listener) = listener else { return };
+    let mut connections = JoinSet::new();
+    loop {
+        let accepted = listener.accept().await;
+        while connections.try_join_next().is_some() {}
+        match accepted {
+            Ok((stream, _)) => {
+                if connections.len() >= CONNECTIONS {
+                    listening.set_connected(false);
+                    retry.health.fail(format!("{CONNECTIONS} connections are open, and more must wait"));
+                    connections.join_next().await;
+                }
+                retry.succeed();
+                listening.set_connected(true);
+                connections.spawn(read(stream, slot.clone()));
+            }
+            Err(cause) if cause.kind() == io::ErrorKind::ConnectionAborted => {}
+            Err(cause) => {
+                listening.set_connected(false);
+                sleep(retry.fail("cannot accept a connection", &cause.into())).await;
+            }
+        }
+    }
+}
+
+async fn read(mut stream: TcpStream, slot: Slot<Vec<u8>>) {
+    let (mut frames, mut buffer) = (Frames::default(), vec![0; 16 << 10]);
+    while let Ok(count @ 1..) = stream.read(&mut buffer).await {
+        let mut bytes = &buffer[..count];
+        while let Some(message) = frames.next(&mut bytes) {
+            let size = message.capacity();
+            slot.put(message, size).await;
+        }
+    }
+    let rest = frames.rest();
+    let size = rest.capacity();
+    slot.put(rest, size).await;
+}

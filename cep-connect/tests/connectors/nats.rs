@@ -1,0 +1,107 @@
+use std::path::Path;
+use std::sync::atomic::Ordering::Relaxed;
+
+use async_nats::jetstream::{self, stream};
+use cep_connect::{Nats, Outgoing, Pace, SinkKind, SourceKind};
+use cep_io::Format;
+
+use crate::host::{Queue, Store, outgoing, parse};
+use crate::programs::{Server, free_port, make_certificate};
+
+async fn nats_server(folder: &Path, port: u16, flags: &str) -> Server {
+    Server::start(&format!("nats-server -a 127.0.0.1 -p {port} {flags}"), folder, port).await
+}
+
+async fn make_stream_anew(port: u16) {
+    let context = jetstream::new(async_nats::connect(format!("127.0.0.1:{port}")).await.unwrap());
+    _ = context.delete_stream("S").await;
+    context
+        .create_stream(stream::Config { name: "S".into(), subjects: vec!["out.>".into()], ..Default::default() })
+        .await
+        .unwrap();
+}
+
+fn texts(count: usize) -> Vec<String> {
+    (0..count).map(|number| outgoing(number).json).collect()
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs nats-server"]
+async fn a_stream_carries_each_match_once_through_restarts() {
+    let (folder, port) = (tempfile::tempdir().unwrap(), free_port());
+    let (folder, store, queue) = (folder.path(), Store::new(Format::Jsonl), Queue::default());
+    let keys = |subject| -> Nats {
+        parse(&format!("{{ url = 'nats://127.0.0.1:{port}', subject = '{subject}', stream = 'S' }}")).unwrap()
+    };
+    let (from, to) = (SourceKind::Nats(keys("out.Hot")), SinkKind::Nats(keys("out.{rule}")));
+    let server = nats_server(folder, port, "-js -sd .").await;
+    make_stream_anew(port).await;
+    queue.push((0..600).map(outgoing));
+    queue.finish(queue.start(&to, folder)).await;
+    let source = store.start(&from, folder);
+    store.catches_up_with(&texts(600)).await;
+    source.kill().await;
+
+    queue.forget_what_is_not_flushed();
+    queue.push((600..605).map(outgoing));
+    let (source, sink) = (store.start(&from, folder), queue.start(&to, folder));
+    queue.drains().await;
+    store.catches_up_with(&texts(605)).await;
+
+    drop(server);
+    source.has_failed().await;
+    assert_eq!(store.get().pace, Pace::Behind);
+    queue.push((605..610).map(outgoing));
+    let _server = nats_server(folder, port, "-js -sd .").await;
+    queue.drains().await;
+    store.catches_up_with(&texts(610)).await;
+
+    make_stream_anew(port).await;
+    queue.push([outgoing(610)]);
+    queue.finish(sink).await;
+    store.catches_up_with(&texts(611)).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs nats-server and openssl"]
+async fn a_plain_subject_works_with_tls_and_a_token() {
+    let (folder, port) = (tempfile::tempdir().unwrap(), free_port());
+    let (folder, store, queue) = (folder.path(), Store::new(Format::Jsonl), Queue::default());
+    make_certificate(folder);
+    std::fs::write(folder.join("token"), "sesame").unwrap();
+    let keys =
+        format!("{{ url = 'tls://127.0.0.1:{port}', subject = 'a', ca = 'cert.pem', token = {{ file = 'token' }} }}");
+    let source = store.start(&SourceKind::Nats(parse(&keys).unwrap()), folder);
+    let sink = queue.start(&SinkKind::Nats(parse(&keys).unwrap()), folder);
+    for end in [5, 10] {
+        source.has_failed().await;
+        assert_eq!(store.get().pace, Pace::Behind);
+        let _server = nats_server(folder, port, "--tls --tlscert cert.pem --tlskey key.pem --auth sesame").await;
+        store.reaches(Pace::Listening).await;
+        queue.push([Outgoing { json: " ".repeat(2 << 20), ..outgoing(0) }]);
+        queue.push((end - 5..end).map(outgoing));
+        queue.drains().await;
+        store.receives(&texts(end)).await;
+    }
+    assert_eq!(sink.health.given_up.load(Relaxed), 2);
+    queue.finish(sink).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs nats-server"]
+async fn a_forbidden_subject_is_reported() {
+    let (folder, port, queue) = (tempfile::tempdir().unwrap(), free_port(), Queue::default());
+    let config = "authorization { users: [{user: me, password: sesame, permissions: {publish: {deny: a}}}] }";
+    std::fs::write(folder.path().join("conf"), config).unwrap();
+    std::fs::write(folder.path().join("word"), "sesame").unwrap();
+    let _server = nats_server(folder.path(), port, "-c conf").await;
+    let keys =
+        format!("{{ url = 'nats://127.0.0.1:{port}', subject = 'a', user = 'me', password = {{ file = 'word' }} }}");
+    let sink = queue.start(&SinkKind::Nats(parse(&keys).unwrap()), folder.path());
+    // The complaint may come after its match is done, and a sink with nothing to send is well again.
+    crate::host::until("it has the server's complaint", || {
+        queue.push([outgoing(0)]);
+        sink.health.problem().is_some_and(|problem| problem.to_lowercase().contains("permissions violation"))
+    })
+    .await;
+}

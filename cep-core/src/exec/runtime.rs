@@ -1,0 +1,228 @@
+//! All rules over several inputs, in one process: a reorder buffer before a task.
+
+use std::sync::Arc;
+
+use cep_lang::Nanos;
+use cep_lang::plan::Sample;
+
+use super::lanes::{Job, Lanes};
+use super::task::{Sink, Task};
+use crate::decode::{Decoder, InputOptions};
+use crate::detect::KeyedEvent;
+use crate::order::{Notice, Packer, ReorderBuffer, Slice, Unsorted, pack};
+use crate::place::NEVER;
+use crate::program::Program;
+use crate::route::Routed;
+use crate::snapshot::{self, RuleCounts};
+use crate::trace::{Explanation, Holding, Question, holdings};
+
+/// The running state of a program.
+pub struct Runtime {
+    order: ReorderBuffer,
+    task: Task,
+    lanes: Option<Lanes>,
+    /// The input of `at` lines, once there have been some.
+    played: Option<usize>,
+}
+
+impl Runtime {
+    /// Without a `lateness`, inputs may be in any order and nothing happens before they end.
+    pub fn new(program: &Arc<Program>, inputs: usize, lateness: Option<Nanos>, max_state: usize) -> Runtime {
+        Runtime {
+            order: ReorderBuffer::new(inputs, lateness.unwrap_or(NEVER)),
+            task: Task::new(program, max_state),
+            lanes: None,
+            played: None,
+        }
+    }
+
+    /// From now on, shares the keys among so many threads, where that is sure to change no match. The caller
+    /// is one of them, and `spawn` has another do a job. Such a runtime cannot be saved.
+    pub fn spread(&mut self, threads: usize, spawn: impl Fn(Job) + Send + Sync + 'static) {
+        if self.lanes.is_none() {
+            self.lanes = Lanes::open(&mut self.task, threads, Box::new(spawn));
+        }
+    }
+
+    /// Gives one input a lateness of its own, before its first record.
+    pub fn set_lateness(&mut self, input: usize, lateness: Option<Nanos>) {
+        self.order.set_lateness(input, lateness.unwrap_or(NEVER));
+    }
+
+    /// Takes an input's next records.
+    pub fn push(&mut self, input: usize, routed: Routed, sink: &mut Sink) -> Vec<Notice> {
+        self.task.count_null_keys(&routed);
+        let notices = self.order.admit(input, routed, |slice, by| late(&mut self.task, slice, by));
+        self.run(sink);
+        notices
+    }
+
+    /// Takes the next records of an input that its host sorts, and will then push.
+    pub fn push_unsorted(&mut self, input: &mut Unsorted, routed: Routed, packer: &mut Packer) -> Vec<Notice> {
+        self.task.count_null_keys(&routed);
+        input.push(routed, |slice, late_by| match late_by {
+            Some(by) => late(&mut self.task, slice, by),
+            None => with_hits(&mut self.task, slice, |_, slice| pack(&slice, packer)),
+        })
+    }
+
+    /// Hands over the events of such an input that still wait out its lateness.
+    pub fn end_unsorted(&mut self, input: Unsorted, packer: &mut Packer) {
+        input.end(|slice| with_hits(&mut self.task, slice, |_, slice| pack(&slice, packer)));
+    }
+
+    /// Promises that an input has no more events before this time. It takes effect with the next push.
+    pub fn set_watermark(&mut self, input: usize, time: Nanos) {
+        self.order.set_watermark(input, time);
+    }
+
+    /// Says up to when silence counts, since all that happened by then has been read or will be.
+    pub fn vouch_until(&mut self, time: Nanos) {
+        self.task.vouched_until = time;
+    }
+
+    /// Moves an input's clock as an event of that time would.
+    pub fn tick(&mut self, input: usize, time: Nanos, sink: &mut Sink) {
+        self.order.tick(input, time);
+        self.run(sink);
+    }
+
+    /// Takes the `at` lines of a test, once all inputs have ended. Their times must not lie before [`Runtime::now`].
+    pub fn play(&mut self, timeline: &[(Nanos, Option<Sample>)], sink: &mut Sink) {
+        let program = Arc::clone(&self.task.program);
+        let input = *self.played.get_or_insert_with(|| self.order.add_ended_input());
+        for (time, sample) in timeline {
+            self.vouch_until(NEVER);
+            // An event may give its own `source`, which is otherwise the same for all that a decoder takes.
+            let mut decoder = Decoder::new(&program.schema, &InputOptions::named("test"));
+            sample.iter().for_each(|sample| decoder.take_sample(*time, sample));
+            self.push(input, program.route(&decoder.finish().batch), sink);
+            self.tick(input, *time, sink);
+        }
+    }
+
+    /// Stops waiting for an input.
+    pub fn end(&mut self, input: usize, sink: &mut Sink) {
+        self.order.end(input);
+        self.run(sink);
+    }
+
+    /// Does not wait for these inputs, which will have no events of their own.
+    pub fn leave_out(&mut self, inputs: std::ops::Range<usize>) {
+        inputs.for_each(|input| self.order.end(input));
+    }
+
+    /// Ends every input and lets time run on. Silence after their end counts only if `drain`.
+    pub fn finish(&mut self, drain: bool, sink: &mut Sink) {
+        self.order.end_all();
+        self.run(sink);
+        let covered = if drain { NEVER } else { self.order.covered() };
+        self.task.vouched_until = self.task.vouched_until.min(covered);
+        self.pass(NEVER, sink);
+    }
+
+    fn run(&mut self, sink: &mut Sink) {
+        let Runtime { order, task, lanes, .. } = self;
+        let passed = order.release(|slice| {
+            with_hits(task, slice, |task, slice| match lanes {
+                Some(open) => {
+                    open.take(task, slice, sink);
+                    Lanes::close_if_cramped(lanes, task);
+                }
+                None => {
+                    for (_, place, hits) in slice.events() {
+                        task.event((&place, None), hits, &slice.routed.values, |_| true, sink);
+                    }
+                }
+            })
+        });
+        self.pass(passed, sink);
+    }
+
+    fn pass(&mut self, time: Nanos, sink: &mut Sink) {
+        match &mut self.lanes {
+            Some(lanes) => lanes.round(&mut self.task, time, sink),
+            None => self.task.pass_deadlines(time, sink),
+        }
+        Lanes::close_if_cramped(&mut self.lanes, &mut self.task);
+    }
+
+    /// The input to read next, unless all have ended.
+    pub fn slowest_input(&self) -> Option<usize> {
+        self.order.slowest()
+    }
+
+    /// The latest time that an input has had.
+    pub fn clock(&self, input: usize) -> Option<Nanos> {
+        self.order.clock(input)
+    }
+
+    /// The latest time that any input has had.
+    pub fn now(&self) -> Option<Nanos> {
+        Some(self.order.covered()).filter(|now| *now > Nanos::MIN)
+    }
+
+    /// What the keys asked about hold, in their order. The program must keep events.
+    pub fn holdings<'h>(&'h self, question: &'h Question) -> impl Iterator<Item = Holding> + 'h {
+        let Task { program, operators, .. } = &self.task;
+        holdings(&operators[question.rule], program.compiled(question.rule as u32), question, self.order.covered())
+    }
+
+    /// The answer to the question of a program that has one, after [`Runtime::finish`].
+    pub fn into_explanation(self) -> Option<Explanation> {
+        Some(self.task.tracer?.finish(self.task.vouched_until))
+    }
+
+    /// What has happened to each rule.
+    pub fn counts(&self) -> &[RuleCounts] {
+        &self.task.counts
+    }
+
+    /// All that a runtime of one input holds.
+    pub(crate) fn save(&self) -> snapshot::Engine {
+        let Task { now, vouched_until, max_state, ref program, .. } = self.task;
+        let mut rules: Vec<_> = (0..program.plan.rules.len() as u32).map(|rule| self.task.save(rule)).collect();
+        let input = self.order.save(&program.plan, |place, hit, values| {
+            let event = snapshot::Event::new(place, hit.fits.bits(), hit.event(place, values).row);
+            let key = snapshot::encode_all(hit.key(values).held().to_key());
+            rules[hit.rule as usize].pending.push(snapshot::Pending { key, event });
+        });
+        snapshot::Engine { input, max_state: max_state as u64, now, vouched_until, rules, ..Default::default() }
+    }
+
+    pub(crate) fn restore(program: &Arc<Program>, stored: &snapshot::Engine) -> Option<Runtime> {
+        let (mut task, mut hits) = (Task::new(program, stored.max_state.try_into().unwrap_or(usize::MAX)), Vec::new());
+        for (section, rule) in stored.rules.iter().zip(0..) {
+            program.plan.rules.get(rule as usize).filter(|known| known.name == section.name)?;
+            let numbering = task.restore(rule, section, &|_| true)?;
+            for snapshot::Pending { key, event } in &section.pending {
+                hits.push((rule, snapshot::decode_all(key)?.into(), KeyedEvent::restore(event, &numbering)?));
+            }
+        }
+        (task.now, task.vouched_until) = (stored.now, stored.vouched_until);
+        Some(Runtime {
+            order: ReorderBuffer::restore(&program.plan, &stored.input, hits),
+            task,
+            lanes: None,
+            played: None,
+        })
+    }
+}
+
+/// Hands on a slice with its hits, which are made now if they were too many to wait.
+#[inline]
+fn with_hits(task: &mut Task, slice: Slice, mut take: impl FnMut(&mut Task, Slice)) {
+    if slice.routed.unrouted.is_none() {
+        return take(task, slice);
+    }
+    for part in slice.route(&Arc::clone(&task.program).router) {
+        task.count_null_keys(&part.routed);
+        take(task, part);
+    }
+}
+
+fn late(task: &mut Task, slice: Slice, by: Nanos) {
+    with_hits(task, slice, |task, slice| {
+        slice.events().for_each(|(_, place, hits)| task.late(&place, hits, &slice.routed.values, by))
+    });
+}

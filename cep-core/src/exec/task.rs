@@ -1,0 +1,347 @@
+//! The unit of execution. A task runs some rules on some keys: hits and deadlines in, in order, and matches out.
+//!
+//! An embedded engine is one task of all rules, lanes are several with a share of the keys each, and on a node each
+//! shard of a rule is one.
+
+use std::cmp::Reverse;
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+
+use cep_lang::{Nanos, Value};
+use serde::Serialize;
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::batch::Batch;
+use crate::detect::{Findings, Found, Outline};
+use crate::matches::{Match, Reported};
+use crate::operator::{GivenUp, Operator, OperatorContext, Timers};
+use crate::place::Place;
+use crate::program::Program;
+use crate::route::{Hit, Routed};
+use crate::snapshot::{self, Numbering, RuleCounts};
+use crate::trace::Tracer;
+
+/// Where matches go.
+pub type Sink<'s> = dyn FnMut(Match) + 's;
+
+impl RuleCounts {
+    pub(crate) fn add(&mut self, more: RuleCounts) {
+        self.matches += more.matches;
+        self.null_keys += more.null_keys;
+        self.still_open += more.still_open;
+        self.dropped += more.dropped;
+        self.overflows += more.overflows;
+    }
+}
+
+/// What a match's id is made from, beside its rule and key.
+#[derive(Serialize)]
+enum Cause {
+    Input { time: Nanos, source: u32, ordinal: u64 },
+    Match(u64),
+}
+
+impl Cause {
+    /// An event or a deadline, or the match of this id.
+    pub fn of(place: &Place, id: Option<u64>) -> Cause {
+        id.map_or(Cause::Input { time: place.time, source: place.source, ordinal: place.ordinal }, Cause::Match)
+    }
+
+    pub fn id_of(&self, rule_name: &str, found: &Found) -> u64 {
+        let parts = (rule_name, &found.key, self, found.ordinal);
+        match postcard::to_slice(&parts, &mut [0; 128]) {
+            Ok(encoded) => xxh3_64(encoded),
+            Err(_) => xxh3_64(&snapshot::encode(&parts)),
+        }
+    }
+}
+
+pub(crate) struct Task {
+    pub program: Arc<Program>,
+    /// The number of its first rule. `operators`, `is_busy` and `counts` begin with that.
+    first: u32,
+    pub operators: Vec<Operator>,
+    /// Whether each holds anything. With thousands of rules, this stays in the cache and they do not.
+    is_busy: Vec<bool>,
+    timers: Timers,
+    pub counts: Vec<RuleCounts>,
+    /// The time of the last event or deadline.
+    pub now: Nanos,
+    /// After this time no input vouches for silence.
+    pub vouched_until: Nanos,
+    pub max_state: usize,
+    pub state_bytes: usize,
+    /// The matches of the event or deadline at hand.
+    findings: Findings,
+    /// If this is given, matches wait here with their places, and go to no sink.
+    pub placed: Option<VecDeque<(Place, Match)>>,
+    /// Matches that other rules take, with their places and ids. It is absent if those rules run elsewhere.
+    queue: Option<VecDeque<(Place, u64, Routed)>>,
+    /// In that case, until when some of its matches may be missing, if they have yet to be told.
+    pub missing_until: Option<Nanos>,
+    pub tracer: Option<Box<Tracer>>,
+}
+
+impl Task {
+    /// Runs all rules.
+    pub fn new(program: &Arc<Program>, max_state: usize) -> Task {
+        let tracer = |question| Box::new(Tracer::new(question, program, max_state));
+        let all = Task::of_rules(program, 0..program.plan.rules.len() as u32);
+        Task {
+            max_state,
+            queue: Some(VecDeque::new()),
+            tracer: program.question.as_ref().map(tracer),
+            placed: None,
+            ..all
+        }
+    }
+
+    /// Runs some rules, and leaves their matches in `placed`.
+    pub fn of_rules(program: &Arc<Program>, rules: Range<u32>) -> Task {
+        Task {
+            program: Arc::clone(program),
+            first: rules.start,
+            operators: rules.clone().map(|_| Operator::default()).collect(),
+            is_busy: vec![false; rules.len()],
+            timers: Timers::new(),
+            counts: vec![RuleCounts::default(); rules.len()],
+            now: Nanos::MIN,
+            vouched_until: Nanos::MAX,
+            max_state: usize::MAX,
+            state_bytes: 0,
+            findings: Findings::default(),
+            placed: Some(VecDeque::new()),
+            queue: None,
+            missing_until: None,
+            tracer: None,
+        }
+    }
+
+    /// Takes an event, with those of its hits that `is_own` picks. If it is a match, it comes with its id.
+    #[inline(always)]
+    pub fn event(
+        &mut self,
+        (place, id): (&Place, Option<u64>),
+        hits: &[Hit],
+        values: &[Value],
+        is_own: impl Fn(&Hit) -> bool,
+        sink: &mut Sink,
+    ) {
+        if self.next_deadline().is_some_and(|due| due <= place.time) {
+            self.pass_deadlines(place.time, sink);
+        }
+        self.now = place.time;
+        for hit in hits.iter().filter(|hit| is_own(hit)) {
+            self.deliver(place, hit, values);
+        }
+        if !self.findings.matches.is_empty() || self.state_bytes > self.max_state {
+            self.conclude(place, id, sink);
+        }
+    }
+
+    #[inline]
+    pub fn next_deadline(&self) -> Option<Nanos> {
+        self.timers.peek().map(|timer| timer.0.0)
+    }
+
+    /// Lets every deadline up to and at `time` pass.
+    pub fn pass_deadlines(&mut self, time: Nanos, sink: &mut Sink) {
+        while let Some(due) = self.next_deadline().filter(|due| *due <= time) {
+            self.now = due;
+            while let Some(&Reverse((_, rule, slot))) = self.timers.peek().filter(|timer| timer.0.0 == due) {
+                self.timers.pop();
+                if self.is_traced(rule) {
+                    self.trace(|tracer, operator, context| tracer.wake(operator, context, slot));
+                    continue;
+                }
+                self.operate(rule, |operator, context| {
+                    operator.wake(context, slot);
+                    operator.compact(context);
+                });
+            }
+            self.conclude(&Place::of_deadline(due), None, sink);
+        }
+    }
+
+    pub fn count_null_keys(&mut self, routed: &Routed) {
+        routed.null_keys.iter().for_each(|&rule| self.counts[rule as usize].null_keys += 1);
+    }
+
+    /// Lets one operator work, and keeps the books.
+    #[inline(always)]
+    pub fn operate<T>(&mut self, rule: u32, work: impl FnOnce(&mut Operator, &mut OperatorContext) -> T) -> T {
+        let Task { program, operators, timers, findings, now, .. } = self;
+        let (at, operator) = ((rule - self.first) as usize, &mut operators[(rule - self.first) as usize]);
+        self.state_bytes -= operator.bytes;
+        let result = work(operator, &mut OperatorContext { program, rule, now: *now, timers, findings });
+        self.state_bytes += operator.bytes;
+        self.is_busy[at] = operator.bytes > 0;
+        if operator.given_up.is_some() {
+            self.note_given_up(rule);
+        }
+        result
+    }
+
+    #[cold]
+    fn note_given_up(&mut self, rule: u32) {
+        let at = (rule - self.first) as usize;
+        let GivenUp { dropped, overflows, missing_until } = self.operators[at].given_up.take().unwrap_or_default();
+        self.counts[at].add(RuleCounts { dropped, overflows, ..RuleCounts::default() });
+        match missing_until {
+            Some(until) if self.queue.is_some() => {
+                for reader in Arc::clone(&self.program).readers(rule as usize) {
+                    self.operate(reader as u32, |operator, context| operator.miss_input(context, until));
+                }
+            }
+            _ => self.missing_until = self.missing_until.max(missing_until),
+        }
+    }
+
+    /// Hands the keys of a rule that `leaves` picks to another task, which has had the same events.
+    pub fn give(&mut self, to: &mut Task, rule: u32, leaves: impl Fn(&[Value]) -> bool) {
+        let part = self.operate(rule, |operator, context| operator.split(context, leaves));
+        to.operate(rule, |operator, context| operator.merge(context, part));
+    }
+
+    /// One rule's section.
+    pub fn save(&self, rule: u32) -> snapshot::Rule {
+        let at = (rule - self.first) as usize;
+        snapshot::Rule { counts: self.counts[at], ..self.operators[at].save(&self.program, rule, self.now) }
+    }
+
+    /// Takes those keys of a rule's section that it `owns`.
+    pub fn restore(
+        &mut self,
+        rule: u32,
+        stored: &snapshot::Rule,
+        owns: &dyn Fn(&[Value]) -> bool,
+    ) -> Option<Numbering> {
+        let numbering = Numbering::between(stored, &self.program.section(rule))?;
+        (self.now, self.counts[(rule - self.first) as usize]) = (stored.now, stored.counts);
+        self.operate(rule, |operator, context| operator.restore(context, stored, &numbering, owns))?;
+        Some(numbering)
+    }
+
+    #[inline(always)]
+    fn deliver(&mut self, place: &Place, hit: &Hit, values: &[Value]) {
+        if self.is_traced(hit.rule) {
+            let (key, event) = (hit.key(values).held().to_key(), hit.event(place, values));
+            return self.trace(|tracer, operator, context| tracer.event(operator, context, &key, &event));
+        }
+        // Most hits end here, and never touch their rule.
+        let rule = (hit.rule - self.first) as usize;
+        let found = if self.is_busy[rule] { self.operators[rule].find(&hit.key(values)) } else { None };
+        if found.is_some() || hit.may_begin {
+            self.hand(place, hit, values, found);
+        }
+    }
+
+    #[inline(never)]
+    fn hand(&mut self, place: &Place, hit: &Hit, values: &[Value], found: Option<u32>) {
+        self.operate(hit.rule, |operator, context| {
+            operator.event_at(context, found, || hit.key(values), &hit.event(place, values))
+        });
+    }
+
+    /// Tells the tracer, if there is one, of an event that takes no part.
+    pub fn late(&mut self, place: &Place, hits: &[Hit], values: &[Value], by: Nanos) {
+        let Some(tracer) = &mut self.tracer else { return };
+        let rule = tracer.question.rule as u32;
+        for hit in hits.iter().filter(|hit| hit.rule == rule) {
+            tracer.count(
+                self.program.compiled(rule),
+                &hit.key(values).held().to_key(),
+                &hit.event(place, values),
+                Some(by),
+            );
+        }
+    }
+
+    #[inline]
+    fn is_traced(&self, rule: u32) -> bool {
+        self.tracer.as_ref().is_some_and(|tracer| tracer.question.rule == rule as usize)
+    }
+
+    #[cold]
+    fn trace(&mut self, work: impl FnOnce(&mut Tracer, &mut Operator, &mut OperatorContext)) {
+        let Some(mut tracer) = self.tracer.take() else { return };
+        let before = tracer.bytes();
+        tracer.vouched_until = self.vouched_until;
+        self.operate(tracer.question.rule as u32, |operator, context| work(&mut tracer, operator, context));
+        self.state_bytes = self.state_bytes + tracer.bytes() - before;
+        self.tracer = Some(tracer);
+    }
+
+    /// Reports what an event or a deadline yielded, and all that follows from that.
+    pub fn conclude(&mut self, place: &Place, id: Option<u64>, sink: &mut Sink) {
+        if !self.findings.matches.is_empty() {
+            self.report(place, &Cause::of(place, id), sink);
+            while let Some((place, id, routed)) = self.queue.as_mut().and_then(VecDeque::pop_front) {
+                routed.hits.iter().for_each(|hit| self.deliver(&place, hit, &routed.values));
+                self.report(&place, &Cause::Match(id), sink);
+            }
+        }
+        if self.state_bytes > self.max_state {
+            self.shed();
+        }
+    }
+
+    fn report(&mut self, place: &Place, cause: &Cause, sink: &mut Sink) {
+        let mut found = std::mem::take(&mut self.findings.matches);
+        found.sort_by(|one, other| one.order().cmp(&other.order()));
+        for one in found.drain(..) {
+            if one.outline.rests_on_silence && place.time > self.vouched_until {
+                self.counts[(one.rule - self.first) as usize].still_open += 1;
+                continue;
+            }
+            self.counts[(one.rule - self.first) as usize].matches += 1;
+            let plan = &self.program.plan;
+            let (name, event_type) = (&plan.rules[one.rule as usize].name, plan.match_type(one.rule as usize));
+            let (id, is_taken) =
+                (cause.id_of(name, &one), self.queue.is_some() && self.program.router.takes(event_type));
+            let Found { rule, key, ordinal, outline: Outline { start, trail, events, .. }, fields } = one;
+            let own_place =
+                (is_taken || self.placed.is_some()).then(|| place.of_match(rule, trail, key.clone(), ordinal));
+            if let Some(own_place) = own_place.as_ref().filter(|_| is_taken) {
+                // The implicit fields: `source`, unless the rule emits one, and the time.
+                let implicit = [Value::String(name.clone()), Value::Time(place.time)];
+                let implicit = &implicit[fields.len() + 2 - plan.types[event_type].fields.len()..];
+                let routed = self.program.router.route(&Batch::of_one(
+                    place.time,
+                    event_type,
+                    fields.iter().chain(implicit).cloned(),
+                ));
+                self.count_null_keys(&routed);
+                self.queue.get_or_insert_default().push_back((own_place.clone(), id, routed));
+            }
+            let reported = Reported { rule, id, key, start, end: place.time, fields, events: events.listed };
+            let found = Match { program: Arc::clone(&self.program), reported };
+            match self.placed.as_mut().zip(own_place) {
+                Some((placed, own_place)) => placed.push_back((own_place, found)),
+                None => sink(found),
+            }
+        }
+        self.findings.matches = found;
+    }
+
+    /// Frees a quarter of the limit, so that the next event does not bring it back here.
+    #[cold]
+    fn shed(&mut self) {
+        while self.state_bytes > self.max_state / 4 * 3 {
+            self.shed_once();
+        }
+    }
+
+    /// Drops the oldest keys of the rule that holds the most.
+    pub fn shed_once(&mut self) {
+        let traced = self.tracer.as_ref().map(|tracer| (tracer.question.rule, tracer.bytes()));
+        let bytes = |at: &usize| {
+            self.operators[*at].bytes + traced.filter(|(rule, _)| rule == at).map_or(0, |(_, bytes)| bytes)
+        };
+        match self.first + (0..self.operators.len()).max_by_key(bytes).unwrap_or(0) as u32 {
+            rule if self.is_traced(rule) => self.trace(Tracer::shed),
+            rule => self.operate(rule, Operator::shed_oldest),
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! Putting events in the order of their times.
+//!
+//! The `buffer` reorders each input within its lateness, merges the inputs, and releases `slice`s. A node has one for
+//! each `source`. What is too far out of order for that is sorted on disk by the host, in its `sortable` form.
+
+mod buffer;
+mod slice;
+mod sortable;
+mod source;
+mod stored;
+
+pub(crate) use buffer::ReorderBuffer;
+pub use buffer::{LEAP, Notice, Progress};
+use cep_lang::{SECOND, format_duration};
+pub(crate) use slice::Slice;
+pub(crate) use sortable::{Packer, pack};
+pub use sortable::{SortKey, Unsorted};
+pub use source::SourceBuffer;
+
+use crate::decode::Decoded;
+use crate::error::{Problem, ProblemKind};
+
+impl Decoded {
+    /// Adds the records that turned out to be late to the problems.
+    pub fn add_late(&mut self, notices: &[Notice]) {
+        for notice in notices {
+            if let &Notice::Late { record, by, .. } = notice {
+                let by = format_duration(if by > SECOND { by - by % 1_000_000 } else { by });
+                let reason = format!("it is {by} older than the latest time so far");
+                self.problems.push(Problem { record: self.batch.written(record), kind: ProblemKind::Late, reason });
+            }
+        }
+        self.problems.sort_by_key(|problem| problem.record);
+    }
+}

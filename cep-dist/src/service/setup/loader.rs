@@ -1,0 +1,119 @@
+//! From the text of a config and its rules to a deployment.
+
+use std::path::{Path, PathBuf};
+
+use cep_core::decode::InputOptions;
+use cep_core::limits::DEFAULT_STATE_BYTES;
+use cep_core::program::{FastPaths, Program};
+use cep_io::{Input, Lateness};
+use cep_lang::{Nanos, SECOND};
+use cep_node::Terms;
+use cep_node::deployment::{Deployment, Loader, Refusal, SourceSettings};
+use cep_node::format::frame::{Cut, Revision};
+
+use super::local::{Local, check_name};
+use super::revision::compile;
+use crate::config::file::{self, Clock};
+use crate::config::values::Size;
+use crate::config::{Config, Reading};
+use crate::service::error::Error;
+
+/// The steps in which nodes tell each other the time.
+const GRAIN: Nanos = SECOND / 1000;
+
+/// It has the config's path, which messages name.
+pub struct ConfigLoader(PathBuf);
+
+impl ConfigLoader {
+    pub fn of(local: &Local) -> ConfigLoader {
+        ConfigLoader(local.config.path().into())
+    }
+}
+
+impl Loader for ConfigLoader {
+    fn load(&self, mut revision: Revision, cuts: &dyn Fn(&Program) -> Vec<Option<Cut>>) -> Result<Deployment, Refusal> {
+        let load = || {
+            let mut config = Config::parse(&self.0, &revision.config)?;
+            revision.retired.retain(|name| config.file.nodes.contains_key(name));
+            leave_out(&mut config.file, |node| revision.retired.iter().any(|gone| gone == node));
+            deploy(&config, revision, cuts)
+        };
+        load().map_err(|cause| Refusal(cause.to_string()))
+    }
+
+    fn refusal(&self, fault: &str) -> Refusal {
+        Refusal(format!("in {}: {fault}", self.0.display()))
+    }
+}
+
+/// Without the nodes that are retired.
+pub(super) fn config(path: &Path, revision: &Revision) -> Result<Config, Error> {
+    let mut config = Config::parse(path, &revision.config)?;
+    leave_out(&mut config.file, |node| revision.retired.iter().any(|gone| gone == node));
+    Ok(config)
+}
+
+/// One process that runs a revision's rules on the sources of this node.
+pub fn for_trial(local: &Local, revision: Revision, max_state: u64) -> Result<Deployment, Error> {
+    let mut config = config(local.config.path(), &revision)?;
+    let file = &mut config.file;
+    file.sources.retain(|_, source| source.node.take().is_none_or(|node| node == local.name));
+    (file.nodes, file.sinks, file.placement, file.archive) = Default::default();
+    file.max_state = Some(Size(max_state));
+    deploy(&config, revision, &|_| Vec::new())
+}
+
+fn deploy(
+    config: &Config,
+    revision: Revision,
+    cuts: &dyn Fn(&Program) -> Vec<Option<Cut>>,
+) -> Result<Deployment, Error> {
+    let (program, file) = (Program::new(compile(&revision)?, FastPaths::default()), &config.file);
+    let (inputs, is_process) = (config.inputs(&program, &Reading::default())?, file.nodes.is_empty());
+    config.check_can_run(&program.plan, |_| false)?;
+    file.nodes.keys().try_for_each(|name| check_name(config, name))?;
+    if let Some((name, _)) = file.sinks.iter().find(|(_, sink)| is_process && sink.sources.is_some()) {
+        return Err(config
+            .mistake(format!("sinks.{name}: a sink can name its `sources` only in a network of [nodes]"))
+            .into());
+    }
+    let settings = |(source, input): (&file::Source, &Input)| SourceSettings {
+        connector: source.kinds().pop().flatten().map_or("http", |kind| kind.name()),
+        syntax: input.syntax,
+        options: InputOptions { keeps_own_time: source.clock == Clock::Event, ..input.options.clone() },
+        lateness: source.lateness.map_or(Lateness::OF_STREAMS, |lateness| lateness.0),
+        keeps_wall_time: source.clock == Clock::Wall,
+        max_ahead: source.max_ahead.map_or(300 * SECOND, |ahead| ahead.0),
+    };
+    let max_state = file.max_state.map_or(DEFAULT_STATE_BYTES, |size| size.0.try_into().unwrap_or(usize::MAX));
+    let usual = Terms { grain: Some(GRAIN), max_state, is_process, ..Terms::default() };
+    Ok(Deployment {
+        network: config.network(&program, &inputs, usual, &cuts(&program))?.into(),
+        sources: file.sources.values().zip(&inputs).map(settings).collect(),
+        has_archive: file.archive.is_some(),
+        start: None,
+        revision,
+    })
+}
+
+/// Takes some nodes out of a config, with all that is on them.
+fn leave_out(file: &mut file::File, is_gone: impl Fn(&str) -> bool) {
+    let stays = |node: &Option<String>| !node.as_deref().is_some_and(&is_gone);
+    file.nodes.retain(|name, _| !is_gone(name));
+    let gone: Vec<_> = file.sources.extract_if(.., |_, source| !stays(&source.node)).map(|(name, _)| name).collect();
+    file.sinks.retain(|_, sink| stays(&sink.node));
+    file.sinks
+        .values_mut()
+        .flat_map(|sink| &mut sink.sources)
+        .for_each(|named| named.retain(|name| !gone.contains(name)));
+    for demands in file.placement.rules.values_mut() {
+        demands.node.take_if(|node| is_gone(node));
+        // Each share keeps its number, and so its keys and their state.
+        let heir = demands.spread.iter().find(|node| !is_gone(node)).cloned();
+        demands.spread = demands
+            .spread
+            .drain(..)
+            .filter_map(|node| if is_gone(&node) { heir.clone() } else { Some(node) })
+            .collect();
+    }
+}

@@ -1,8 +1,0 @@
-//! Whole networks, in the simulator.
-
-#[allow(dead_code, reason = "the engine's own tests use the rest")]
-#[path = "../../../cep-core/tests/properties/generate/mod.rs"]
-mod generate;
-mod optimum;
-mod promise;
-mod settling;

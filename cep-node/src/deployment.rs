@@ -1,0 +1,151 @@
+//! What a machine runs: a revision, compiled.
+
+use std::sync::Arc;
+
+use cep_core::decode::InputOptions;
+use cep_core::program::Program;
+use cep_io::Syntax;
+use cep_lang::Nanos;
+
+use crate::format::frame::{Cut, Cuts, Revision};
+use crate::graph::Network;
+use crate::tree::NodeId;
+
+/// Why a revision cannot run, in words.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Refusal(pub String);
+
+/// How a host turns a revision into a deployment. It must depend on nothing but the revision, or a replay would differ.
+pub trait Loader: Send + Sync {
+    /// `cuts` gives, by rule, the cuts that must be kept.
+    fn load(&self, revision: Revision, cuts: &dyn Fn(&Program) -> Vec<Option<Cut>>) -> Result<Deployment, Refusal>;
+
+    /// A fault of the config as a whole.
+    fn refusal(&self, fault: &str) -> Refusal {
+        Refusal(fault.into())
+    }
+}
+
+/// The same on every node.
+#[derive(Clone)]
+pub struct Deployment {
+    /// What it was made from.
+    pub revision: Revision,
+    /// Its nodes, sources, sinks and rules.
+    pub network: Arc<Network>,
+    /// One for each of the network's sources.
+    pub sources: Arc<[SourceSettings]>,
+    /// Whether records and matches are archived.
+    pub has_archive: bool,
+    /// The first node of each shard, if that is not left to [`Network::first_placement`].
+    pub start: Option<Arc<[NodeId]>>,
+}
+
+/// How a source's records become events in order.
+#[derive(Clone)]
+pub struct SourceSettings {
+    /// Its kind of connector. Another kind begins with no position and no counts.
+    pub connector: &'static str,
+    /// How its records are written.
+    pub syntax: Syntax,
+    /// How they are decoded.
+    pub options: InputOptions,
+    /// How far its watermark is behind its clock.
+    pub lateness: Nanos,
+    /// Whether its clock is the wall clock, and not that of its events.
+    pub keeps_wall_time: bool,
+    /// How far after its arrival an event may be dated.
+    pub max_ahead: Nanos,
+}
+
+/// A loader that has one deployment, whatever the revision.
+impl Loader for Deployment {
+    fn load(&self, revision: Revision, _: &dyn Fn(&Program) -> Vec<Option<Cut>>) -> Result<Deployment, Refusal> {
+        Ok(Deployment { revision, ..self.clone() })
+    }
+}
+
+fn kept(cut: &Cut) -> Option<Cut> {
+    (!cut.alike.is_empty()).then(|| cut.clone())
+}
+
+impl Deployment {
+    /// One that was stored, or that the root has made, with the numbers that it had there.
+    pub(crate) fn restore(loader: &dyn Loader, revision: Revision, cuts: &Cuts) -> Result<Deployment, Refusal> {
+        let mut deployment = loader.load(revision, &|_| cuts.rules.iter().map(kept).collect())?;
+        if !cuts.shards.is_empty() && deployment.network.graph.cuts != *cuts {
+            let renumbered = Arc::get_mut(&mut deployment.network).and_then(|network| network.graph.renumber(cuts));
+            renumbered.ok_or_else(|| {
+                loader.refusal("this release cuts its rules otherwise than the one that deployed them")
+            })?;
+        }
+        Ok(deployment)
+    }
+
+    /// The one that follows `earlier`, or why it cannot. Nodes that were retired stay so.
+    pub fn after(
+        earlier: Option<&Deployment>,
+        loader: &dyn Loader,
+        mut revision: Revision,
+    ) -> Result<Deployment, Refusal> {
+        earlier.inspect(|earlier| revision.retire(&earlier.revision.retired));
+        let old = earlier.map(|earlier| &earlier.network);
+        let next = loader.load(revision, &|program| {
+            let mut cuts = vec![None; program.plan.rules.len()];
+            for (rule, cut) in
+                old.iter().flat_map(|old| old.graph.program.successors(program).into_iter().zip(&old.graph.cuts.rules))
+            {
+                rule.inspect(|&rule| cuts[rule] = kept(cut));
+            }
+            cuts
+        })?;
+        next.placement().map_err(|fault| loader.refusal(&fault.0))?;
+        let (new, Some(old)) = (&next.network, old.filter(|old| !old.terms.is_process)) else { return Ok(next) };
+        if new.terms.is_process {
+            return Err(loader.refusal(
+                "a network cannot become one process: keep its root under [nodes], or begin with an empty `state`",
+            ));
+        }
+        let parent = |network: &Network, node: NodeId| {
+            network.tree.sites[node].parent.map(|parent| network.tree.sites[parent].name.clone())
+        };
+        for (node, site) in new.tree.sites.iter().enumerate() {
+            if old.tree.find(&site.name).map_or(site.parent.is_none(), |was| parent(old, was) != parent(new, node)) {
+                return Err(loader.refusal(&format!(
+                    "nodes.{}: a node keeps its `parent`, and the root stays the root; let it leave, and join again",
+                    site.name
+                )));
+            }
+        }
+        Ok(next)
+    }
+
+    /// Where each shard begins, unless it has a predecessor.
+    pub(crate) fn placement(&self) -> Result<Vec<NodeId>, Refusal> {
+        let unplaceable = |unit: usize| {
+            Refusal(format!(
+                "no node has room for `{}` and the labels that it needs",
+                self.network.graph.units[unit].name
+            ))
+        };
+        self.start.as_ref().map_or_else(
+            || self.network.first_placement().map_err(unplaceable),
+            |start| {
+                Ok(self
+                    .network
+                    .graph
+                    .shards
+                    .iter()
+                    .zip(&**start)
+                    .map(|(shard, &node)| shard.pin.unwrap_or(node))
+                    .collect())
+            },
+        )
+    }
+
+    /// The rules.
+    pub fn program(&self) -> &Arc<Program> {
+        &self.network.graph.program
+    }
+}

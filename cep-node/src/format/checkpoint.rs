@@ -1,0 +1,424 @@
+//! All that a machine holds.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use cep_core::snapshot::{self, Watermark};
+use cep_lang::Nanos;
+use serde::{Deserialize, Serialize};
+
+use super::frame::{
+    Barrier, BarrierAck, Change, Command, Cuts, Errand, Forces, Gap, Loss, Meter, Numbers, PeerMessage, Reason,
+    Request, Revision,
+};
+
+/// A machine between two batches of its journal.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Checkpoint {
+    #[prost(message, required, tag = 1)]
+    pub state: DurableState,
+    #[prost(message, optional, tag = 2)]
+    pub revision: Option<Revision>,
+    #[prost(message, required, tag = 3)]
+    pub cuts: Cuts,
+    #[prost(btree_map = "string, message", tag = 4)]
+    pub sources: BTreeMap<String, Source>,
+    /// Absent if it has no deployment, or has left it.
+    #[prost(message, optional, tag = 5)]
+    pub node: Option<Node>,
+}
+
+/// What outlasts a change of the deployment.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct DurableState {
+    #[prost(string, tag = 1)]
+    pub name: String,
+    #[prost(sfixed64, tag = 2)]
+    pub now: Nanos,
+    /// The digest of the files that it was last given itself.
+    #[prost(fixed64, optional, tag = 3)]
+    pub read: Option<u64>,
+    #[prost(message, required, tag = 4)]
+    pub change: Change,
+    #[prost(btree_map = "string, message", tag = 5)]
+    pub rules: BTreeMap<String, RuleTotals>,
+    #[prost(btree_map = "string, message", tag = 6)]
+    pub peers: BTreeMap<String, Peer>,
+    /// In the order of their verbs and subjects.
+    #[prost(message, repeated, tag = 7)]
+    pub commands: Vec<Command>,
+    /// The latest.
+    #[prost(string, repeated, tag = 8)]
+    pub matches: Vec<String>,
+    /// The latest that ended here.
+    #[prost(message, repeated, tag = 9)]
+    pub moves: Vec<MoveRecord>,
+    #[prost(uint64, tag = 10)]
+    pub moves_made: u64,
+    /// What its sources' events would have put on links, had all rules been on the root.
+    #[prost(uint64, tag = 11)]
+    pub central_bytes: u64,
+    #[prost(message, required, tag = 12)]
+    pub agreement: Agreement,
+}
+
+/// What has happened to a rule on this node.
+#[derive(Clone, Copy, PartialEq, prost::Message)]
+pub struct RuleTotals {
+    /// The generation in which it last began empty.
+    #[prost(uint64, tag = 1)]
+    pub began: u64,
+    #[prost(uint64, tag = 2)]
+    pub matches: u64,
+    #[prost(uint64, tag = 3)]
+    pub dropped: u64,
+}
+
+/// What is known of the link to a neighbour.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Peer {
+    /// When the lower node joined. It tells that node from an earlier one of the same name.
+    #[prost(sfixed64, tag = 1)]
+    pub epoch: Nanos,
+    #[prost(string, tag = 2)]
+    pub queue: String,
+    #[prost(uint64, tag = 3)]
+    pub frames_received: u64,
+    #[prost(uint64, tag = 4)]
+    pub frames_sent: u64,
+    /// How many of those the neighbour must take even if it is full. The last is part of a change, which may be what
+    /// does away with the sink or the node that is at fault.
+    #[prost(uint64, tag = 5)]
+    pub urgent_frames: u64,
+    #[prost(uint64, tag = 6)]
+    pub bytes_received: u64,
+    #[prost(uint64, tag = 7)]
+    pub bytes_sent: u64,
+    /// Whether the neighbour has only to hear that it has left.
+    #[prost(bool, tag = 8)]
+    pub has_left: bool,
+}
+
+impl Peer {
+    /// The queue of the link to its parent, which a node has for as long as it has its state.
+    pub const UPLINK: &str = "uplink";
+}
+
+/// A move, as the status shows it.
+#[derive(Clone, Serialize, Deserialize, PartialEq, prost::Message)]
+pub struct MoveRecord {
+    #[prost(string, tag = 1)]
+    pub time: String,
+    #[prost(string, repeated, tag = 2)]
+    pub units: Vec<String>,
+    #[prost(string, tag = 3)]
+    pub from: String,
+    #[prost(string, tag = 4)]
+    pub to: String,
+    #[prost(string, repeated, tag = 5)]
+    pub operations: Vec<String>,
+    #[prost(string, tag = 6)]
+    pub reason: String,
+    #[prost(uint64, tag = 7)]
+    pub state_bytes: u64,
+}
+
+/// How far a change has come.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Agreement {
+    /// At the root, what is to come.
+    #[prost(message, optional, tag = 1)]
+    pub proposal: Option<Revision>,
+    #[prost(message, required, tag = 2)]
+    pub barrier: Barrier,
+    #[prost(sfixed64, tag = 3)]
+    pub began: Nanos,
+    /// The children whose answers are missing.
+    #[prost(string, repeated, tag = 4)]
+    pub awaited: Vec<String>,
+    /// What the others have said.
+    #[prost(message, required, tag = 5)]
+    pub gathered: BarrierAck,
+    /// The node's, at its last answer.
+    #[prost(uint64, optional, tag = 6)]
+    pub activity: Option<u64>,
+    /// The children that have been retired.
+    #[prost(string, repeated, tag = 7)]
+    pub gone: Vec<String>,
+}
+
+/// One of the node's own sources.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Source {
+    #[prost(message, required, tag = 1)]
+    pub totals: snapshot::RecordCounts,
+    #[prost(bytes = "bytes", tag = 2)]
+    pub position: Bytes,
+    #[prost(message, repeated, tag = 3)]
+    pub rejects: Vec<Reject>,
+    /// The time of its last event.
+    #[prost(sfixed64, optional, tag = 4)]
+    pub previous: Option<Nanos>,
+    /// The latest time of any.
+    #[prost(sfixed64, optional, tag = 5)]
+    pub latest: Option<Nanos>,
+    /// The hashes of its latest `Idempotency-Key`s, of 16 bytes each.
+    #[prost(bytes, tag = 6)]
+    pub keys: Vec<u8>,
+    #[prost(message, required, tag = 7)]
+    pub buffer: snapshot::Source,
+}
+
+/// A bad or late record.
+#[derive(Clone, Serialize, Deserialize, PartialEq, prost::Message)]
+pub struct Reject {
+    #[prost(string, tag = 1)]
+    pub source: String,
+    #[prost(string, tag = 2)]
+    pub arrived: String,
+    #[prost(string, tag = 3)]
+    pub kind: String,
+    #[prost(string, tag = 4)]
+    pub reason: String,
+    #[prost(string, tag = 5)]
+    pub record: String,
+}
+
+/// The shards of a node and the streams through it.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Node {
+    #[prost(uint64, tag = 1)]
+    pub beats: u64,
+    /// In the order of the tree's neighbours.
+    #[prost(message, repeated, tag = 2)]
+    pub links: Vec<Link>,
+    #[prost(message, repeated, tag = 3)]
+    pub routes: Vec<Route>,
+    #[prost(message, repeated, tag = 4)]
+    pub shards: Vec<Hosted>,
+    #[prost(message, required, tag = 5)]
+    pub states: States,
+    #[prost(message, required, tag = 6)]
+    pub ending: Ending,
+    #[prost(bool, tag = 7)]
+    pub is_closed: bool,
+    #[prost(bool, tag = 8)]
+    pub is_frozen: bool,
+    #[prost(message, repeated, tag = 9)]
+    pub holds: Vec<Hold>,
+    #[prost(message, repeated, tag = 10)]
+    pub gaps: Vec<Gap>,
+    #[prost(message, repeated, tag = 11)]
+    pub losses: Vec<Loss>,
+}
+
+/// A node's dealings with one neighbour.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Link {
+    #[prost(message, repeated, tag = 1)]
+    pub outbox: Vec<PeerMessage>,
+    #[prost(bool, tag = 2)]
+    pub is_due: bool,
+    #[prost(uint64, tag = 3)]
+    pub said: u64,
+    #[prost(bool, tag = 4)]
+    pub is_abandoned: bool,
+    #[prost(uint64, tag = 5)]
+    pub heard: u64,
+    #[prost(uint64, tag = 6)]
+    pub weighed: u64,
+    #[prost(uint64, tag = 7)]
+    pub calm: u64,
+    #[prost(message, required, tag = 8)]
+    pub told: Timetable,
+    #[prost(message, required, tag = 9)]
+    pub learnt: Timetable,
+    #[prost(uint32, repeated, tag = 10)]
+    pub told_hosting: Vec<u32>,
+    #[prost(uint32, repeated, tag = 11)]
+    pub peer_hosting: Vec<u32>,
+    #[prost(message, repeated, tag = 12)]
+    pub offered: Vec<Party>,
+    #[prost(message, repeated, tag = 13)]
+    pub expected: Vec<Request>,
+    #[prost(uint32, repeated, tag = 14)]
+    pub kept_streams: Vec<u32>,
+    /// For each of those, one of the node's [`States::chunks`].
+    #[prost(uint32, repeated, tag = 15)]
+    pub kept_chunks: Vec<u32>,
+}
+
+/// The watermarks that both ends of a link know the one to have told the other, in grains.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Timetable {
+    #[prost(sint64, tag = 1)]
+    pub reached: i64,
+    #[prost(uint32, repeated, tag = 2)]
+    pub streams: Vec<u32>,
+    #[prost(sint64, repeated, tag = 3)]
+    pub watermarks: Vec<i64>,
+}
+
+/// Shards that are offered together.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Party {
+    #[prost(message, required, tag = 1)]
+    pub request: Request,
+    /// One for each shard of the request.
+    #[prost(message, repeated, tag = 2)]
+    pub members: Vec<Member>,
+    #[prost(message, required, tag = 3)]
+    pub forces: Forces,
+    #[prost(enumeration = "Reason", tag = 4)]
+    pub reason: i32,
+    #[prost(message, optional, tag = 5)]
+    pub errand: Option<Errand>,
+}
+
+/// One shard of a [`Party`].
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Member {
+    /// The streams that go with it.
+    #[prost(uint32, repeated, tag = 1)]
+    pub outputs: Vec<u32>,
+    /// The forwarding force on it.
+    #[prost(float, tag = 2)]
+    pub pull: f32,
+}
+
+/// Where a stream comes from and goes to.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Route {
+    #[prost(uint32, tag = 1)]
+    pub stream: u32,
+    #[prost(uint32, optional, tag = 2)]
+    pub from: Option<u32>,
+    #[prost(uint32, repeated, tag = 3)]
+    pub to: Vec<u32>,
+    #[prost(uint32, repeated, tag = 4)]
+    pub readers: Vec<u32>,
+    #[prost(uint32, repeated, tag = 5)]
+    pub kept_for: Vec<u32>,
+    #[prost(bytes, tag = 6)]
+    pub last: Vec<u8>,
+    #[prost(message, required, tag = 7)]
+    pub watermark: Watermark,
+    #[prost(message, required, tag = 8)]
+    pub meter: Meter,
+}
+
+/// What stays with the node when a shard moves.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Hosted {
+    #[prost(uint32, tag = 1)]
+    pub shard: u32,
+    #[prost(uint32, repeated, tag = 2)]
+    pub outputs: Vec<u32>,
+    #[prost(bool, tag = 3)]
+    pub is_leaving: bool,
+    #[prost(message, optional, tag = 4)]
+    pub errand: Option<Errand>,
+    #[prost(message, optional, tag = 5)]
+    pub errand_outputs: Option<Numbers>,
+    #[prost(uint64, tag = 6)]
+    pub rests_until: u64,
+    #[prost(uint32, tag = 7)]
+    pub refusals: u32,
+}
+
+/// How near the sources are to their end.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Ending {
+    /// The latest time that any source is known to have reached.
+    #[prost(sfixed64, tag = 1)]
+    pub reached: Nanos,
+    /// This node's sources that have ended.
+    #[prost(uint32, repeated, tag = 2)]
+    pub ended: Vec<u32>,
+    /// How many of its sources, and of its children with sources below them, have not.
+    #[prost(uint32, tag = 3)]
+    pub open: u32,
+    /// The latest time of all sources, once they have ended.
+    #[prost(sfixed64, optional, tag = 4)]
+    pub covered: Option<Nanos>,
+}
+
+/// A unit that is kept on a node until a heartbeat.
+#[derive(Clone, Copy, PartialEq, prost::Message)]
+pub struct Hold {
+    #[prost(uint32, tag = 1)]
+    pub unit: u32,
+    #[prost(uint32, tag = 2)]
+    pub node: u32,
+    #[prost(uint64, tag = 3)]
+    pub until: u64,
+}
+
+/// The state of some shards. Events that wait at several of them are in it once.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct States {
+    #[prost(message, repeated, tag = 1)]
+    pub blocks: Vec<Block>,
+    #[prost(message, repeated, tag = 2)]
+    pub chunks: Vec<Chunk>,
+    #[prost(message, repeated, tag = 3)]
+    pub shards: Vec<State>,
+}
+
+/// Rows of a stream.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Block {
+    #[prost(message, optional, tag = 1)]
+    pub events: Option<snapshot::Events>,
+    /// In place of events: see `stream::Item`.
+    #[prost(bytes, tag = 2)]
+    pub items: Vec<u8>,
+}
+
+/// Some rows of a block.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Chunk {
+    #[prost(uint32, tag = 1)]
+    pub block: u32,
+    #[prost(uint32, repeated, tag = 2)]
+    pub rows: Vec<u32>,
+}
+
+/// What moves with a shard.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct State {
+    #[prost(uint32, tag = 1)]
+    pub shard: u32,
+    /// How far it has come.
+    #[prost(sfixed64, tag = 2)]
+    pub time: Nanos,
+    /// If it began in a running network, the place before which it sees nothing.
+    #[prost(bytes, tag = 3)]
+    pub beginning: Vec<u8>,
+    /// That of a rule or a gate.
+    #[prost(message, optional, tag = 4)]
+    pub section: Option<snapshot::Rule>,
+    /// How many matches a sink has had.
+    #[prost(uint64, tag = 5)]
+    pub delivered: u64,
+    #[prost(message, repeated, tag = 6)]
+    pub inbox: Vec<Waiting>,
+    /// Whether some of those came under an earlier deployment.
+    #[prost(bool, tag = 7)]
+    pub has_carried_over: bool,
+}
+
+/// A chunk that waits at a shard.
+#[derive(Clone, Copy, PartialEq, prost::Message)]
+pub struct Waiting {
+    #[prost(uint32, tag = 1)]
+    pub chunk: u32,
+    /// The steps that see its events.
+    #[prost(uint64, tag = 2)]
+    pub seen: u64,
+    /// Those that they are known to fit.
+    #[prost(uint64, tag = 3)]
+    pub fits: u64,
+    #[prost(uint32, tag = 4)]
+    pub gate: u32,
+}

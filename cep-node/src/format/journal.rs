@@ -1,0 +1,224 @@
+//! All that can happen to a machine. A host stores it before the machine sees it.
+
+use bytes::Bytes;
+use cep_core::decode::DecimalMark;
+use cep_core::snapshot;
+use cep_io::{Records, Span};
+use cep_lang::Nanos;
+
+use super::frame::{Command, Names, Numbers, Revision};
+
+/// What is stored and applied in one piece. Entries about sources come before the others.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct LogBatch {
+    /// The wall clock.
+    #[prost(sfixed64, tag = 1)]
+    pub now: Nanos,
+    #[prost(message, repeated, tag = 2)]
+    pub entries: Vec<Slot>,
+    /// How much of the memory budget waiting events took, as the host measured it.
+    #[prost(uint64, tag = 3)]
+    pub waiting_bytes: u64,
+}
+
+/// An entry. It is empty if it is of a kind that this release does not know.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Slot {
+    #[prost(oneof = "Entry", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11")]
+    pub entry: Option<Entry>,
+}
+
+/// One thing that happens.
+#[derive(Clone, PartialEq, prost::Oneof)]
+pub enum Entry {
+    #[prost(message, tag = 1)]
+    Records(SourceRecords),
+    /// A source has had all that there was at this time.
+    #[prost(message, tag = 2)]
+    Tick(Tick),
+    #[prost(message, tag = 3)]
+    GoOn(GoOn),
+    /// The next that a neighbour has to say.
+    #[prost(message, tag = 4)]
+    Frame(Frame),
+    #[prost(message, tag = 5)]
+    Revise(Box<Revision>),
+    /// These nodes are gone for good.
+    #[prost(message, tag = 6)]
+    Retire(Names),
+    #[prost(message, tag = 7)]
+    Command(Command),
+    /// Whether a heartbeat has passed. If not, the node only does and sends all that its watermarks allow.
+    #[prost(bool, tag = 8)]
+    Heartbeat(bool),
+    /// This source's events take too much memory to wait out their lateness.
+    #[prost(string, tag = 9)]
+    Flush(String),
+    #[prost(message, tag = 10)]
+    Events(SourceEvents),
+    #[prost(message, tag = 11)]
+    Relocate(Relocate),
+}
+
+impl LogBatch {
+    pub fn new(now: Nanos, entries: impl IntoIterator<Item = Entry>) -> LogBatch {
+        LogBatch {
+            now,
+            entries: entries.into_iter().map(|entry| Slot { entry: Some(entry) }).collect(),
+            waiting_bytes: 0,
+        }
+    }
+}
+
+/// Records of a source.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct SourceRecords {
+    #[prost(string, tag = 1)]
+    pub source: String,
+    #[prost(message, repeated, tag = 2)]
+    pub blocks: Vec<Block>,
+    /// The hash of their `Idempotency-Key`, if they have one.
+    #[prost(bytes, tag = 3)]
+    pub key: Vec<u8>,
+    /// The connector's, after them.
+    #[prost(bytes = "bytes", tag = 4)]
+    pub position: Bytes,
+}
+
+/// Some records as they were written.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Block {
+    #[prost(bytes = "bytes", tag = 1)]
+    pub bytes: Bytes,
+    /// For each record in turn: how far its line is after the last one's, where it begins, and its length.
+    #[prost(uint64, repeated, tag = 2)]
+    pub spans: Vec<u64>,
+    /// Which records were cut short.
+    #[prost(uint32, repeated, tag = 3)]
+    pub too_long: Vec<u32>,
+    #[prost(message, optional, tag = 4)]
+    pub header: Option<Header>,
+    /// The one that was found for them, if they have no header.
+    #[prost(string, optional, tag = 5)]
+    pub format: Option<String>,
+}
+
+/// The lines above a table's rows.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Header {
+    #[prost(bytes, tag = 1)]
+    pub lines: Vec<u8>,
+    #[prost(uint32, tag = 2)]
+    pub delimiter: u32,
+    #[prost(string, tag = 3)]
+    pub decimal_mark: String,
+}
+
+const MARKS: [(&str, DecimalMark); 2] = [(".", DecimalMark::Point), (",", DecimalMark::Comma)];
+
+impl Block {
+    /// The memory that it takes.
+    pub fn weight(&self) -> usize {
+        self.bytes.len() + size_of_val(&self.spans[..]) + self.header.as_ref().map_or(0, |header| header.lines.len())
+    }
+}
+
+impl From<Records> for Block {
+    fn from(Records { bytes, spans, header }: Records) -> Block {
+        let mut block = Block { bytes, spans: Vec::with_capacity(3 * spans.len()), ..Block::default() };
+        let mut line = 0;
+        for (span, at) in spans.iter().zip(0..) {
+            block.spans.extend([span.line.wrapping_sub(line), span.bytes.start as u64, span.bytes.len() as u64]);
+            block.too_long.extend(span.too_long.then_some(at));
+            line = span.line;
+        }
+        match header {
+            Some((name, 0, _)) => block.format = String::from_utf8(name).ok(),
+            Some((lines, delimiter, mark)) => {
+                let decimal_mark = MARKS.iter().find(|(_, known)| *known == mark).map_or("", |(sign, _)| sign).into();
+                block.header = Some(Header { lines, delimiter: delimiter.into(), decimal_mark });
+            }
+            None => {}
+        }
+        block
+    }
+}
+
+impl From<&Block> for Records {
+    fn from(block: &Block) -> Records {
+        let mut line = 0u64;
+        let span = |(&[lines, start, length], at): (&[u64; 3], u32)| {
+            line = line.wrapping_add(lines);
+            Span {
+                line,
+                bytes: start as usize..(start + length) as usize,
+                too_long: block.too_long.binary_search(&at).is_ok(),
+            }
+        };
+        let mark =
+            |sign: &str| MARKS.iter().find(|(known, _)| *known == sign).map(|(_, mark)| *mark).unwrap_or_default();
+        let header = block.header.as_ref().map(|it| (it.lines.clone(), it.delimiter as u8, mark(&it.decimal_mark)));
+        Records {
+            bytes: block.bytes.clone(),
+            spans: block.spans.as_chunks().0.iter().zip(0..).map(span).collect(),
+            header: header.or_else(|| Some((block.format.clone()?.into(), 0, DecimalMark::Unknown))),
+        }
+    }
+}
+
+/// A source and a time.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Tick {
+    #[prost(string, tag = 1)]
+    pub source: String,
+    #[prost(sfixed64, tag = 2)]
+    pub time: Nanos,
+}
+
+/// Some silent sources are not waited for until these times. They are the node's own, or lie behind a neighbour.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct GoOn {
+    #[prost(string, optional, tag = 1)]
+    pub peer: Option<String>,
+    #[prost(message, repeated, tag = 2)]
+    pub sources: Vec<Tick>,
+}
+
+/// A frame from a neighbour.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Frame {
+    #[prost(string, tag = 1)]
+    pub peer: String,
+    #[prost(sfixed64, tag = 2)]
+    pub epoch: Nanos,
+    #[prost(bytes = "bytes", tag = 3)]
+    pub bytes: Bytes,
+}
+
+/// Events of a simulated source, which are decoded and have their places.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct SourceEvents {
+    #[prost(string, tag = 1)]
+    pub source: String,
+    #[prost(message, repeated, tag = 2)]
+    pub events: Vec<snapshot::Events>,
+    /// The time of the last of them.
+    #[prost(sfixed64, optional, tag = 3)]
+    pub latest: Option<Nanos>,
+    #[prost(sfixed64, tag = 4)]
+    pub watermark: Nanos,
+    #[prost(bool, tag = 5)]
+    pub has_ended: bool,
+}
+
+/// Sends some shards to a node, as the simulator does at random.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Relocate {
+    #[prost(uint32, repeated, tag = 1)]
+    pub shards: Vec<u32>,
+    /// If this is given, only a copy goes that makes those of their streams.
+    #[prost(message, optional, tag = 2)]
+    pub outputs: Option<Numbers>,
+    #[prost(uint32, tag = 3)]
+    pub to: u32,
+}

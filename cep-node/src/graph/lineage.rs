@@ -1,0 +1,41 @@
+//! What a shard goes back to.
+
+use std::collections::BTreeSet;
+
+use super::{Graph, Origin, ShardId, StreamId, Work};
+use super::{Sink, Source};
+use crate::Tree;
+
+impl Graph {
+    /// The shards and sources that lead to some streams.
+    fn ancestry(&self, streams: impl IntoIterator<Item = StreamId>) -> (BTreeSet<ShardId>, BTreeSet<usize>) {
+        let (mut waiting, mut shards, mut sources) = (Vec::from_iter(streams), BTreeSet::new(), BTreeSet::new());
+        while let Some(stream) = waiting.pop() {
+            match self.stream(stream).origin {
+                Origin::Source(source) => _ = sources.insert(source),
+                Origin::Shard(shard) if shards.insert(shard) => waiting.extend(self.inputs(shard)),
+                Origin::Shard(_) => {}
+            }
+        }
+        (shards, sources)
+    }
+
+    /// The sources on which some streams depend.
+    pub fn sources_of(&self, streams: impl IntoIterator<Item = StreamId>) -> BTreeSet<usize> {
+        self.ancestry(streams).1
+    }
+
+    /// Pins what feeds a sink that names its sources to where those meet, so that no other link matters to it.
+    pub(crate) fn keep_near_sources(&mut self, tree: &Tree, sources: &[Source], sinks: &[Sink]) {
+        let is_local =
+            |shard: &ShardId| matches!(self.unit_of(*shard).work, Work::Sink(sink) if sinks[sink].sources.is_some());
+        let taken = (0..self.shards.len() as ShardId).filter(is_local).flat_map(|sink| self.inputs(sink));
+        for shard in self.ancestry(taken).0 {
+            let nodes: Vec<_> =
+                self.sources_of(self.inputs(shard)).into_iter().map(|source| sources[source].node).collect();
+            let mut upwards = std::iter::successors(nodes.first().copied(), |&node| tree.sites[node].parent);
+            let pin = &mut self.shards[shard as usize].pin;
+            *pin = pin.or(upwards.find(|&top| nodes.iter().all(|&node| tree.is_under(node, top))));
+        }
+    }
+}

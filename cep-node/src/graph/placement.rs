@@ -1,0 +1,121 @@
+//! Where shards begin: in a new network, and after a change.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::{Network, Origin, ShardId, UnitId, Work};
+use crate::NodeId;
+
+/// How the parts of one network become those of the next.
+pub struct Succession<'s> {
+    pub old: &'s Network,
+    pub new: &'s Network,
+    /// For each old rule, the new one that is the same version of it.
+    pub rules: Vec<Option<usize>>,
+    /// For each old shard, those that take over its work.
+    pub shards: Vec<Vec<ShardId>>,
+}
+
+impl<'s> Succession<'s> {
+    pub fn between(old: &'s Network, new: &'s Network) -> Succession<'s> {
+        let (was, next, rules) = (&old.graph, &new.graph, old.graph.program.successors(&new.graph.program));
+        let by_id: HashMap<_, _> = next.cuts.shards.iter().zip(0..).collect();
+        let units: HashMap<_, _> = next.cuts.units.iter().zip(next.shards_by_unit()).collect();
+        let has_no_gates = |work: &Work| matches!(work, Work::Rule { gating, .. } if gating.gates == 0);
+        let successors = |(shard, id): (&super::Shard, &u64)| match &was.units[shard.unit].work {
+            Work::Gate { rule, .. } | Work::Rule { rule, .. } if rules[*rule].is_none() => Vec::new(),
+            _ if let Some(&same) = by_id.get(id) => vec![same],
+            // A shard that had all keys can deal them out.
+            work if has_no_gates(work) && shard.class.is_empty() => {
+                let parts = units.get(&was.cuts.units[shard.unit]).into_iter().flatten();
+                parts.copied().filter(|&part| has_no_gates(&next.unit_of(part).work)).collect()
+            }
+            _ => Vec::new(),
+        };
+        let shards = was.shards.iter().zip(&was.cuts.shards).map(successors).collect();
+        Succession { old, new, rules, shards }
+    }
+
+    /// What an old node is in the new network. A process becomes the root.
+    pub fn node(&self, node: NodeId) -> Option<NodeId> {
+        if self.old.terms.is_process {
+            Some(self.new.tree.root)
+        } else {
+            self.new.tree.find(&self.old.tree.sites[node].name)
+        }
+    }
+
+    /// Likewise a source, which is the same only on the same node.
+    pub fn source(&self, source: usize) -> Option<usize> {
+        let was = &self.old.sources[source];
+        self.new.source(&was.name).filter(|&new| Some(self.new.sources[new].node) == self.node(was.node))
+    }
+
+    /// Has each new shard begin where its predecessor is `held`, or at the nearest node above that stays.
+    pub fn keep_in_place(&self, placement: &mut [NodeId], held: impl Iterator<Item = (ShardId, NodeId)>) {
+        for (shard, node) in held.filter(|(shard, _)| !matches!(self.old.graph.unit_of(*shard).work, Work::Sink(_))) {
+            let staying = std::iter::successors(Some(node), |&node| self.old.tree.sites[node].parent)
+                .find_map(|node| self.node(node));
+            for (&successor, node) in self.shards[shard as usize].iter().zip(staying.into_iter().cycle()) {
+                placement[successor as usize] = node;
+            }
+        }
+    }
+}
+
+impl Network {
+    /// The node of each shard, or a unit that fits nowhere. Nothing is known of rates yet, so a node is
+    /// the better the nearer it is to a rule's sources and, half as much, to its sinks.
+    pub fn first_placement(&self) -> Result<Vec<NodeId>, UnitId> {
+        let mut room: BTreeMap<_, _> =
+            self.tree.sites.iter().map(|site| site.capacity.unwrap_or(usize::MAX)).enumerate().collect();
+        let graph = &self.graph;
+        let shards_of = graph.shards_by_unit();
+        let mut nodes: Vec<Option<NodeId>> = graph.units.iter().map(|unit| unit.pin).collect();
+        let mut rules: Vec<_> =
+            (0..graph.units.len()).filter(|&unit| matches!(graph.units[unit].work, Work::Rule { .. })).collect();
+        for pin in rules.iter().filter_map(|&rule| graph.units[rule].pin) {
+            room.entry(pin).and_modify(|room| *room = room.saturating_sub(1));
+        }
+        // Those that can go anywhere must not take the room of those that can't.
+        rules.sort_by_cached_key(|&rule| room.keys().filter(|&&node| self.suits(node, &graph.units[rule])).count());
+        for rule in rules {
+            let (mut parts, mut ends, mut waiting) = (vec![rule], Vec::new(), shards_of[rule].clone());
+            let sinks = waiting
+                .iter()
+                .flat_map(|&shard| &graph.shard(shard).outputs)
+                .flat_map(|&stream| &graph.stream(stream).readers);
+            ends.extend(
+                sinks.filter_map(|&reader| Some((graph.unit_of(reader).pin?, 0.5 / shards_of[rule].len() as f64))),
+            );
+            while let Some(shard) = waiting.pop() {
+                for stream in graph.inputs(shard) {
+                    match graph.stream(stream).origin {
+                        Origin::Source(source) => ends.push((self.sources[source].node, 1.0)),
+                        Origin::Shard(feeder) if matches!(graph.unit_of(feeder).work, Work::Rule { .. }) => {
+                            ends.extend(nodes[graph.shard(feeder).unit].map(|node| (node, 1.0)))
+                        }
+                        Origin::Shard(feeder) => {
+                            parts.push(graph.shard(feeder).unit);
+                            waiting.push(feeder);
+                        }
+                    }
+                }
+            }
+            let node = match graph.units[rule].pin {
+                Some(pin) => pin,
+                None => {
+                    let costs = self.tree.costs_of_gathering(&ends);
+                    let fitting =
+                        room.iter_mut().filter(|(node, room)| **room > 0 && self.suits(**node, &graph.units[rule]));
+                    let (&node, room) =
+                        fitting.min_by(|(one, _), (other, _)| costs[**one].total_cmp(&costs[**other])).ok_or(rule)?;
+                    *room -= 1;
+                    node
+                }
+            };
+            // Beside their rule, its parts need no room of their own. The forces take them further.
+            parts.into_iter().for_each(|part| _ = nodes[part].get_or_insert(node));
+        }
+        Ok(graph.shards.iter().map(|shard| shard.pin.or(nodes[shard.unit]).unwrap_or(self.tree.root)).collect())
+    }
+}

@@ -1,0 +1,167 @@
+//! Bringing a whole network to rest, so that its rules or its nodes can change.
+//!
+//! The root sends *barriers* down the tree, and each comes back as one acknowledgement. The first only calls the
+//! roll, so a site that is cut off holds up the change and nothing else. The next ones freeze each node. Links keep
+//! their order, so once no node has said anything between two of its acknowledgements, nothing is under way anywhere.
+
+use cep_lang::{Nanos, SECOND};
+
+use super::intake::Intake;
+use super::processor::Processor;
+use crate::deployment::{Deployment, Refusal};
+use crate::format::frame::{Barrier, BarrierAck, Message, Names, Revision};
+use crate::graph::{Network, Succession};
+
+/// How long a frozen network waits for an acknowledgement, beyond its links' delays, before it thaws and calls the
+/// roll again.
+const PATIENCE: Nanos = 10 * SECOND;
+
+fn longest_delay(network: &Network) -> Nanos {
+    let (sites, mut delays) = (&network.tree.sites, vec![0; network.tree.sites.len()]);
+    for &node in network.tree.downwards() {
+        delays[node] = sites[node].parent.map_or(0, |parent| sites[node].link_delay.saturating_add(delays[parent]));
+    }
+    delays.into_iter().max().unwrap_or(0)
+}
+
+impl Processor {
+    fn parent(&self) -> Option<String> {
+        let (node, network) = self.node()?;
+        Some(network.tree.sites[network.tree.sites[node.id].parent?].name.clone())
+    }
+
+    /// A change that has waited for these nodes comes with it.
+    pub(super) fn retire(&mut self, nodes: Vec<String>, intake: &mut Intake) -> Result<(), Refusal> {
+        if let Some(parent) = self.parent() {
+            self.say(&parent, Message::Retire(Names { all: nodes }));
+            return Ok(());
+        }
+        let revision =
+            self.state.agreement.proposal.clone().or_else(|| Some(self.deployment.as_ref()?.revision.clone()));
+        revision.map_or(Ok(()), |revision| self.propose(Revision { retired: nodes, ..revision }, intake))
+    }
+
+    /// Of several proposals that wait, the last counts.
+    pub(super) fn propose(&mut self, mut revision: Revision, intake: &mut Intake) -> Result<(), Refusal> {
+        if let Some(parent) = self.parent() {
+            self.say(&parent, Message::Propose(revision.into()));
+            return Ok(());
+        }
+        revision.retire(&self.state.agreement.barrier.retired);
+        // A deployment forgets those that its config no longer has, but they must not be waited for either.
+        let mut retired = revision.retired.clone();
+        let next = match Deployment::after(self.deployment.as_deref(), &*self.loader, revision) {
+            Ok(next) => next,
+            // It was good at the node that took it, which had not heard of the last change.
+            Err(cause) => {
+                self.effects.warnings.push(format!("a change is refused: {cause}"));
+                return Ok(());
+            }
+        };
+        let Some(old) = self.deployment.clone() else { return self.commit(next, BarrierAck::default(), intake) };
+        let (was, succession) = (&old.network, Succession::between(&old.network, &next.network));
+        retired.extend(next.revision.retired.iter().cloned());
+        let barrier = Barrier {
+            number: self.state.agreement.barrier.number + 1,
+            freezes: false,
+            retired,
+            leaving: (0..was.tree.sites.len())
+                .filter(|&node| succession.node(node).is_none())
+                .map(|node| node as u32)
+                .collect(),
+            ending: (0..was.sources.len())
+                .filter(|&source| succession.source(source).is_none())
+                .map(|source| source as u32)
+                .collect(),
+        };
+        self.state.agreement.proposal = Some(next.revision.clone()).filter(|revision| *revision != old.revision);
+        self.pass_barrier(barrier, intake)
+    }
+
+    pub(super) fn pass_barrier(&mut self, barrier: Barrier, intake: &mut Intake) -> Result<(), Refusal> {
+        let (Some(node), Some(deployment)) = (&mut self.node, &self.deployment) else { return Ok(()) };
+        let (tree, agreement) = (&deployment.network.tree, &mut self.state.agreement);
+        node.is_frozen = barrier.freezes;
+        agreement.awaited.clear();
+        for (link, &peer) in tree.neighbours(node.id).iter().enumerate().skip(usize::from(node.id != tree.root)) {
+            let child = &tree.sites[peer].name;
+            if barrier.retired.contains(child) || agreement.gone.contains(child) {
+                node.abandon(link);
+                agreement.gone.extend((!agreement.gone.contains(child)).then(|| child.clone()));
+            } else {
+                agreement.awaited.push(child.clone());
+            }
+        }
+        agreement.activity.take_if(|_| !barrier.freezes);
+        (agreement.barrier, agreement.began, agreement.gathered) =
+            (barrier.clone(), self.state.now, BarrierAck::default());
+        for release in
+            barrier.ending.iter().filter(|_| barrier.freezes).filter_map(|&source| intake.drain(source as usize))
+        {
+            self.enter(release);
+        }
+        for child in self.state.agreement.awaited.clone() {
+            self.say(&child, Message::Barrier(barrier.clone()));
+        }
+        self.acknowledge(intake)
+    }
+
+    pub(super) fn gather(&mut self, child: &str, ack: BarrierAck, intake: &mut Intake) -> Result<(), Refusal> {
+        let agreement = &mut self.state.agreement;
+        if agreement.barrier.number != ack.number {
+            return Ok(());
+        }
+        agreement.awaited.retain(|awaited| awaited != child);
+        let gathered = &mut agreement.gathered;
+        gathered.is_busy |= ack.is_busy;
+        gathered.shards.extend(ack.shards);
+        gathered.nodes.extend(ack.nodes);
+        gathered.marks.extend(ack.marks);
+        gathered.orphans.extend(ack.orphans);
+        self.acknowledge(intake)
+    }
+
+    /// Once its children have acknowledged a barrier, it does. For the root that is to send the next, or to commit.
+    fn acknowledge(&mut self, intake: &mut Intake) -> Result<(), Refusal> {
+        let agreement = &mut self.state.agreement;
+        let (Some(node), Some(deployment), []) = (&mut self.node, &self.deployment, &agreement.awaited[..]) else {
+            return Ok(());
+        };
+        let (barrier, network) = (agreement.barrier.clone(), &deployment.network);
+        let mut ack = BarrierAck { number: barrier.number, ..std::mem::take(&mut agreement.gathered) };
+        if barrier.freezes {
+            node.pulse(network);
+            ack.is_busy |= agreement.activity.replace(node.activity()) != Some(node.activity());
+        }
+        if barrier.freezes && !ack.is_busy {
+            ack.shards.extend(node.shards().map(|(shard, _)| shard));
+            ack.nodes.resize(ack.shards.len(), node.id as u32);
+            ack.marks.extend(intake.marks());
+            ack.orphans.extend(barrier.leaving.contains(&(node.id as u32)).then(|| node.save_states(network)));
+        }
+        match (self.parent(), &self.state.agreement.proposal) {
+            (Some(parent), _) => self.say(&parent, Message::BarrierAck(ack.into())),
+            (None, None) => {}
+            (None, Some(_)) if ack.is_busy || !barrier.freezes => {
+                self.pass_barrier(Barrier { number: barrier.number + 1, freezes: true, ..barrier }, intake)?
+            }
+            (None, Some(revision)) => self.commit(
+                Deployment::after(self.deployment.as_deref(), &*self.loader, revision.clone())?,
+                ack,
+                intake,
+            )?,
+        }
+        Ok(())
+    }
+
+    pub(super) fn thaw_if_stuck(&mut self, intake: &mut Intake) -> Result<(), Refusal> {
+        let (agreement, barrier) = (&self.state.agreement, &self.state.agreement.barrier);
+        let is_overdue = |(_, network)| {
+            self.state.now - agreement.began > longest_delay(network).saturating_mul(2).saturating_add(PATIENCE)
+        };
+        if agreement.proposal.is_some() && barrier.freezes && self.node().is_some_and(is_overdue) {
+            self.pass_barrier(Barrier { number: barrier.number + 1, freezes: false, ..barrier.clone() }, intake)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,158 @@
+//! The node's news: matches on their way into the queues of sinks, and what the status counts.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use cep_core::matches::{Reported, match_of, reported};
+use cep_core::snapshot::encode_all;
+use cep_lang::Value;
+
+use super::processor::Processor;
+use crate::deployment::Deployment;
+use crate::format;
+use crate::format::checkpoint::{MoveRecord, RuleTotals};
+use crate::format::frame::Reason;
+use crate::format::queue::{ARCHIVE, Archivable, Archived, ArchivedMatch, Delivery, sink_queue};
+use crate::graph::{Network, Origin};
+use crate::node::{Move, News};
+
+/// How many matches are kept to be looked at, unless they are longer than so many bytes.
+const SHOWN: usize = 100;
+const SHOWN_BYTES: usize = 64 << 10;
+const MOVES_KEPT: usize = 20;
+
+fn keep_latest<T>(list: &mut Vec<T>, most: usize) {
+    list.drain(..list.len().saturating_sub(most));
+}
+
+impl Processor {
+    pub(super) fn find_first_sinks(&mut self) {
+        let Some((node, network)) = self.node() else { return };
+        let mut own: Vec<_> = network.sinks.iter().enumerate().filter(|(_, sink)| sink.node == node.id).collect();
+        // One that names its sources has only some of the matches.
+        own.sort_by_key(|(_, sink)| sink.sources.is_some());
+        let mut first = vec![None; network.graph.program.plan.rules.len()];
+        own.iter()
+            .for_each(|(number, sink)| sink.rules.iter().for_each(|&rule| _ = first[rule].get_or_insert(*number)));
+        self.first_sinks = first;
+    }
+
+    pub(super) fn note(&mut self, deployment: &Deployment, all: Vec<News>) {
+        let network = &deployment.network;
+        if self.is_observed {
+            return self.effects.news.extend((!all.is_empty()).then(|| (Arc::clone(network), all)));
+        }
+        let shown = self.effects.matched.len();
+        for news in all {
+            match news {
+                News::Matched { sink, reported, without, .. } => self.deliver(deployment, sink, reported, &without),
+                News::Produced { stream, bytes, .. }
+                    if let Origin::Source(source) = network.graph.stream(stream).origin =>
+                {
+                    let above = std::iter::successors(Some(network.sources[source].node), |&node| {
+                        network.tree.sites[node].parent
+                    });
+                    self.state.central_bytes += (above.count() as u64 - 1) * bytes as u64;
+                }
+                News::Counted { rule, matches, dropped } => {
+                    // A sink counts the matches that it takes.
+                    let is_untaken = network.terms.is_process && self.first_sinks[rule].is_none();
+                    let totals = self.totals(&network.graph.program.plan.rules[rule].name);
+                    totals.matches += if is_untaken { matches } else { 0 };
+                    totals.dropped += dropped;
+                }
+                News::Overfull => {
+                    self.effects.warnings.push("this node keeps a unit past its limits, since no node has room".into())
+                }
+                News::SetAside(what) => self.effects.set_aside.push(what),
+                News::Moved(moved) => self.note_move(network, &moved),
+                _ => {}
+            }
+        }
+        let lines = self.effects.matched[shown..].iter().rev().filter(|(_, line)| line.len() <= SHOWN_BYTES);
+        let latest: Vec<_> = lines.take(SHOWN).map(|(_, line)| line.to_string()).collect();
+        self.state.matches.extend(latest.into_iter().rev());
+        keep_latest(&mut self.state.matches, SHOWN);
+    }
+
+    fn totals(&mut self, rule: &str) -> &mut RuleTotals {
+        self.state.rules.entry(rule.into()).or_default()
+    }
+
+    /// `without` has sources' numbers.
+    fn deliver(&mut self, deployment: &Deployment, sink: usize, found: Reported, without: &[usize]) {
+        let (network, number, found) =
+            (&deployment.network, found.rule as usize, match_of(deployment.program(), found));
+        let (plan, parts, is_first) =
+            (&deployment.program().plan, reported(&found), self.first_sinks[number] == Some(sink));
+        let rule = &plan.rules[number];
+        let totals = self.totals(&rule.name);
+        totals.matches += u64::from(is_first);
+        let clears = rule.clear.as_ref().map(|_| totals.began);
+        // Even a paused rule ends its episodes, or an alert would fire for ever.
+        let resolves = clears.is_some() && matches!(parts.fields.last(), Some(Value::Bool(true)));
+        if self.is_paused(&rule.name) && !resolves {
+            return;
+        }
+        let mut json = found.to_string();
+        if !without.is_empty() {
+            let names =
+                serde_json::Value::from_iter(without.iter().map(|&source| network.sources[source].name.as_str()));
+            json.insert_str(json.len() - 1, &format!(",\"without\":{names}"));
+        }
+        self.effects.matched.extend(is_first.then(|| (rule.name.clone(), json.as_str().into())));
+        let (key_names, key_values) =
+            rule.key.iter().zip(&parts.key).map(|(name, value)| (name.to_string(), value.to_string())).unzip();
+        let item = format::encode(&Delivery { json, id: found.id(), key_names, key_values, clears });
+        self.effects.queued.entry(sink_queue(&network.sinks[sink].name)).or_default().push(item.into());
+        if is_first && deployment.has_archive {
+            let names = plan.types[plan.match_type(number)].fields.iter().take(parts.fields.len());
+            let item = Archivable::Match(ArchivedMatch {
+                rule: rule.name.to_string(),
+                id: found.id(),
+                start: parts.start,
+                end: parts.end,
+                field_names: names.map(|field| field.name.to_string()).collect(),
+                field_values: encode_all(&parts.fields),
+            });
+            self.archive(format::encode(&Archived { arrival: self.state.now, item: Some(item) }).into());
+        }
+    }
+
+    pub(super) fn archive(&mut self, item: Bytes) {
+        self.effects.queued.entry(ARCHIVE.into()).or_default().push(item);
+    }
+
+    fn note_move(&mut self, network: &Network, moved: &Move) {
+        let (name, operations) = (|node: usize| network.tree.sites[node].name.clone(), moved.operations);
+        let mut units: Vec<_> =
+            moved.shards.iter().map(|(shard, _)| network.graph.unit_of(*shard).name.clone()).collect();
+        units.dedup();
+        let named = [
+            ("migrate", true),
+            ("replicate", operations.replicate),
+            ("decompose", operations.decompose),
+            ("recombine", operations.recombine),
+        ];
+        let reason = match moved.reason {
+            Reason::Pulled => "pulled",
+            Reason::Swapped => "swapped",
+            Reason::Passing => "passing",
+            Reason::Evicted => "evicted",
+            Reason::Ordered => "ordered",
+        };
+        let record = MoveRecord {
+            time: Value::Time(self.state.now).to_string(),
+            units,
+            from: name(moved.from),
+            to: name(moved.to),
+            operations: named.into_iter().filter(|(_, is_so)| *is_so).map(|(name, _)| name.into()).collect(),
+            reason: reason.into(),
+            state_bytes: moved.bytes as u64,
+        };
+        self.state.moves_made += 1;
+        self.state.moves.push(record.clone());
+        keep_latest(&mut self.state.moves, MOVES_KEPT);
+        self.effects.moved.push(record);
+    }
+}

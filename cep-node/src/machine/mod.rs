@@ -1,0 +1,61 @@
+//! All that a node knows, as a state machine. It is a function of the batches in its journal, so storing those first
+//! is enough to come back from any crash.
+//!
+//! A batch passes two stages, which a host may run on two threads. The `intake` decodes records and puts each source's
+//! events in order. The `processor` runs the node: matches go out by `delivery`, and frames to its `peers`. A `change`
+//! of the deployment comes after a `barrier` has brought all nodes to rest; `commands` need none.
+
+mod barrier;
+mod change;
+mod commands;
+mod delivery;
+mod intake;
+mod peers;
+mod processor;
+mod source;
+
+use std::sync::Arc;
+
+pub use intake::{Intake, Prepared};
+pub use processor::{Effects, Gauges, Processor};
+pub use source::{Receipt, SourceState};
+
+use crate::deployment::{Deployment, Loader, Refusal};
+use crate::format::checkpoint::{Checkpoint, DurableState};
+use crate::format::journal::LogBatch;
+
+/// Both stages.
+pub struct Machine {
+    /// The first.
+    pub intake: Intake,
+    /// The second.
+    pub processor: Processor,
+}
+
+impl Machine {
+    /// A node of this name that has no deployment yet.
+    pub fn new(loader: Arc<dyn Loader>, name: &str) -> Machine {
+        let state = DurableState { name: name.into(), ..DurableState::default() };
+        Machine { intake: Intake::default(), processor: Processor::new(loader, state, None, None) }
+    }
+
+    /// Fails if its rules no longer compile.
+    pub fn restore(loader: Arc<dyn Loader>, stored: Checkpoint) -> Result<Machine, Refusal> {
+        let Checkpoint { state, revision, cuts, sources, node } = stored;
+        let deployment =
+            revision.map(|revision| Deployment::restore(&*loader, revision, &cuts).map(Arc::new)).transpose()?;
+        let intake = Intake::restore(deployment.clone(), state.now, sources);
+        Ok(Machine { intake, processor: Processor::new(loader, state, deployment, node) })
+    }
+
+    /// All that it holds.
+    pub fn save(&self) -> Checkpoint {
+        self.processor.save(self.intake.snapshot()())
+    }
+
+    /// Runs a batch through both stages. It fails only if rules that were found good elsewhere do not compile here.
+    pub fn apply(&mut self, batch: &LogBatch) -> Result<Effects, Refusal> {
+        let (prepared, _) = self.intake.prepare(batch);
+        self.processor.process(prepared, Some(&mut self.intake))
+    }
+}

@@ -1,0 +1,215 @@
+//! The second stage: the node, and what comes of its work.
+
+use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use cep_lang::{Nanos, Text};
+
+use super::intake::{Intake, Prepared, Release, Step};
+use crate::deployment::{Deployment, Loader, Refusal};
+use crate::format::checkpoint::{self, Checkpoint, DurableState, MoveRecord};
+use crate::format::frame::PeerMessage;
+use crate::format::journal::{Entry, GoOn, Relocate, Tick};
+use crate::graph::Network;
+use crate::node::{News, Node};
+
+/// A node with all that outlasts its deployment.
+pub struct Processor {
+    pub(super) loader: Arc<dyn Loader>,
+    pub(super) state: DurableState,
+    pub(super) deployment: Option<Arc<Deployment>>,
+    /// Absent if it has no deployment yet, or has left it.
+    pub(super) node: Option<Node>,
+    /// By rule, the sink here whose matches are counted, shown and archived.
+    pub(super) first_sinks: Vec<Option<usize>>,
+    /// By peer, what is to be said at the end of the batch.
+    pub(super) outbox: BTreeMap<String, Vec<PeerMessage>>,
+    pub(super) effects: Effects,
+    /// Whether the node's news goes to the host as it is, and not into queues.
+    pub(crate) is_observed: bool,
+}
+
+/// What has come of a batch.
+#[derive(Default)]
+pub struct Effects {
+    /// By queue, the items that it gets.
+    pub queued: BTreeMap<String, Vec<Bytes>>,
+    /// Each match once, with its rule's name.
+    pub matched: Vec<(Text, Arc<str>)>,
+    /// The moves that ended here.
+    pub moved: Vec<MoveRecord>,
+    /// What the log should say.
+    pub warnings: Vec<String>,
+    /// What could not be read or applied, and so was left out.
+    pub set_aside: Vec<String>,
+    pub(crate) news: Vec<(Arc<Network>, Vec<News>)>,
+}
+
+/// What a host needs to know of a processor to pace its input.
+#[derive(Clone, Default)]
+pub struct Gauges {
+    /// Whether it is a node of its deployment.
+    pub is_deployed: bool,
+    /// Whether a change is at hand, so that its sources must wait.
+    pub is_frozen: bool,
+    /// Roughly how much memory the rows take that wait at its shards.
+    pub waiting_bytes: usize,
+    /// The least watermark for which they wait.
+    pub awaited: Option<Nanos>,
+    /// The time that its inputs must pass for anything to happen.
+    pub next_due: Option<Nanos>,
+    /// The latest time that any source is known to have reached.
+    pub reached: Nanos,
+    /// By peer, the least watermark of the streams that come from it.
+    pub link_watermarks: BTreeMap<String, Nanos>,
+    /// Its neighbours.
+    pub peers: BTreeMap<String, checkpoint::Peer>,
+}
+
+impl Processor {
+    pub(super) fn new(
+        loader: Arc<dyn Loader>,
+        state: DurableState,
+        deployment: Option<Arc<Deployment>>,
+        node: Option<checkpoint::Node>,
+    ) -> Processor {
+        let restore = |(node, deployment): (_, &Arc<Deployment>)| {
+            Some(Node::restore(&deployment.network, deployment.network.tree.find(&state.name)?, node))
+        };
+        let (node, (first_sinks, outbox, effects)) =
+            (node.zip(deployment.as_ref()).and_then(restore), Default::default());
+        let mut processor =
+            Processor { loader, state, deployment, node, first_sinks, outbox, effects, is_observed: false };
+        processor.find_first_sinks();
+        processor
+    }
+
+    /// A checkpoint, given that of the intake after the same batch.
+    pub fn save(&self, sources: BTreeMap<String, checkpoint::Source>) -> Checkpoint {
+        Checkpoint {
+            state: self.state.clone(),
+            revision: self.deployment.as_ref().map(|deployment| deployment.revision.clone()),
+            cuts: self.deployment.as_ref().map(|deployment| deployment.network.graph.cuts.clone()).unwrap_or_default(),
+            sources,
+            node: self.node().map(|(node, network)| node.save(network)),
+        }
+    }
+
+    /// Does its part of a batch. It needs the intake only if that [reconfigures](Prepared::reconfigures), and fails
+    /// only if rules that were found good elsewhere do not compile here.
+    pub fn process(&mut self, prepared: Prepared, intake: Option<&mut Intake>) -> Result<Effects, Refusal> {
+        let (absent, mut steps) = (&mut Intake::default(), prepared.steps);
+        let intake = intake.unwrap_or(absent);
+        self.state.now = prepared.now;
+        if let Some((node, network)) = self.node_mut() {
+            node.max_state = network.terms.max_state - prepared.waiting_bytes.min(network.terms.max_state / 2);
+            // With no neighbour there is no frame to fill, and so no reason to wait.
+            steps.extend((network.tree.sites.len() == 1).then_some(Step::Entry(Entry::Heartbeat(false))));
+        }
+        for step in steps {
+            // A step that panics would do so again at every start.
+            let outcome = catch_unwind(AssertUnwindSafe(|| self.step(step, intake)));
+            outcome.unwrap_or_else(|_| self.step(Step::SetAside, intake))?;
+            self.collect();
+        }
+        self.thaw_if_stuck(intake)?;
+        self.send_frames();
+        Ok(std::mem::take(&mut self.effects))
+    }
+
+    fn step(&mut self, step: Step, intake: &mut Intake) -> Result<(), Refusal> {
+        match step {
+            Step::Release(release) => self.enter(release),
+            Step::Archive(item) => self.archive(item),
+            Step::Gap(gap) => self.node.iter_mut().for_each(|node| node.learn_gap(gap, None)),
+            Step::Frame(frame, messages) => self.hear(&frame, messages, intake)?,
+            Step::SetAside => self.effects.set_aside.push("an entry of the journal".into()),
+            Step::Entry(Entry::Revise(revision)) => {
+                self.state.read = Some(revision.digest());
+                self.propose(*revision, intake)?;
+            }
+            Step::Entry(Entry::Retire(nodes)) => self.retire(nodes.all, intake)?,
+            Step::Entry(Entry::Command(command)) => self.give(command),
+            Step::Entry(entry) => self.node_mut().into_iter().for_each(|(node, network)| apply(node, network, &entry)),
+        }
+        Ok(())
+    }
+
+    pub(super) fn enter(&mut self, Release { source, blocks, watermark, has_ended }: Release) {
+        if let Some((node, network)) = self.node_mut() {
+            node.enter(network, source, blocks, watermark, has_ended);
+        }
+    }
+
+    pub(crate) fn node(&self) -> Option<(&Node, &Network)> {
+        Some((self.node.as_ref()?, &self.deployment.as_ref()?.network))
+    }
+
+    pub(super) fn node_mut(&mut self) -> Option<(&mut Node, &Network)> {
+        Some((self.node.as_mut()?, &self.deployment.as_ref()?.network))
+    }
+
+    /// Deals with what the node has to say.
+    pub(super) fn collect(&mut self) {
+        let (Some(node), Some(deployment)) = (&mut self.node, self.deployment.clone()) else { return };
+        let (id, generation) = (node.id, self.state.change.generation);
+        for (link, messages) in node.poll_messages() {
+            let said = self.outbox.entry(deployment.network.peer(id, link).clone()).or_default();
+            said.extend(messages.into_iter().map(|message| PeerMessage { generation, message: Some(message) }));
+        }
+        let news = node.poll_news();
+        self.note(&deployment, news);
+    }
+
+    /// What outlasts its deployment.
+    pub fn state(&self) -> &DurableState {
+        &self.state
+    }
+
+    /// The deployment in force.
+    pub fn deployment(&self) -> Option<&Arc<Deployment>> {
+        self.deployment.as_ref()
+    }
+
+    /// Its units, each with a sample of at most so many keys.
+    pub fn hosted(&self, most: usize) -> BTreeMap<usize, crate::node::Hosted> {
+        self.node().map(|(node, network)| node.hosted(network, most)).unwrap_or_default()
+    }
+
+    /// As they stand.
+    pub fn gauges(&self) -> Gauges {
+        let peers = self.state.peers.clone();
+        let Some((node, network)) = self.node() else { return Gauges { peers, ..Gauges::default() } };
+        let of_link =
+            |(link, watermark): (usize, Option<Nanos>)| Some((network.peer(node.id, link).clone(), watermark?));
+        Gauges {
+            is_deployed: true,
+            is_frozen: node.is_frozen,
+            waiting_bytes: node.waiting_bytes(),
+            awaited: node.awaited(network),
+            next_due: node.next_due(),
+            reached: node.reached(),
+            link_watermarks: node.link_watermarks().into_iter().enumerate().filter_map(of_link).collect(),
+            peers,
+        }
+    }
+}
+
+/// The entries that concern nothing but the node.
+fn apply(node: &mut Node, network: &Network, entry: &Entry) {
+    match entry {
+        Entry::Heartbeat(true) => node.beat(network),
+        Entry::Heartbeat(false) => node.pulse(network),
+        Entry::GoOn(GoOn { peer: Some(peer), sources }) if let Some(link) = network.link_to(node.id, peer) => {
+            let excused: Vec<_> =
+                sources.iter().filter_map(|Tick { source, time }| Some((network.source(source)?, *time))).collect();
+            node.go_on_without(network, link, &excused);
+        }
+        Entry::Relocate(Relocate { shards, outputs, to }) => {
+            node.relocate(network, shards, outputs.as_ref().map(|outputs| &outputs.all[..]), *to as usize)
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,271 @@
+//! A node, and its shards' state, in their stored form.
+
+use std::collections::BTreeMap;
+
+use cep_core::exec::Gate;
+use cep_core::snapshot;
+use cep_lang::Value;
+use cep_lang::plan::StepSet;
+
+use super::handover::Expected;
+use super::routes::Route;
+use super::shard::{Running, State, Task};
+use super::watermarks::Timetable;
+use super::{Link, News, Node};
+use crate::format::checkpoint::{self as stored, States};
+use crate::format::frame::{Loss, Numbers, PeerMessage};
+use crate::graph::{Graph, ShardId, Tap, Work};
+use crate::stream::Chunk;
+use crate::stream::stored::{ChunkTable, restore};
+use crate::{Network, NodeId};
+
+fn narrow<'n>(numbers: impl IntoIterator<Item = &'n usize>) -> Vec<u32> {
+    numbers.into_iter().map(|&number| number as u32).collect()
+}
+
+fn widen<C: FromIterator<usize>>(numbers: &[u32]) -> C {
+    numbers.iter().map(|&number| number as usize).collect()
+}
+
+/// Gathers the state of some shards.
+#[derive(Default)]
+pub struct StateWriter {
+    chunks: ChunkTable,
+    shards: Vec<stored::State>,
+}
+
+impl StateWriter {
+    pub fn add(&mut self, graph: &Graph, shard: ShardId, state: &State) {
+        let (section, delivered) = match (&state.task, &graph.unit_of(shard).work) {
+            (Task::Gate(gate), Work::Gate { rule, part, .. }) => (Some(gate.save(&graph.program, *rule, part)), 0),
+            (Task::Rule(rule), _) => (Some(rule.save()), 0),
+            (Task::Sink { delivered }, _) => (None, *delivered),
+            _ => return,
+        };
+        let waiting = |(tap, chunk): &(Tap, Chunk)| stored::Waiting {
+            chunk: self.chunks.add(chunk),
+            seen: tap.seen.bits(),
+            fits: tap.fits.bits(),
+            gate: tap.gate as u32,
+        };
+        let inbox = state.inbox.waiting.iter().map(waiting).collect();
+        let (beginning, has_carried_over) =
+            (state.beginning.as_ref().map(snapshot::encode).unwrap_or_default(), state.has_carried_over);
+        self.shards.push(stored::State {
+            shard,
+            time: state.time,
+            beginning,
+            section,
+            delivered,
+            inbox,
+            has_carried_over,
+        });
+    }
+
+    pub fn finish(self, graph: &Graph) -> States {
+        States { shards: self.shards, ..self.chunks.finish(&graph.program.plan) }
+    }
+}
+
+/// The rows that wait in a stored state.
+pub(super) fn waiting<'w>(
+    stored: &'w stored::State,
+    chunks: &'w [Option<Chunk>],
+) -> impl Iterator<Item = (Tap, Chunk)> + 'w {
+    stored.inbox.iter().filter_map(|&stored::Waiting { chunk, seen, fits, gate }| {
+        let tap = Tap {
+            seen: StepSet::from_bits(seen),
+            fits: StepSet::from_bits(fits),
+            gate: gate as usize,
+            ..Tap::default()
+        };
+        Some((tap, chunks.get(chunk as usize)?.clone()?))
+    })
+}
+
+impl Node {
+    /// A shard with those stored keys that it `owns`, and an empty inbox. A section that cannot be read is left out,
+    /// and the rule then withholds the matches that it could have changed.
+    pub(super) fn restore_state(
+        &mut self,
+        graph: &Graph,
+        shard: ShardId,
+        stored: &stored::State,
+        owns: &dyn Fn(&[Value]) -> bool,
+    ) -> State {
+        let (mut state, unit) = (State::new(graph, shard), graph.unit_of(shard));
+        let restored = match (&mut state.task, &unit.work, &stored.section) {
+            (Task::Rule(task), _, Some(section)) => task.restore(section, owns),
+            (Task::Gate(gate), Work::Gate { rule, part, .. }, Some(section)) => {
+                Gate::restore(&graph.program, *rule, part, section).map(|it| **gate = it)
+            }
+            (Task::Sink { delivered }, ..) => Some(stored.delivered).map(|count| *delivered = count),
+            _ => Some(()),
+        };
+        if let (None, Work::Rule { rule, .. } | Work::Gate { rule, .. }) = (restored, &unit.work) {
+            self.news.push(News::SetAside(format!("the state of `{}`", unit.name)));
+            self.losses.entry(*rule).and_modify(|until| *until = stored.time.max(*until)).or_insert(stored.time);
+            state = State::new(graph, shard);
+        }
+        State {
+            time: stored.time,
+            beginning: snapshot::decode(&stored.beginning),
+            has_carried_over: stored.has_carried_over,
+            ..state
+        }
+    }
+
+    /// States that were stored under this network, and their chunks.
+    pub(super) fn restore_states(
+        &mut self,
+        network: &Network,
+        stored: &States,
+    ) -> (BTreeMap<ShardId, State>, Vec<Option<Chunk>>) {
+        let (graph, mut states) = (&network.graph, BTreeMap::new());
+        let chunks = restore(&graph.program.plan, &self.usage, stored, |_| {});
+        self.news.extend(chunks.iter().any(Option::is_none).then(|| News::SetAside("some events that waited".into())));
+        for stored in stored.shards.iter().filter(|stored| (stored.shard as usize) < graph.shards.len()) {
+            let mut state = self.restore_state(graph, stored.shard, stored, &|_| true);
+            waiting(stored, &chunks).for_each(|(tap, chunk)| state.inbox.push(tap, chunk));
+            states.insert(stored.shard, state);
+        }
+        (states, chunks)
+    }
+
+    fn write_states(&self, graph: &Graph) -> StateWriter {
+        let mut writer = StateWriter::default();
+        self.shards.iter().for_each(|(&shard, running)| writer.add(graph, shard, &running.state));
+        writer
+    }
+
+    /// The state of all its shards.
+    pub fn save_states(&self, network: &Network) -> States {
+        self.write_states(&network.graph).finish(&network.graph)
+    }
+
+    pub fn save(&self, network: &Network) -> stored::Node {
+        let mut writer = self.write_states(&network.graph);
+        let route = |(&stream, route): (_, &Route)| stored::Route {
+            stream,
+            from: route.from.map(|link| link as u32),
+            to: narrow(&route.to),
+            readers: route.readers.to_vec(),
+            kept_for: narrow(&route.kept_for),
+            last: route.last.as_ref().map(snapshot::encode).unwrap_or_default(),
+            watermark: route.watermark.into(),
+            meter: route.meter,
+        };
+        let hosted = |(&shard, running): (_, &Running)| stored::Hosted {
+            shard,
+            outputs: running.outputs.clone(),
+            is_leaving: running.is_leaving,
+            errand: running.errand.as_ref().map(|(errand, _)| errand.clone()),
+            errand_outputs: running.errand.as_ref().and_then(|(_, outputs)| Some(Numbers { all: outputs.clone()? })),
+            rests_until: running.rests_until,
+            refusals: running.refusals,
+        };
+        stored::Node {
+            beats: self.beats,
+            links: self.links.iter().map(|link| link.save(&mut writer.chunks)).collect(),
+            routes: self.routes.iter().map(route).collect(),
+            shards: self.shards.iter().map(hosted).collect(),
+            states: writer.finish(&network.graph),
+            ending: self.ending.clone(),
+            is_closed: self.is_closed,
+            is_frozen: self.is_frozen,
+            holds: self
+                .holds
+                .iter()
+                .map(|(&unit, &(node, until))| stored::Hold { unit: unit as u32, node: node as u32, until })
+                .collect(),
+            gaps: self.gaps.clone(),
+            losses: self.losses.iter().map(|(&rule, &until)| Loss { rule: rule as u32, until }).collect(),
+        }
+    }
+
+    pub fn restore(network: &Network, id: NodeId, stored: stored::Node) -> Node {
+        let stored::Node { beats, ending, is_closed, is_frozen, gaps, .. } = stored;
+        let mut node = Node { beats, ending, is_closed, is_frozen, gaps, ..Node::empty(network, id) };
+        node.holds = stored.holds.iter().map(|hold| (hold.unit as usize, (hold.node as usize, hold.until))).collect();
+        node.losses = stored.losses.iter().map(|loss| (loss.rule as usize, loss.until)).collect();
+        let (mut states, chunks) = node.restore_states(network, &stored.states);
+        node.links
+            .iter_mut()
+            .zip(stored.links)
+            .for_each(|(link, stored)| *link = Link::restore(link.peer, stored, &chunks));
+        for stored::Route { stream, from, to, readers, kept_for, last, watermark, meter } in stored.routes {
+            let (from, to, kept_for, last) =
+                (from.map(|link| link as usize), widen(&to), widen(&kept_for), snapshot::decode(&last));
+            node.routes.insert(
+                stream,
+                Route { from, to, readers: readers.into(), kept_for, last, watermark: watermark.into(), meter },
+            );
+        }
+        for stored::Hosted { shard, outputs, is_leaving, errand, errand_outputs, rests_until, refusals } in
+            stored.shards
+        {
+            let state = states.remove(&shard).unwrap_or_else(|| State::new(&network.graph, shard));
+            let errand = errand.map(|errand| (errand, errand_outputs.map(|outputs| outputs.all)));
+            node.shards.insert(shard, Running { state, outputs, is_leaving, errand, rests_until, refusals });
+        }
+        node.recount(network);
+        node
+    }
+}
+
+impl Link {
+    fn save(&self, chunks: &mut ChunkTable) -> stored::Link {
+        let timetable = |table: &Timetable| {
+            let (streams, watermarks) = table.streams.iter().copied().unzip();
+            stored::Timetable { reached: table.reached, streams, watermarks }
+        };
+        let kept = self.expected.iter().flat_map(|expected| &expected.kept);
+        let (kept_streams, kept_chunks) = kept.map(|(stream, chunk)| (*stream, chunks.add(chunk))).unzip();
+        stored::Link {
+            outbox: self
+                .outbox
+                .iter()
+                .map(|message| PeerMessage { generation: 0, message: Some(message.clone()) })
+                .collect(),
+            is_due: self.is_due,
+            said: self.said,
+            is_abandoned: self.is_abandoned,
+            heard: self.heard,
+            weighed: self.weighed,
+            calm: self.calm,
+            told: timetable(&self.told),
+            learnt: timetable(&self.learnt),
+            told_hosting: narrow(&self.told_hosting),
+            peer_hosting: narrow(&self.peer_hosting),
+            offered: self.offered.clone(),
+            expected: self.expected.as_ref().map(|expected| expected.requests.clone()).unwrap_or_default(),
+            kept_streams,
+            kept_chunks,
+        }
+    }
+
+    fn restore(peer: NodeId, stored: stored::Link, chunks: &[Option<Chunk>]) -> Link {
+        let timetable = |table: stored::Timetable| Timetable {
+            reached: table.reached,
+            streams: table.streams.into_iter().zip(table.watermarks).collect(),
+        };
+        let kept = stored.kept_streams.iter().zip(&stored.kept_chunks);
+        let kept = kept.filter_map(|(&stream, &chunk)| Some((stream, chunks.get(chunk as usize)?.clone()?))).collect();
+        Link {
+            peer,
+            outbox: stored.outbox.into_iter().filter_map(|it| it.message).collect(),
+            is_due: stored.is_due,
+            said: stored.said,
+            is_abandoned: stored.is_abandoned,
+            heard: stored.heard,
+            weighed: stored.weighed,
+            calm: stored.calm,
+            told: timetable(stored.told),
+            learnt: timetable(stored.learnt),
+            told_hosting: widen(&stored.told_hosting),
+            peer_hosting: widen(&stored.peer_hosting),
+            offered: stored.offered,
+            expected: (!stored.expected.is_empty()).then_some(Expected { requests: stored.expected, kept }),
+        }
+    }
+}

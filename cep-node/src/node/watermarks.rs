@@ -1,0 +1,213 @@
+//! How far each stream has come, and how all of them end.
+//!
+//! A source that has ended can vouch for silence only as far as some other source has got, since
+//! that is where a single process would stop. So its watermark follows the latest time that the node has
+//! heard of, until a message comes from the root that all sources have ended.
+
+use cep_core::place::{NEVER, Watermark};
+use cep_lang::Nanos;
+
+use super::Node;
+use crate::format::checkpoint::Ending;
+use crate::format::frame::{Message, Watermarks};
+use crate::graph::StreamId;
+use crate::{Network, NodeId};
+
+/// After so many heartbeats without a word from a neighbour, none are queued up for it.
+const SILENCE: u64 = 8;
+
+/// The watermarks that both ends of a link know the one to have told the other, in grains.
+#[derive(Default)]
+pub struct Timetable {
+    pub reached: i64,
+    /// By stream.
+    pub streams: Vec<(StreamId, i64)>,
+}
+
+impl Timetable {
+    /// Becomes `new`, and says how.
+    fn change_to(&mut self, new: Timetable) -> Watermarks {
+        let find = |table: &Timetable, stream| {
+            table.streams.binary_search_by_key(&stream, |(known, _)| *known).ok().map(|at| table.streams[at].1)
+        };
+        let advance = |(at, &(stream, watermark)): (usize, &(StreamId, i64))| {
+            let in_place = self.streams.get(at).filter(|(known, _)| *known == stream).map(|(_, before)| *before);
+            Some(watermark.wrapping_sub(in_place.or_else(|| find(self, stream))?))
+        };
+        let advances: Vec<_> = new.streams.iter().enumerate().map(advance).collect();
+        // If most streams advance alike, this vote finds by how much.
+        let vote = |(leader, lead): (i64, usize), advance: &i64| match lead {
+            0 => (*advance, 1),
+            _ if *advance == leader => (leader, lead + 1),
+            _ => (leader, lead - 1),
+        };
+        let (step, _) = advances.iter().flatten().fold((0, 0), vote);
+        let odd = new.streams.iter().zip(&advances).filter(|(_, advance)| **advance != Some(step));
+        let listed = |(&(stream, watermark), advance): (&(StreamId, i64), &Option<i64>)| {
+            [stream.into(), advance.unwrap_or(watermark.wrapping_sub(new.reached))]
+        };
+        let (others, mut gone) = (odd.flat_map(listed).collect(), Vec::new());
+        if advances.iter().flatten().count() < self.streams.len() {
+            gone.extend(self.streams.iter().map(|&(stream, _)| stream).filter(|&stream| find(&new, stream).is_none()));
+        }
+        let reached = new.reached.wrapping_sub(self.reached);
+        let lead = if new.streams.is_empty() { 0 } else { step.wrapping_sub(reached) };
+        *self = new;
+        Watermarks { reached, lead, others, gone }
+    }
+
+    fn apply(&mut self, Watermarks { reached, lead, others, gone }: &Watermarks) {
+        let step = reached.wrapping_add(*lead);
+        self.reached = self.reached.wrapping_add(*reached);
+        self.streams.iter_mut().for_each(|(_, watermark)| *watermark = watermark.wrapping_add(step));
+        let known = self.streams.len();
+        for &[stream, advance] in others.as_chunks().0 {
+            match self.streams[..known].binary_search_by_key(&(stream as StreamId), |(known, _)| *known) {
+                Ok(at) => self.streams[at].1 = self.streams[at].1.wrapping_sub(step).wrapping_add(advance),
+                Err(_) => self.streams.push((stream as StreamId, self.reached.wrapping_add(advance))),
+            }
+        }
+        if !others.is_empty() || !gone.is_empty() {
+            self.streams.retain(|(stream, _)| gone.binary_search(stream).is_err());
+            self.streams.sort_unstable();
+        }
+    }
+}
+
+fn grain(network: &Network) -> Nanos {
+    network.terms.grain.unwrap_or(network.terms.heartbeat)
+}
+
+fn in_grains(time: Nanos, grain: Nanos) -> i64 {
+    if time == NEVER { time } else { time.div_euclid(grain) }
+}
+
+pub(super) fn ending(network: &Network, node: NodeId) -> Ending {
+    let below = network.sources.iter().filter(|source| network.tree.is_under(source.node, node));
+    let mut links: Vec<_> = below.map(|source| network.tree.link_towards(node, source.node)).collect();
+    links.sort_unstable();
+    links.dedup_by(|one, other| one.is_some() && one == other);
+    Ending { reached: Nanos::MIN, ended: Vec::new(), open: links.len() as u32, covered: None }
+}
+
+impl Node {
+    /// After this time no source vouches for silence.
+    pub(super) fn vouched_until(&self, network: &Network) -> Nanos {
+        self.ending.covered.filter(|_| !network.terms.drain).unwrap_or(NEVER)
+    }
+
+    pub(super) fn is_over(&self) -> bool {
+        self.ending.covered.is_some()
+    }
+
+    pub(super) fn source_reached(&mut self, network: &Network, source: usize, watermark: Watermark, has_ended: bool) {
+        let reached = self.set_source_watermark(network, source, watermark);
+        self.ending.reached = self.ending.reached.max(reached);
+        if has_ended && !self.ending.ended.contains(&(source as u32)) {
+            self.ending.ended.push(source as u32);
+            self.ended_below(network, watermark.time);
+        }
+    }
+
+    /// Copies of a shard must come to the same time, and one of them may be told it over a link. So a node that has
+    /// links rounds it down to a grain. Returns the time that was set.
+    fn set_source_watermark(&mut self, network: &Network, source: usize, mut watermark: Watermark) -> Nanos {
+        if !self.links.is_empty() {
+            watermark = Watermark::at(in_grains(watermark.time, grain(network)).saturating_mul(grain(network)));
+        }
+        for (_, stream) in &network.graph.source_streams[source] {
+            self.routes.entry(*stream).and_modify(|route| route.watermark = route.watermark.max(watermark));
+        }
+        watermark.time
+    }
+
+    pub(super) fn advance_ended_sources(&mut self, network: &Network) {
+        let watermark = Watermark::at(if self.is_over() { NEVER } else { self.ending.reached });
+        self.ending
+            .ended
+            .clone()
+            .into_iter()
+            .for_each(|source| _ = self.set_source_watermark(network, source as usize, watermark));
+    }
+
+    /// One more source has ended, or all those below a child.
+    pub(super) fn ended_below(&mut self, network: &Network, covered: Nanos) {
+        self.ending.reached = self.ending.reached.max(covered);
+        self.ending.open -= 1;
+        match self.ending.open {
+            0 if self.id == network.tree.root => self.end_all(network, self.ending.reached),
+            0 => self.links[0].send(Message::Ended(self.ending.reached)),
+            _ => {}
+        }
+    }
+
+    pub(super) fn end_all(&mut self, network: &Network, covered: Nanos) {
+        self.ending.covered = Some(covered);
+        self.downlinks(network).iter_mut().for_each(|link| link.send(Message::Over(covered)));
+    }
+
+    /// The latest time that any source is known to have reached.
+    pub fn reached(&self) -> Nanos {
+        self.ending.reached
+    }
+
+    /// Between heartbeats, only a neighbour for whom some watermark has moved is told.
+    pub(super) fn tell_watermarks(&mut self, network: &Network, is_beat: bool) {
+        let grain = grain(network);
+        let mut tables = vec![Vec::new(); self.links.len()];
+        for (&stream, route) in self.routes.iter().filter(|(_, route)| route.watermark.time > Nanos::MIN) {
+            route.to.iter().for_each(|&link| tables[link].push((stream, in_grains(route.watermark.time, grain))));
+        }
+        for (link, mut streams) in self.links.iter_mut().zip(tables) {
+            streams.sort_by_key(|&(stream, _)| stream);
+            link.is_due = true;
+            let is_news = streams != link.told.streams && !link.is_abandoned;
+            link.said += u64::from(is_news);
+            if (is_beat || is_news) && self.beats <= link.heard + SILENCE {
+                let watermarks =
+                    link.told.change_to(Timetable { reached: in_grains(self.ending.reached, grain), streams });
+                link.send(Message::Watermarks(watermarks));
+            }
+        }
+    }
+
+    pub(super) fn learn_watermarks(&mut self, network: &Network, link: usize, watermarks: &Watermarks) {
+        let (learnt, grain) = (&mut self.links[link].learnt, grain(network));
+        learnt.apply(watermarks);
+        self.ending.reached = self.ending.reached.max(learnt.reached.saturating_mul(grain));
+        for (stream, watermark) in &learnt.streams {
+            if let Some(route) = self.routes.get_mut(stream).filter(|route| route.from == Some(link)) {
+                route.watermark = route.watermark.max(Watermark::at(watermark.saturating_mul(grain)));
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use prost::Message;
+
+    #[test]
+    fn watermarks_that_advance_alike_take_two_bytes_however_many_they_are() {
+        let table = |now: i64| Timetable {
+            reached: now,
+            streams: (0..5000).map(|stream| (stream, now - i64::from(stream % 7))).collect(),
+        };
+        let mut told = table(1000);
+        assert_eq!(told.change_to(table(1001)).encoded_len(), 2);
+    }
+
+    #[test]
+    fn both_ends_keep_the_same_timetable() {
+        let (rng, mut told, mut learnt) =
+            (&mut fastrand::Rng::with_seed(1), Timetable::default(), Timetable::default());
+        for _ in 0..1000 {
+            let mut watermark = || rng.choice([0, 1, 1, 1, 2, -5, NEVER, i64::MIN]).unwrap();
+            let streams: Vec<_> =
+                (0..8).map(|stream| (stream, watermark())).filter(|(_, watermark)| *watermark != 0).collect();
+            learnt.apply(&told.change_to(Timetable { reached: watermark(), streams: streams.clone() }));
+            assert_eq!((learnt.reached, &learnt.streams), (told.reached, &streams));
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! A machine with its disk and its ends of links.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use cep_lang::Nanos;
+
+use super::scenario::Error;
+use crate::deployment::Loader;
+use crate::format;
+use crate::format::frame::{self, Message};
+use crate::format::journal::{Entry, Frame, LogBatch};
+use crate::graph::Network;
+use crate::link::{Link, Packet};
+use crate::machine::Machine;
+use crate::node::News;
+
+/// News, with the network that it is about.
+pub type Told = Vec<(Arc<Network>, Vec<News>)>;
+
+pub struct Host {
+    loader: Arc<dyn Loader>,
+    /// Absent while it is down.
+    pub machine: Option<Machine>,
+    /// Absent if it will never crash.
+    disk: Option<Disk>,
+    /// In the order of the tree's neighbours.
+    ends: Vec<End>,
+    /// Which of those each queue is.
+    queues: HashMap<String, usize>,
+}
+
+#[derive(Default)]
+struct Disk {
+    checkpoint: Bytes,
+    /// How many frames it had made for each link by then.
+    made: Vec<u64>,
+    journal: Vec<Bytes>,
+}
+
+#[derive(Default)]
+struct End {
+    peer: String,
+    /// It is lost in a crash, with the count of the frames that it has been handed.
+    link: Option<Link>,
+    handed: usize,
+    made: u64,
+    /// The frames from this number on, which the peer has not stored.
+    first: u64,
+    frames: VecDeque<Bytes>,
+}
+
+impl Host {
+    pub fn new(loader: &Arc<dyn Loader>, network: &Network, id: usize, may_crash: bool) -> Host {
+        let (sites, mut machine) =
+            (&network.tree.sites, Machine::new(Arc::clone(loader), &network.tree.sites[id].name));
+        machine.processor.is_observed = true;
+        let ends = network
+            .tree
+            .neighbours(id)
+            .iter()
+            .map(|&peer| End { peer: sites[peer].name.clone(), ..End::default() })
+            .collect();
+        let disk = may_crash.then(Disk::default);
+        let mut host = Host { loader: Arc::clone(loader), machine: Some(machine), disk, ends, queues: HashMap::new() };
+        host.checkpoint();
+        host
+    }
+
+    /// Stores a batch and applies it. Returns the links that have new frames, and the news.
+    pub fn apply(&mut self, batch: &LogBatch) -> Result<(Vec<usize>, Told), Error> {
+        self.disk.iter_mut().for_each(|disk| disk.journal.push(format::encode(batch).into()));
+        self.run(batch)
+    }
+
+    fn run(&mut self, batch: &LogBatch) -> Result<(Vec<usize>, Told), Error> {
+        let Some(machine) = &mut self.machine else { return Ok(Default::default()) };
+        let (effects, mut links) = (machine.apply(batch)?, Vec::new());
+        if !effects.set_aside.is_empty() || !effects.warnings.is_empty() {
+            return Err(Error::Broken("a node could not read or apply its input"));
+        }
+        for (queue, frames) in effects.queued {
+            let is_its = |queue: &String, end: &End| {
+                machine.processor.state().peers.get(&end.peer).is_some_and(|it| it.queue == *queue)
+            };
+            let link = *self
+                .queues
+                .entry(queue)
+                .or_insert_with_key(|queue| self.ends.iter().take_while(|end| !is_its(queue, end)).count());
+            let end = &mut self.ends[*links.push_mut(link)];
+            // In a replay, some have been stored by the peer already.
+            let stored = end.first.saturating_sub(end.made) as usize;
+            end.made += frames.len() as u64;
+            end.frames.extend(frames.into_iter().skip(stored));
+        }
+        Ok((links, effects.news))
+    }
+
+    /// Must come after the news of all batches so far has been dealt with.
+    pub fn checkpoint(&mut self) {
+        if let (Some(machine), Some(disk)) = (&self.machine, &mut self.disk) {
+            let made = self.ends.iter().map(|end| end.made).collect();
+            *disk = Disk { checkpoint: format::encode(&machine.save()).into(), made, journal: Vec::new() };
+        }
+    }
+
+    pub fn crash(&mut self) {
+        self.machine = None;
+        self.ends.iter_mut().for_each(|end| (end.link, end.handed) = (None, 0));
+    }
+
+    /// Returns the news of all the batches since the checkpoint, much of which has been told before.
+    pub fn restart(&mut self) -> Result<Told, Error> {
+        let (None, Some(disk)) = (&self.machine, &self.disk) else { return Ok(Vec::new()) };
+        let unreadable = || Error::Broken("a node cannot read what it wrote");
+        let checkpoint = format::decode(&disk.checkpoint).ok_or_else(unreadable)?;
+        self.machine.insert(Machine::restore(Arc::clone(&self.loader), checkpoint)?).processor.is_observed = true;
+        let (made, mut told): (Vec<_>, _) = (self.ends.iter().map(|end| end.made).collect(), Vec::new());
+        for (end, &made) in self.ends.iter_mut().zip(&disk.made) {
+            end.frames.truncate(made.saturating_sub(end.first) as usize);
+            end.made = made;
+        }
+        for batch in disk.journal.clone() {
+            told.extend(self.run(&format::decode(&batch).ok_or_else(unreadable)?)?.1);
+        }
+        match self.ends.iter().map(|end| end.made).eq(made) {
+            true => Ok(told),
+            false => Err(Error::Broken("a node did something else when it had the same inputs again")),
+        }
+    }
+
+    /// Its end of a link, with all the frames that this has room for.
+    pub fn link(&mut self, link: usize, now: Nanos) -> Option<&mut Link> {
+        let (End { peer, link, handed, first, frames, .. }, machine) = (&mut self.ends[link], self.machine.as_ref()?);
+        let link = link.get_or_insert_with(|| {
+            let known = machine.processor.state().peers.get(peer);
+            Link::new(known.map(|it| it.epoch), *first, known.map_or(0, |it| it.frames_received), now as u32)
+        });
+        while let Some(frame) = frames.get(*handed).filter(|_| link.has_room()) {
+            link.push(now, frame.clone());
+            *handed += 1;
+        }
+        Some(link)
+    }
+
+    /// The links that it has frames for.
+    pub fn busy_links(&self) -> Vec<usize> {
+        (0..self.ends.len()).filter(|&link| !self.ends[link].frames.is_empty()).collect()
+    }
+
+    /// The frame that a packet completes.
+    pub fn receive(&mut self, link: usize, now: Nanos, packet: Packet) -> Option<Entry> {
+        let made = self.ends[link].made;
+        let (arrival, end) = (self.link(link, now)?.receive(now, packet, made).ok()?, &mut self.ends[link]);
+        end.frames.drain(..arrival.acknowledged);
+        (end.first, end.handed) = (end.first + arrival.acknowledged as u64, end.handed - arrival.acknowledged);
+        arrival.frame.map(|(epoch, bytes)| Entry::Frame(Frame { peer: end.peer.clone(), epoch, bytes }))
+    }
+
+    /// Tells a link that its frame is in the journal.
+    pub fn note_stored(&mut self, link: usize) {
+        let end = &mut self.ends[link];
+        let known = self.machine.as_ref().and_then(|machine| machine.processor.state().peers.get(&end.peer));
+        end.link.as_mut().zip(known).into_iter().for_each(|(link, known)| link.stored(known.frames_received));
+    }
+
+    /// Whether its neighbours have had all that it said, beside the time.
+    pub fn is_heard_out(&self) -> bool {
+        let mut open = self.ends.iter().flat_map(|end| &end.frames).filter_map(|frame| frame::decode(frame)).flatten();
+        open.all(|it| matches!(it.message, Some(Message::Watermarks(_))))
+    }
+}

@@ -1,0 +1,259 @@
+//! What a simulation has delivered, moved and sent.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use cep_core::Match;
+use cep_core::matches::{Reported, match_of};
+use cep_core::place::{NEVER, Place};
+use cep_lang::Nanos;
+
+use super::baselines::{Spread, Volumes};
+use super::scenario::Error;
+use crate::graph::{Network, ShardId, StreamId, Unit, UnitId, Work};
+use crate::node::{Move, News};
+use crate::stream::{Chunk, wire};
+use crate::tree::NodeId;
+
+/// Into how many periods the span is divided, to show traffic over time.
+const PERIODS: usize = 120;
+
+/// Bytes on links.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Traffic {
+    /// Of events and matches, as the units were placed.
+    pub placed: u64,
+    /// The same, had all units been on the root.
+    pub central: u64,
+    /// The same, but for filters at their sources.
+    pub source_filters: u64,
+    /// Of all else: watermarks, moves, and whatever had to be sent again.
+    pub control: u64,
+}
+
+/// What came of a simulation. Events and matches count at their own times, and all else when it is sent.
+#[derive(Debug, Default)]
+pub struct Outcome {
+    /// How many matches there were.
+    pub matches: u64,
+    /// How many attempts, events or matches were given up at a limit.
+    pub dropped: u64,
+    /// The first node of each shard.
+    pub start: Vec<NodeId>,
+    /// Every move, with its time.
+    pub moves: Vec<(Nanos, Move)>,
+    /// How often a node crashed, or was late to join.
+    pub crashes: u64,
+    /// The nodes that kept a unit past their limits, since no node had room.
+    pub overfull: BTreeSet<NodeId>,
+    /// How often the deployment changed.
+    pub reloads: u64,
+    /// How many nodes left for good.
+    pub departures: u64,
+    /// The traffic of the measured time.
+    pub measured: Traffic,
+    /// That of each of some equal periods, from the first event to the last.
+    pub periods: Vec<Traffic>,
+    /// For the link above each node, its data and its control traffic in the measured time.
+    pub links: Vec<(u64, u64)>,
+    /// What each stream held in that time.
+    pub volumes: Volumes,
+    /// For each stream, the bytes that it put on links in that time.
+    pub carried: Vec<u64>,
+}
+
+impl Outcome {
+    /// Each node with each unit that it ran after so many moves, sinks aside.
+    pub fn units_after(&self, network: &Network, moves: usize) -> BTreeSet<(NodeId, UnitId)> {
+        let mut shards: BTreeSet<(NodeId, ShardId)> = self.start.iter().copied().zip(0..).collect();
+        for (_, moved) in &self.moves[..moves] {
+            for &(shard, _) in &moved.shards {
+                if !moved.copied.contains(&shard) {
+                    shards.remove(&(moved.from, shard));
+                }
+                shards.insert((moved.to, shard));
+            }
+        }
+        let working =
+            shards.into_iter().filter(|&(_, shard)| !matches!(network.graph.unit_of(shard).work, Work::Sink(_)));
+        working.map(|(node, shard)| (node, network.graph.shard(shard).unit)).collect()
+    }
+}
+
+#[derive(Clone)]
+struct Delivery {
+    count: u64,
+    last: Option<Place>,
+    until: Nanos,
+}
+
+pub struct Ledger<'l> {
+    network: &'l Network,
+    span: Range<Nanos>,
+    measured: Range<Nanos>,
+    baselines: [Spread; 2],
+    sinks: Vec<Delivery>,
+    /// Matches that one sink has had, while another may yet get an earlier one.
+    waiting: BTreeMap<Place, Reported>,
+    found: &'l mut dyn FnMut(Match),
+    pub outcome: Outcome,
+}
+
+impl<'l> Ledger<'l> {
+    pub fn new(
+        network: &'l Network,
+        span: Range<Nanos>,
+        measured: Range<Nanos>,
+        found: &'l mut dyn FnMut(Match),
+    ) -> Self {
+        let streams = network.graph.streams.len();
+        Ledger {
+            baselines: [Spread::central(network), Spread::source_filters(network)],
+            sinks: vec![Delivery { count: 0, last: None, until: Nanos::MIN }; network.sinks.len()],
+            waiting: BTreeMap::new(),
+            outcome: Outcome {
+                periods: vec![Traffic::default(); PERIODS],
+                links: vec![(0, 0); network.tree.sites.len()],
+                volumes: Volumes(vec![0; streams]),
+                carried: vec![0; streams],
+                ..Outcome::default()
+            },
+            network,
+            span,
+            measured,
+            found,
+        }
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.sinks.iter().all(|sink| sink.until == NEVER)
+    }
+
+    /// Which of the periods a time is in, if any, and whether it is measured.
+    fn slot(&self, time: Nanos) -> (Option<usize>, bool) {
+        let period = (i128::from(time) - i128::from(self.span.start)) * PERIODS as i128
+            / (i128::from(self.span.end.abs_diff(self.span.start)) + 1);
+        (usize::try_from(period).ok().filter(|period| *period < PERIODS), self.measured.contains(&time))
+    }
+
+    /// Books something under its time, and says whether that is measured.
+    fn book(&mut self, time: Nanos, add: impl Fn(&mut Traffic)) -> bool {
+        let (period, is_measured) = self.slot(time);
+        period.inspect(|&period| add(&mut self.outcome.periods[period]));
+        is_measured.then(|| add(&mut self.outcome.measured)).is_some()
+    }
+
+    /// The size of some rows, in parts that are each booked under one time.
+    fn sizes(&self, network: &Network, streams: &[StreamId], chunk: &Chunk) -> Vec<(Nanos, u64)> {
+        let time = |row: &u16| chunk.place(*row).time;
+        let parts =
+            chunk.rows().chunk_by(|one, next| time(one) == time(next) || self.slot(time(one)) == self.slot(time(next)));
+        parts.map(|rows| (time(&rows[0]), wire::size(&network.graph, streams, chunk, rows) as u64)).collect()
+    }
+
+    /// Counts bytes that are no rows on the link above a node.
+    pub fn count_control(&mut self, now: Nanos, lower: NodeId, bytes: u64) {
+        if self.book(now, |traffic| traffic.control += bytes) {
+            self.outcome.links[lower].1 += bytes;
+        }
+    }
+
+    /// Takes a node's news under the network or one of its variants, whose streams are not counted. Returns the bytes
+    /// of the rows that were put on each link.
+    pub fn note(
+        &mut self,
+        now: Nanos,
+        node: NodeId,
+        network: &Network,
+        news: impl Iterator<Item = News>,
+    ) -> Result<Vec<(usize, u64)>, Error> {
+        let (base, mut sent) = (self.network, Vec::new());
+        let is_variant = !std::ptr::eq(network, base);
+        let rules = std::cell::LazyCell::new(|| network.graph.program.successors(&base.graph.program));
+        for news in news {
+            match news {
+                News::Matched { sink, ordinal, place, reported, .. } if is_variant => {
+                    let found = rules[reported.rule as usize]
+                        .map(|rule| (place.renumbered(&rules), Reported { rule: rule as u32, ..reported }));
+                    self.deliver(sink, ordinal, found)?
+                }
+                News::Matched { sink, ordinal, place, reported, .. } => {
+                    self.deliver(sink, ordinal, Some((place, reported)))?
+                }
+                News::Delivered { sink, until } => {
+                    self.sinks[sink].until = until.max(self.sinks[sink].until);
+                    self.release();
+                }
+                News::Sent { link, streams, chunk } => {
+                    let lower = base.tree.lower_of(node, base.tree.neighbours(node)[link]);
+                    for (time, bytes) in self.sizes(network, &streams, &chunk) {
+                        sent.push((link, bytes));
+                        if !is_variant && self.book(time, |traffic| traffic.placed += bytes) {
+                            self.outcome.links[lower].0 += bytes;
+                            self.outcome.carried[streams[0] as usize] += bytes;
+                        }
+                    }
+                }
+                News::Produced { stream, chunk, .. } if !is_variant => {
+                    for (time, bytes) in self.sizes(network, &[stream], &chunk) {
+                        let [central, source_filters] =
+                            self.baselines.each_ref().map(|spread| spread.links_of(stream) * bytes);
+                        let add = |traffic: &mut Traffic| {
+                            traffic.central += central;
+                            traffic.source_filters += source_filters;
+                        };
+                        if self.book(time, add) {
+                            self.outcome.volumes.0[stream as usize] += bytes;
+                        }
+                    }
+                }
+                News::Counted { rule, matches: 1.., .. } if !may_run(network, node, rule) => {
+                    return Err(Error::Broken("a rule ran on a node that lacks a label which it needs"));
+                }
+                News::Counted { dropped, .. } => self.outcome.dropped += dropped,
+                News::Overfull => _ = self.outcome.overfull.insert(node),
+                News::Moved(moved) => self.outcome.moves.push((now, moved)),
+                News::SetAside(_) => return Err(Error::Broken("a node could not read or apply its input")),
+                News::Produced { .. } => {}
+            }
+        }
+        Ok(sent)
+    }
+
+    /// A node that starts again tells its sinks' latest matches once more, under the same ordinals.
+    /// `found` is absent if only a variant has its rule.
+    fn deliver(&mut self, sink: usize, ordinal: u64, found: Option<(Place, Reported)>) -> Result<(), Error> {
+        let sink = &mut self.sinks[sink];
+        let is_early = |(place, _): &(Place, _)| Some(place) <= sink.last.as_ref() || place.time < sink.until;
+        if ordinal < sink.count {
+            return Ok(());
+        } else if ordinal > sink.count || found.as_ref().is_some_and(is_early) {
+            return Err(Error::Broken("a sink got a match twice, or out of its turn"));
+        }
+        sink.count += 1;
+        if let Some((place, reported)) = found {
+            sink.last = Some(place.clone());
+            self.waiting.insert(place, reported);
+        }
+        Ok(())
+    }
+
+    fn release(&mut self) {
+        let until = self.sinks.iter().map(|sink| sink.until).min().unwrap_or(NEVER);
+        while let Some(first) = self.waiting.first_entry().filter(|first| first.key().time < until || until == NEVER) {
+            self.outcome.matches += 1;
+            (self.found)(match_of(&self.network.graph.program, first.remove()));
+        }
+    }
+}
+
+fn may_run(network: &Network, node: NodeId, rule: usize) -> bool {
+    let is_its = |unit: &&Unit| matches!(unit.work, Work::Rule { rule: own, .. } if own == rule);
+    network
+        .graph
+        .units
+        .iter()
+        .filter(|unit| !unit.needs.is_empty())
+        .filter(is_its)
+        .all(|unit| network.has_labels(node, unit))
+}

@@ -1,0 +1,332 @@
+//! The simulation's clock, with the hosts and wires that it drives.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
+use std::iter::Peekable;
+use std::sync::Arc;
+
+use cep_core::Match;
+use cep_core::snapshot::encoded_size;
+use cep_lang::{Nanos, SECOND};
+use fastrand::Rng;
+
+use super::faults::Chances;
+use super::host::Host;
+use super::ledger::{Ledger, Outcome};
+use super::log::{Log, read_until};
+use super::scenario::{Deployments, Error, Scenario};
+use crate::deployment::Loader;
+use crate::format::frame::{self, Command, Message, Numbers, Verb};
+use crate::format::journal::{Entry, LogBatch, Relocate};
+use crate::graph::Network;
+use crate::link::Packet;
+use crate::node::News;
+use crate::tree::NodeId;
+
+/// How many heartbeats before the first event the nodes start.
+const LEAD: Nanos = 3;
+/// After so many heartbeats without faults in which nothing arrives, the network is stuck.
+const STUCK: Nanos = 2000;
+/// How many heartbeats a fault lasts at most.
+const LONGEST_FAULT: Nanos = 12;
+
+enum Event {
+    Beat(NodeId),
+    /// On the node's link of this number.
+    Arrive(NodeId, usize, Packet),
+    Restart(NodeId),
+    Reopen(NodeId),
+}
+
+/// One direction of a link.
+#[derive(Default)]
+struct Wire {
+    /// The number of the link at its far end.
+    far_link: usize,
+    busy_until: Nanos,
+    cut_until: Nanos,
+    /// The bytes of rows that have been counted, and not yet put on it.
+    rows_due: u64,
+}
+
+pub struct World<'w> {
+    network: &'w Arc<Network>,
+    now: Nanos,
+    /// The last event, after which nothing goes wrong any more.
+    last: Nanos,
+    last_progress: Nanos,
+    /// What will happen, by time and then in the order in which it was foreseen.
+    agenda: BinaryHeap<Reverse<(Nanos, u64)>>,
+    events: BTreeMap<u64, Event>,
+    foreseen: u64,
+    hosts: Vec<Host>,
+    /// By node and link.
+    wires: Vec<Vec<Wire>>,
+    /// By node, its sources that have not ended.
+    logs: Vec<Vec<(usize, Peekable<Log<'w>>)>>,
+    deployments: usize,
+    rng: Rng,
+    chances: Chances,
+    ledger: Ledger<'w>,
+}
+
+impl<'w> World<'w> {
+    pub fn new(
+        network: &'w Arc<Network>,
+        scenario: Scenario<'w>,
+        found: &'w mut dyn FnMut(Match),
+    ) -> Result<World<'w>, Error> {
+        let (tree, mut rng, deployments) =
+            (&network.tree, Rng::with_seed(scenario.seed), Deployments::new(network, &scenario));
+        let mut ledger = Ledger::new(network, scenario.span.clone(), scenario.measured, found);
+        ledger.outcome.start = deployments.0[0].placement()?;
+        let (nodes, loader): (_, Arc<dyn Loader>) = (|| 0..tree.sites.len(), Arc::new(deployments));
+        let wires = |node: NodeId| {
+            let wire = |&peer: &NodeId| Wire {
+                far_link: tree.link_towards(peer, node).unwrap_or(0),
+                busy_until: Nanos::MIN,
+                cut_until: Nanos::MIN,
+                rows_due: 0,
+            };
+            tree.neighbours(node).iter().map(wire).collect()
+        };
+        let mut logs: Vec<Vec<_>> = nodes().map(|_| Vec::new()).collect();
+        for (source, log) in scenario.logs.into_iter().enumerate() {
+            logs[network.sources[source].node].push((source, log.peekable()));
+        }
+        Ok(World {
+            network,
+            now: scenario.span.start.saturating_sub(LEAD * network.terms.heartbeat),
+            last: scenario.span.end,
+            last_progress: scenario.span.end,
+            agenda: BinaryHeap::new(),
+            events: BTreeMap::new(),
+            foreseen: 0,
+            hosts: nodes()
+                .map(|node| Host::new(&loader, network, node, scenario.faults.crashes || scenario.faults.churn))
+                .collect(),
+            wires: nodes().map(wires).collect(),
+            logs,
+            deployments: 1 + scenario.variants.len(),
+            chances: Chances::draw(scenario.faults, &mut rng),
+            rng,
+            ledger,
+        })
+    }
+
+    pub fn run(mut self) -> Result<Outcome, Error> {
+        let heartbeat = self.network.terms.heartbeat;
+        for node in 0..self.hosts.len() {
+            let phase = self.rng.i64(0..heartbeat);
+            self.foresee(phase, Event::Beat(node));
+            if self.happens(self.chances.late_join) {
+                self.crash(node, 3);
+            }
+        }
+        // A hand-over may cross each link several times before anything arrives.
+        let delays = self.network.tree.sites.iter().map(|site| site.link_delay).fold(0, Nanos::saturating_add);
+        let patience = (STUCK * heartbeat).saturating_add(delays.saturating_mul(8));
+        while !self.ledger.is_complete() {
+            let Some(Reverse((time, number))) = self.agenda.pop() else { break };
+            self.now = time;
+            if time.saturating_sub(self.last_progress) > patience {
+                return Err(Error::Broken(
+                    "the sinks wait for something that never comes; is a `link_bandwidth` too low for the heartbeats?",
+                ));
+            }
+            match self.events.remove(&number) {
+                Some(Event::Beat(node)) => self.beat(node)?,
+                Some(Event::Arrive(node, link, packet)) => self.arrive(node, link, packet)?,
+                Some(Event::Restart(node)) => {
+                    for (network, news) in self.hosts[node].restart()? {
+                        self.ledger.note(self.now, node, &network, news.into_iter().filter(is_for_sink))?;
+                    }
+                }
+                Some(Event::Reopen(node)) => self.close(node, false)?,
+                None => {}
+            }
+        }
+        let root = self.hosts[self.network.tree.root].machine.as_ref();
+        self.ledger.outcome.reloads = root.map_or(0, |root| root.processor.state().change.generation.saturating_sub(1));
+        Ok(self.ledger.outcome)
+    }
+
+    fn foresee(&mut self, after: Nanos, event: Event) {
+        self.foreseen += 1;
+        self.agenda.push(Reverse((self.now.saturating_add(after), self.foreseen)));
+        self.events.insert(self.foreseen, event);
+    }
+
+    fn happens(&mut self, chance: f64) -> bool {
+        chance > 0.0 && self.now < self.last && self.rng.f64() < chance
+    }
+
+    /// How long a fault lasts.
+    fn a_while(&mut self) -> Nanos {
+        let beats = self.rng.i64(1..=LONGEST_FAULT);
+        self.rng.i64(0..beats * self.network.terms.heartbeat)
+    }
+
+    fn crash(&mut self, node: NodeId, whiles: Nanos) {
+        self.hosts[node].crash();
+        self.ledger.outcome.crashes += 1;
+        let downtime = whiles * self.a_while();
+        self.foresee(downtime, Event::Restart(node));
+    }
+
+    fn beat(&mut self, node: NodeId) -> Result<(), Error> {
+        let (tree, heartbeat, mut entries) = (&self.network.tree, self.network.terms.heartbeat, Vec::new());
+        self.foresee(heartbeat, Event::Beat(node));
+        let Some(machine) = &self.hosts[node].machine else { return Ok(()) };
+        match machine.processor.node() {
+            None if node == tree.root => entries.push(Entry::Revise(Deployments::revision(0, 0).into())),
+            Some((own, _)) if !own.is_frozen => self.logs[node].retain_mut(|(source, log)| {
+                let events = read_until(self.network, *source, log, self.now);
+                let goes_on = !events.has_ended;
+                entries.push(Entry::Events(events));
+                goes_on
+            }),
+            _ => {}
+        }
+        entries.push(Entry::Heartbeat(true));
+        self.apply(node, entries)?;
+        for link in self.hosts[node].busy_links() {
+            let round_trip = 2 * tree.sites[tree.lower_of(node, tree.neighbours(node)[link])].link_delay;
+            if self.hosts[node]
+                .link(link, self.now)
+                .and_then(|end| end.probe(self.now, 2 * heartbeat + round_trip))
+                .is_some()
+            {
+                self.send(node, link);
+            }
+        }
+        self.disturb(node)
+    }
+
+    fn arrive(&mut self, node: NodeId, link: usize, packet: Packet) -> Result<(), Error> {
+        let frame = Vec::from_iter(self.hosts[node].receive(link, self.now, packet));
+        if !frame.is_empty() && self.crashes_at(&frame) {
+            // Before the frame is on disk, so it will have to come again.
+            self.crash(node, 1);
+        } else if !frame.is_empty() {
+            self.apply(node, frame)?;
+            self.hosts[node].note_stored(link);
+        }
+        self.send(node, link);
+        Ok(())
+    }
+
+    fn crashes_at(&mut self, entries: &[Entry]) -> bool {
+        let is_delicate = |message: Message| {
+            message.reconfigures() || matches!(message, Message::Offer(_) | Message::Reply(_) | Message::Transfer(_))
+        };
+        let is_in_hand_over = self.chances.crash > 0.0
+            && matches!(entries, [Entry::Frame(it)] if frame::decode(&it.bytes).into_iter().flatten().filter_map(|it| it.message).any(is_delicate));
+        self.happens(if is_in_hand_over { self.chances.crash_in_hand_over } else { self.chances.crash })
+    }
+
+    fn apply(&mut self, node: NodeId, entries: Vec<Entry>) -> Result<(), Error> {
+        if self.hosts[node].machine.is_none() {
+            return Ok(());
+        }
+        // If it does, that is after the batch is on disk, and before anything has come of it.
+        let crashes = self.crashes_at(&entries);
+        let (links, told) = self.hosts[node].apply(&LogBatch::new(self.now, entries))?;
+        for (network, news) in told {
+            let sent = self.ledger.note(
+                self.now,
+                node,
+                &network,
+                news.into_iter().filter(|news| !crashes || !is_for_sink(news)),
+            )?;
+            sent.into_iter().for_each(|(link, bytes)| self.wires[node][link].rows_due += bytes);
+        }
+        if crashes {
+            self.crash(node, 1);
+        }
+        links.into_iter().for_each(|link| self.send(node, link));
+        if self.rng.u32(..40) == 0 {
+            self.hosts[node].checkpoint();
+        }
+        Ok(())
+    }
+
+    fn send(&mut self, node: NodeId, link: usize) {
+        while let Some(packet) = self.hosts[node].link(link, self.now).and_then(|end| end.poll_packet(0)) {
+            self.transmit(node, link, packet);
+        }
+    }
+
+    fn transmit(&mut self, node: NodeId, link: usize, packet: Packet) {
+        let (tree, wire) = (&self.network.tree, &mut self.wires[node][link]);
+        let (peer, far_link) = (tree.neighbours(node)[link], wire.far_link);
+        if self.now < wire.cut_until {
+            return;
+        }
+        let (lower, rows) = (tree.lower_of(node, peer), wire.rows_due.min(packet.payload() as u64));
+        wire.rows_due -= rows;
+        self.ledger.count_control(self.now, lower, packet.payload() as u64 - rows);
+        let sending =
+            |rate: u64| (encoded_size(&packet) as i128 * i128::from(SECOND) / i128::from(rate.max(1))) as Nanos;
+        wire.busy_until =
+            wire.busy_until.max(self.now).saturating_add(tree.sites[lower].link_bandwidth.map_or(0, sending));
+        let arrival = (wire.busy_until - self.now).saturating_add(tree.sites[lower].link_delay);
+        if rows > 0 || packet.payload() > 100 {
+            self.last_progress = self.last_progress.max(self.now.saturating_add(arrival));
+        }
+        for _ in 0..usize::from(!self.happens(self.chances.loss)) + usize::from(self.happens(self.chances.double)) {
+            let detour = if self.happens(self.chances.delay) { self.a_while() / 4 } else { 0 };
+            self.foresee(arrival.saturating_add(detour), Event::Arrive(peer, far_link, packet.clone()));
+        }
+    }
+
+    fn close(&mut self, node: NodeId, is_closed: bool) -> Result<(), Error> {
+        let name = self.network.tree.sites[node].name.clone();
+        self.apply(node, vec![Entry::Command(Command::new(Verb::CloseNode, name, is_closed))])
+    }
+
+    /// The faults that befall a node at its heartbeat.
+    fn disturb(&mut self, node: NodeId) -> Result<(), Error> {
+        let tree = &self.network.tree;
+        if let Some(parent) = tree.sites[node].parent.filter(|_| self.happens(self.chances.partition)) {
+            let (until, far_link) = (self.now + 2 * self.a_while(), self.wires[node][0].far_link);
+            (self.wires[node][0].cut_until, self.wires[parent][far_link].cut_until) = (until, until);
+        }
+        if self.hosts[node].machine.as_ref().and_then(|machine| machine.processor.node()).is_none() {
+            return Ok(());
+        } else if self.happens(self.chances.close) {
+            let closed = 4 * self.a_while();
+            self.foresee(closed, Event::Reopen(node));
+            self.close(node, true)?;
+        }
+        if self.happens(self.chances.reload / tree.sites.len() as f64) {
+            let revision = Deployments::revision(self.rng.usize(..self.deployments), self.foreseen);
+            self.apply(node, vec![Entry::Revise(revision.into())])?;
+        }
+        let (relocates, host) = (self.happens(self.chances.relocation), &self.hosts[node]);
+        let Some((own, _)) = host.machine.as_ref().and_then(|machine| machine.processor.node()) else { return Ok(()) };
+        // A reload would wait for a node that is gone, and so would a rule that is offered to it and may not run meanwhile.
+        let is_missed =
+            || self.chances.reload > 0.0 || self.network.graph.units.iter().any(|unit| !unit.needs.is_empty());
+        let may_leave = tree.neighbours(node).len() == 1 && node != tree.root;
+        let has_sources = || self.network.sources.iter().any(|source| source.node == node);
+        if may_leave && own.is_dispensable() && host.is_heard_out() && !has_sources() && !is_missed() {
+            self.hosts[node].crash();
+            self.ledger.outcome.departures += 1;
+        } else if relocates {
+            let (rng, share) = (&mut self.rng, [1, 2, 5]);
+            let one_in = share[rng.usize(..share.len())];
+            let chosen: Vec<_> = own.shards().filter(|_| rng.u32(..one_in) == 0).collect();
+            let outputs = rng.bool().then(|| Numbers {
+                all: chosen.iter().flat_map(|(_, outputs)| *outputs).copied().filter(|_| rng.bool()).collect(),
+            });
+            let (shards, to) = (chosen.iter().map(|(shard, _)| *shard).collect(), rng.usize(..tree.sites.len()) as u32);
+            self.apply(node, vec![Entry::Relocate(Relocate { shards, outputs, to })])?;
+        }
+        Ok(())
+    }
+}
+
+fn is_for_sink(news: &News) -> bool {
+    matches!(news, News::Matched { .. } | News::Delivered { .. })
+}

@@ -1,0 +1,9 @@
+//! Whole networks, in the simulator.
+
+#[allow(dead_code, reason = "the engine's own tests use the rest")]
+#[path = "../../../cep-core/tests/properties/generate/mod.rs"]
+mod generate;
+mod machine;
+mod optimum;
+mod promise;
+mod settling;

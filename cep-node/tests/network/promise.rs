@@ -1,0 +1,219 @@
+//! On random rules, trees, moves, reloads and faults, a network finds what one process finds.
+//!
+//! `CEP_SEEDS=10000` tries more seeds, and `CEP_SEEDS=17..18` just one.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use cep_core::batch::Batch;
+use cep_core::decode::{Decoder, InputOptions, Provides};
+use cep_core::exec::Runtime;
+use cep_core::matches::reported;
+use cep_core::program::{FastPaths, Program};
+use cep_core::rules::program;
+use cep_lang::{SECOND, Value};
+use cep_node::graph::Work;
+use cep_node::sim::{Faults, Outcome, Scenario, log_of, simulate};
+use cep_node::{Demands, Network, Sink, Site, Source, Terms, Tree};
+use fastrand::Rng;
+
+use crate::generate::{Case, Ending, Record, json};
+
+/// Under `mode all`, some cases have matches without number.
+const MOST_MATCHES: usize = 3000;
+
+fn random_tree(rng: &mut Rng) -> Tree {
+    let nodes = rng.usize(1..8);
+    let site = |node: usize| Site {
+        link_delay: rng.choice([0, SECOND / 100, SECOND / 3, 2 * SECOND]).unwrap(),
+        link_bandwidth: rng.choice([None, None, None, Some(3000)]).unwrap(),
+        capacity: rng.choice([None, None, Some(1), Some(2)]).unwrap().filter(|_| node > 0),
+        labels: (node == 0 || rng.bool()).then(|| "safe".into()).into_iter().collect(),
+        ..Site::new(format!("n{node}"), node.checked_sub(1).map(|last| rng.usize(..=last)))
+    };
+    Tree::new((0..nodes).map(site).collect()).unwrap()
+}
+
+/// Deals the case's records out to sources: by their type, by their `k`, by both, or anyhow.
+fn random_sources(rng: &mut Rng, program: &Program, case: &Case, nodes: usize) -> Vec<(Source, Vec<String>)> {
+    let (by_type, by_key, ways) = (rng.bool(), rng.bool(), rng.usize(1..3));
+    let mut dealt = BTreeMap::<_, Vec<_>>::new();
+    for (time, record) in case.timeline.iter().filter_map(|(time, record)| Some((*time, record.as_ref()?))) {
+        let Record { type_name, values, .. } = record;
+        // A record without `k` goes to a source that promises one, which rejects it.
+        let key = by_key.then(|| values.get("k").cloned().unwrap_or(Value::Int(0)));
+        let event_type = program.schema.type_named(type_name).ok().filter(|_| by_type);
+        dealt.entry((event_type, key, rng.usize(..ways))).or_default().push(json(time, record));
+    }
+    let mut dealt: Vec<_> = dealt.into_iter().collect();
+    dealt.extend((dealt.is_empty() || rng.u32(..8) == 0).then_some(((None, Some(Value::Int(7)), 0), Vec::new())));
+    rng.shuffle(&mut dealt);
+    let mut source = |number: usize, event_type: Option<usize>, key: Option<Value>| {
+        let provides = Provides {
+            types: event_type.into_iter().collect(),
+            values: key.into_iter().map(|key| ("k".into(), key)).collect(),
+        };
+        Source { name: format!("s{number}"), node: rng.usize(..nodes), bound_type: None, provides }
+    };
+    dealt
+        .into_iter()
+        .enumerate()
+        .map(|(number, ((event_type, key, _), lines))| (source(number, event_type, key), lines))
+        .collect()
+}
+
+fn batches(program: &Program, source: &Source, lines: &[String]) -> Vec<Batch> {
+    let mut decoder = Decoder::new(
+        &program.schema,
+        &InputOptions { provides: source.provides.clone(), ..InputOptions::named(&source.name) },
+    );
+    let batch = |lines: &[String]| {
+        lines.iter().for_each(|line| decoder.take_json(line, &mut decoder.record()));
+        decoder.finish().batch
+    };
+    lines.chunks(7).map(batch).collect()
+}
+
+/// What `cep run` prints.
+fn in_one_process(
+    program: &Arc<Program>,
+    sources: &[(Source, Vec<String>)],
+    drain: bool,
+) -> Option<Vec<(usize, String)>> {
+    let (mut runtime, mut found) = (Runtime::new(program, sources.len(), None, usize::MAX), Vec::new());
+    let sink =
+        &mut |one| found.extend((found.len() <= MOST_MATCHES).then(|| (reported(&one).rule as usize, one.to_string())));
+    for (input, (source, lines)) in sources.iter().enumerate() {
+        batches(program, source, lines).iter().for_each(|batch| _ = runtime.push(input, program.route(batch), sink));
+    }
+    runtime.finish(drain, sink);
+    Some(found).filter(|found| found.len() <= MOST_MATCHES)
+}
+
+/// The same network with copies of some of its rules ahead of them, so that every rule and shard has another number.
+fn variant(rng: &mut Rng, seed: u64, network: &Network, demands: &[Demands]) -> Option<Arc<Network>> {
+    let (mut case, plan) = (Case::new(seed), &network.graph.program.plan);
+    let copy = |rule: &String| rule.replacen("rule ", "rule Copy", 1);
+    let copies: Vec<_> = case.rules.iter().filter(|_| rng.bool()).map(copy).collect();
+    let added = copies.len();
+    case.rules.splice(..0, copies);
+    let rules = case.compile(FastPaths::default()).ok()?;
+    assert_eq!(program(&rules).plan.rules.len(), plan.rules.len() + added);
+    let sink = |sink: &Sink| Sink {
+        rules: (0..added).chain(sink.rules.iter().map(|rule| rule + added)).collect(),
+        ..sink.clone()
+    };
+    let (sinks, demands) =
+        (network.sinks.iter().map(sink).collect(), [&vec![Demands::default(); added], demands].concat());
+    let tree = Tree::new(network.tree.sites.clone()).unwrap();
+    Some(Network::new(program(&rules), tree, network.sources.clone(), sinks, demands, network.terms.clone()).into())
+}
+
+fn trial(seed: u64) -> Result<Option<(Arc<Network>, Outcome)>, String> {
+    let (mut case, rng) = (Case::new(seed), &mut Rng::with_seed(!seed));
+    if case.rules.iter().any(|rule| rule.contains("mode all") || rule.contains("any ")) {
+        case.timeline.truncate(25);
+    }
+    let Ok(rules) = case.compile(FastPaths::default()) else { return Ok(None) };
+    let (program, tree, drain) = (program(&rules), random_tree(rng), case.ending == Ending::Drain);
+    let (nodes, count) = (tree.sites.len(), program.plan.rules.len());
+    let sources = random_sources(rng, program, &case, nodes);
+    let Some(mut expected) = in_one_process(program, &sources, drain) else { return Ok(None) };
+    let sinks = (0..rng.usize(1..4)).map(|number| Sink {
+        name: format!("sink{number}"),
+        node: rng.usize(..nodes),
+        rules: (0..count).filter(|_| rng.u32(..5) > 0).collect(),
+        sources: None,
+    });
+    let sinks: Vec<_> = sinks.collect();
+    expected.retain(|(rule, _)| sinks.iter().any(|sink| sink.rules.contains(rule)));
+    let has_needs = rng.bool();
+    let demand = |rule: &cep_lang::plan::Rule| match rng.u32(..7) {
+        0 => Demands { node: Some(rng.usize(..nodes)), ..Demands::default() },
+        1..=2 | 4 if has_needs => Demands { needs: vec!["safe".into()], ..Demands::default() },
+        3 if rule.warmup.is_none() => {
+            Demands { spread: (0..3).map(|_| rng.usize(..nodes)).collect(), ..Demands::default() }
+        }
+        _ => Demands::default(),
+    };
+    let demands: Vec<_> = program.plan.rules.iter().map(demand).collect();
+    let span = case.timeline[0].0..case.timeline[case.timeline.len() - 1].0;
+    let max_state = if rng.u32(..6) == 0 { rng.usize(300..6000) } else { usize::MAX };
+    let terms = Terms {
+        heartbeat: (span.end - span.start) / rng.i64(20..120) + SECOND / 20,
+        drain,
+        max_state,
+        ..Terms::default()
+    };
+    let own: Vec<_> = sources.iter().map(|(source, _)| source.clone()).collect();
+    let network = Arc::new(Network::new(program, tree, own, sinks, demands.clone(), terms));
+    let variants = (0..2).filter_map(|_| variant(rng, seed, &network, &demands)).collect();
+    let log = |(number, (source, lines)): (usize, &(Source, Vec<String>))| {
+        log_of(&network, number, 0, batches(program, source, lines).into_iter())
+    };
+    let [crashes, messages, partitions, churn, reloads] = [(); 5].map(|()| rng.u32(..3) > 0);
+    let scenario = Scenario {
+        start: rng.bool().then(|| network.graph.shards.iter().map(|_| rng.usize(..nodes)).collect()),
+        faults: Faults { crashes, messages, partitions, churn, moves: rng.u32(..8) > 0, reloads },
+        variants,
+        seed,
+        ..Scenario::new(sources.iter().enumerate().map(log).collect(), span)
+    };
+    let mut found = Vec::new();
+    let outcome = simulate(&network, scenario, &mut |one| found.push(one.to_string()))
+        .map_err(|error| format!("{error}\n{case}"))?;
+    if outcome.dropped > 0 {
+        // Dropped state costs matches, and must not invent any.
+        let mut true_ones = expected.iter().map(|(_, line)| line);
+        return match found.iter().find(|line| !true_ones.any(|known| known == *line)) {
+            Some(line) => Err(format!("under a budget of {max_state}, {line} is invented\n{case}")),
+            None => Ok(Some((network, outcome))),
+        };
+    }
+    match (0..found.len().max(expected.len())).find(|&at| found.get(at) != expected.get(at).map(|(_, line)| line)) {
+        Some(at) => Err(format!("match {at} is {:?}, and should be {:?}\n{case}", found.get(at), expected.get(at))),
+        None => Ok(Some((network, outcome))),
+    }
+}
+
+fn seeds() -> Range<u64> {
+    let asked = std::env::var("CEP_SEEDS").unwrap_or("300".into());
+    let (from, to) = asked.split_once("..").unwrap_or(("0", &asked));
+    from.parse().unwrap()..to.parse().unwrap()
+}
+
+#[test]
+fn a_network_finds_what_one_process_finds() {
+    let mut seen = BTreeMap::<_, u64>::new();
+    for seed in seeds() {
+        let tried = std::panic::catch_unwind(|| trial(seed)).unwrap_or_else(|_| Err("it panicked".into()));
+        let Some((network, outcome)) = tried.unwrap_or_else(|failure| panic!("seed {seed}: {failure}")) else {
+            continue;
+        };
+        let mut count = |what, count: usize| *seen.entry(what).or_default() += count as u64;
+        count("trials", 1);
+        count("matches", outcome.matches as usize);
+        count("crashes", outcome.crashes as usize);
+        count("trials with dropped state", usize::from(outcome.dropped > 0));
+        count("reloads", outcome.reloads as usize);
+        count("departures", outcome.departures as usize);
+        let has_gates =
+            |unit: &cep_node::graph::Unit| matches!(unit.work, Work::Rule { gating, .. } if gating.gates > 0);
+        count(
+            "trials with gates and matches",
+            usize::from(outcome.matches > 0 && network.graph.units.iter().any(has_gates)),
+        );
+        for (_, moved) in &outcome.moves {
+            count("moves", 1);
+            count("moves with state", usize::from(moved.bytes > 200));
+            count("copies", moved.copied.len());
+            count("replications", moved.operations.replicate.into());
+            count("decompositions", moved.operations.decompose.into());
+            count("recombinations", moved.operations.recombine.into());
+        }
+    }
+    println!("{seen:#?}");
+    // All this shows little unless each thing happens.
+    assert!(seeds().count() < 300 || seen.values().all(|count| *count >= 5), "{seen:#?}");
+}
