@@ -1,6 +1,7 @@
 """Services and networks that run for as long as a measurement does."""
 
 import json
+import os
 import shutil
 import socket
 import subprocess
@@ -45,6 +46,11 @@ def free_address() -> str:
 def resident_megabytes(pid: int) -> float:
     [line] = (line for line in Path(f"/proc/{pid}/status").read_text().splitlines() if line.startswith("VmRSS"))
     return int(line.split()[1]) * 1024 / 1e6
+
+
+def cpu_seconds(pid: int) -> float:
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
 class Server:

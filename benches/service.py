@@ -17,6 +17,7 @@ from sections import Bench
 SECTIONS = {
     "intake": service_alone.intake,
     "latency": service_alone.latency,
+    "node": service_network.node,
     "chain": service_network.chain,
     "move": service_network.move,
     "idle": service_network.idle,

@@ -11,7 +11,7 @@ from functools import partial
 from typing import IO
 
 import catalog
-from deployment import Server, fresh_folder, running, until
+from deployment import Server, cpu_seconds, fresh_folder, running, until
 from measure import Figures, in_turns
 from report import Target, rate, rounded, row, table
 from sections import Bench
@@ -25,16 +25,21 @@ rule Paid { match Order -> Payment as p  by id  within WINDOW  emit { p.batch } 
 """
 
 
+def recorded(bench: Bench, workload: catalog.Workload) -> tuple[list[bytes], bytes]:
+    """A workload's batches, and the matches of `cep run`."""
+    # A service never drains.
+    bench.cep.file_to_file(replace(workload, flags=()))
+    lines = workload.stream_file().read_bytes().splitlines(keepends=True)
+    return [b"".join(lines[at : at + BATCH]) for at in range(0, len(lines), BATCH)], bench.cep.output.read_bytes()
+
+
 def throughput(bench: Bench, caption: str, config: str, entry: str, target: float) -> None:
     """`config` has the source `in` on the node `entry`, and a sink into `out.jsonl`."""
     peer_columns = (column for peer in bench.peers for column in (f"{peer.name} on a file", "Its time over ours"))
     table(caption, "Workload", "Events a second", "`cep run` on a file", *peer_columns)
     for workload in (catalog.written("brute_force", "auth", bench.events), catalog.unpaid(bench.events)):
         _, (on_file, *peers) = bench.race(workload, bench.peers, files=True)
-        # A service never drains.
-        bench.cep.file_to_file(replace(workload, flags=()))
-        expected, lines = bench.cep.output.read_bytes(), workload.stream_file().read_bytes().splitlines(keepends=True)
-        batches = [b"".join(lines[at : at + BATCH]) for at in range(0, len(lines), BATCH)]
+        batches, expected = recorded(bench, workload)
         [ours] = in_turns(bench.runs, [partial(flood, bench, workload.rules, config, entry, batches, expected)])
         cells = (cell for it in peers for cell in (rate(bench.events, it), rounded(it["seconds"] / ours["seconds"])))
         judged = Target(target).judge(bench.events / ours["seconds"])
@@ -55,9 +60,11 @@ def flood(bench: Bench, rules: str, config: str, entry: str, batches: list[bytes
         last_but_few = len(expected) - sum(map(len, expected.splitlines(keepends=True)[-3:]))
         until("the sink has its matches", lambda: out.exists() and out.stat().st_size >= last_but_few)
         seconds = time.perf_counter() - began
+        nodes = [pid for pid, words in deployment.children().items() if "serve" in words]
+        cpu = sum(map(cpu_seconds, nodes or [deployment.process.pid]))
     if not expected.startswith(out.read_bytes()):
         sys.exit(f"THE MATCHES DIFFER between {out} and {bench.cep.output}")
-    return {"seconds": seconds}
+    return {"seconds": seconds, "cpu": cpu}
 
 
 class Steady:

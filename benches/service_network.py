@@ -7,14 +7,16 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from statistics import median
 
-from catalog import ROOT
+import catalog
 from deployment import Deployment, Server, free_address, fresh_folder, resident_megabytes, running, until
+from measure import in_turns
 from report import rounded, row, table, under
 from sections import Bench
-from service_load import PAID, SOURCE, Steady, throughput
+from service_load import PAID, SOURCE, Steady, flood, recorded, throughput
 
 CHAIN = f'rules = ["rules.cep"]\n[nodes]\nhub = {{}}\nedge = {{ parent = "hub" }}\n{SOURCE}node = "edge"\n'
 OPEN_ATTEMPTS = 100_000
@@ -25,6 +27,21 @@ def chain(bench: Bench) -> None:
     """Units begin on the root, and so much friction keeps them there."""
     config = f'{CHAIN}[sinks.out]\nnode = "hub"\nfile = "out.jsonl"\n[placement]\nfriction = 1e9\n'
     throughput(bench, "Events enter at one node, and all cross to the rule on the other:", config, "edge", 200_000)
+
+
+def node(bench: Bench) -> None:
+    """A network of one node should cost what one process does."""
+    ends = f'{SOURCE}[sinks.out]\nfile = "out.jsonl"\n'
+    configs = [('http = "127.0.0.1:0"\n', ""), ("[nodes.hub]\n", "hub")]
+    table("CPU seconds, from the start until the last match:", "Workload", "One process", "One node", "Ratio")
+    for workload in catalog.common(bench.events):
+        stream = recorded(bench, workload)
+        runs = [
+            partial(flood, bench, workload.rules, f'rules = ["rules.cep"]\n{config}{ends}', entry, *stream)
+            for config, entry in configs
+        ]
+        alone, ours = (figures["cpu"] for figures in in_turns(bench.runs, runs))
+        row(f"`{workload.name}`", rounded(alone), rounded(ours), under(1.2).judge(ours / alone))
 
 
 def send_unit(server: Server, unit: str, node: str) -> None:
@@ -69,7 +86,7 @@ class Buildings:
     def __init__(self, name: str) -> None:
         self.folder = fresh_folder(name)
         for file in ("rules.cep", "readings.py", "network.toml"):
-            shutil.copy(ROOT / "examples" / "buildings" / file, self.folder)
+            shutil.copy(catalog.ROOT / "examples" / "buildings" / file, self.folder)
         self.monitors: list[str] = []
         self.config = re.sub(r"(?m)^(\w+ = \{)(?= parent)", self.monitored, (self.folder / "network.toml").read_text())
 

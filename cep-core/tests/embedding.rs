@@ -165,3 +165,23 @@ fn an_engine_moves_to_another_thread() {
         std::thread::spawn(move || engine.push("Order", &json!({ "ts": 0, "id": 1 })).map(|()| engine.counts()));
     assert_eq!(counts.join().unwrap().unwrap().read, 1);
 }
+
+#[test]
+fn events_that_hundreds_of_rules_take_are_held_once() {
+    let rule = |n| {
+        format!("rule R{n} {{ match Alert(sig == {n}) -> Login as l  by host  within 1h  emit {{ id: l.n + {n} }} }}\n")
+    };
+    let types = "event Alert { ts: time, host: int, sig: int }  event Login { ts: time, host: int, n: int }\n";
+    let rules = Rules::compile(&(types.to_owned() + &(0..300).map(rule).collect::<String>())).unwrap();
+    let mut engine = Engine::with_options(&rules, Options::default().lateness(Duration::from_secs(5000)));
+    let login = |n: i64| json!({ "type": "Login", "ts": 3000 - n, "host": n % 500, "n": 1000 * n }).to_string();
+    engine.push_json(&(0..2000).map(login).collect::<Vec<_>>().join("\n")).unwrap();
+    let saved = engine.save();
+    assert!(saved.len() < 2000 * 100, "{} bytes", saved.len());
+    let mut engine = Engine::restore(&rules, &saved).unwrap();
+    for (host, sig) in [(3, 7), (4, 299)] {
+        engine.push_json(&json!({ "type": "Alert", "ts": 2000, "host": host, "sig": sig }).to_string()).unwrap();
+    }
+    engine.advance_to(at(9000));
+    assert_eq!(ids(&mut engine), [504_299, 503_007]);
+}

@@ -46,10 +46,10 @@ fn table<const N: usize>(heads: [&str; N], rows: impl Iterator<Item = [String; N
     if rows.peek().is_none() {
         return Ok(());
     }
-    let mut sheet =
+    let mut writer =
         TableWriter::open(OutputFormat::Table, heads.map(|head| (head.into(), Type::String)).into(), io::stdout())?;
-    rows.try_for_each(|row| sheet.write(row.map(|cell| Value::String(cell.into())).into()))?;
-    sheet.close()?;
+    rows.try_for_each(|row| writer.write(row.map(|cell| Value::String(cell.into())).into()))?;
+    writer.close()?;
     writeln!(io::stdout())
 }
 

@@ -16,6 +16,7 @@ mod infer;
 mod json;
 mod logs;
 mod lsp;
+mod modules;
 mod order;
 mod output;
 mod parquet;

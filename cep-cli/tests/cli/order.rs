@@ -110,6 +110,18 @@ fn a_file_in_any_order_gives_the_matches_and_faults_of_all_its_events_in_order()
 }
 
 #[test]
+fn events_that_hundreds_of_rules_take_are_sorted_too() {
+    let rule = |n| format!("rule R{n} {{ match E(sig == {n}) -> E as l  by host  within 1h  emit {{ l.n }} }}\n");
+    let folder = Folder::with_rules(&format!(
+        "event E {{ ts: time, host: int, sig: int, n: int }}\n{}",
+        (1..200).map(rule).collect::<String>()
+    ));
+    let row = |n: i64| format!("{},{},{},{n}\n", 100_000 - n, n % 500, if n % 9000 == 8999 { 7 } else { 0 });
+    folder.file("a.csv", format!("ts,host,sig,n\n{}", (0..20_000).map(row).collect::<String>()));
+    assert_eq!(folder.run("a.csv").clean_rows(), json!([[17_499], [8499]]));
+}
+
+#[test]
 fn every_command_takes_any_order() {
     let (folder, mut random) = (Folder::with_rules(SHOP), fastrand::Rng::with_seed(8));
     let mut events = rows(&mut random, 8_000);

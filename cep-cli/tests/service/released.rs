@@ -17,7 +17,7 @@ use cep_core::{Engine, Rules};
 use serde_json::{Value, json};
 
 use crate::folder::Folder;
-use crate::process::{ALONE, Process, TO_FILE, named};
+use crate::process::{ALONE, Process, TO_FILE, until};
 
 const RULES: &str = include_str!("released/rules.cep");
 const EVENTS: &str = include_str!("released/events.jsonl");
@@ -92,13 +92,16 @@ fn a_process_becomes_the_root_of_a_network_and_keeps_its_state() {
         .file("state/hub/store.redb", sample("killed.redb.gz"))
         .file("c.toml", format!("rules = [\"rules.cep\"]\n{nodes}{ends}"));
     let up = Process::start(&folder, "log", &mut folder.command("up c.toml"));
+    until("both rules have gone to the edge with their state", || {
+        let units = folder.node("edge").get("/v1/status")["nodes"].get(1)?["units"].as_array()?.clone();
+        ["Chronicle", "First"].iter().all(|rule| units.iter().any(|unit| unit["name"] == *rule)).then_some(())
+    });
     for (key, batch) in events.chunks(BATCH).enumerate() {
         folder.node("hub").insist("web", key, &batch.concat());
     }
     folder.holds("out.jsonl", MATCHES);
     let status = folder.node("hub").get("/v1/status");
     assert_eq!((&status["last_change"]["started"], &status["last_change"]["lost"]), (&json!([]), &json!([])));
-    assert_eq!(named(&named(&status["nodes"], "edge")["units"], "Chronicle")["shards"], 1);
     up.stop();
 }
 

@@ -178,19 +178,19 @@ impl<I: Intake> Follower<I> {
                 line_ended: None,
             })
         };
-        let tally = Arc::new(Mutex::new((0, Xxh3::new())));
+        let digest = Arc::new(Mutex::new((0, Xxh3::new())));
         let mark = || {
-            let (length, hash) = &*tally.lock().unwrap_or_else(PoisonError::into_inner);
+            let (length, hash) = &*digest.lock().unwrap_or_else(PoisonError::into_inner);
             Mark { inode, length: *length, hash: hash.digest() }
         };
         let (mut reader, rest) = if syntax.format.is_binary() {
-            let mut whole = Tallied(unpacked(file.try_clone()?)?, Arc::clone(&tally));
+            let mut whole = Hashing(unpacked(file.try_clone()?)?, Arc::clone(&digest));
             while io::copy(&mut whole.by_ref().take(STORE_BYTES as u64), &mut io::sink())? > 0 {
                 self.steps.check()?;
             }
             (Reader::of_binary(file.try_clone()?, syntax, &schema)?, Some(growing()?))
         } else {
-            let text = Tallied(unpacked(growing()?)?, Arc::clone(&tally));
+            let text = Hashing(unpacked(growing()?)?, Arc::clone(&digest));
             let types = (&schema, self.intake.bound_type().and_then(|name| schema.type_named(name).ok()));
             (Reader::of_text(text, syntax, types, self.position.header.as_ref(), stored > 0)?, None)
         };
@@ -253,9 +253,9 @@ impl Read for Growing {
 }
 
 /// Counts and hashes what passes.
-struct Tallied<R>(R, Arc<Mutex<(u64, Xxh3)>>);
+struct Hashing<R>(R, Arc<Mutex<(u64, Xxh3)>>);
 
-impl<R: Read> Read for Tallied<R> {
+impl<R: Read> Read for Hashing<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.0.read(buffer)?;
         let (length, hash) = &mut *self.1.lock().unwrap_or_else(PoisonError::into_inner);

@@ -1,6 +1,6 @@
 //! Running rules on events that are in order.
 //!
-//! The unit is a `task`. In one process a `runtime` puts a reorder buffer before one, or before several `lanes`. On a
+//! The unit is a `task`. For files and the library a `runtime` puts a reorder buffer before one, or before several `lanes`. On a
 //! node a `shard` is a task of one rule, which takes `inputs` from several streams, some of them through a `gate`.
 
 mod gate;

@@ -222,7 +222,7 @@ impl Node {
         network.graph.inputs(shard).map(of_stream).min().unwrap_or(Watermark::END)
     }
 
-    /// A rule only waits on a node that lacks a label which it needs.
+    /// On a node that lacks a label which it needs, a rule does not run, and its rows wait.
     pub(super) fn run(&mut self, network: &Network, shard: ShardId, watermark: Watermark) {
         let (vouched_until, graph) = (self.vouched_until(network), &network.graph);
         let Some(running) = self.shards.get_mut(&shard).filter(|_| network.has_labels(self.id, graph.unit_of(shard)))

@@ -13,7 +13,7 @@ pub struct Analysis {
     pub reach: Nanos,
     /// The states at which runs wait out that `for`, in order. They differ in the repeats left early.
     timed_states: Vec<usize>,
-    /// One more of those, numbered after the automaton's, for runs whose window is over: no repeat
+    /// One more of those, numbered after the NFA's, for runs whose window is over: no repeat
     /// has a claim on them any more.
     pub past_window: State,
     /// Whether closing `not`s with and without `for` are mixed, so a run must know its start.

@@ -109,11 +109,11 @@ fn leave_out(file: &mut file::File, is_gone: impl Fn(&str) -> bool) {
     for demands in file.placement.rules.values_mut() {
         demands.node.take_if(|node| is_gone(node));
         // Each share keeps its number, and so its keys and their state.
-        let heir = demands.spread.iter().find(|node| !is_gone(node)).cloned();
+        let successor = demands.spread.iter().find(|node| !is_gone(node)).cloned();
         demands.spread = demands
             .spread
             .drain(..)
-            .filter_map(|node| if is_gone(&node) { heir.clone() } else { Some(node) })
+            .filter_map(|node| if is_gone(&node) { successor.clone() } else { Some(node) })
             .collect();
     }
 }

@@ -12,6 +12,8 @@ const CACHE_BYTES: usize = 4 << 20;
 /// A value takes a power of two of pages, with a little for its key.
 pub const PIECE_BYTES: usize = (1 << 20) - 256;
 
+/// The key in [`NUMBERS`] of how many batches the checkpoint covers.
+pub const COVERED: &str = "rounds";
 pub const NUMBERS: TableDefinition<&str, u64> = TableDefinition::new("numbers");
 pub const CHECKPOINT: TableDefinition<u64, &[u8]> = TableDefinition::new("checkpoint");
 /// One that is being written. It takes the other's name once it is whole.

@@ -85,7 +85,7 @@ impl Store {
                 }
                 store.add_queue(name, || Queue::new(&disk, name, (done, Bytes::copy_from_slice(memo)), end, bytes));
             }
-            let first = reading.open_table(NUMBERS)?.get("rounds")?.map_or(0, |batches| batches.value());
+            let first = reading.open_table(NUMBERS)?.get(disk::COVERED)?.map_or(0, |batches| batches.value());
             Ok((join_pieces(&reading.open_table(CHECKPOINT)?)?, first))
         });
         let (checkpoint, first) = read.map_err(|cause| store.refusal(cause))?;
@@ -163,7 +163,7 @@ impl Store {
         let finish = |writing: &WriteTransaction| {
             writing.delete_table(CHECKPOINT)?;
             writing.rename_table(NEXT_CHECKPOINT, CHECKPOINT)?;
-            writing.open_table(NUMBERS)?.insert("rounds", batches)?;
+            writing.open_table(NUMBERS)?.insert(disk::COVERED, batches)?;
             writing.open_table(JOURNAL)?.retain_in(..batches, |_, _| false)?;
             let (mut items, mut ends, mut cursors) =
                 (writing.open_table(ITEMS)?, writing.open_table(ENDS)?, Vec::new());
