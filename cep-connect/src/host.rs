@@ -11,7 +11,7 @@ use cep_lang::Nanos;
 use cep_io::{Records, Syntax};
 
 /// Takes a source's records.
-pub trait Intake: Clone + Send + Sync + 'static {
+pub trait Inlet: Clone + Send + Sync + 'static {
     /// How its bytes become records.
     fn syntax(&self) -> Syntax;
     /// The declarations in force, by which a format and a CSV header are found.

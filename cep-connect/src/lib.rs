@@ -21,7 +21,7 @@ mod tls;
 mod written;
 
 #[cfg(feature = "connectors")]
-pub use host::{Health, InForce, Intake, Outgoing, Outlet, Pace};
+pub use host::{Health, InForce, Inlet, Outgoing, Outlet, Pace};
 #[cfg(feature = "connectors")]
 pub use open::{open_sink, open_source};
 pub use settings::{Endpoint, Mqtt, Nats, Syslog};

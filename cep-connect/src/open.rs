@@ -10,28 +10,28 @@ use tokio::sync::watch;
 
 use super::brokers::{mqtt_options, nats_options};
 use super::sink::http::Poster;
-use super::{Health, InForce, Intake, Mqtt, Nats, Outgoing, Outlet, SinkKind, SourceKind, sink, source};
+use super::{Health, InForce, Inlet, Mqtt, Nats, Outgoing, Outlet, SinkKind, SourceKind, sink, source};
 
 /// Does at once what can fail for good, and gives the source's task, which never ends. It needs a multi-thread
 /// runtime. Paths count from `folder`.
 pub fn open_source(
     kind: &SourceKind,
     folder: &Path,
-    intake: impl Intake,
+    inlet: impl Inlet,
     health: Arc<Health>,
 ) -> io::Result<BoxFuture<'static, ()>> {
     kind.check(folder)?;
     Ok(match kind {
-        SourceKind::File(path) => source::file::run(folder.join(path), intake, health).boxed(),
-        SourceKind::Syslog(addresses) => source::syslog::Listener::bind(addresses)?.run(intake, health).boxed(),
+        SourceKind::File(path) => source::file::run(folder.join(path), inlet, health).boxed(),
+        SourceKind::Syslog(addresses) => source::syslog::Listener::bind(addresses)?.run(inlet, health).boxed(),
         SourceKind::Mqtt(Mqtt(keys)) => {
-            source::mqtt::run(keys.clone(), mqtt_options(keys, folder)?, intake, health).boxed()
+            source::mqtt::run(keys.clone(), mqtt_options(keys, folder)?, inlet, health).boxed()
         }
         SourceKind::Nats(Nats(keys)) => {
             let options = nats_options(keys, folder)?;
             match &keys.stream {
-                Some(stream) => source::jetstream::run(keys.clone(), stream.clone(), options, intake, health).boxed(),
-                None => source::nats::run(keys.clone(), options, intake, health).boxed(),
+                Some(stream) => source::jetstream::run(keys.clone(), stream.clone(), options, inlet, health).boxed(),
+                None => source::nats::run(keys.clone(), options, inlet, health).boxed(),
             }
         }
     })

@@ -72,6 +72,16 @@ impl Place {
         Place { time, source: input as u32 + 1, ordinal, lineage: None }
     }
 
+    /// The number of its input, unless it is a deadline's or descends from one.
+    pub fn input(&self) -> Option<usize> {
+        (self.source as usize).checked_sub(1)
+    }
+
+    /// The same place, after its input has got another number.
+    pub fn in_input(self, input: usize) -> Place {
+        Place { source: input as u32 + 1, ..self }
+    }
+
     /// The key of the match whose place it is.
     pub fn key(&self) -> Key {
         self.lineage.as_ref().map(|lineage| lineage.key.clone()).unwrap_or_default()

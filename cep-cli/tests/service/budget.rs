@@ -56,9 +56,17 @@ fn events_that_wait_out_their_lateness_keep_to_it_too() {
         assert_eq!(service.send("web", bulky(at * 500..(at + 1) * 500))["late"], 0);
         assert!(node(&service)["waiting_bytes"].as_u64().unwrap() < 20 << 20);
     }
-    service.send("web", order("Payment", 9000, second(100)) + &order("Payment", -1, second(9000)));
-    assert_eq!(folder.rows("out.jsonl", 1), json!([[9000]]));
-    assert!(folder.text("log").contains("its events take too much of `max_state` to wait out all of their `lateness`"));
+    // This payment may have followed a straggler that was given up, and the last one cannot.
+    service.send("web", order("Payment", 9000, second(100)));
+    service.send(
+        "web",
+        order("Order", 0, second(20_000))
+            + &order("Payment", 0, second(20_001))
+            + &order("Payment", -1, second(30_000)),
+    );
+    assert_eq!(folder.rows("out.jsonl", 1), json!([[0]]));
+    assert_eq!(service.get("/v1/status")["rules"][0]["dropped"], 1);
+    assert!(folder.text("log").contains("its events take too much of `max_state` to wait out their `lateness`"));
 }
 
 #[test]

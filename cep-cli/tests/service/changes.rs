@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::folder::{Folder, fields_of};
 use crate::intake::config;
-use crate::process::{Process, Server, until};
+use crate::process::{ALONE, Process, Server, until};
 use crate::workload::{ORDERS, order, second};
 
 fn rules_of(lines: &str) -> Vec<Value> {
@@ -198,4 +198,78 @@ fn the_repl_inspects_a_service_and_tries_a_rule_on_its_events() {
     service.send("web", order("Payment", 7, second(1)));
     assert_eq!(fields_of(&lines.next().unwrap()), json!([14]));
     assert_eq!(folder.rows("out.jsonl", 1), json!([[7]]));
+}
+
+const UNPAID: &str = "
+event Order { ts: time, id: int }
+event Payment { ts: time, id: int }
+event Other { ts: time, id: int }
+rule Unpaid { match Order -> not Payment  by id  within 10s  emit { id } }
+";
+
+/// A config with these sources, each with its settings, and one sink.
+fn with_sources(sources: &[(&str, &str)], sink: &str) -> String {
+    let source = |(name, more): &(&str, &str)| format!("[sources.{name}]\nhttp = true\nclock = \"event\"\n{more}\n");
+    format!("{ALONE}{}[sinks.{sink}]\nfile = \"out.jsonl\"\n", sources.iter().map(source).collect::<String>())
+}
+
+fn reload(folder: &Folder, sources: &[(&str, &str)]) {
+    assert_eq!(folder.file("c.toml", with_sources(sources, "out")).cep("reload c.toml").code, 0);
+}
+
+const AT_ONCE: &str = "lateness = \"0s\"";
+
+#[test]
+fn a_source_that_is_replaced_does_not_move_the_time() {
+    let folder = Folder::with_rules(UNPAID);
+    let service = folder.file("c.toml", with_sources(&[("old", "lateness = \"1m\"")], "out")).serve();
+    service.send("old", order("Order", 1, second(1)) + &order("Order", 2, second(30)));
+    reload(&folder, &[("new", "lateness = \"1m\"")]);
+    assert_eq!(service.send("new", order("Payment", 1, second(5)) + &order("Other", 0, second(200)))["late"], 0);
+    assert_eq!(folder.rows("out.jsonl", 1), json!([[2]]));
+}
+
+#[test]
+fn what_a_new_source_has_from_before_its_rules_time_is_late() {
+    let (folder, others) = (Folder::with_rules(UNPAID), ("others", "type = \"Other\""));
+    let service = folder.file("c.toml", with_sources(&[("web", AT_ONCE), others], "out")).serve();
+    service.send("web", order("Order", 1, second(100)));
+    reload(&folder, &[("web", AT_ONCE), others, ("new", AT_ONCE)]);
+    assert_eq!(service.send("new", order("Payment", 7, second(99)) + &order("Payment", 1, second(100)))["late"], 1);
+}
+
+#[test]
+fn a_rule_keeps_its_state_while_no_source_feeds_it() {
+    let (folder, others) = (Folder::with_rules(UNPAID), ("others", "type = \"Other\""));
+    let service = folder.file("c.toml", with_sources(&[("web", AT_ONCE), others], "out")).serve();
+    service.send("web", order("Order", 1, second(1)) + &order("Order", 2, second(2)) + &order("Other", 0, second(3)));
+    reload(&folder, &[others]);
+    reload(&folder, &[("web", AT_ONCE), others]);
+    service.send("web", order("Payment", 1, second(5)) + &order("Other", 0, second(200)));
+    assert_eq!(folder.rows("out.jsonl", 1), json!([[2]]));
+}
+
+#[test]
+fn events_of_one_time_keep_their_order_when_sources_change_places() {
+    let folder = Folder::with_rules(ORDERS);
+    let service = folder.file("c.toml", with_sources(&[("a", AT_ONCE), ("b", AT_ONCE)], "out")).serve();
+    service.send("b", order("Order", 1, second(5)));
+    reload(&folder, &[("b", AT_ONCE), ("a", AT_ONCE)]);
+    service.send("b", order("Payment", 1, second(5)));
+    service.send("a", order("Order", 2, second(200)));
+    assert_eq!(folder.rows("out.jsonl", 1), json!([[1]]));
+}
+
+#[test]
+fn a_sink_that_is_renamed_gets_the_matches_that_waited_for_their_turn() {
+    let folder = Folder::with_rules(&format!("{UNPAID}rule Seen {{ match Other as o  emit {{ o.id }} }}"));
+    let sources =
+        [("orders", "type = \"Order\"\nlateness = \"0s\""), ("others", "type = \"Other\"\nlateness = \"0s\"")];
+    let service = folder.file("c.toml", with_sources(&sources, "old")).serve();
+    service.send("others", order("Other", 7, second(5)));
+    service.process.stop();
+    let service = folder.file("c.toml", with_sources(&sources, "new")).serve();
+    service.send("orders", order("Order", 1, second(1)) + &order("Order", 2, second(50)));
+    service.send("others", order("Other", 8, second(20)));
+    assert_eq!(folder.rows("out.jsonl", 3), json!([[7], [1], [8]]));
 }

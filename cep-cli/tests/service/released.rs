@@ -9,6 +9,7 @@
 //! | `stopped.redb.gz` | the store of a service that was stopped after those 50, with its sink down |
 //! | `killed.redb.gz` | the same, started again and killed after 50 more, which are in its journal |
 //! | `archive/` | all the events, and the matches of one rule |
+//! | `two_sources/` | the store of a service whose rule was paused while it waited for a source that it does not read, stopped and killed; and its sinks' files before and after |
 //! | `network/` | the stores of three nodes after 120 events, stopped and killed, with frames unsent, one hand-over at its offer and one at its transfer; and all that this network delivered |
 
 use std::io::Read;
@@ -53,6 +54,24 @@ fn the_store_of_a_service_that_was_stopped_or_killed() {
             service.insist("web", key, &batch.concat());
         }
         folder.holds("out.jsonl", MATCHES);
+    }
+}
+
+#[test]
+fn the_store_of_a_service_with_two_sources() {
+    let own = |name: &str| sample(&format!("two_sources/{name}"));
+    for end in ["stopped", "killed"] {
+        let folder = Folder::with_rules("");
+        folder
+            .file("c.toml", own("c.toml"))
+            .file("r.cep", own("r.cep"))
+            .file("state/store.redb", own(&format!("{end}.redb.gz")));
+        let service = folder.file("o.jsonl", own("o.before.jsonl")).file("p.jsonl", own("p.before.jsonl")).serve();
+        service.send("a", "{\"ts\":1700000900,\"id\":3}\n{\"ts\":1700002000,\"id\":4}");
+        folder.holds("p.jsonl", &String::from_utf8(own("p.jsonl")).unwrap());
+        // The last event is no longer held up by the source that its rule does not read.
+        let (found, expected) = (folder.lines("o.jsonl", 3), String::from_utf8(own("o.jsonl")).unwrap());
+        assert_eq!(found.strip_prefix(&expected).map(crate::folder::fields_of), Some(json!([4])));
     }
 }
 

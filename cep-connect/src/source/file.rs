@@ -17,7 +17,7 @@ use xxhash_rust::xxh3::Xxh3;
 use super::rotation::Mark;
 use super::{STORE_BYTES, encode, stored_position};
 use crate::retry::Retry;
-use crate::{Health, Intake, Pace};
+use crate::{Health, Inlet, Pace};
 use cep_io::StoredHeader;
 use cep_io::follow::stored::{Reader, unpacked};
 use cep_io::follow::{PAUSE, Tail};
@@ -40,10 +40,10 @@ enum Step {
     Pace(Pace),
 }
 
-pub async fn run(path: PathBuf, intake: impl Intake, health: Arc<Health>) {
+pub async fn run(path: PathBuf, inlet: impl Inlet, health: Arc<Health>) {
     let (sender, mut steps) = mpsc::channel(BLOCKS_AHEAD);
     let follower =
-        Follower { path, position: stored_position(&intake), intake: intake.clone(), steps: Steps(sender), health };
+        Follower { path, position: stored_position(&inlet), inlet: inlet.clone(), steps: Steps(sender), health };
     tokio::task::spawn_blocking(move || follower.run());
     while let Some(first) = steps.recv().await {
         let (mut blocks, mut position, mut pace) = (Vec::new(), None, None);
@@ -60,10 +60,10 @@ pub async fn run(path: PathBuf, intake: impl Intake, health: Arc<Health>) {
             }
         }
         if let Some(position) = position {
-            intake.store(blocks, position).await;
+            inlet.store(blocks, position).await;
         }
         if let Some(pace) = pace {
-            intake.set_pace(pace);
+            inlet.set_pace(pace);
         }
     }
 }
@@ -91,12 +91,12 @@ impl Steps {
 struct Follower<I> {
     path: PathBuf,
     position: Position,
-    intake: I,
+    inlet: I,
     steps: Steps,
     health: Arc<Health>,
 }
 
-impl<I: Intake> Follower<I> {
+impl<I: Inlet> Follower<I> {
     fn run(mut self) {
         let mut retry = Retry::new(Arc::clone(&self.health));
         let mut before = self.position.file.map(|mark| mark.hash);
@@ -167,7 +167,7 @@ impl<I: Intake> Follower<I> {
 
     /// Hands on the records after those that are `stored`, until another file has taken this one's place.
     fn read(&mut self, mut file: &File, stored: u64) -> io::Result<Mark> {
-        let (syntax, schema, inode) = (self.intake.syntax(), self.intake.schema(), file.metadata()?.ino());
+        let (syntax, schema, inode) = (self.inlet.syntax(), self.inlet.schema(), file.metadata()?.ino());
         let growing = || -> io::Result<Growing> {
             let tail = Tail::new(&self.path, Some(file.try_clone()?))?;
             Ok(Growing {
@@ -191,7 +191,7 @@ impl<I: Intake> Follower<I> {
             (Reader::of_binary(file.try_clone()?, syntax, &schema)?, Some(growing()?))
         } else {
             let text = Hashing(unpacked(growing()?)?, Arc::clone(&digest));
-            let types = (&schema, self.intake.bound_type().and_then(|name| schema.type_named(name).ok()));
+            let types = (&schema, self.inlet.bound_type().and_then(|name| schema.type_named(name).ok()));
             (Reader::of_text(text, syntax, types, self.position.header.as_ref(), stored > 0)?, None)
         };
         while let Some(records) = reader.next_block(stored)? {

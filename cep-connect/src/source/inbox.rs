@@ -8,7 +8,7 @@ use bytes::Bytes;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::{Instant, timeout_at};
 
-use crate::{Intake, Pace};
+use crate::{Inlet, Pace};
 use cep_io::Records;
 
 const QUEUE_BYTES: usize = 16 << 20;
@@ -51,7 +51,7 @@ pub struct Inbox<T>(mpsc::UnboundedReceiver<(T, Instant, OwnedSemaphorePermit)>)
 
 impl<T> Inbox<T> {
     /// Up to `most` messages, and when the first came. Gives nothing once it is empty and all slots are gone.
-    pub async fn take(&mut self, most: usize, listening: &Listening<impl Intake>) -> Option<(Vec<T>, Instant)> {
+    pub async fn take(&mut self, most: usize, listening: &Listening<impl Inlet>) -> Option<(Vec<T>, Instant)> {
         if self.0.is_empty() {
             listening.change(|state| state.lags = false);
         }
@@ -68,15 +68,15 @@ struct State {
     lags: bool,
 }
 
-/// An intake whose pace is [`Pace::Listening`] while the source is connected and keeps up.
+/// An inlet whose pace is [`Pace::Listening`] while the source is connected and keeps up.
 pub struct Listening<I> {
-    pub intake: I,
+    pub inlet: I,
     state: Mutex<State>,
 }
 
-impl<I: Intake> Listening<I> {
-    pub fn new(intake: I) -> Listening<I> {
-        Listening { intake, state: Mutex::default() }
+impl<I: Inlet> Listening<I> {
+    pub fn new(inlet: I) -> Listening<I> {
+        Listening { inlet, state: Mutex::default() }
     }
 
     pub fn set_connected(&self, is_connected: bool) {
@@ -84,7 +84,7 @@ impl<I: Intake> Listening<I> {
     }
 
     pub async fn store(&self, records: Vec<Records>, position: Bytes, came: Instant) {
-        let mut storing = pin!(self.intake.store(records, position));
+        let mut storing = pin!(self.inlet.store(records, position));
         let is_stored = came.elapsed() < LAG && timeout_at(came + LAG, &mut storing).await.is_ok();
         self.change(|state| state.lags = !is_stored);
         if !is_stored {
@@ -98,7 +98,7 @@ impl<I: Intake> Listening<I> {
         let before = pace(&state);
         change(&mut state);
         if pace(&state) != before {
-            self.intake.set_pace(pace(&state));
+            self.inlet.set_pace(pace(&state));
         }
     }
 }

@@ -18,7 +18,7 @@ use super::{encode, fill_store, stored_position};
 use crate::brokers::nats_connection;
 use crate::retry::{PATIENCE, Problem, Retry, in_time};
 use crate::settings::NatsKeys;
-use crate::{Health, Intake, Pace};
+use crate::{Health, Inlet, Pace};
 use cep_io::now;
 
 const PULLED_MESSAGES: usize = 256;
@@ -35,14 +35,14 @@ struct Position {
     published: i128,
 }
 
-pub async fn run(keys: NatsKeys, stream: String, options: ConnectOptions, intake: impl Intake, health: Arc<Health>) {
-    let (mut position, mut retry) = (stored_position::<Position>(&intake), Retry::new(health));
+pub async fn run(keys: NatsKeys, stream: String, options: ConnectOptions, inlet: impl Inlet, health: Arc<Health>) {
+    let (mut position, mut retry) = (stored_position::<Position>(&inlet), Retry::new(health));
     if position.stream != stream {
         position = Position { stream, ..Position::default() };
     }
     loop {
-        let Err(problem) = attempt(&keys, &options, &mut position, &intake, &mut retry).await;
-        intake.set_pace(Pace::Behind);
+        let Err(problem) = attempt(&keys, &options, &mut position, &inlet, &mut retry).await;
+        inlet.set_pace(Pace::Behind);
         sleep(retry.fail(&keys.url, &problem)).await;
     }
 }
@@ -51,7 +51,7 @@ async fn attempt(
     keys: &NatsKeys,
     options: &ConnectOptions,
     position: &mut Position,
-    intake: &impl Intake,
+    inlet: &impl Inlet,
     retry: &mut Retry,
 ) -> Result<Infallible, Problem> {
     let (client, lost) = nats_connection(keys, options, &retry.health).await?;
@@ -75,7 +75,7 @@ async fn attempt(
                         return Err("a message was lost on its way".into());
                     }
                 }
-                store(&ready, position, intake).await?;
+                store(&ready, position, inlet).await?;
                 last_heard = Instant::now();
             }
             _ = asking.tick() => {
@@ -94,7 +94,7 @@ async fn attempt(
             }
         }
         if let Some((time, _)) = end.take_if(|(_, sent)| *sent <= received) {
-            intake.set_pace(Pace::ReadUntil(time));
+            inlet.set_pace(Pace::ReadUntil(time));
         }
     }
 }
@@ -126,12 +126,12 @@ async fn consumer_after(
     Ok(stream.create_consumer(config).await?)
 }
 
-async fn store(mut messages: &[Message], position: &mut Position, intake: &impl Intake) -> Result<(), Problem> {
+async fn store(mut messages: &[Message], position: &mut Position, inlet: &impl Inlet) -> Result<(), Problem> {
     while !messages.is_empty() {
-        let (records, taken) = fill_store(messages.iter().map(|message| &message.payload), intake);
+        let (records, taken) = fill_store(messages.iter().map(|message| &message.payload), inlet);
         let last = messages[taken - 1].info()?;
         (position.sequence, position.published) = (last.stream_sequence, last.published.unix_timestamp_nanos());
-        intake.store(records, encode(position)).await;
+        inlet.store(records, encode(position)).await;
         messages = &messages[taken..];
     }
     Ok(())

@@ -13,7 +13,7 @@ use bytes::Bytes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::Intake;
+use super::Inlet;
 use cep_io::{RECORD_BYTES, Records};
 
 /// The largest payload, once it is unpacked.
@@ -22,8 +22,8 @@ const PAYLOAD_BYTES: usize = 16 << 20;
 const STORE_BYTES: usize = 1 << 20;
 
 /// The source begins afresh if there is none, or it is that of another kind of source.
-fn stored_position<P: DeserializeOwned + Default>(intake: &impl Intake) -> P {
-    match postcard::take_from_bytes(&intake.position()) {
+fn stored_position<P: DeserializeOwned + Default>(inlet: &impl Inlet) -> P {
+    match postcard::take_from_bytes(&inlet.position()) {
         Ok((position, [])) => position,
         _ => P::default(),
     }
@@ -34,16 +34,16 @@ fn encode(position: &impl Serialize) -> Bytes {
 }
 
 /// A payload that cannot be framed becomes one record, so that it is rejected where that can be seen.
-fn records_of(payload: &Bytes, intake: &impl Intake) -> Vec<Records> {
-    Records::of_document(payload.clone(), intake.syntax(), &intake.schema(), PAYLOAD_BYTES, usize::MAX)
+fn records_of(payload: &Bytes, inlet: &impl Inlet) -> Vec<Records> {
+    Records::of_document(payload.clone(), inlet.syntax(), &inlet.schema(), PAYLOAD_BYTES, usize::MAX)
         .unwrap_or_else(|_| vec![Records::of_texts([&payload[..payload.len().min(RECORD_BYTES + 1)]])])
 }
 
 /// The records of the first payloads, until a call of `store` is full, and how many payloads those are.
-fn fill_store<'a>(payloads: impl Iterator<Item = &'a Bytes>, intake: &impl Intake) -> (Vec<Records>, usize) {
+fn fill_store<'a>(payloads: impl Iterator<Item = &'a Bytes>, inlet: &impl Inlet) -> (Vec<Records>, usize) {
     let (mut all, mut size, mut taken) = (Vec::new(), 0, 0);
     for payload in payloads {
-        let records = records_of(payload, intake);
+        let records = records_of(payload, inlet);
         size += records.iter().map(Records::size).sum::<usize>();
         all.extend(records);
         taken += 1;

@@ -14,7 +14,7 @@ use super::{encode, fill_store, stored_position};
 use crate::brokers::{mqtt_connection, new_client_id};
 use crate::retry::{Problem, Retry};
 use crate::settings::MqttKeys;
-use crate::{Health, Intake};
+use crate::{Health, Inlet};
 
 const STORE_MESSAGES: usize = 256;
 /// More than one call stores, since the acknowledgements for earlier calls may be lost too.
@@ -49,15 +49,15 @@ fn mark(message: &Publish) -> (u16, u32) {
     (message.pkid, xxh3_64_with_seed(&message.payload, xxh3_64_with_seed(message.topic.as_bytes(), 0)) as u32)
 }
 
-pub async fn run(keys: MqttKeys, mut options: MqttOptions, intake: impl Intake, health: Arc<Health>) {
-    let mut position: Position = stored_position(&intake);
+pub async fn run(keys: MqttKeys, mut options: MqttOptions, inlet: impl Inlet, health: Arc<Health>) {
+    let mut position: Position = stored_position(&inlet);
     if position.default_client_id.is_empty() {
         position.default_client_id = new_client_id();
-        intake.store(Vec::new(), encode(&position)).await;
+        inlet.store(Vec::new(), encode(&position)).await;
     }
     options.set_client_id(keys.client_id.clone().unwrap_or_else(|| position.default_client_id.clone()));
     options.set_clean_session(false).set_manual_acks(true);
-    let (listening, mut retry) = (Listening::new(intake), Retry::new(health));
+    let (listening, mut retry) = (Listening::new(inlet), Retry::new(health));
     loop {
         let Err(problem) = attempt(&keys.topic, &options, &mut position, &listening, &mut retry).await;
         sleep(retry.fail(&keys.url, &problem)).await;
@@ -68,7 +68,7 @@ async fn attempt(
     topic: &str,
     options: &MqttOptions,
     position: &mut Position,
-    listening: &Listening<impl Intake>,
+    listening: &Listening<impl Inlet>,
     retry: &mut Retry,
 ) -> Result<Infallible, Problem> {
     let (client, mut events) = mqtt_connection(options);
@@ -97,7 +97,7 @@ enum Received {
 async fn receive(
     mut events: EventLoop,
     slot: Slot<Received>,
-    listening: &Listening<impl Intake>,
+    listening: &Listening<impl Inlet>,
     retry: &mut Retry,
 ) -> Result<Infallible, Problem> {
     loop {
@@ -124,7 +124,7 @@ async fn store(
     client: &AsyncClient,
     topic: &str,
     position: &mut Position,
-    listening: &Listening<impl Intake>,
+    listening: &Listening<impl Inlet>,
 ) {
     // The broker sends its retained messages at each subscription.
     let takes_retained = position.topic != topic;
@@ -144,7 +144,7 @@ async fn store(
         let new: Vec<_> = messages.iter().filter(is_new).collect();
         let mut rest = new.as_slice();
         while !rest.is_empty() {
-            let (records, taken) = fill_store(rest.iter().map(|message| &message.payload), &listening.intake);
+            let (records, taken) = fill_store(rest.iter().map(|message| &message.payload), &listening.inlet);
             rest[..taken].iter().for_each(|message| position.remember(message));
             listening.store(records, encode(position), came).await;
             rest = &rest[taken..];

@@ -14,12 +14,12 @@ use super::inbox::{Listening, Slot, inbox};
 use crate::brokers::{nats_connection, nats_round_trip};
 use crate::retry::{Problem, Retry};
 use crate::settings::NatsKeys;
-use crate::{Health, Intake};
+use crate::{Health, Inlet};
 
 const STORE_MESSAGES: usize = 4096;
 
-pub async fn run(keys: NatsKeys, options: ConnectOptions, intake: impl Intake, health: Arc<Health>) {
-    let (listening, mut retry) = (Listening::new(intake), Retry::new(health));
+pub async fn run(keys: NatsKeys, options: ConnectOptions, inlet: impl Inlet, health: Arc<Health>) {
+    let (listening, mut retry) = (Listening::new(inlet), Retry::new(health));
     let (slot, mut inbox) = inbox();
     let receive = async {
         loop {
@@ -32,7 +32,7 @@ pub async fn run(keys: NatsKeys, options: ConnectOptions, intake: impl Intake, h
         while let Some((payloads, came)) = inbox.take(STORE_MESSAGES, &listening).await {
             let mut rest = payloads.as_slice();
             while !rest.is_empty() {
-                let (records, taken) = fill_store(rest.iter(), &listening.intake);
+                let (records, taken) = fill_store(rest.iter(), &listening.inlet);
                 listening.store(records, Bytes::new(), came).await;
                 rest = &rest[taken..];
             }
@@ -45,7 +45,7 @@ async fn attempt(
     keys: &NatsKeys,
     options: &ConnectOptions,
     slot: &Slot<Bytes>,
-    listening: &Listening<impl Intake>,
+    listening: &Listening<impl Inlet>,
     retry: &mut Retry,
 ) -> Result<Infallible, Problem> {
     let (client, lost) = nats_connection(keys, options, &retry.health).await?;

@@ -14,7 +14,7 @@ use tokio::time::sleep;
 use super::inbox::{Listening, Slot, inbox};
 use super::syslog_frames::{Frames, trimmed};
 use crate::retry::Retry;
-use crate::{Health, Intake, Syslog};
+use crate::{Health, Inlet, Syslog};
 use cep_io::as_utf8;
 use cep_io::{Encoding, Records};
 
@@ -31,10 +31,10 @@ impl Listener {
         Ok(Listener { udp: bind("udp", addresses.udp, bind_udp)?, tcp: bind("tcp", addresses.tcp, bind_tcp)? })
     }
 
-    pub async fn run(self, intake: impl Intake, health: Arc<Health>) {
+    pub async fn run(self, inlet: impl Inlet, health: Arc<Health>) {
         let (slot, mut inbox) = inbox::<Vec<u8>>();
-        let encoding = intake.syntax().encoding;
-        let listening = Listening::new(intake);
+        let encoding = inlet.syntax().encoding;
+        let listening = Listening::new(inlet);
         listening.set_connected(true);
         let store = async {
             while let Some((messages, came)) = inbox.take(STORE_MESSAGES, &listening).await {
@@ -111,7 +111,7 @@ async fn accept(
     listener: Option<TcpListener>,
     slot: &Slot<Vec<u8>>,
     mut retry: Retry,
-    listening: &Listening<impl Intake>,
+    listening: &Listening<impl Inlet>,
 ) {
     let Some(listener) = listener else { return };
     let mut connections = JoinSet::new();

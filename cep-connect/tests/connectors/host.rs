@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use cep_connect::{Health, Intake, Outgoing, Outlet, Pace, SinkKind, SourceKind, open_sink, open_source};
+use cep_connect::{Health, Inlet, Outgoing, Outlet, Pace, SinkKind, SourceKind, open_sink, open_source};
 use cep_core::decode::Schema;
 use cep_io::{Records, Syntax, now};
 use cep_lang::SourceFile;
@@ -103,7 +103,7 @@ impl Store {
     }
 }
 
-impl Intake for Store {
+impl Inlet for Store {
     fn syntax(&self) -> Syntax {
         self.0
     }

@@ -106,8 +106,12 @@ impl SourceBuffer {
             .into_iter()
             .filter(|(_, builder)| builder.rows() > 0)
             .for_each(|(at, mut builder)| take(at, builder.finish()));
-        let Progress { watermark, records, .. } = self.progress();
-        let time = if self.has_ended() { time } else { watermark };
+        if self.has_ended() { Watermark { time, ..self.watermark() } } else { self.watermark() }
+    }
+
+    /// No event that it has yet to get can come before this.
+    pub fn watermark(&self) -> Watermark {
+        let Progress { watermark: time, records, .. } = self.progress();
         Watermark { time, source: self.number as u32 + 1, ordinal: records }
     }
 

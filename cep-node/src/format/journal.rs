@@ -8,7 +8,7 @@ use cep_lang::Nanos;
 
 use super::frame::{Command, Names, Numbers, Revision};
 
-/// What is stored and applied in one piece. Entries about sources come before the others.
+/// What is stored and applied in one piece. Its entries about sources are applied before the others.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct LogBatch {
     /// The wall clock.
@@ -19,12 +19,16 @@ pub struct LogBatch {
     /// How much of the memory budget waiting events took, as the host measured it.
     #[prost(uint64, tag = 3)]
     pub waiting_bytes: u64,
+    /// Whether, in a process, every rule waits for every source. A journal of format 1 must be replayed so, or its
+    /// matches would take other numbers in their queues.
+    #[prost(bool, tag = 4)]
+    pub is_in_lockstep: bool,
 }
 
 /// An entry. It is empty if it is of a kind that this release does not know.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Slot {
-    #[prost(oneof = "Entry", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11")]
+    #[prost(oneof = "Entry", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12")]
     pub entry: Option<Entry>,
 }
 
@@ -48,12 +52,14 @@ pub enum Entry {
     Retire(Names),
     #[prost(message, tag = 7)]
     Command(Command),
-    /// Whether a heartbeat has passed. If not, the node only does and sends all that its watermarks allow.
-    #[prost(bool, tag = 8)]
-    Heartbeat(bool),
+    #[prost(message, tag = 8)]
+    Heartbeat(()),
+    /// Between heartbeats: the node does and sends all that its watermarks allow.
+    #[prost(message, tag = 12)]
+    Pulse(()),
     /// This source's events take too much memory to wait out their lateness.
     #[prost(string, tag = 9)]
-    Flush(String),
+    ShortenLateness(String),
     #[prost(message, tag = 10)]
     Events(SourceEvents),
     #[prost(message, tag = 11)]
@@ -65,7 +71,7 @@ impl LogBatch {
         LogBatch {
             now,
             entries: entries.into_iter().map(|entry| Slot { entry: Some(entry) }).collect(),
-            waiting_bytes: 0,
+            ..LogBatch::default()
         }
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use cep_core::exec::KeyedEvents;
 use cep_core::format1::{Reader, input, runtime};
+use cep_core::order::SourceBuffer;
 use cep_core::place::Place;
 use cep_core::snapshot::{self, RecordCounts};
 use cep_lang::Nanos;
@@ -123,7 +124,12 @@ fn process(network: &Network, from: &mut Reader, gaps: Vec<Gap>, stored: &mut Ch
             has_carried_over: true,
         });
     }
-    let fresh = Node::new(network, 0, &vec![0; graph.shards.len()], &vec![None; network.sources.len()]).save(network);
+    let mut fresh = Node::new(network, 0, &vec![0; graph.shards.len()], &vec![None; network.sources.len()]);
+    for (number, source) in network.sources.iter().enumerate() {
+        let buffer = SourceBuffer::restore(&graph.program.plan, number, &stored.sources.get(&source.name)?.buffer);
+        fresh.enter(network, number, Vec::new(), buffer.watermark(), false);
+    }
+    let fresh = fresh.save(network);
     stored.node = Some(crate::format::checkpoint::Node { states: states.finish(), gaps, ..fresh });
     Some(())
 }

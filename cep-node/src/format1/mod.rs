@@ -33,7 +33,7 @@ fn marked(frame: &[u8]) -> Vec<u8> {
 /// A round of the journal.
 pub fn batch(bytes: &[u8]) -> Option<Vec<u8>> {
     let from = &mut Reader(bytes);
-    Some(encode(&LogBatch::new(from.get()?, from.list(entry)?)))
+    Some(encode(&LogBatch { is_in_lockstep: true, ..LogBatch::new(from.get()?, from.list(entry)?) }))
 }
 
 /// An item in the queue of this name.
@@ -76,7 +76,8 @@ fn entry(from: &mut Reader) -> Option<Entry> {
         4 => Entry::Revise(revision(from)?.into()),
         5 => Entry::Retire(Names { all: from.get()? }),
         6 => Entry::Command(order(from)?),
-        beat => Entry::Heartbeat(beat == 7),
+        7 => Entry::Heartbeat(()),
+        _ => Entry::Pulse(()),
     })
 }
 

@@ -63,7 +63,7 @@ fn known(expr: &Expr, facts: &[Option<Value>]) -> Option<Value> {
 
 impl Graph {
     /// `demands` are by rule. A process has nothing to gain from parts, so there each rule has one shard, and runs
-    /// even if no sink takes it.
+    /// even if no sink takes it or no source feeds it.
     pub(crate) fn cut(
         program: &Arc<Program>,
         sources: &[Source],
@@ -345,11 +345,13 @@ impl<'b> Builder<'b> {
             demands,
             split,
         );
-        for (class, feeds) in self.classes(rule, &by, &all) {
+        let mut classes = self.classes(rule, &by, &all);
+        classes.extend((self.is_process && classes.is_empty()).then(Default::default));
+        for (class, feeds) in classes {
             let direct = feeds.iter().filter(|feed| !gated.has(feed.step)).map(|feed| feed.tap());
             let shard =
                 self.add_shard(unit, class.clone(), direct.chain(through_gates.remove(&class).unwrap_or_default()));
-            if let Some([part, _]) = feeds[0].share {
+            if let Some([part, _]) = feeds.first().and_then(|feed| feed.share) {
                 self.graph.shards[shard as usize].pin = Some(demands.spread[part]);
             }
             let sources = Arc::new(feeds.iter().flat_map(|feed| feed.sources.iter().copied()).collect());

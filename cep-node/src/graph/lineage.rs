@@ -25,6 +25,14 @@ impl Graph {
         self.ancestry(streams).1
     }
 
+    /// The shards of rules that depend on a source, each with its rule.
+    pub(crate) fn rules_fed_by(&self, source: usize) -> impl Iterator<Item = (ShardId, usize)> {
+        (0..self.shards.len() as ShardId).filter_map(move |shard| match self.unit_of(shard).work {
+            Work::Rule { rule, .. } if self.sources_of(self.inputs(shard)).contains(&source) => Some((shard, rule)),
+            _ => None,
+        })
+    }
+
     /// Pins what feeds a sink that names its sources to where those meet, so that no other link matters to it.
     pub(crate) fn keep_near_sources(&mut self, tree: &Tree, sources: &[Source], sinks: &[Sink]) {
         let is_local =

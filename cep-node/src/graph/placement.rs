@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{Network, Origin, ShardId, UnitId, Work};
+use cep_core::place::Place;
+
+use super::{Network, Origin, ShardId, Sink, UnitId, Work};
 use crate::NodeId;
 
 /// How the parts of one network become those of the next.
@@ -48,6 +50,25 @@ impl<'s> Succession<'s> {
     pub fn source(&self, source: usize) -> Option<usize> {
         let was = &self.old.sources[source];
         self.new.source(&was.name).filter(|&new| Some(self.new.sources[new].node) == self.node(was.node))
+    }
+
+    /// What an old place is. Gates hold places that no change reaches, so only in a process do sources get new numbers.
+    pub fn place(&self, place: &Place) -> Place {
+        let place = place.renumbered(&self.rules);
+        let input = place.input().filter(|input| self.old.terms.is_process && *input < self.old.sources.len());
+        input.and_then(|input| self.source(input)).map_or(place.clone(), |input| place.in_input(input))
+    }
+
+    /// The shards of the sinks that take all of an old rule's matches now, and did not before.
+    pub fn new_takers(&self, rule: usize) -> impl Iterator<Item = ShardId> {
+        let took = move |name: &String| self.old.sinks.iter().any(|was| was.name == *name && was.rules.contains(&rule));
+        let takes = move |sink: &Sink| {
+            sink.sources.is_none() && self.rules[rule].is_some_and(|rule| sink.rules.contains(&rule))
+        };
+        self.new.graph.units.iter().filter_map(move |unit| match unit.work {
+            Work::Sink(sink) if takes(&self.new.sinks[sink]) && !took(&unit.name) => Some(unit.span.start),
+            _ => None,
+        })
     }
 
     /// Has each new shard begin where its predecessor is `held`, or at the nearest node above that stays.

@@ -112,9 +112,12 @@ impl Processor {
         self.find_first_sinks();
         self.renew_commands(network, &commit.commands);
         // The new node has yet to hear how far its sources are, and they may well stay silent.
-        for source in intake.reconfigure(&next, here) {
+        let floor =
+            |source| self.node.as_ref().filter(|_| network.terms.is_process)?.passed_by_readers(network, source);
+        for source in intake.reconfigure(&next, here, floor) {
             intake.release(source).into_iter().for_each(|release| self.enter(release));
         }
+        self.node.iter_mut().filter(|_| network.tree.sites.len() == 1).for_each(|node| node.pulse(network));
     }
 
     /// Those that leave are told too, and those that join get a link.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use cep_core::decode::Year;
 use cep_core::events::Events;
-use cep_core::order::SourceBuffer;
+use cep_core::order::{Progress, SourceBuffer};
 use cep_core::place::Watermark;
 use cep_lang::Nanos;
 
@@ -35,12 +35,16 @@ pub struct Prepared {
     pub(super) now: Nanos,
     pub(super) waiting_bytes: usize,
     pub(super) steps: Vec<Step>,
+    /// In lockstep, the least watermark of all sources.
+    pub(super) lockstep: Option<Watermark>,
 }
 
 pub(super) enum Step {
     Release(Release),
     Archive(Bytes),
     Gap(Gap),
+    /// A source gives up the events that may yet come before a time.
+    Loss(usize, Nanos),
     /// With its messages, if it is in today's format.
     Frame(Frame, Option<Vec<PeerMessage>>),
     Entry(Entry),
@@ -95,7 +99,7 @@ impl Intake {
                     Entry::GoOn(GoOn { peer: None, sources }) => {
                         touched.extend(sources.iter().filter_map(|it| self.go_on(&it.source, it.time, &mut steps)));
                     }
-                    Entry::Flush(source) => touched.extend(self.flush(source)),
+                    Entry::ShortenLateness(source) => touched.extend(self.shorten_lateness(source, &mut steps)),
                     Entry::Frame(frame) => others.push(Step::Frame(frame.clone(), frame::decode(&frame.bytes))),
                     entry => others.push(Step::Entry(entry.clone())),
                 }
@@ -107,7 +111,11 @@ impl Intake {
             }
         }
         steps.extend(touched.into_iter().filter_map(|source| self.release(source)).map(Step::Release).chain(others));
-        (Prepared { now: self.now, waiting_bytes: batch.waiting_bytes as usize, steps }, receipts)
+        let is_in_lockstep =
+            batch.is_in_lockstep && self.deployment.as_ref().is_some_and(|it| it.network.terms.is_process);
+        let lockstep =
+            is_in_lockstep.then(|| self.sources.values().map(|source| source.buffer.watermark()).min()).flatten();
+        (Prepared { now: self.now, waiting_bytes: batch.waiting_bytes as usize, steps, lockstep }, receipts)
     }
 
     /// The deployment in force.
@@ -175,14 +183,20 @@ impl Intake {
     }
 
     /// Halves the lateness that is left, so that little more is given up than must be.
-    fn flush(&mut self, name: &str) -> Option<usize> {
-        if self.deployment.as_ref()?.sources[self.sources.get(name)?.number].keeps_wall_time {
-            self.tick(name, self.now);
+    fn shorten_lateness(&mut self, name: &str, steps: &mut Vec<Step>) -> Option<usize> {
+        let (deployment, source) = self.deployment.as_ref().zip(self.sources.get_mut(name))?;
+        if deployment.sources[source.number].keeps_wall_time {
+            // Events that were dated ahead may have come to their time.
+            source.buffer.set_wall(self.now);
+            source.buffer.tick(source.latest?.min(self.now));
         }
-        let source = self.sources.get_mut(name)?;
-        let (clock, first) = source.progress().clock.zip(source.progress().next_event)?;
-        let first = first.max(source.progress().watermark).min(clock);
-        source.buffer.set_watermark(clock.saturating_sub_unsigned(clock.abs_diff(first) / 2));
+        let Progress { clock, next_event, watermark, .. } = source.progress();
+        let clock = clock?;
+        let until = clock.saturating_sub_unsigned(clock.abs_diff(next_event?.max(watermark).min(clock)) / 2);
+        if until > watermark && next_event <= Some(clock) {
+            source.buffer.set_watermark(until);
+            steps.push(Step::Loss(source.number, until));
+        }
         Some(source.number)
     }
 
@@ -196,10 +210,10 @@ impl Intake {
         Some(Release { source, blocks, watermark, has_ended: buffer.has_ended() })
     }
 
-    /// All that a source holds, since it is about to be taken away.
+    /// All that a source holds, since it is about to be taken away. That is no reason for time to pass.
     pub(super) fn drain(&mut self, source: usize) -> Option<Release> {
         self.sources.get_mut(&self.deployment.as_ref()?.network.sources[source].name)?.buffer.flush();
-        self.release(source)
+        self.release(source).map(|release| Release { watermark: Watermark::START, ..release })
     }
 
     /// What those of its sources have had that have had events.
@@ -234,15 +248,14 @@ impl Intake {
         Intake { sources: stored.into_iter().filter_map(source).collect(), deployment, now }
     }
 
-    /// Goes on with the sources that `next` has on a node. Returns their numbers.
-    pub(super) fn reconfigure(&mut self, next: &Arc<Deployment>, node: Option<NodeId>) -> Vec<usize> {
-        // In a process, what a new source has from before the rules' time is late like any other's.
-        let floor = self
-            .sources
-            .values()
-            .map(|source| source.progress().watermark)
-            .min()
-            .filter(|_| next.network.terms.is_process);
+    /// Goes on with the sources that `next` has on a node, and returns their numbers. `floor` gives the watermark
+    /// with which a new one begins.
+    pub(super) fn reconfigure(
+        &mut self,
+        next: &Arc<Deployment>,
+        node: Option<NodeId>,
+        floor: impl Fn(usize) -> Option<Nanos>,
+    ) -> Vec<usize> {
         let (mut stored, plan) = (self.snapshot()(), &next.program().plan);
         let (old, earlier) = (self.deployment.replace(Arc::clone(next)), std::mem::take(&mut self.sources));
         for (number, source) in next.network.sources.iter().enumerate().filter(|(_, source)| Some(source.node) == node)
@@ -259,7 +272,7 @@ impl Intake {
                 }
                 None => {
                     let mut buffer = SourceBuffer::new(number, settings.lateness);
-                    floor.inspect(|floor| buffer.set_watermark(*floor));
+                    floor(number).inspect(|floor| buffer.set_watermark(*floor));
                     checkpoint::Source { buffer: buffer.save(plan), ..Default::default() }
                 }
             };

@@ -100,18 +100,28 @@ impl Processor {
     /// Does its part of a batch. It needs the intake only if that [reconfigures](Prepared::reconfigures), and fails
     /// only if rules that were found good elsewhere do not compile here.
     pub fn process(&mut self, prepared: Prepared, intake: Option<&mut Intake>) -> Result<Effects, Refusal> {
-        let (absent, mut steps) = (&mut Intake::default(), prepared.steps);
-        let intake = intake.unwrap_or(absent);
-        self.state.now = prepared.now;
+        let (reconfigures, unused) = (prepared.reconfigures(), &mut Intake::default());
+        let intake =
+            intake.or((!reconfigures).then_some(unused)).ok_or_else(|| Refusal("a change needs the intake".into()))?;
+        let Prepared { now, waiting_bytes, mut steps, lockstep } = prepared;
+        self.state.now = now;
         if let Some((node, network)) = self.node_mut() {
-            node.max_state = network.terms.max_state - prepared.waiting_bytes.min(network.terms.max_state / 2);
+            (node.max_state, node.lockstep) =
+                (network.terms.max_state - waiting_bytes.min(network.terms.max_state / 2), lockstep);
             // With no neighbour there is no frame to fill, and so no reason to wait.
-            steps.extend((network.tree.sites.len() == 1).then_some(Step::Entry(Entry::Heartbeat(false))));
+            if network.tree.sites.len() == 1 {
+                let after_sources = steps.iter().take_while(|step| !matches!(step, Step::Entry(_))).count();
+                steps.insert(after_sources, Step::Entry(Entry::Pulse(())));
+            }
         }
         for step in steps {
-            // A step that panics would do so again at every start.
-            let outcome = catch_unwind(AssertUnwindSafe(|| self.step(step, intake)));
-            outcome.unwrap_or_else(|_| self.step(Step::SetAside, intake))?;
+            match catch_unwind(AssertUnwindSafe(|| self.step(step, intake))) {
+                Ok(outcome) => outcome?,
+                // Half a change has lost state, which the store still has.
+                Err(panic) if reconfigures => std::panic::resume_unwind(panic),
+                // It would panic again at every start.
+                Err(_) => self.step(Step::SetAside, intake)?,
+            }
             self.collect();
         }
         self.thaw_if_stuck(intake)?;
@@ -124,6 +134,9 @@ impl Processor {
             Step::Release(release) => self.enter(release),
             Step::Archive(item) => self.archive(item),
             Step::Gap(gap) => self.node.iter_mut().for_each(|node| node.learn_gap(gap, None)),
+            Step::Loss(source, until) => {
+                self.node_mut().into_iter().for_each(|(node, network)| node.learn_source_loss(network, source, until))
+            }
             Step::Frame(frame, messages) => self.hear(&frame, messages, intake)?,
             Step::SetAside => self.effects.set_aside.push("an entry of the journal".into()),
             Step::Entry(Entry::Revise(revision)) => {
@@ -200,8 +213,8 @@ impl Processor {
 /// The entries that concern nothing but the node.
 fn apply(node: &mut Node, network: &Network, entry: &Entry) {
     match entry {
-        Entry::Heartbeat(true) => node.beat(network),
-        Entry::Heartbeat(false) => node.pulse(network),
+        Entry::Heartbeat(()) => node.beat(network),
+        Entry::Pulse(()) => node.pulse(network),
         Entry::GoOn(GoOn { peer: Some(peer), sources }) if let Some(link) = network.link_to(node.id, peer) => {
             let excused: Vec<_> =
                 sources.iter().filter_map(|Tick { source, time }| Some((network.source(source)?, *time))).collect();

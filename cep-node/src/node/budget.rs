@@ -1,5 +1,7 @@
 //! Keeping all of a node's state within one budget, and telling the rules downstream of what is dropped for that.
 
+use cep_lang::Nanos;
+
 use super::shard::{Running, State, Task};
 use super::{News, Node};
 use crate::Network;
@@ -89,6 +91,13 @@ impl Node {
                 .program
                 .readers(rule)
                 .for_each(|reader| self.learn_loss(network, Loss { rule: reader as u32, until }, None));
+        }
+    }
+
+    /// A source may lack events up to this time.
+    pub fn learn_source_loss(&mut self, network: &Network, source: usize, until: Nanos) {
+        for (_, rule) in network.graph.rules_fed_by(source) {
+            self.learn_loss(network, Loss { rule: rule as u32, until }, None);
         }
     }
 

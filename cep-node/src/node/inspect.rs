@@ -41,6 +41,13 @@ impl Node {
         self.shards.values().map(|running| running.state.next_due()).min()
     }
 
+    /// The time that all its rules have passed which a source feeds.
+    pub fn passed_by_readers(&self, network: &Network, source: usize) -> Option<Nanos> {
+        let times =
+            network.graph.rules_fed_by(source).filter_map(|(shard, _)| Some(self.shards.get(&shard)?.state.time));
+        times.filter(|time| *time > Nanos::MIN).min()
+    }
+
     /// By link, the least watermark of the streams that come by it.
     pub fn link_watermarks(&self) -> Vec<Option<Nanos>> {
         let mut least = vec![None; self.links.len()];

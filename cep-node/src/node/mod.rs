@@ -25,7 +25,7 @@ mod weigh;
 use std::collections::{BTreeMap, BTreeSet};
 
 use cep_core::matches::Reported;
-use cep_core::place::Place;
+use cep_core::place::{Place, Watermark};
 use cep_lang::Nanos;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
@@ -127,6 +127,8 @@ pub struct Node {
     pub max_state: usize,
     state_bytes: usize,
     usage: Usage,
+    /// A watermark that no shard may pass just now.
+    pub lockstep: Option<Watermark>,
     news: Vec<News>,
 }
 
@@ -193,6 +195,7 @@ impl Node {
             max_state: network.terms.max_state,
             state_bytes: 0,
             usage: Usage::default(),
+            lockstep: None,
             news: Vec::new(),
         }
     }

@@ -3,6 +3,8 @@
 //! All nodes freeze, and wait until nothing is under way on any link. Then each is replaced by a node of the new
 //! network, in which a shard that does the same work as an old one takes up its state where that is.
 
+use std::collections::BTreeMap;
+
 use cep_core::place::Place;
 use cep_lang::Nanos;
 
@@ -14,7 +16,7 @@ use crate::format::checkpoint::States;
 use crate::format::frame::Gap;
 use crate::graph::{Graph, Origin, ShardId, Succession, Tap, Work};
 use crate::stream::stored::restore;
-use crate::stream::{Body, Item, Rows};
+use crate::stream::{Body, Chunk, Item, Rows};
 use crate::{Network, NodeId};
 
 /// Where a shard that is new begins. It cannot have the events that its sources have had, and must not take what is
@@ -75,15 +77,26 @@ impl Node {
     /// Gives its state, and that of the `orphans` of nodes that leave, to the successors on `next`, if it has such a
     /// node. Returns the matches that waited at a sink and have no place in the new network, in the terms of the old.
     pub fn migrate_state(mut self, succession: &Succession, orphans: &[States], next: Option<&mut Node>) -> Vec<News> {
-        let (old, mut unclaimed) = (succession.old, Vec::new());
+        let (old, mut unclaimed, mut inherited) = (succession.old, Vec::new(), BTreeMap::<_, BTreeMap<_, _>>::new());
         let is_here = |shard: &ShardId| next.as_ref().is_some_and(|next| next.shards.contains_key(shard));
         for (&shard, Running { state, .. }) in &mut self.shards {
             let Work::Sink(sink) = old.graph.unit_of(shard).work else { continue };
-            let stays = |item: &Item| matches!(item.body.unwrapped().0, Body::Match { rule, .. } if succession.rules[*rule as usize].is_some());
             let has_successor = succession.shards[shard as usize].iter().any(is_here);
-            // Each chunk is of one rule.
-            let gone: Vec<_> =
-                state.inbox.waiting.extract_if(.., |(_, chunk)| !has_successor || !chunk.items().all(stays)).collect();
+            let is_unclaimed = |(_, chunk): &mut (Tap, Chunk)| {
+                // Each chunk is of one rule.
+                let Some(&Body::Match { rule, .. }) = chunk.items().next().map(|item| item.body.unwrapped().0) else {
+                    return true;
+                };
+                let takers = Vec::from_iter(succession.new_takers(rule as usize).filter(is_here));
+                for &taker in &takers {
+                    inherited
+                        .entry((taker, rule))
+                        .or_default()
+                        .extend(chunk.items().map(|item| (item.place.clone(), item.clone())));
+                }
+                succession.rules[rule as usize].is_none() || !has_successor && takers.is_empty()
+            };
+            let gone: Vec<_> = state.inbox.waiting.extract_if(.., is_unclaimed).collect();
             if let Task::Sink { delivered } = &mut state.task {
                 deliver(sink, delivered, &gone, &mut unclaimed);
             }
@@ -98,6 +111,12 @@ impl Node {
         let own = self.save_states(old);
         drop(self);
         next.take_states(succession, &own, true);
+        for ((sink, _), items) in inherited {
+            let Some(Running { state, .. }) = next.shards.get_mut(&sink) else { continue };
+            let chunks = next.usage.chunks(items.into_values().map(|item| renumbered(succession, item)));
+            chunks.for_each(|chunk| state.inbox.push(Tap::default(), chunk));
+            state.has_carried_over = true;
+        }
         next.recount(succession.new);
         unclaimed
     }
@@ -131,18 +150,17 @@ impl Node {
 
 /// Gives rows the new numbers of rules and sources.
 fn renumber(succession: &Succession, rows: &mut Rows) {
-    let items = match rows {
-        Rows::Events(events) => {
-            return events.places.iter_mut().for_each(|place| *place = place.renumbered(&succession.rules));
-        }
-        Rows::Items(items) => items,
-    };
-    for Item { place, body, .. } in items {
-        *place = place.renumbered(&succession.rules);
-        if let (&Body::Match { rule, start, ref fields }, without) = body.unwrapped() {
-            let (rule, fields) = (succession.rules[rule as usize].map_or(rule, |rule| rule as u32), fields.clone());
-            *body = Body::Match { rule, start, fields }
-                .without(without.iter().filter_map(|&source| succession.source(source)).collect());
-        }
+    match rows {
+        Rows::Events(events) => events.places.iter_mut().for_each(|place| *place = succession.place(place)),
+        Rows::Items(items) => *items = items.drain(..).map(|item| renumbered(succession, item)).collect(),
     }
+}
+
+fn renumbered(succession: &Succession, Item { place, id, mut body }: Item) -> Item {
+    if let (&Body::Match { rule, start, ref fields }, without) = body.unwrapped() {
+        let (rule, fields) = (succession.rules[rule as usize].map_or(rule, |rule| rule as u32), fields.clone());
+        body = Body::Match { rule, start, fields }
+            .without(without.iter().filter_map(|&source| succession.source(source)).collect());
+    }
+    Item { place: succession.place(&place), id, body }
 }

@@ -56,7 +56,8 @@ impl Route {
 }
 
 impl Node {
-    /// Takes the next events of one of its sources, each block with its stream, and the watermark after them.
+    /// Takes the next events of one of its sources, each block with its stream, and the watermark after them. If they
+    /// come without one, they wait for it.
     pub fn enter(
         &mut self,
         network: &Network,
@@ -67,6 +68,9 @@ impl Node {
     ) {
         for (stream, events) in blocks {
             self.publish(network, &[stream], &self.usage.chunk(Rows::Events(events)));
+            for shard in self.ready.iter().filter(|_| watermark == Watermark::START) {
+                self.shards.entry(*shard).and_modify(|running| running.state.has_carried_over = true);
+            }
             self.run_ready(network);
         }
         self.source_reached(network, source, watermark, has_ended);

@@ -38,7 +38,8 @@ pub struct State {
     pub task: Task,
     /// If it began in a running network, the place before which it sees nothing.
     pub beginning: Option<Place>,
-    /// Whether its inbox has rows from inputs that it had under an earlier deployment.
+    /// Whether its inbox has rows from inputs that it had under an earlier deployment, or is about to lose. They wait
+    /// for the watermark even if it has one input.
     pub has_carried_over: bool,
 }
 
@@ -219,7 +220,15 @@ impl Node {
 
     pub(super) fn input_watermark(&self, network: &Network, shard: ShardId) -> Watermark {
         let of_stream = |stream| self.routes.get(&stream).map_or(Watermark::START, |route| route.watermark);
-        network.graph.inputs(shard).map(of_stream).min().unwrap_or(Watermark::END)
+        // A rule that has lost its sources keeps its state, and goes by the time of the others.
+        let unfed = || {
+            if network.graph.unit_of(shard).has_state() && !self.is_over() {
+                Watermark::at(self.ending.reached)
+            } else {
+                Watermark::END
+            }
+        };
+        network.graph.inputs(shard).map(of_stream).min().unwrap_or_else(unfed)
     }
 
     /// On a node that lacks a label which it needs, a rule does not run, and its rows wait.
@@ -229,6 +238,8 @@ impl Node {
         else {
             return;
         };
+        running.state.has_carried_over |= self.lockstep.is_some();
+        let watermark = self.lockstep.map_or(watermark, |limit| limit.min(watermark));
         let (outputs, mut made) = (Streams::from_slice(&running.outputs), Vec::new());
         if !matches!(running.state.task, Task::Filter) {
             let others = self.state_bytes - running.state.bytes();

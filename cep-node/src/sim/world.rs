@@ -188,7 +188,7 @@ impl<'w> World<'w> {
             }),
             _ => {}
         }
-        entries.push(Entry::Heartbeat(true));
+        entries.push(Entry::Heartbeat(()));
         self.apply(node, entries)?;
         for link in self.hosts[node].busy_links() {
             let round_trip = 2 * tree.sites[tree.lower_of(node, tree.neighbours(node)[link])].link_delay;

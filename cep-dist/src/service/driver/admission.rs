@@ -169,18 +169,20 @@ impl Driver {
     }
 
     /// Such a source would never make room by itself, since only more events move its clock.
-    pub(super) fn flushes(&mut self) -> Vec<Entry> {
-        let is_stuck = |(name, source): &(&String, &SourceState)| self.is_crowded(source) && self.has_pending(name);
+    pub(super) fn shortened_latenesses(&mut self) -> Vec<Entry> {
+        let is_stuck = |(name, source): &(&String, &SourceState)| {
+            self.is_crowded(source) && self.has_pending(name) && !self.gauges.is_frozen && self.problem().is_none()
+        };
         let names: Vec<_> = self.intake.sources.iter().filter(is_stuck).map(|(name, _)| name.clone()).collect();
         for name in &names {
             if self.parts.sources.get_mut(name).is_some_and(|source| source.pacer.may_complain()) {
                 tracing::warn!(
                     source = name,
-                    "its events take too much of `max_state` to wait out all of their `lateness`"
+                    "its events take too much of `max_state` to wait out their `lateness`, so its rules withhold matches"
                 );
             }
         }
-        names.into_iter().filter(|_| !self.gauges.is_frozen).map(Entry::Flush).collect()
+        names.into_iter().map(Entry::ShortenLateness).collect()
     }
 
     fn hindrance(&self, entry: &Entry) -> Option<Hindrance> {

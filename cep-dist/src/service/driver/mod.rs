@@ -189,7 +189,7 @@ impl Driver {
         let (mut entries, beats): (Vec<_>, _) =
             (taken.iter().map(|pending| pending.entry.clone()).collect(), self.is_beat_due());
         entries.extend(self.ticks(vouched, beats));
-        entries.extend(self.flushes());
+        entries.extend(self.shortened_latenesses());
         entries.extend(self.heartbeats(beats, !entries.is_empty()));
         let batch = LogBatch { waiting_bytes: self.waiting_bytes() as u64, ..LogBatch::new(cep_io::now(), entries) };
         let is_stale = self.stored_at.elapsed() > CURSORS;

@@ -212,6 +212,6 @@ impl Driver {
             return None;
         }
         (pacing.pulse, pacing.needs_pulse) = (Instant::now(), false);
-        is_wanted.then_some(Entry::Heartbeat(beats))
+        is_wanted.then_some(if beats { Entry::Heartbeat(()) } else { Entry::Pulse(()) })
     }
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use cep_connect::archive;
-use cep_connect::{Health, InForce, Intake, Pace, SinkKind, SourceKind, open_sink, open_source};
+use cep_connect::{Health, InForce, Inlet, Pace, SinkKind, SourceKind, open_sink, open_source};
 use cep_core::decode::Schema;
 use cep_io::{Records, Syntax};
 use cep_lang::SECOND;
@@ -120,7 +120,7 @@ impl Task {
 
 /// A connector's way in.
 #[derive(Clone)]
-struct Tap {
+struct SourceInlet {
     driver: Handle,
     source: String,
     setup: Arc<Setup>,
@@ -130,7 +130,7 @@ struct Tap {
     is_current: Arc<AtomicBool>,
 }
 
-impl Intake for Tap {
+impl Inlet for SourceInlet {
     fn syntax(&self) -> Syntax {
         self.syntax
     }
@@ -240,7 +240,7 @@ impl Driver {
                 Some(same) if same.kind == kind => same,
                 earlier => {
                     earlier.iter().for_each(|earlier| earlier.is_current.store(false, Relaxed));
-                    let tap = Tap {
+                    let inlet = SourceInlet {
                         driver: self.handle.clone(),
                         source: source.name.clone(),
                         setup: Arc::clone(setup),
@@ -254,10 +254,15 @@ impl Driver {
                         pace: watch::Sender::new(if kind.0.is_some() { Pace::Behind } else { Pace::Listening }),
                         is_current: Arc::new(true.into()),
                     };
-                    let (pace, is_current, folder, way) =
-                        (tap.pace.subscribe(), Arc::clone(&tap.is_current), self.local.folder.clone(), kind.0.clone());
+                    let (pace, is_current, folder, way) = (
+                        inlet.pace.subscribe(),
+                        Arc::clone(&inlet.is_current),
+                        self.local.folder.clone(),
+                        kind.0.clone(),
+                    );
                     let open = move |health| {
-                        way.as_ref().map_or(Ok(async {}.boxed()), |way| open_source(way, &folder, tap.clone(), health))
+                        way.as_ref()
+                            .map_or(Ok(async {}.boxed()), |way| open_source(way, &folder, inlet.clone(), health))
                     };
                     let task =
                         Task::start(format!("source {}", source.name), earlier.map(|earlier| earlier.task), open);

@@ -70,8 +70,9 @@ pub async fn run(control: Control, text: String, trials: Arc<Semaphore>) -> Resu
             };
             let text = match batch {
                 Ok(Ok(batch)) => {
-                    let is_input =
-                        |entry: &&Entry| matches!(entry, Entry::Records(_) | Entry::Tick(_) | Entry::Flush(_));
+                    let is_input = |entry: &&Entry| {
+                        matches!(entry, Entry::Records(_) | Entry::Tick(_) | Entry::ShortenLateness(_))
+                    };
                     let entries = batch.entries.iter().flat_map(|slot| &slot.entry).filter(is_input).cloned();
                     let Ok(effects) = tokio::task::block_in_place(|| machine.apply(&LogBatch::new(batch.now, entries)))
                     else {
