@@ -60,8 +60,8 @@ def flood(bench: Bench, rules: str, config: str, entry: str, batches: list[bytes
         last_but_few = len(expected) - sum(map(len, expected.splitlines(keepends=True)[-3:]))
         until("the sink has its matches", lambda: out.exists() and out.stat().st_size >= last_but_few)
         seconds = time.perf_counter() - began
-        nodes = [pid for pid, words in deployment.children().items() if "serve" in words]
-        cpu = sum(map(cpu_seconds, nodes or [deployment.process.pid]))
+        processes = deployment.children() if entry else {deployment.process.pid: ["serve"]}
+        cpu = sum(cpu_seconds(pid) for pid, arguments in processes.items() if "serve" in arguments)
     if not expected.startswith(out.read_bytes()):
         sys.exit(f"THE MATCHES DIFFER between {out} and {bench.cep.output}")
     return {"seconds": seconds, "cpu": cpu}

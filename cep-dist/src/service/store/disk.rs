@@ -4,13 +4,13 @@ use std::path::PathBuf;
 use std::sync::{PoisonError, RwLock};
 
 use bytes::Bytes;
-use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction};
+use redb::{Database, ReadableDatabase, ReadableTable, Table, TableDefinition, WriteTransaction};
 
 /// That of these tables. What is in them has a version of its own: see `cep_node::format`.
 pub const FORMAT: u64 = 2;
 const CACHE_BYTES: usize = 4 << 20;
-/// A value takes a power of two of pages, with a little for its key.
-pub const PIECE_BYTES: usize = (1 << 20) - 256;
+/// A value takes a power of two of pages, with a little for its key. So long ones are cut into pieces that just fit.
+pub const PIECE_BYTES: usize = (64 << 10) - 256;
 
 /// The key in [`NUMBERS`] of how many batches the checkpoint covers.
 pub const COVERED: &str = "rounds";
@@ -18,7 +18,8 @@ pub const NUMBERS: TableDefinition<&str, u64> = TableDefinition::new("numbers");
 pub const CHECKPOINT: TableDefinition<u64, &[u8]> = TableDefinition::new("checkpoint");
 /// One that is being written. It takes the other's name once it is whole.
 pub const NEXT_CHECKPOINT: TableDefinition<u64, &[u8]> = TableDefinition::new("next checkpoint");
-pub const JOURNAL: TableDefinition<u64, &[u8]> = TableDefinition::new("journal");
+/// By batch and piece.
+pub const JOURNAL: TableDefinition<(u64, u32), &[u8]> = TableDefinition::new("batches");
 pub const ITEMS: TableDefinition<(&str, u64), &[u8]> = TableDefinition::new("items");
 /// By queue: how many items it had had at the checkpoint.
 pub const ENDS: TableDefinition<&str, u64> = TableDefinition::new("ends");
@@ -114,8 +115,14 @@ pub fn put_pieces(
     Ok(bytes.chunks(PIECE_BYTES).zip(first..).try_for_each(|(piece, at)| pieces.insert(at, piece).map(drop))?)
 }
 
-pub fn join_pieces(table: &impl ReadableTable<u64, &'static [u8]>) -> Outcome<Vec<u8>> {
+pub fn join_pieces<K: redb::Key>(mut rows: redb::Range<K, &'static [u8]>) -> Outcome<Vec<u8>> {
     let mut whole = Vec::new();
-    table.iter()?.try_for_each(|row| row.map(|(_, piece)| whole.extend(piece.value())))?;
+    rows.try_for_each(|row| row.map(|(_, piece)| whole.extend(piece.value())))?;
     Ok(whole)
+}
+
+pub fn put_batch(journal: &mut Table<(u64, u32), &[u8]>, number: u64, batch: &[u8]) -> Outcome<()> {
+    // A batch that failed may have been stored all the same.
+    journal.retain_in((number, 0).., |_, _| false)?;
+    Ok(batch.chunks(PIECE_BYTES).zip(0..).try_for_each(|(piece, at)| journal.insert((number, at), piece).map(drop))?)
 }

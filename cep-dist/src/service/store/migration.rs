@@ -4,16 +4,18 @@ use std::ops::Bound;
 
 use cep_node::deployment::{Loader, Refusal};
 use cep_node::format1;
-use redb::ReadableTable;
+use redb::{ReadableTable, TableDefinition};
 
-use super::disk::{CHECKPOINT, Disk, FORMAT, ITEMS, JOURNAL, NUMBERS, Outcome, join_pieces, put_pieces};
+use super::disk::{CHECKPOINT, Disk, FORMAT, ITEMS, JOURNAL, NUMBERS, Outcome, join_pieces, put_batch, put_pieces};
+
+const ROUNDS: TableDefinition<u64, &[u8]> = TableDefinition::new("journal");
 
 /// The inner error is that of rules which no longer compile.
 pub fn from_format_1(disk: &Disk, loader: &dyn Loader) -> Outcome<Result<(), Refusal>> {
     let readable = |what: &str, bytes: Option<Vec<u8>>| {
         bytes.ok_or_else(|| redb::Error::Corrupted(format!("{what} cannot be read")))
     };
-    let old = disk.read(|reading| join_pieces(&reading.open_table(CHECKPOINT)?))?;
+    let old = disk.read(|reading| join_pieces(reading.open_table(CHECKPOINT)?.iter()?))?;
     let checkpoint = match format1::checkpoint(loader, &old) {
         _ if old.is_empty() => old,
         Ok(checkpoint) => readable("its checkpoint", checkpoint)?,
@@ -22,17 +24,12 @@ pub fn from_format_1(disk: &Disk, loader: &dyn Loader) -> Outcome<Result<(), Ref
     let migrate = |writing: &redb::WriteTransaction| {
         writing.delete_table(CHECKPOINT)?;
         put_pieces(writing, CHECKPOINT, 0, &checkpoint)?;
-        let (mut journal, mut next) = (writing.open_table(JOURNAL)?, 0);
-        loop {
-            let row = journal
-                .range(next..)?
-                .next()
-                .transpose()?
-                .map(|(at, round)| (at.value(), format1::batch(round.value())));
-            let Some((at, batch)) = row else { break };
-            journal.insert(at, &readable("its journal", batch)?[..])?;
-            next = at + 1;
+        let (rounds, mut journal) = (writing.open_table(ROUNDS)?, writing.open_table(JOURNAL)?);
+        for row in rounds.iter()? {
+            let (number, round) = row?;
+            put_batch(&mut journal, number.value(), &readable("its journal", format1::batch(round.value()))?)?;
         }
+        writing.delete_table(rounds)?;
         let (mut items, mut last) = (writing.open_table(ITEMS)?, (String::new(), 0));
         loop {
             let row =

@@ -16,7 +16,7 @@ use bytes::Bytes;
 use cep_node::deployment::Loader;
 use disk::{
     CHECKPOINT, CURSORS, Disk, ENDS, FORMAT, ITEMS, JOURNAL, NEXT_CHECKPOINT, NUMBERS, Outcome, PIECE_BYTES,
-    join_pieces, put_pieces,
+    join_pieces, put_batch, put_pieces,
 };
 use queue::{Cursor, Snapshot};
 pub use queue::{Queue, Reader};
@@ -27,7 +27,7 @@ use super::error::Error;
 use super::setup::{Local, STORE};
 
 /// A checkpoint is written in parts of so many pieces, with a pause after each in which the journal can be.
-const PIECES_AT_ONCE: usize = 4;
+const PIECES_AT_ONCE: usize = 64;
 const PAUSE: Duration = Duration::from_millis(1);
 
 impl Local {
@@ -86,7 +86,7 @@ impl Store {
                 store.add_queue(name, || Queue::new(&disk, name, (done, Bytes::copy_from_slice(memo)), end, bytes));
             }
             let first = reading.open_table(NUMBERS)?.get(disk::COVERED)?.map_or(0, |batches| batches.value());
-            Ok((join_pieces(&reading.open_table(CHECKPOINT)?)?, first))
+            Ok((join_pieces(reading.open_table(CHECKPOINT)?.iter()?)?, first))
         });
         let (checkpoint, first) = read.map_err(|cause| store.refusal(cause))?;
         Ok((store, checkpoint.into(), first))
@@ -113,10 +113,9 @@ impl Store {
 
     /// The journal's batch of this number.
     pub fn batch(&self, number: u64) -> Result<Option<Bytes>, Error> {
-        let batch = self
-            .disk
-            .read(|reading| Ok(reading.open_table(JOURNAL)?.get(number)?.map(|it| Bytes::copy_from_slice(it.value()))));
-        batch.map_err(|cause| self.refusal(cause))
+        let batch =
+            self.disk.read(|reading| join_pieces(reading.open_table(JOURNAL)?.range((number, 0)..(number + 1, 0))?));
+        Ok(Some(batch.map_err(|cause| self.refusal(cause))?).filter(|batch| !batch.is_empty()).map(Bytes::from))
     }
 
     /// By name.
@@ -138,12 +137,7 @@ impl Store {
     /// Stores how far the queues' readers are, with the batch of this number if there is one.
     pub fn append(&self, number: u64, batch: Option<&[u8]>) -> Outcome<()> {
         self.commit(|writing| {
-            let mut journal = writing.open_table(JOURNAL)?;
-            // A batch that failed may have been stored all the same.
-            _ = match batch {
-                Some(batch) => journal.insert(number, batch)?,
-                None => journal.remove(number)?,
-            };
+            put_batch(&mut writing.open_table(JOURNAL)?, number, batch.unwrap_or_default())?;
             let queues = self.queues();
             Ok(queues
                 .iter()
@@ -164,7 +158,7 @@ impl Store {
             writing.delete_table(CHECKPOINT)?;
             writing.rename_table(NEXT_CHECKPOINT, CHECKPOINT)?;
             writing.open_table(NUMBERS)?.insert(disk::COVERED, batches)?;
-            writing.open_table(JOURNAL)?.retain_in(..batches, |_, _| false)?;
+            writing.open_table(JOURNAL)?.retain_in(..(batches, 0), |_, _| false)?;
             let (mut items, mut ends, mut cursors) =
                 (writing.open_table(ITEMS)?, writing.open_table(ENDS)?, Vec::new());
             for (name, Snapshot { cursor, end, fresh }) in queues.iter().map(|(name, queue)| (name, queue.snapshot())) {
