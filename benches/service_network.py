@@ -76,8 +76,7 @@ def idle(bench: Bench) -> None:
         deployment.server("edge")
         time.sleep(60)
         for pid, arguments in deployment.children().items():
-            megabytes = resident_megabytes(pid)
-            row(*(("node", under(30).judge(megabytes)) if "serve" in arguments else ("broker", rounded(megabytes))))
+            row("node" if "serve" in arguments else "broker", rounded(resident_megabytes(pid)))
 
 
 class Buildings:

@@ -41,6 +41,8 @@ pub struct State {
     /// Whether its inbox has rows from inputs that it had under an earlier deployment, or is about to lose. They wait
     /// for the watermark even if it has one input.
     pub has_carried_over: bool,
+    /// Without rows, it has nothing to do before this time. Most shards are idle in most pulses.
+    pub idle_until: Nanos,
 }
 
 pub enum Task {
@@ -110,7 +112,14 @@ impl State {
             Work::Rule { rule, gating, .. } => Task::Rule(RuleShard::new(&graph.program, rule, gating).into()),
             Work::Sink(_) => Task::Sink { delivered: 0 },
         };
-        State { inbox: Inbox::default(), time: Nanos::MIN, task, beginning: None, has_carried_over: false }
+        State {
+            inbox: Inbox::default(),
+            time: Nanos::MIN,
+            task,
+            beginning: None,
+            has_carried_over: false,
+            idle_until: Nanos::MIN,
+        }
     }
 
     /// Roughly how much memory its task holds.
@@ -180,13 +189,15 @@ impl State {
                         body: Body::Passed(passages),
                     }));
                 }
-                (&Work::Rule { rule, .. }, Task::Rule(task)) => {
+                (&Work::Rule { rule, gating, .. }, Task::Rule(task)) => {
                     let item = |(place, Reported { rule, id, start, fields, .. })| Item {
                         place,
                         id: Some(id),
                         body: Body::Match { rule, start, fields },
                     };
                     made.extend(task.run(inputs(program, rule, &chunks), Limits { watermark, ..limits }).map(item));
+                    self.idle_until =
+                        if gating.gates == 0 { task.next_deadline().unwrap_or(NEVER) } else { Nanos::MIN };
                 }
                 (&Work::Sink(sink), Task::Sink { delivered }) => {
                     deliver(sink, delivered, &chunks, news);
@@ -212,6 +223,7 @@ impl Node {
 
     /// Runs every shard as far as the watermarks allow. Those that feed others come first.
     pub(super) fn run_all(&mut self, network: &Network) {
+        self.keep_to_budget(network);
         for shard in self.shards.keys().copied().collect::<Vec<_>>() {
             self.run(network, shard, self.input_watermark(network, shard));
         }
@@ -241,7 +253,9 @@ impl Node {
         running.state.has_carried_over |= self.lockstep.is_some();
         let watermark = self.lockstep.map_or(watermark, |limit| limit.min(watermark));
         let (outputs, mut made) = (Streams::from_slice(&running.outputs), Vec::new());
-        if !matches!(running.state.task, Task::Filter) {
+        if running.state.inbox.waiting.is_empty() && watermark.time < running.state.idle_until {
+            (running.state.time, running.state.has_carried_over) = (running.state.time.max(watermark.time), false);
+        } else if !matches!(running.state.task, Task::Filter) {
             let others = self.state_bytes - running.state.bytes();
             // It may pass the budget for a moment, so that what is dropped is what the hungriest shard holds.
             let max_state = self.max_state.saturating_sub(others).max(self.max_state / 4);
