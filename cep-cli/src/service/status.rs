@@ -65,7 +65,7 @@ fn each<'s, T: 's>(status: &'s Status, things: fn(&NodeStatus) -> &Vec<T>) -> im
 pub fn show(status: &Status, only: Option<&str>) -> io::Result<()> {
     let rules = || status.rules.iter().filter(|rule| only.is_none_or(|name| rule.name == name));
     table(
-        ["rule", "matches", "a second", "open keys", "state", "dropped", ""],
+        ["rule", "matches", "matches/s", "open keys", "state", "dropped", ""],
         rules().map(|rule| {
             let (rate, note) =
                 (format!("{:.1}", rule.match_rate), note(rule.paused.then_some("paused"), &rule.waits_for));
@@ -88,7 +88,7 @@ pub fn show(status: &Status, only: Option<&str>) -> io::Result<()> {
         );
     }
     table(
-        ["source", "node", "records", "a second", "rejected", "late", "lag", ""],
+        ["source", "node", "records", "records/s", "rejected", "late", "lag", ""],
         each(status, |node| &node.sources).map(|(node, it)| {
             let (rate, note) = (format!("{:.1}", it.record_rate), note(it.problem.as_deref(), &[]));
             [
@@ -158,7 +158,7 @@ fn show_network(status: &Status) -> io::Result<()> {
         }),
     )?;
     table(
-        ["link", "sent", "a second", "received", "waiting", "lag", ""],
+        ["link", "sent", "sent/s", "received", "waiting", "lag", ""],
         each(status, |node| &node.links).map(|(node, link)| {
             let [sent, rate, received, waiting] =
                 [link.sent_bytes as f64, link.send_rate, link.received_bytes as f64, link.waiting_bytes as f64]

@@ -107,7 +107,7 @@ impl Page<'_> {
             td { code { (open.key) } } td.time { (open.since.as_deref().unwrap_or("")) } td.time { (open.due.as_deref().unwrap_or("")) }
         });
         html! {
-            (table(&title, &["Rule", " Matches", " A second", " Open keys", " State", " Dropped", " Latency, p99", ""], rows))
+            (table(&title, &["Rule", " Matches", " Matches/s", " Open keys", " State", " Dropped", " Latency, p99", ""], rows))
             @if self.rule.is_some() { (table("Open attempts", &["Key", "Oldest event", "Next deadline"], open)) }
         }
     }
@@ -137,7 +137,7 @@ impl Page<'_> {
         rejects.sort_by(|one, other| other.arrived.cmp(&one.arrived));
         let rejects = rejects.iter().take(ROWS / 2).map(|reject| html! { td { (reject.source) } td { (reject.kind) ": " (reject.reason) } td { code { (reject.record) } } });
         html! {
-            (table("Sources", &["Source", "Node", " Records", " A second", " Ignored", " Rejected", " Late", " Lag", ""], sources))
+            (table("Sources", &["Source", "Node", " Records", " Records/s", " Ignored", " Rejected", " Late", " Lag", ""], sources))
             (table("Sinks", &["Sink", "Node", " Delivered", " Waiting", ""], sinks))
             (table("Memory", &["Node", " State", " Waiting events", " Budget"], memory))
             @if !self.rejects.is_empty() { (table("Latest bad and late records", &["Source", "Fault", "Record"], rejects)) }
@@ -177,7 +177,7 @@ impl Page<'_> {
         html! {
             (table("Units, and the forces on them in bytes a second", &["Node", "Unit", "Kind", " Shards", " State", " Output", "Towards", " Forwarding", " Execution", " Storage", " Friction"], units))
             (table("Latest moves", &["Time", "Units", "Way", "Operations", "Reason", " State"], moves))
-            (table("Links", &["Link", " Sent", " A second", " Waiting", " Lag of its peer", ""], links))
+            (table("Links", &["Link", " Sent", " Sent/s", " Waiting", " Lag of its peer", ""], links))
         }
     }
 }
