@@ -1,7 +1,7 @@
 //! Why one rule matched, and why it did not.
 //!
 //! The engine runs as it always does. For the rule in question the router also hands over the
-//! events that fit no step, each whole. A [`Tracer`] counts those, and looks at the key's state
+//! events that fit no step, each whole. A `Tracer` counts those, and looks at the key's state
 //! before and after each turn (`follow`). Windows, and whatever holds a match back, note their own
 //! misses. Without a question none of this runs.
 
