@@ -139,6 +139,9 @@ impl Driver {
             is_taking: true,
             is_over: false,
         };
+        // A migrated process has yet to pass its sources' watermarks on, and until then all would seem to be ahead.
+        let is_process = earlier.as_ref().is_some_and(|earlier| earlier.network.terms.is_process);
+        driver.pending.extend(is_process.then(|| Pending::new(Entry::Pulse(()), Reply::None)));
         if !driver.pending.is_empty() {
             driver.turn(Vec::new())?;
         }
