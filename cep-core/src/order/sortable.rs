@@ -6,6 +6,7 @@ use cep_lang::plan::StepSet;
 use crate::key::Packed;
 use crate::order::{Notice, ReorderBuffer, Slice};
 use crate::route::{Hit, Routed, RoutedEvent};
+use crate::snapshot::append;
 
 /// An event's time, input and ordinal, which order it among all events.
 pub type SortKey = (Nanos, u32, u64);
@@ -63,10 +64,6 @@ pub fn pack(slice: &Slice, pack: &mut Packer) {
         }
         pack((place.time, slice.input as u32, place.ordinal), &bytes);
     }
-}
-
-fn append(item: &impl serde::Serialize, bytes: &mut Vec<u8>) {
-    postcard::to_io(item, bytes).expect("the engine's types have known lengths, and a Vec grows");
 }
 
 impl Routed {

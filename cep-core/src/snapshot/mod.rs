@@ -38,11 +38,16 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
     postcard::from_bytes(bytes).ok()
 }
 
+/// Adds an item's encoding to some bytes.
+pub fn append(item: &impl Serialize, bytes: &mut Vec<u8>) {
+    postcard::to_io(item, bytes).expect("our types have known lengths, and a Vec grows");
+}
+
 /// The encodings of some items, end to end.
 pub fn encode_all(items: impl IntoIterator<Item = impl Serialize>) -> Vec<u8> {
-    let append =
-        |bytes, item| postcard::to_extend(&item, bytes).expect("our types have known lengths, and a Vec grows");
-    items.into_iter().fold(Vec::new(), append)
+    let mut bytes = Vec::new();
+    items.into_iter().for_each(|item| append(&item, &mut bytes));
+    bytes
 }
 
 /// The reverse of [`encode_all`].
@@ -494,10 +499,7 @@ impl Events {
         rows: impl Iterator<Item = (impl Borrow<Place>, Option<u64>, V)>,
     ) -> Events {
         let mut bytes = Vec::new();
-        for (place, id, values) in rows {
-            bytes = postcard::to_extend(&(place.borrow(), id, values), bytes)
-                .expect("our types have known lengths, and a Vec grows");
-        }
+        rows.for_each(|(place, id, values)| append(&(place.borrow(), id, values), &mut bytes));
         let fields = fields.iter().map(|&at| field_name(&event_type.fields[at])).collect();
         Events { event_type: event_type.name.to_string(), fields, rows: bytes }
     }

@@ -1,7 +1,7 @@
 //! A `Node`, and the `State` of a shard.
 
 use cep_core::format1::{Reader, gate, logs, operator};
-use cep_core::place::{Place, Watermark};
+use cep_core::place::Watermark;
 use cep_core::snapshot;
 
 use super::frame::{errand, forces, gap, message, meter, place, request};
@@ -69,7 +69,7 @@ impl<'s> StateReader<'s> {
             (3, _) => (None, from.get()?),
             _ => return None,
         };
-        let beginning = from.get::<Option<Place>>()?.iter().flat_map(snapshot::encode).collect();
+        let beginning = place(from)?;
         self.shards.push(State { shard, time, beginning, section, delivered, inbox, has_carried_over: from.get()? });
         Some(())
     }

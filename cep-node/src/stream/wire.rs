@@ -1,9 +1,8 @@
 //! Rows on a link. Each is a 0, the streams that it belongs to, and an [`Item`], in postcard's encoding.
 
 use cep_core::events::EventsBuilder;
-use cep_core::snapshot::encoded_size;
+use cep_core::snapshot::{append, encoded_size};
 use indexmap::IndexMap;
-use serde::Serialize;
 use smallvec::SmallVec;
 
 use super::{Body, Chunk, Item, Rows, Usage};
@@ -14,10 +13,6 @@ pub type Streams = SmallVec<[StreamId; 2]>;
 
 /// The number of [`Body::Fields`] among its variants.
 const FIELDS: u8 = 0;
-
-fn append(item: &impl Serialize, bytes: &mut Vec<u8>) {
-    postcard::to_io(item, bytes).expect("our types have known lengths, and a Vec grows");
-}
 
 /// Adds one row.
 pub fn append_item(streams: &[StreamId], item: &Item, bytes: &mut Vec<u8>) {

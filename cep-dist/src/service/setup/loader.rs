@@ -35,7 +35,7 @@ impl Loader for ConfigLoader {
         let load = || {
             let mut config = Config::parse(&self.0, &revision.config)?;
             revision.retired.retain(|name| config.file.nodes.contains_key(name));
-            leave_out(&mut config.file, |node| revision.retired.iter().any(|gone| gone == node));
+            leave_out(&mut config.file, &revision.retired);
             deploy(&config, revision, cuts)
         };
         load().map_err(|cause| Refusal(cause.to_string()))
@@ -49,7 +49,7 @@ impl Loader for ConfigLoader {
 /// Without the nodes that are retired.
 pub(super) fn config(path: &Path, revision: &Revision) -> Result<Config, Error> {
     let mut config = Config::parse(path, &revision.config)?;
-    leave_out(&mut config.file, |node| revision.retired.iter().any(|gone| gone == node));
+    leave_out(&mut config.file, &revision.retired);
     Ok(config)
 }
 
@@ -97,8 +97,9 @@ fn deploy(
 }
 
 /// Takes some nodes out of a config, with all that is on them.
-fn leave_out(file: &mut file::File, is_gone: impl Fn(&str) -> bool) {
-    let stays = |node: &Option<String>| !node.as_deref().is_some_and(&is_gone);
+fn leave_out(file: &mut file::File, retired: &[String]) {
+    let is_gone = |node: &str| retired.iter().any(|gone| gone == node);
+    let stays = |node: &Option<String>| !node.as_deref().is_some_and(is_gone);
     file.nodes.retain(|name, _| !is_gone(name));
     let gone: Vec<_> = file.sources.extract_if(.., |_, source| !stays(&source.node)).map(|(name, _)| name).collect();
     file.sinks.retain(|_, sink| stays(&sink.node));

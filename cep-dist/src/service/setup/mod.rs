@@ -114,7 +114,7 @@ impl Setup {
     }
 
     pub fn source(&self, name: &str) -> Option<usize> {
-        self.config.file.sources.get_index_of(name)
+        self.network.source(name)
     }
 
     pub fn rule(&self, name: &str) -> Result<usize, Error> {
