@@ -59,13 +59,15 @@ pub trait Outlet<T>: Send + 'static {
 pub struct Outgoing {
     /// The line that `cep run` prints for it, without the line break.
     pub json: String,
-    /// Its id.
+    /// Its id, with `.REVISION` after the first.
     pub id: String,
     /// The names and values of its rule's `by`.
     pub key: Vec<(String, String)>,
     /// Present if its rule has `clear when`, so that its field `resolved` tells whether an episode begins or ends.
     /// It is the rule's number in [`InForce`].
     pub clears: Option<u64>,
+    /// Whether a repair has shown it to be false. Only Alertmanager is told so in this way.
+    pub is_undone: bool,
 }
 
 /// The rules that run, each with a number that changes when it begins anew and so forgets its episodes.

@@ -23,6 +23,7 @@ pub fn open_source(
     kind.check(folder)?;
     Ok(match kind {
         SourceKind::File(path) => source::file::run(folder.join(path), inlet, health).boxed(),
+        SourceKind::Health => async move { inlet.set_pace(crate::Pace::Listening) }.boxed(),
         SourceKind::Syslog(addresses) => source::syslog::Listener::bind(addresses)?.run(inlet, health).boxed(),
         SourceKind::Mqtt(Mqtt(keys)) => {
             source::mqtt::run(keys.clone(), mqtt_options(keys, folder)?, inlet, health).boxed()
@@ -68,7 +69,7 @@ impl SourceKind {
     pub fn check(&self, folder: &Path) -> io::Result<()> {
         match self {
             SourceKind::File(path) => refuse_folder(&folder.join(path)),
-            SourceKind::Syslog(_) => Ok(()),
+            SourceKind::Syslog(_) | SourceKind::Health => Ok(()),
             SourceKind::Mqtt(Mqtt(keys)) => mqtt_options(keys, folder).map(drop),
             SourceKind::Nats(Nats(keys)) => nats_options(keys, folder).map(drop),
         }

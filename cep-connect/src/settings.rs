@@ -17,6 +17,8 @@ pub enum SourceKind {
     Syslog(Syslog),
     Mqtt(Mqtt),
     Nats(Nats),
+    /// Its host makes its records.
+    Health,
 }
 
 /// Where a sink's matches go.
@@ -92,13 +94,14 @@ impl SourceKind {
             SourceKind::Syslog(_) => "syslog",
             SourceKind::Mqtt(_) => "mqtt",
             SourceKind::Nats(_) => "nats",
+            SourceKind::Health => "health",
         }
     }
 
     /// A digest of its secrets, as they are now.
     pub fn secrets(&self, folder: &Path) -> u64 {
         match self {
-            SourceKind::File(_) | SourceKind::Syslog(_) => 0,
+            SourceKind::File(_) | SourceKind::Syslog(_) | SourceKind::Health => 0,
             SourceKind::Mqtt(Mqtt(keys)) => digest([keys.password.as_ref()], folder),
             SourceKind::Nats(Nats(keys)) => digest(keys.secrets(), folder),
         }

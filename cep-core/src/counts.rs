@@ -18,9 +18,11 @@ pub struct Counts {
     pub bad_values: u64,
     /// Events older than the lateness allows.
     pub late: u64,
+    /// Those of them that were within the reach of [repair](crate::Options::repair).
+    pub repaired: u64,
     /// How often a rule passed over an event because its key had a null.
     pub null_keys: u64,
-    /// Matches.
+    /// Matches, less those that were withdrawn.
     pub matches: u64,
     /// Absences that [`finish`](crate::Engine::finish) could not confirm.
     pub still_open: u64,
@@ -33,6 +35,7 @@ impl RecordCounts {
     pub fn add(&mut self, decoded: &Decoded) {
         self.read += decoded.batch.records() as u64;
         self.ignored += decoded.ignored;
+        (self.late, self.repaired) = (self.late + decoded.repaired, self.repaired + decoded.repaired);
         for problem in &decoded.problems {
             *match problem.kind {
                 ProblemKind::Rejected => &mut self.rejected,
@@ -44,7 +47,7 @@ impl RecordCounts {
 
     /// These, with the totals of the rules.
     pub fn with(self, rules: &[RuleCounts]) -> Counts {
-        let RecordCounts { read, ignored, rejected, bad_values, late } = self;
+        let RecordCounts { read, ignored, rejected, bad_values, late, repaired } = self;
         let sum = |count: fn(&RuleCounts) -> u64| rules.iter().map(count).sum();
         Counts {
             read,
@@ -52,6 +55,7 @@ impl RecordCounts {
             rejected,
             bad_values,
             late,
+            repaired,
             null_keys: sum(|rule| rule.null_keys),
             matches: sum(|rule| rule.matches),
             still_open: sum(|rule| rule.still_open),

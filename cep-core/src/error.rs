@@ -18,6 +18,13 @@ pub enum Error {
         /// A declared name that is like it.
         closest: Option<String>,
     },
+    /// An input was named that the engine's options do not have.
+    #[error("the engine has no input `{name}`")]
+    #[non_exhaustive]
+    UnknownInput {
+        /// The name given.
+        name: String,
+    },
     /// Some of the records pushed had faults. All the rest was taken, so do not push them again.
     #[error("{}", first_of(problems))]
     #[non_exhaustive]
@@ -83,7 +90,7 @@ pub enum ProblemKind {
     Rejected,
     /// It is an event, with null for a value that is not of its declared type.
     BadValue,
-    /// It is older than the lateness allows, and takes no part.
+    /// It is older than the lateness allows, and is not repaired. With repair, it still reaches the rules of one step.
     Late,
 }
 
@@ -116,7 +123,7 @@ pub enum RestoreError {
     /// They were changed or cut short.
     #[error("the saved engine is damaged")]
     Damaged,
-    /// They were saved with other rules. Layout, comments, tests and tables' rows may differ.
+    /// They were saved by release 0.1.0 with other rules, which those bytes do not have. Restore them once with those.
     #[error("the engine was saved with different rules")]
     DifferentRules,
 }

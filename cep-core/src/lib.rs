@@ -31,11 +31,16 @@ pub mod order;
 #[doc(hidden)]
 pub mod route;
 
+#[doc(hidden)]
+pub mod repair;
+
 mod operator;
 
 mod detect;
 
 // Stored state.
+#[doc(hidden)]
+pub mod edit;
 #[doc(hidden)]
 pub mod format1;
 #[doc(hidden)]
@@ -82,10 +87,11 @@ pub mod testing;
 /// Version 60 of Arrow, which [`Engine::push_arrow`] takes.
 pub use arrow_array;
 pub use counts::Counts;
-pub use engine::{Engine, Options};
+pub use engine::{Engine, Input, OpenKey, Options};
 pub use error::{CompileError, Error, Problem, ProblemKind, RestoreError};
 #[doc(inline)]
 pub use {
+    edit::Keeps,
     matches::Match,
     rules::{Rules, RulesBuilder},
 };

@@ -10,3 +10,5 @@ pub const COMPUTED_TEXT_BYTES: usize = 16 << 20;
 pub const EVENTS_IN_MATCHES_AT_ONCE: usize = 4_000_000;
 /// What attempts and windows may hold, unless the user says otherwise.
 pub const DEFAULT_STATE_BYTES: usize = 2 << 30;
+/// How late an event of a live source may be and still be repaired, and for how long its records are kept.
+pub const DEFAULT_REPAIR: cep_lang::Nanos = 3600 * cep_lang::SECOND;

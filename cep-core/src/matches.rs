@@ -14,14 +14,22 @@ use crate::Error;
 use crate::json::{Json, system_time};
 use crate::key::Key;
 use crate::program::Program;
+use crate::repair::RowKind;
 use crate::witness::Witness;
 
 /// One match of one rule. It displays, and serializes, as the JSON object that `cep run` prints.
+///
+/// Where late events are [repaired](crate::Options::repair), it may also be the [withdrawal](Match::is_withdrawal) of one.
 #[derive(Clone)]
 pub struct Match {
     pub(crate) program: Arc<Program>,
     pub(crate) reported: Reported,
+    pub(crate) kind: RowKind,
+    pub(crate) revision: u32,
 }
+
+/// The `rule` of a withdrawal in JSON.
+pub const WITHDRAWN: &str = "cep.withdrawn";
 
 /// A match without its program, which has its names.
 #[derive(Clone, Serialize, serde::Deserialize)]
@@ -72,6 +80,30 @@ impl Match {
         read_as(self.named_fields())
     }
 
+    /// The values of the rule's `by`, likewise and under their names.
+    ///
+    /// # Errors
+    /// [`Error::Serde`] if `T` does not fit.
+    pub fn key<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        read_key(&self.program, self.reported.rule as usize, &self.reported.key)
+    }
+
+    /// Whether a repair has found it, after later matches were given.
+    pub fn is_late(&self) -> bool {
+        matches!(self.kind, RowKind::Late | RowKind::UpdateAfter)
+    }
+
+    /// Whether it takes back the earlier match of this id and revision, which a late event has shown to be false. All
+    /// its other methods tell of that match; as JSON it is a match of the rule `cep.withdrawn`.
+    pub fn is_withdrawal(&self) -> bool {
+        self.kind.is_withdrawal()
+    }
+
+    /// How often a match of this id has been withdrawn before.
+    pub fn revision(&self) -> u32 {
+        self.revision
+    }
+
     /// The rule's `meta`, likewise.
     ///
     /// # Errors
@@ -95,9 +127,40 @@ fn read_as<'v, T: DeserializeOwned>(members: impl Iterator<Item = (&'v str, &'v 
     T::deserialize(MapDeserializer::new(members.map(|(name, value)| (name, Json(value))))).map_err(Error::serde)
 }
 
+pub(crate) fn read_key<T: DeserializeOwned>(program: &Program, rule: usize, key: &[Value]) -> Result<T, Error> {
+    read_as(program.plan.rules[rule].key.iter().map(|name| name.as_str()).zip(key))
+}
+
 /// The match of a program's rule that holds this.
 pub fn match_of(program: &Arc<Program>, reported: Reported) -> Match {
-    Match { program: Arc::clone(program), reported }
+    corrected(program, reported, RowKind::InOrder, 0)
+}
+
+/// Likewise one of any kind.
+pub fn corrected(program: &Arc<Program>, reported: Reported, kind: RowKind, revision: u32) -> Match {
+    Match { program: Arc::clone(program), reported, kind, revision }
+}
+
+/// What a match is to those before it.
+pub fn kind(found: &Match) -> RowKind {
+    found.kind
+}
+
+/// Whether a reader gets it that takes only what is new.
+pub fn is_new(found: &Match) -> bool {
+    matches!(found.kind, RowKind::InOrder | RowKind::Late)
+}
+
+/// The `id` in its JSON, which for a withdrawal is one of its own.
+pub fn written_id(found: &Match) -> String {
+    let own = || xxhash_rust::xxh3::xxh3_64(&crate::snapshot::encode(&(WITHDRAWN, found.reported.id, found.revision)));
+    if found.is_withdrawal() { format!("{:016x}", own()) } else { found.id() }
+}
+
+/// The `fields` in the JSON of a withdrawal.
+pub fn withdrawn_fields(found: &Match) -> [(&'static str, Value); 3] {
+    let text = |text: &str| Value::String(text.into());
+    [("rule", text(found.rule())), ("id", text(&found.id())), ("revision", Value::Int(found.revision.into()))]
 }
 
 /// What a match holds, for output formats.
@@ -113,15 +176,28 @@ pub fn listed_events(found: &Match) -> Value {
 
 impl Serialize for Match {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut object = serializer.serialize_struct("Match", 6 + usize::from(self.program.keeps_events))?;
-        object.serialize_field("rule", self.rule())?;
-        object.serialize_field("id", &self.id())?;
+        let (has_events, has_revision) = (self.program.keeps_events, self.revision > 0);
+        let more = [has_events, self.is_late(), has_revision].into_iter().filter(|has| *has && !self.is_withdrawal());
+        let mut object = serializer.serialize_struct("Match", 6 + more.count())?;
+        object.serialize_field("rule", if self.is_withdrawal() { WITHDRAWN } else { self.rule() })?;
+        object.serialize_field("id", &written_id(self))?;
         object.serialize_field("start", &Json(&Value::Time(self.reported.start)))?;
         object.serialize_field("end", &Json(&Value::Time(self.reported.end)))?;
+        if self.is_withdrawal() {
+            object.serialize_field("fields", &Members(withdrawn_fields(self).iter().map(|(name, it)| (*name, it))))?;
+            object.serialize_field("meta", &Members(std::iter::empty()))?;
+            return object.end();
+        }
         object.serialize_field("fields", &Members(self.named_fields()))?;
         object.serialize_field("meta", &Members(self.named_meta()))?;
-        if self.program.keeps_events {
+        if has_events {
             object.serialize_field("events", &Json(&listed_events(self)))?;
+        }
+        if self.is_late() {
+            object.serialize_field("late", &true)?;
+        }
+        if has_revision {
+            object.serialize_field("revision", &self.revision)?;
         }
         object.end()
     }

@@ -27,6 +27,8 @@ pub struct Watermark {
 impl Watermark {
     /// That of a stream of which nothing is known.
     pub const START: Watermark = Watermark::at(Nanos::MIN);
+    /// That of a stream of which nothing is known but that it has told its past.
+    pub const BEGUN: Watermark = Watermark::at(Nanos::MIN / 2);
     /// That of a stream that has ended.
     pub const END: Watermark = Watermark::at(NEVER);
 
@@ -39,6 +41,45 @@ impl Watermark {
     #[inline]
     pub fn covers(&self, place: &Place) -> bool {
         (place.time, place.source, place.ordinal) < (self.time, self.source, self.ordinal) || self.time == NEVER
+    }
+}
+
+/// How far a rule has come: it has let the deadlines pass up to a time, and has taken its inputs up to a place.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Position {
+    /// The time.
+    pub time: Nanos,
+    /// The place, unless it is of an earlier time.
+    pub last: Option<Place>,
+}
+
+impl Position {
+    /// That of a rule that has had nothing.
+    pub const START: Position = Position::at(Nanos::MIN);
+
+    /// After the deadlines of this time, and before its events.
+    pub const fn at(time: Nanos) -> Position {
+        Position { time, last: None }
+    }
+
+    /// Whether an input at this place is late.
+    #[inline]
+    pub fn has_passed(&self, place: &Place) -> bool {
+        place.time < self.time || self.last.as_ref().is_some_and(|last| place <= last)
+    }
+
+    /// The first place that it has not passed.
+    pub fn next(&self) -> Place {
+        self.last.as_ref().map_or(Place::of_deadline(self.time), Place::after_its_matches)
+    }
+
+    /// Moves on, but never back.
+    pub fn advance(&mut self, time: Nanos, last: Option<&Place>) {
+        if last > self.last.as_ref() {
+            self.last = last.cloned();
+        }
+        self.time = self.time.max(time).max(last.map_or(Nanos::MIN, |last| last.time));
+        self.last.take_if(|last| last.time < self.time);
     }
 }
 
@@ -99,6 +140,23 @@ impl Place {
             })
         }
         Place { lineage: self.lineage.as_ref().map(|lineage| renumber(lineage, numbers)), ..*self }
+    }
+
+    /// The event or deadline that it goes back to.
+    pub fn cause(&self) -> (Nanos, u32, u64) {
+        (self.time, self.source, self.ordinal)
+    }
+
+    /// Whether it is that of a match which a deadline of its own rule has completed.
+    pub(crate) fn is_by_own_deadline(&self) -> bool {
+        self.source == 0 && self.lineage.as_ref().is_some_and(|lineage| lineage.depth == 0)
+    }
+
+    /// After all the matches that go back to the same event or deadline.
+    pub(crate) fn after_its_matches(&self) -> Place {
+        let (trail, key) = (Trail(SmallVec::new()), Key::new());
+        let lineage = Lineage { depth: u32::MAX, parent: None, rule: u32::MAX, trail, key, ordinal: 0 };
+        Place { lineage: Some(Arc::new(lineage)), ..*self }
     }
 
     pub(crate) fn of_deadline(time: Nanos) -> Place {

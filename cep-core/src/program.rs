@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use cep_lang::plan::{Expr, Plan};
+use cep_lang::plan::{Expr, Plan, Shape, Window};
+use cep_lang::{Nanos, Value};
 
 use crate::batch::Batch;
-use crate::decode::{Schema, fields_read};
+use crate::decode::Schema;
 use crate::detect::pattern::Analysis;
 use crate::detect::{Compiled, FastPath};
 pub use crate::fast_paths::{FastPaths, Indexes};
@@ -24,6 +25,8 @@ pub struct Program {
     /// Whether its matches have their events.
     pub keeps_events: bool,
     pub(crate) question: Option<Question>,
+    /// The text of its files, if an engine is to save that.
+    pub(crate) texts: Vec<String>,
     pub(crate) router: Router,
     analyses: Vec<(Analysis, FastPath)>,
 }
@@ -31,20 +34,24 @@ pub struct Program {
 impl Program {
     /// Prepares a plan for running.
     pub fn new(plan: Plan, fast: FastPaths) -> Arc<Program> {
-        Program::build(plan, fast, false, None)
+        Arc::new(Program::build(plan, fast, false, None))
+    }
+
+    pub(crate) fn of_texts(plan: Plan, texts: Vec<String>) -> Arc<Program> {
+        Arc::new(Program { texts, ..Program::build(plan, FastPaths::default(), false, None) })
     }
 
     /// Likewise, so that matches and attempts know their events.
     pub fn keeping_events(plan: Plan) -> Arc<Program> {
-        Program::build(plan, FastPaths::default(), true, None)
+        Arc::new(Program::build(plan, FastPaths::default(), true, None))
     }
 
     /// Likewise, so that a run can answer `question`.
     pub fn tracing(plan: Plan, question: Question) -> Arc<Program> {
-        Program::build(plan, FastPaths::default(), false, Some(question))
+        Arc::new(Program::build(plan, FastPaths::default(), false, Some(question)))
     }
 
-    fn build(plan: Plan, fast: FastPaths, keeps_events: bool, question: Option<Question>) -> Arc<Program> {
+    fn build(plan: Plan, fast: FastPaths, keeps_events: bool, question: Option<Question>) -> Program {
         let detail = |rule: usize| match &question {
             Some(question) if question.rule == rule => Detail::Misses,
             _ if keeps_events => Detail::Events,
@@ -59,7 +66,7 @@ impl Program {
             (analysis, fast_path)
         };
         let analyses = plan.rules.iter().zip(&router.layouts).map(analysis).collect();
-        Arc::new(Program { plan, schema: Arc::new(schema), keeps_events, question, router, analyses })
+        Program { plan, schema: Arc::new(schema), keeps_events, question, texts: Vec::new(), router, analyses }
     }
 
     /// Whether its batches should be told where their events were read: see [`Batch::locate`].
@@ -67,22 +74,60 @@ impl Program {
         self.keeps_events || self.question.is_some()
     }
 
-    /// Equal for a rule of two programs if its text is the same, and so are the types of all that it reads and emits.
-    /// Other fields and the rows of tables may differ.
-    fn version(&self, rule: usize) -> u64 {
-        let (plan, written) = (&self.plan, &self.plan.rules[rule]);
-        let read = fields_read(written).into_iter().map(|(event_type, field)| &plan.types[event_type].fields[field]);
-        let fields: Vec<_> =
-            read.chain(&plan.types[plan.match_type(rule)].fields).map(|field| (&field.name, &field.ty)).collect();
-        let aggregates: Vec<_> = written.aggregates.iter().map(|aggregate| &aggregate.ty).collect();
-        xxhash_rust::xxh3::xxh3_64_with_seed(format!("{fields:?}{aggregates:?}").as_bytes(), plan.spellings[rule])
+    /// For each of its rules, the one of that name in another program.
+    pub fn namesakes(&self, other: &Program) -> Vec<Option<usize>> {
+        let known: foldhash::HashMap<_, _> = other.plan.rules.iter().map(|rule| &rule.name).zip(0..).collect();
+        self.plan.rules.iter().map(|rule| known.get(&rule.name).copied()).collect()
     }
 
-    /// For each of its rules, the rule of `next` that is the same version of it, and so can go on from its state.
-    pub fn successors(&self, next: &Program) -> Vec<Option<usize>> {
-        let known: foldhash::HashMap<_, _> =
-            (0..next.plan.rules.len()).map(|rule| (next.version(rule), rule)).collect();
-        (0..self.plan.rules.len()).map(|rule| known.get(&self.version(rule)).copied()).collect()
+    /// Whether each of a rule's matches rests on one event alone.
+    pub fn is_stateless(&self, rule: usize) -> bool {
+        let Compiled { rule, analysis, .. } = self.compiled(rule as u32);
+        let is_one_event = rule.steps.len() == 1 && rule.nfa().is_some_and(|nfa| nfa.states.len() == 1);
+        is_one_event && rule.suppress.or(rule.warmup).is_none() && analysis.related.is_empty()
+    }
+
+    /// Whether an event that has not come can be the reason for one of a rule's matches.
+    pub fn rests_on_silence(&self, rule: usize) -> bool {
+        let rule = &self.plan.rules[rule];
+        match &rule.shape {
+            _ if !rule.until.is_empty() || rule.clear.is_some() => true,
+            Shape::Pattern(matching) => {
+                let has_not = matching.pattern.steps() != (0..rule.steps.len()).collect();
+                has_not || matching.strict || matching.nfa.states.iter().any(|state| state.closes)
+            }
+            Shape::Window(it) => it.hold.is_some() || matches!(it.window, Window::Every { .. } | Window::Session(_)),
+        }
+    }
+
+    /// For how long an event can bear on a rule's matches, the phase of its attempts aside.
+    pub fn span(&self, rule: usize) -> Nanos {
+        crate::detect::Reach::of(self.compiled(rule as u32)).after(0)
+    }
+
+    /// For each rule, the most rules that lie between it and the sources.
+    pub(crate) fn depths(&self) -> Vec<usize> {
+        fn depth(plan: &Plan, rule: usize, known: &mut [Option<usize>]) -> usize {
+            if known[rule].is_none() {
+                let steps = plan.rules[rule].steps.iter();
+                let feeders = steps.filter_map(|step| step.event_type.checked_sub(plan.declared().len()));
+                known[rule] = feeders.map(|feeder| depth(plan, feeder, known) + 1).max().or(Some(0));
+            }
+            known[rule].unwrap_or(0)
+        }
+        let mut known = vec![None; self.plan.rules.len()];
+        (0..known.len()).map(|rule| depth(&self.plan, rule, &mut known)).collect()
+    }
+
+    /// A match as the rules see it that take it, if any do.
+    pub(crate) fn route_fields(&self, rule: usize, time: Nanos, fields: &[Value]) -> Option<Routed> {
+        let (plan, event_type) = (&self.plan, self.plan.match_type(rule));
+        self.router.takes(event_type).then(|| {
+            // The implicit fields: `source`, unless the rule emits one, and the time.
+            let implicit = [Value::String(plan.rules[rule].name.clone()), Value::Time(time)];
+            let implicit = &implicit[fields.len() + 2 - plan.types[event_type].fields.len()..];
+            self.router.route(&Batch::of_one(time, event_type, fields.iter().chain(implicit).cloned()))
+        })
     }
 
     /// Does the work on a batch that needs neither state nor order.
@@ -107,7 +152,8 @@ impl Program {
 
     /// A rule's section, without keys.
     pub(crate) fn section(&self, rule: u32) -> snapshot::Rule {
-        snapshot::Rule::of(&self.plan, &self.plan.rules[rule as usize], self.plan.rules[rule as usize].nfa())
+        let Compiled { rule, layout, .. } = self.compiled(rule);
+        snapshot::Rule::with_columns(&self.plan, rule, rule.nfa(), &layout.slots)
     }
 
     #[inline]

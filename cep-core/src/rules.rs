@@ -8,7 +8,7 @@ use cep_lang::{SourceFile, TableRequest, Value};
 use serde::Serialize;
 
 use crate::decode::{Decoder, InputOptions, Schema};
-use crate::program::{FastPaths, Program};
+use crate::program::Program;
 use crate::{CompileError, Error};
 
 /// Compiled rules. They are cheap to clone, and any number of engines can share them.
@@ -64,21 +64,32 @@ impl RulesBuilder {
     /// [`Error::Compile`], with every mistake in them and in the tables' rows.
     pub fn compile(self) -> Result<Rules, Error> {
         let plan = cep_lang::compile(&self.files, &mut |table| self.rows_of(table));
-        Ok(of_program(Program::new(
-            plan.map_err(|mistakes| Error::Compile(CompileError(mistakes)))?,
-            FastPaths::default(),
-        )))
+        let plan = plan.map_err(|mistakes| Error::Compile(CompileError(mistakes)))?;
+        Ok(Rules(Program::of_texts(plan, self.files.into_iter().map(|file| file.text).collect())))
     }
 
     fn rows_of(&self, table: &TableRequest) -> Result<Vec<Vec<Value>>, String> {
         let rows = self.tables.get(table.name).ok_or("give its rows with `Rules::builder().table(..)`")?;
-        let options = InputOptions { bound_type: Some(0), ..InputOptions::named(table.name) };
-        let mut decoder = Decoder::new(&Arc::new(Schema::of_table(table.fields)), &options);
-        let mut record = decoder.record();
-        rows.as_ref().map_err(ToString::to_string)?.iter().for_each(|row| decoder.take_json(row, &mut record));
-        let decoded = decoder.finish();
-        decoded.problems.first().map_or_else(|| Ok(decoded.batch.rows().collect()), |problem| Err(problem.to_string()))
+        table_rows(table, rows.as_ref().map_err(ToString::to_string)?)
     }
+}
+
+/// The rows of a table, from their JSON.
+pub fn table_rows(table: &TableRequest, rows: &[String]) -> Result<Vec<Vec<Value>>, String> {
+    let options = InputOptions { bound_type: Some(0), ..InputOptions::named(table.name) };
+    let mut decoder = Decoder::new(&Arc::new(Schema::of_table(table.fields)), &options);
+    let mut record = decoder.record();
+    rows.iter().for_each(|row| decoder.take_json(row, &mut record));
+    let decoded = decoder.finish();
+    decoded.problems.first().map_or_else(|| Ok(decoded.batch.rows().collect()), |problem| Err(problem.to_string()))
+}
+
+/// Rules that were saved with an engine, without the rows of their tables; and whether they have any tables.
+pub(crate) fn of_texts(texts: &[String]) -> Option<(Rules, bool)> {
+    let (file, mut has_tables) = (|text: &String| SourceFile { name: "saved".into(), text: text.clone() }, false);
+    let plan =
+        cep_lang::compile(&Vec::from_iter(texts.iter().map(file)), &mut |_| (has_tables = true, Ok(Vec::new())).1);
+    Some((Rules(Program::of_texts(plan.ok().filter(|_| !texts.is_empty())?, texts.into())), has_tables))
 }
 
 /// The rules that a program runs.

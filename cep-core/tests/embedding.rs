@@ -136,7 +136,6 @@ fn saved_state_that_does_not_fit_is_refused_by_name() {
         Err(Error::Restore(why)) => why,
         other => panic!("{other:?}"),
     };
-    assert_eq!(refusal(&Rules::compile(&UNPAID.replace("30s", "31s")).unwrap(), &saved), RestoreError::DifferentRules);
     assert_eq!(refusal(&rules, b"{}"), RestoreError::NotSavedState);
     assert_eq!(refusal(&rules, &[&saved[..8], &[9], &saved[9..]].concat()), RestoreError::Newer(9));
     for at in 12..saved.len() {

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use cep_core::decode::InputOptions;
+use cep_core::edit::successors;
+use cep_core::order::{LEAST_LATENESS, Lateness};
 use cep_core::program::Program;
 use cep_io::Syntax;
 use cep_lang::Nanos;
 
 use crate::format::frame::{Cut, Cuts, Revision};
-use crate::graph::Network;
+use crate::graph::{Network, Timing};
 use crate::tree::NodeId;
 
 /// Why a revision cannot run, in words.
@@ -36,6 +38,8 @@ pub struct Deployment {
     pub network: Arc<Network>,
     /// One for each of the network's sources.
     pub sources: Arc<[SourceSettings]>,
+    /// One for each of its sinks.
+    pub corrections: Arc<[Corrections]>,
     /// Whether records and matches are archived.
     pub has_archive: bool,
     /// The first node of each shard, if that is not left to [`Network::first_placement`].
@@ -52,11 +56,39 @@ pub struct SourceSettings {
     /// How they are decoded.
     pub options: InputOptions,
     /// How far its watermark is behind its clock.
-    pub lateness: Nanos,
+    pub lateness: Lateness,
+    /// How far behind that an event is repaired.
+    pub repair: Nanos,
+    /// For how long its records are kept, to prime rules with.
+    pub history: Nanos,
     /// Whether its clock is the wall clock, and not that of its events.
     pub keeps_wall_time: bool,
     /// How far after its arrival an event may be dated.
     pub max_ahead: Nanos,
+}
+
+impl SourceSettings {
+    /// Its lateness where nothing is known of its delays.
+    pub fn least_lateness(&self) -> Nanos {
+        if let Lateness::Fixed(lateness) = self.lateness { lateness } else { LEAST_LATENESS }
+    }
+
+    /// See [`Network::keep_time`].
+    pub fn timing(&self) -> Timing {
+        let lateness = (self.lateness != Lateness::Adaptive).then(|| self.least_lateness());
+        Timing::of_source(self.keeps_wall_time, lateness, self.repair)
+    }
+}
+
+/// What a sink is told of repairs.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Corrections {
+    /// Every late match and withdrawal.
+    All,
+    /// For each repair of a rule and key, only the matches gained beyond those withdrawn.
+    New,
+    /// Those, and likewise the matches that are lost, so that it can end their alerts.
+    Net,
 }
 
 /// A loader that has one deployment, whatever the revision.
@@ -93,8 +125,9 @@ impl Deployment {
         let old = earlier.map(|earlier| &earlier.network);
         let next = loader.load(revision, &|program| {
             let mut cuts = vec![None; program.plan.rules.len()];
-            for (rule, cut) in
-                old.iter().flat_map(|old| old.graph.program.successors(program).into_iter().zip(&old.graph.cuts.rules))
+            for (rule, cut) in old
+                .iter()
+                .flat_map(|old| successors(&old.graph.program, program).into_iter().zip(&old.graph.cuts.rules))
             {
                 rule.inspect(|&rule| cuts[rule] = kept(cut));
             }

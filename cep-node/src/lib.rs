@@ -22,6 +22,6 @@ mod stream;
 mod tree;
 
 pub use format::frame::{Forces, Operations, Reason};
-pub use graph::{Demands, Moves, Network, Sink, Source, Swap, Terms};
+pub use graph::{Demands, Moves, Network, Sink, Source, Swap, Terms, Timing};
 pub use node::{Hosted, Move};
 pub use tree::{NodeId, Site, Tree, TreeError};

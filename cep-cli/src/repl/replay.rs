@@ -115,7 +115,14 @@ impl Observer for Watcher<'_> {
 impl Work {
     pub fn settings(&self) -> Settings {
         let threads = std::thread::available_parallelism().map_or(1, NonZero::get);
-        Settings { drain: false, trusts_dates: false, follow: false, threads, max_state: DEFAULT_STATE_BYTES }
+        Settings {
+            drain: false,
+            trusts_dates: false,
+            follow: false,
+            repairs: false,
+            threads,
+            max_state: DEFAULT_STATE_BYTES,
+        }
     }
 
     /// Runs the files, and then the `at` lines, whose `moments` are given.

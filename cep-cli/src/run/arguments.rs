@@ -63,6 +63,7 @@ impl Job {
             drain: self.drain,
             trusts_dates: false,
             follow,
+            repairs: false,
             threads: self
                 .threads
                 .map_or_else(|| std::thread::available_parallelism().map_or(1, NonZero::get), usize::from),

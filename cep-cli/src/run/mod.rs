@@ -25,18 +25,14 @@ pub fn run(arguments: &Arguments) -> Result<bool, Failure> {
     let program =
         if arguments.events { Program::keeping_events(plan) } else { Program::new(plan, FastPaths::default()) };
     refuse_bytes_on_terminal(arguments.output)?;
-    Ok(is_clean(
-        &arguments
-            .job
-            .run(&program, &loaded, Destination::Stdout(arguments.output), arguments.job.settings(arguments.follow))?
-            .0,
-    ))
+    let settings = Settings { repairs: true, ..arguments.job.settings(arguments.follow) };
+    Ok(is_clean(&arguments.job.run(&program, &loaded, Destination::Stdout(arguments.output), settings)?.0))
 }
 
 /// Whether everything was read, and nothing given up.
 pub fn is_clean(report: &Report) -> bool {
     let counts = report.counts();
-    counts.rejected + counts.bad_values + counts.late + counts.dropped == 0
+    counts.rejected + counts.bad_values + (counts.late - counts.repaired) + counts.dropped == 0
 }
 
 pub fn refuse_bytes_on_terminal(format: OutputFormat) -> Result<(), Failure> {

@@ -30,6 +30,7 @@ pub fn lines(plan: &Plan, inputs: &[Input], job: &Job, follow: bool, report: &Re
         format!("{} rejected", HumanCount(counts.rejected)),
         format!("{} late", HumanCount(counts.late)),
     ];
+    totals.extend((counts.repaired > 0).then(|| format!("{} of those repaired", HumanCount(counts.repaired))));
     totals.extend((counts.bad_values > 0).then(|| counted(counts.bad_values, "bad value")));
     totals.extend((counts.null_keys > 0).then(|| counted(counts.null_keys, "null key")));
     let dropped = if counts.dropped > 0 { format!(", {} dropped", HumanCount(counts.dropped)) } else { String::new() };
@@ -151,7 +152,7 @@ fn cures(inputs: &[Input], job: &Job, follow: bool, report: &Report) -> Vec<Stri
             leap.line
         ));
     }
-    if counts.late > 0 {
+    if counts.late > counts.repaired {
         let lateness = format_duration(report.needed_lateness.saturating_add(SECOND - 1) / SECOND * SECOND);
         let sort = if follow { "" } else { ", and --sort takes any order" };
         cures.push(format!("--lateness {lateness} would have admitted the late records{sort}"));
@@ -166,7 +167,7 @@ fn cures(inputs: &[Input], job: &Job, follow: bool, report: &Report) -> Vec<Stri
         let name = input.label();
         cures.push(format!("{name} was read as plain lines, which have only `message`; --format names another format"));
     }
-    if counts.rejected + counts.bad_values + counts.late > 0 && job.rejects.is_none() {
+    if counts.rejected + counts.bad_values + counts.late > counts.repaired && job.rejects.is_none() {
         cures.push("--rejects FILE keeps every bad or late record, with its place and reason".into());
     }
     cures

@@ -23,7 +23,7 @@ pub enum Command {
     /// Show how a service or a network is doing
     Status(status::Arguments),
     /// Have a service read its config, rules and tables again
-    Reload(ask::Target),
+    Reload(steer::ReloadArguments),
     /// Withhold a rule's matches from the sinks
     Pause(steer::RuleArguments),
     /// Deliver a paused rule's matches again
@@ -40,7 +40,7 @@ pub fn run(command: &Command) -> Result<bool, Failure> {
         Command::Up(arguments) => up::run(arguments),
         Command::Broker(arguments) => up::write_broker_config(arguments),
         Command::Status(arguments) => status::run(arguments),
-        Command::Reload(target) => reload(&target.connect()?),
+        Command::Reload(arguments) => steer::reload_or_plan(arguments),
         Command::Pause(arguments) => steer::pause(arguments, "pause"),
         Command::Resume(arguments) => steer::pause(arguments, "resume"),
         Command::Move(arguments) => steer::send(arguments),

@@ -10,7 +10,9 @@ use super::ask::Target;
 use crate::failure::Failure;
 
 #[derive(clap::Args)]
-#[command(after_help = "Exits with 1 if some node, link, source or sink has a problem.")]
+#[command(
+    after_help = "Exits with 1 if some node, link, source, sink or rule has a problem. Events that were late, rejected or dropped are one for five minutes."
+)]
 pub struct Arguments {
     #[command(flatten)]
     target: Target,
@@ -37,7 +39,7 @@ pub fn run(Arguments { target, rule, json }: &Arguments) -> Result<bool, Failure
             .chain(node.links.iter().map(|it| &it.problem));
         node.reachable && parts.chain([&node.problem, &node.broker_problem]).all(Option::is_none)
     };
-    Ok(status.nodes.iter().all(is_well))
+    Ok(status.nodes.iter().all(is_well) && status.rules.iter().all(|rule| rule.problem.is_none()))
 }
 
 /// Nothing, if it has no rows.
@@ -53,9 +55,9 @@ fn table<const N: usize>(heads: [&str; N], rows: impl Iterator<Item = [String; N
     writeln!(io::stdout())
 }
 
-fn note(problem: Option<&str>, waits_for: &[String]) -> String {
+fn note<'n>(remarks: impl IntoIterator<Item = &'n str>, waits_for: &[String]) -> String {
     let waits = (!waits_for.is_empty()).then(|| format!("waits for {}", waits_for.join(", ")));
-    problem.into_iter().chain(waits.as_deref()).collect::<Vec<_>>().join("; ")
+    remarks.into_iter().map(String::from).chain(waits).collect::<Vec<_>>().join("; ")
 }
 
 fn each<'s, T: 's>(status: &'s Status, things: fn(&NodeStatus) -> &Vec<T>) -> impl Iterator<Item = (String, &'s T)> {
@@ -65,10 +67,12 @@ fn each<'s, T: 's>(status: &'s Status, things: fn(&NodeStatus) -> &Vec<T>) -> im
 pub fn show(status: &Status, only: Option<&str>) -> io::Result<()> {
     let rules = || status.rules.iter().filter(|rule| only.is_none_or(|name| rule.name == name));
     table(
-        ["rule", "matches", "matches/s", "open keys", "state", "dropped", ""],
+        ["rule", "matches", "matches/s", "open keys", "state", "dropped", "withdrawn", "repair", ""],
         rules().map(|rule| {
+            let without = (!rule.without.is_empty()).then(|| format!("goes on without {}", rule.without.join(", ")));
+            let remarks = [rule.paused.then_some("paused"), rule.problem.as_deref(), without.as_deref()];
             let (rate, note) =
-                (format!("{:.1}", rule.match_rate), note(rule.paused.then_some("paused"), &rule.waits_for));
+                (format!("{:.1}", rule.match_rate), note(remarks.into_iter().flatten(), &rule.waits_for));
             [
                 rule.name.clone(),
                 rule.matches.to_string(),
@@ -76,6 +80,8 @@ pub fn show(status: &Status, only: Option<&str>) -> io::Result<()> {
                 rule.open_keys.to_string(),
                 size(rule.state_bytes as f64),
                 rule.dropped.to_string(),
+                rule.withdrawn.to_string(),
+                rule.repair_seconds.map_or("all".into(), |reach| lag(Some(reach))),
                 note,
             ]
         }),
@@ -88,7 +94,7 @@ pub fn show(status: &Status, only: Option<&str>) -> io::Result<()> {
         );
     }
     table(
-        ["source", "node", "records", "records/s", "rejected", "late", "lag", ""],
+        ["source", "node", "records", "records/s", "rejected", "late", "lag", "lateness", "history", ""],
         each(status, |node| &node.sources).map(|(node, it)| {
             let (rate, note) = (format!("{:.1}", it.record_rate), note(it.problem.as_deref(), &[]));
             [
@@ -99,6 +105,8 @@ pub fn show(status: &Status, only: Option<&str>) -> io::Result<()> {
                 it.rejected.to_string(),
                 it.late.to_string(),
                 lag(it.lag_seconds),
+                lag(Some(it.lateness_seconds)),
+                it.history_seconds.map_or("all".into(), |reach| lag(Some(reach.max(0.0)))),
                 note,
             ]
         }),
@@ -111,7 +119,7 @@ pub fn show(status: &Status, only: Option<&str>) -> io::Result<()> {
                 node,
                 it.delivered.to_string(),
                 it.waiting.to_string(),
-                note(it.problem.as_deref(), &it.waits_for),
+                note(it.removed.then_some("removed").into_iter().chain(it.problem.as_deref()), &it.waits_for),
             ]
         }),
     )?;

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
-use cep_dist::service::status::{NodeStatus, Outcome, Reloaded, Status};
+use cep_dist::service::status::{NodeStatus, Outcome, Reloaded, RuleChange, Status};
 
 use super::ask::{Remote, Target};
 use crate::failure::Failure;
@@ -12,6 +12,15 @@ use crate::words::{counted, harmless, listed};
 /// How long a move is watched.
 const PATIENCE: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(100);
+
+#[derive(clap::Args)]
+pub struct ReloadArguments {
+    #[command(flatten)]
+    target: Target,
+    /// Say what each rule would keep, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+}
 
 #[derive(clap::Args)]
 pub struct RuleArguments {
@@ -63,6 +72,22 @@ fn named(names: &[String]) -> String {
     listed(&names.iter().map(String::as_str).collect::<Vec<_>>())
 }
 
+fn what_it_keeps(RuleChange { name, keeps, is_new, gap_until }: &RuleChange) -> String {
+    let kept = match keeps.as_str() {
+        _ if *is_new => "is new, and is primed from the history",
+        "all" => "keeps all its state",
+        "events" => {
+            "keeps its attempts or windows, its episodes and what it has seen, and takes the rest from the history"
+        }
+        "memory" => "has other steps: it keeps its episodes and what it has seen, and is primed from the history",
+        _ => "has another key: it resolves its open episodes, and is primed from the history",
+    };
+    let gap = gap_until
+        .as_ref()
+        .map(|time| format!(" That has nothing before {time}, which is less far back than the rule looks."));
+    format!("`{name}` {kept}.{}", gap.unwrap_or_default())
+}
+
 /// Prints what a change has done, and says whether it is in force.
 fn told(outcome: &Outcome) -> Result<bool, Failure> {
     match outcome {
@@ -79,17 +104,31 @@ fn told(outcome: &Outcome) -> Result<bool, Failure> {
                 .filter(|(_, names)| !names.is_empty());
             let more: String = lists.map(|(verb, names)| format!("; {verb} {}", named(names))).collect();
             say(format!("Generation {}: kept {}{more}.", change.generation, counted(change.kept, "rule")))?;
-            if let Some(time) = &change.started_after {
-                say(format!("What has started begins empty, after the latest event so far: {time}."))?;
-            }
+            change.rules.iter().try_for_each(|rule| say(what_it_keeps(rule)))?;
+            change
+                .removed
+                .iter()
+                .try_for_each(|name| say(format!("`{name}` ends, and resolves its open episodes.")))?;
             change.lost.iter().try_for_each(|lost| say(format!("Lost: {lost}")))?;
         }
     }
     Ok(!matches!(outcome, Outcome::Pending { .. }))
 }
 
+pub fn reload_or_plan(ReloadArguments { target, dry_run }: &ReloadArguments) -> Result<bool, Failure> {
+    if !dry_run {
+        return reload(&target.connect()?);
+    }
+    let reloaded = target.connect()?.post(&["reload", "plan"], "")?;
+    say("This is a dry run, which changes nothing.")?;
+    tell_reloaded(reloaded)
+}
+
 pub fn reload(remote: &Remote) -> Result<bool, Failure> {
-    let Reloaded { outcome, needs_restart } = remote.post(&["reload"], "")?;
+    tell_reloaded(remote.post(&["reload"], "")?)
+}
+
+fn tell_reloaded(Reloaded { outcome, needs_restart }: Reloaded) -> Result<bool, Failure> {
     let is_in_force = told(&outcome)?;
     if !needs_restart.is_empty() {
         say(format!("{} will change only when the process starts again.", named(&needs_restart)))?;

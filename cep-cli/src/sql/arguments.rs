@@ -49,6 +49,7 @@ type Inputs = (Vec<Input>, Vec<(String, Input)>);
 impl Arguments {
     pub fn settings(&self) -> Settings {
         Settings {
+            repairs: false,
             drain: self.drain,
             trusts_dates: false,
             follow: false,

@@ -6,12 +6,16 @@ mod cluster;
 #[allow(dead_code, reason = "it also serves the tests of the other commands")]
 #[path = "../cli/folder.rs"]
 mod folder;
+#[path = "../../../cep-core/tests/properties/net.rs"]
+mod net;
 mod process;
+mod shop;
 mod workload;
 
 mod access;
 mod budget;
 mod changes;
+mod edits;
 mod intake;
 mod live_time;
 mod network;
@@ -19,4 +23,5 @@ mod network_changes;
 mod network_faults;
 mod recovery;
 mod released;
+mod senders;
 mod tools;

@@ -17,6 +17,9 @@ use crate::{InForce, Outgoing, Outlet};
 const RESENDING: Duration = Duration::from_secs(30);
 const RESENT_AT_ONCE: usize = 64;
 
+/// Its default for that.
+const RESOLVE_TIMEOUT: Duration = Duration::from_secs(300);
+
 type Pairs = BTreeMap<String, String>;
 /// By rule and key, since `meta` may have been edited by the time that an episode ends. Each has its rule's
 /// number in [`InForce`].
@@ -29,6 +32,8 @@ struct Match {
     meta: Map<String, Value>,
     #[serde(default)]
     without: Vec<String>,
+    #[serde(default)]
+    late: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -73,6 +78,8 @@ fn add(pairs: &mut Pairs, name: &str, value: String) {
 struct Alerter {
     poster: Poster,
     firing: Firing,
+    /// For the other alerts that may still fire, by their labels, when each of their matches was sent.
+    standing: BTreeMap<Pairs, Vec<Instant>>,
     in_force: watch::Receiver<InForce>,
     resend_at: Instant,
 }
@@ -81,13 +88,13 @@ pub async fn run(mut poster: Poster, mut outlet: impl Outlet<Outgoing>, in_force
     let base = poster.url.path().trim_end_matches('/').trim_end_matches("/api/v2/alerts").to_owned();
     poster.url.set_path(&format!("{base}/api/v2/alerts"));
     let firing = postcard::from_bytes(&outlet.memo()).unwrap_or_default();
-    let mut alerter = Alerter { poster, firing, in_force, resend_at: Instant::now() };
+    let mut alerter = Alerter { poster, firing, standing: BTreeMap::new(), in_force, resend_at: Instant::now() };
     loop {
         alerter.resend_if_due().await;
         let Ok(next) = timeout_at(alerter.resend_at, outlet.next()).await else { continue };
         let Some((_, matches)) = next else { return };
         // One at a time: a request has no order within it, and a refusal would not say which alert it is for.
-        for outgoing in &matches {
+        for outgoing in net(&matches, &alerter.firing) {
             if let Err(reason) = alerter.send(outgoing).await {
                 give_up(&alerter.poster.retry.health, &outgoing.id, reason);
             }
@@ -97,17 +104,66 @@ pub async fn run(mut poster: Poster, mut outlet: impl Outlet<Outgoing>, in_force
     }
 }
 
+/// Leaves out the corrections to a key's episodes that undo each other, where they would disturb an alert that fires or
+/// raise one that never should have. Of such a run, only the last that goes the way of their sum is left.
+fn net<'m>(matches: &'m [Outgoing], firing: &Firing) -> Vec<&'m Outgoing> {
+    let mut corrections = BTreeMap::<_, Vec<_>>::new();
+    for (at, outgoing) in matches.iter().enumerate().filter(|(_, outgoing)| outgoing.clears.is_some()) {
+        if let Some(found) =
+            serde_json::from_str::<Match>(&outgoing.json).ok().filter(|it| it.late || outgoing.is_undone)
+        {
+            let change = if found.resolves() == outgoing.is_undone { 1 } else { -1 };
+            corrections.entry((found.rule, outgoing.key.clone())).or_default().push((at, change));
+        }
+    }
+    let mut is_left = vec![true; matches.len()];
+    for (episode, changes) in corrections {
+        if firing.contains_key(&episode) || changes.iter().any(|(at, _)| matches[*at].is_undone) {
+            let sum: i32 = changes.iter().map(|(_, change)| change).sum();
+            let last = changes.iter().rfind(|(_, change)| *change == sum.signum());
+            changes.iter().for_each(|change| is_left[change.0] = Some(change) == last);
+        }
+    }
+    matches.iter().zip(is_left).filter_map(|(outgoing, is_left)| is_left.then_some(outgoing)).collect()
+}
+
+impl Match {
+    fn resolves(&self) -> bool {
+        self.fields.get("resolved") == Some(&Value::Bool(true))
+    }
+}
+
 impl Alerter {
     async fn send(&mut self, outgoing: &Outgoing) -> Result<(), String> {
         let found: Match = serde_json::from_str(&outgoing.json).map_err(|cause| cause.to_string())?;
         let mut alert = Alert::new(&found, outgoing);
+        let ends = match outgoing.clears {
+            Some(_) => found.resolves() != outgoing.is_undone,
+            None => {
+                let standing = self.standing.entry(alert.labels.clone()).or_default();
+                if outgoing.is_undone {
+                    _ = standing.pop()
+                } else {
+                    standing.push(Instant::now())
+                }
+                if outgoing.is_undone && !standing.is_empty() {
+                    return Ok(());
+                }
+                outgoing.is_undone
+            }
+        };
         let episode = (found.rule, outgoing.key.clone());
-        if outgoing.clears.is_some() && found.fields.get("resolved") == Some(&Value::Bool(true)) {
+        if ends {
             alert.labels = self.firing.remove(&episode).map_or(alert.labels, |(_, fired)| fired.labels);
             let mut ended = json!(alert);
             ended["endsAt"] = Timestamp::now().to_string().into();
             return self.post(json!([ended])).await;
         }
+        // It fires again, since its resolution was false.
+        alert
+            .annotations
+            .entry("resolved".into())
+            .and_modify(|it| _ = outgoing.is_undone.then(|| *it = "false".into()));
         self.post(json!([alert])).await?;
         if let Some(number) = outgoing.clears {
             self.firing.insert(episode, (number, alert));
@@ -119,6 +175,8 @@ impl Alerter {
         if Instant::now() < self.resend_at {
             return;
         }
+        self.standing.values_mut().for_each(|sent| sent.retain(|at| at.elapsed() < RESOLVE_TIMEOUT));
+        self.standing.retain(|_, sent| !sent.is_empty());
         self.firing.retain(|(rule, _), (number, _)| self.in_force.borrow().get(rule) == Some(number));
         let alerts: Vec<_> = self.firing.values().map(|(_, alert)| json!(alert)).collect();
         for some in alerts.chunks(RESENT_AT_ONCE) {

@@ -13,6 +13,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
+use cep_core::matches::WITHDRAWN;
 use serde::Deserialize;
 
 use super::{Health, Outgoing, Outlet};
@@ -21,16 +22,20 @@ fn lines(matches: &[Outgoing]) -> Vec<u8> {
     matches.iter().flat_map(|outgoing| [outgoing.json.as_bytes(), b"\n"]).collect::<Vec<_>>().concat()
 }
 
-/// The topic or subject for a match.
+/// The topic or subject for a match. A withdrawal goes where its match went.
 fn address(template: &str, outgoing: &Outgoing) -> String {
     #[derive(Deserialize)]
     struct Named {
         rule: String,
+        fields: serde_json::Value,
     }
     if !template.contains("{rule}") {
         return template.into();
     }
-    let rule = serde_json::from_str::<Named>(&outgoing.json).map_or_else(|_| "_".into(), |named| named.rule);
+    let of = |named: Named| {
+        named.fields["rule"].as_str().filter(|_| named.rule == WITHDRAWN).map_or(named.rule.clone(), String::from)
+    };
+    let rule = serde_json::from_str(&outgoing.json).map_or_else(|_| "_".into(), of);
     template.replace("{rule}", &rule.replace(|c: char| !c.is_alphanumeric(), "_"))
 }
 

@@ -133,7 +133,7 @@ impl Inlet for Store {
 
 pub fn outgoing(number: usize) -> Outgoing {
     let json = format!(r#"{{"rule":"Hot","id":"id{number}","fields":{{"n":{number}}},"meta":{{}}}}"#);
-    Outgoing { json, id: format!("id{number}"), key: Vec::new(), clears: None }
+    Outgoing { is_undone: false, json, id: format!("id{number}"), key: Vec::new(), clears: None }
 }
 
 #[derive(Default)]

@@ -50,7 +50,13 @@ async fn a_webhook_is_tried_until_it_takes_or_refuses_a_match() {
 fn episode(room: &str, resolved: bool, severity: u8) -> Outgoing {
     let meta = json!({"severity": severity, "tags": ["a"], "alertname": "x"});
     let json = json!({"rule": "Hot", "fields": {"id": 7, "resolved": resolved}, "meta": meta, "without": ["a", "b"]});
-    Outgoing { json: json.to_string(), id: "m".into(), key: vec![("room.name".into(), room.into())], clears: Some(1) }
+    Outgoing {
+        is_undone: false,
+        json: json.to_string(),
+        id: "m".into(),
+        key: vec![("room.name".into(), room.into())],
+        clears: Some(1),
+    }
 }
 
 fn labels(room: &str) -> Value {

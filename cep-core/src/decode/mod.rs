@@ -96,6 +96,8 @@ pub struct Decoded {
     pub problems: Vec<Problem>,
     /// How many records were of no declared type.
     pub ignored: u64,
+    /// How many were late, but within the reach of repair.
+    pub repaired: u64,
     /// The first few things that those had as their `type`.
     pub unknown_types: Vec<String>,
     /// How its events got their times.

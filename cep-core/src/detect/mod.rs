@@ -4,6 +4,7 @@ mod context;
 mod count_sum;
 mod dfa;
 pub mod pattern;
+mod reach;
 mod retained;
 mod window;
 
@@ -21,6 +22,7 @@ pub use context::{DetectorContext, Findings, Found, Outline};
 use count_sum::{CountSumPlan, CountSumWindow};
 use dfa::{Dfa, Transitions};
 use pattern::{Analysis, Attempts};
+pub use reach::Reach;
 use window::WindowState;
 
 /// A rule with all that was worked out for running it.

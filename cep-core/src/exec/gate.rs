@@ -7,14 +7,14 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use cep_lang::Nanos;
 use cep_lang::plan::{Nfa, StepSet, Target};
+use cep_lang::{Nanos, Value};
 use serde::{Deserialize, Serialize};
 
 use super::inputs::{Inputs, KeyedEvents};
+use super::stage::{Output, Product};
 use crate::detect::{Compiled, KeyedEvent};
 use crate::key::Key;
-use crate::place::Place;
 use crate::program::Program;
 use crate::snapshot::{self, Numbering};
 
@@ -25,6 +25,12 @@ pub struct Passage {
     pub(super) open_until: Nanos,
     /// The events held back so far, then the one at hand.
     pub(super) events: Vec<KeyedEvent>,
+}
+
+impl Passage {
+    pub(crate) fn key(&self) -> &[Value] {
+        &self.key
+    }
 }
 
 /// The state of a gate.
@@ -63,12 +69,16 @@ impl Gate {
         part: &Nfa,
         inputs: Inputs,
         watermark: Nanos,
-    ) -> Vec<(Place, Option<u64>, Vec<Passage>)> {
+    ) -> Vec<Output> {
         let (compiled, mut passed) = (program.compiled(rule as u32), Vec::new());
         inputs.for_each(|input| {
             let ((place, id), keyed) = (input.cause, KeyedEvents::of(input.cause.0, input.hits, input.values));
             let passages = self.event(compiled, part, keyed);
-            passed.extend((!passages.is_empty()).then(|| (place.clone(), id, passages)));
+            passed.extend((!passages.is_empty()).then(|| Output {
+                place: place.clone(),
+                id,
+                product: Product::Passed(passages),
+            }));
         });
         self.pass(compiled.analysis.within, watermark);
         passed
@@ -145,19 +155,26 @@ impl Gate {
         snapshot::Rule { held: self.expiries.iter().map(save).collect(), ..section }
     }
 
-    /// The gate of a section.
-    pub fn restore(program: &Program, rule: usize, part: &Nfa, stored: &snapshot::Rule) -> Option<Gate> {
-        let mut gate = Gate::default();
-        let numbering = Numbering::between(stored, &gate.save(program, rule, part))?;
+    /// Forgets some keys, which are in order.
+    pub fn remove(&mut self, keys: &[Vec<Value>]) {
+        self.expiries.retain(|(_, key)| keys.binary_search_by(|gone| gone[..].cmp(key)).is_err());
+        keys.iter()
+            .filter_map(|key| self.keys.remove(&key[..]))
+            .for_each(|it| self.event_bytes -= bytes_of(&it.events));
+    }
+
+    /// Takes the keys of a section. It must hold none of them.
+    pub fn restore(&mut self, program: &Program, rule: usize, part: &Nfa, stored: &snapshot::Rule) -> Option<()> {
+        let numbering = Numbering::between(stored, &Gate::default().save(program, rule, part))?;
         for held in &stored.held {
             let key: Key = snapshot::decode_all(&held.key)?.into();
             let began =
                 held.states.iter().zip(&held.began).map(|(&state, &began)| Some((numbering.state(state)?, began)));
             let events =
                 held.events.iter().map(|event| KeyedEvent::restore(event, &numbering)).collect::<Option<_>>()?;
-            gate.event_bytes += bytes_of(&events);
-            gate.expiries.push_back((held.expiry, key.clone()));
-            gate.keys.insert(
+            self.event_bytes += bytes_of(&events);
+            self.expiries.push_back((held.expiry, key.clone()));
+            self.keys.insert(
                 key,
                 Held {
                     began: began.collect::<Option<_>>()?,
@@ -167,7 +184,7 @@ impl Gate {
                 },
             );
         }
-        Some(gate)
+        Some(())
     }
 }
 

@@ -4,12 +4,12 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use cep_lang::Nanos;
 use cep_lang::plan::{Shape, StepSet};
+use cep_lang::{Nanos, Value};
 
 use super::gate::{Passage, bytes_of, missing_until};
 use super::inputs::KeyedEvents;
-use super::shard::Gating;
+use super::rule::Gating;
 use crate::detect::{Compiled, Detector, KeyedEvent};
 use crate::key::{Key, KeyRef};
 use crate::place::Place;
@@ -128,6 +128,14 @@ impl Logs {
     /// Drops all that it holds. Says how many keys that was, and until when the rule may lack events for that.
     pub fn shed(&mut self, compiled: Compiled, now: Nanos) -> (u64, Nanos) {
         (std::mem::replace(self, Logs::new(self.gating)).keys.len() as u64, missing_until(compiled, now))
+    }
+
+    /// Forgets some keys, which are in order.
+    pub fn remove(&mut self, keys: &[Vec<Value>]) {
+        self.expiries.retain(|(_, key)| keys.binary_search_by(|gone| gone[..].cmp(key)).is_err());
+        keys.iter()
+            .filter_map(|key| self.keys.remove(&key[..]))
+            .for_each(|log| self.event_bytes -= bytes_of(&log.events));
     }
 
     pub fn save(&self) -> Vec<snapshot::Held> {

@@ -10,6 +10,7 @@ use crate::events::Events;
 use crate::key::Key;
 use crate::place::Place;
 use crate::program::Program;
+use crate::repair;
 use crate::route::{Hit, Made, join};
 use crate::snapshot::{self, Numbering};
 
@@ -44,6 +45,8 @@ pub struct Inputs<'i> {
     causes: Vec<(&'i Place, Option<u64>)>,
     /// Each with its place and the number of its gate.
     passages: Vec<(&'i Place, usize, &'i Passage)>,
+    /// The hit of each of those.
+    passed: Vec<usize>,
 }
 
 /// One event of some [`Inputs`].
@@ -57,7 +60,8 @@ pub(super) struct Input<'i> {
 impl<'i> Inputs<'i> {
     /// None so far.
     pub fn new(program: &'i Program, rule: usize) -> Inputs<'i> {
-        Inputs { program, rule: rule as u32, made: Made::default(), causes: Vec::new(), passages: Vec::new() }
+        let (made, causes, passages, passed) = Default::default();
+        Inputs { program, rule: rule as u32, made, causes, passages, passed }
     }
 
     /// Shows some rows to the steps `seen`, of which they `fit` some.
@@ -75,14 +79,35 @@ impl<'i> Inputs<'i> {
     /// Adds what the gate of this number has let through at one event.
     pub fn add_passages(&mut self, gate: usize, place: &'i Place, id: Option<u64>, passages: &'i [Passage]) {
         for passage in passages {
-            passage.events.last().inspect(|event| self.add(place, id, &passage.key, event));
-            self.passages.push((place, gate, passage));
+            if let Some(event) = passage.events.last() {
+                self.passed.push(self.causes.len());
+                self.add(place, id, &passage.key, event);
+                self.passages.push((place, gate, passage));
+            }
         }
     }
 
-    fn add(&mut self, place: &'i Place, id: Option<u64>, key: &[Value], event: &KeyedEvent) {
+    pub(crate) fn add(&mut self, place: &'i Place, id: Option<u64>, key: &[Value], event: &KeyedEvent) {
         self.made.hits.push(Hit::of(self.rule, key, event, &mut self.made.values));
         self.causes.push((place, id));
+    }
+
+    /// The place of the last.
+    pub(super) fn last(&self) -> Option<&'i Place> {
+        let latest = self.causes.iter().map(|(place, _)| place.time).max()?;
+        self.causes.iter().map(|(place, _)| *place).filter(|place| place.time == latest).max()
+    }
+
+    /// Shows each as it was added, with its place and id.
+    #[inline]
+    pub(super) fn each(&self, mut take: impl FnMut(repair::Input, (&Place, Option<u64>))) {
+        let mut passages = self.passed.iter().zip(&self.passages).peekable();
+        for (at, (hit, cause)) in self.made.hits.iter().zip(&self.causes).enumerate() {
+            match passages.next_if(|(passed, _)| **passed == at) {
+                Some((_, (_, gate, passage))) => take(repair::Input::Passage(*gate, passage), *cause),
+                None => take(repair::Input::Hit(hit, &self.made.values), *cause),
+            }
+        }
     }
 
     /// The events in order, as those of the rule's keys see them that a shard `owns`.

@@ -1,21 +1,32 @@
 //! Running rules on events that are in order.
 //!
-//! The unit is a `task`. For files and the library a `runtime` puts a reorder buffer before one, or before several `lanes`. On a
-//! node a `shard` is a task of one rule, which takes `inputs` from several streams, some of them through a `gate`.
+//! The unit is a `task`. For files and the library a `runtime` puts a reorder buffer before one, or before several
+//! `lanes`; it may make `repairs`, and `replace` its rules. On a node a `shard` is a `stage` with its past: a `rule`
+//! that takes `inputs` from several streams, or a `gate` before it. There `priming` puts a new version in its place,
+//! and an `outage` puts off its absences.
 
 mod gate;
 mod gated;
 mod inputs;
 mod lanes;
+mod outage;
+mod priming;
+mod repairs;
+mod replace;
+mod rule;
 mod runtime;
 mod shard;
+mod stage;
 mod task;
 
-pub use gate::{Gate, Passage};
+pub use gate::Passage;
 pub use inputs::{Inputs, KeyedEvents};
 pub use lanes::Job;
+pub use repairs::Repairing;
+pub use rule::{Gating, Limits};
 pub use runtime::Runtime;
-pub use shard::{Gating, Limits, RuleShard};
+pub use shard::{Conditions, Outputs, Shard};
+pub use stage::{Output, Product, Stage};
 pub use task::Sink;
 
 pub use crate::operator::Load;

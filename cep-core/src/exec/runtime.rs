@@ -6,10 +6,12 @@ use cep_lang::Nanos;
 use cep_lang::plan::Sample;
 
 use super::lanes::{Job, Lanes};
+use super::repairs::{Repairing, Repairs};
 use super::task::{Sink, Task};
 use crate::decode::{Decoder, InputOptions};
 use crate::detect::KeyedEvent;
-use crate::order::{Notice, Packer, ReorderBuffer, Slice, Unsorted, pack};
+use crate::operator::Load;
+use crate::order::{Lateness, Notice, Packer, ReorderBuffer, Slice, Unsorted, pack};
 use crate::place::NEVER;
 use crate::program::Program;
 use crate::route::Routed;
@@ -18,8 +20,9 @@ use crate::trace::{Explanation, Holding, Question, holdings};
 
 /// The running state of a program.
 pub struct Runtime {
-    order: ReorderBuffer,
-    task: Task,
+    pub(super) order: ReorderBuffer,
+    pub(super) task: Task,
+    pub(super) repairs: Option<Box<Repairs>>,
     lanes: Option<Lanes>,
     /// The input of `at` lines, once there have been some.
     played: Option<usize>,
@@ -31,6 +34,7 @@ impl Runtime {
         Runtime {
             order: ReorderBuffer::new(inputs, lateness.unwrap_or(NEVER)),
             task: Task::new(program, max_state),
+            repairs: None,
             lanes: None,
             played: None,
         }
@@ -39,29 +43,64 @@ impl Runtime {
     /// From now on, shares the keys among so many threads, where that is sure to change no match. The caller
     /// is one of them, and `spawn` has another do a job. Such a runtime cannot be saved.
     pub fn spread(&mut self, threads: usize, spawn: impl Fn(Job) + Send + Sync + 'static) {
-        if self.lanes.is_none() {
+        if self.lanes.is_none() && self.repairs.is_none() {
             self.lanes = Lanes::open(&mut self.task, threads, Box::new(spawn));
         }
     }
 
-    /// Gives one input a lateness of its own, before its first record.
-    pub fn set_lateness(&mut self, input: usize, lateness: Option<Nanos>) {
-        self.order.set_lateness(input, lateness.unwrap_or(NEVER));
+    /// Gives one input a lateness of its own, before its first record. Its late events are dropped.
+    pub fn set_lateness(&mut self, input: usize, lateness: Lateness) {
+        self.order.set_lateness(input, lateness, false);
+    }
+
+    /// Likewise, but they are repaired. That must be asked before the first record of any input, and `settings` are
+    /// those of all.
+    pub fn repair(&mut self, input: usize, lateness: Lateness, settings: &Repairing) {
+        self.order.set_lateness(input, lateness, true);
+        self.repairs.get_or_insert_with(|| Repairs::new(&mut self.task, settings.clone(), None).into());
     }
 
     /// Takes an input's next records.
     pub fn push(&mut self, input: usize, routed: Routed, sink: &mut Sink) -> Vec<Notice> {
         self.task.count_null_keys(&routed);
-        let notices = self.order.admit(input, routed, |slice, by| late(&mut self.task, slice, by));
+        let Runtime { order, task, repairs, .. } = self;
+        repairs.iter_mut().for_each(|repairs| repairs.debt = (repairs.debt - Nanos::from(routed.records)).max(0));
+        let mut repairs = repairs.as_mut().filter(|_| order.inputs[input].is_repaired);
+        let notices = order.admit(input, routed, |slice, by| {
+            let Some(repairs) = &mut repairs else { return late(task, slice, by) };
+            let is_in_reach = slice.place(slice.events.start).time >= repairs.floor();
+            with_hits(task, slice, |task, slice| {
+                for (_, place, hits) in slice.events() {
+                    repairs.amend(task, (&place, None), hits, &slice.routed.values, false);
+                }
+            });
+            is_in_reach
+        });
         self.run(sink);
         notices
+    }
+
+    /// Repairs at once what waits for that, and goes on from there. Otherwise it lets late events gather for as long as
+    /// the last repair was worth, so a host calls this when it has nothing more to push just now.
+    pub fn catch_up(&mut self, sink: &mut Sink) {
+        if let Some(repairs) = self.repairs.as_mut().filter(|repairs| repairs.is_due()) {
+            repairs.debt = 0;
+            self.run(sink);
+        }
+    }
+
+    /// Takes all the events that wait.
+    pub(super) fn flush(&mut self, sink: &mut Sink) {
+        let latest = self.order.latest();
+        (0..self.order.inputs.len()).for_each(|input| self.order.set_watermark(input, latest.saturating_add(1)));
+        self.run(sink);
     }
 
     /// Takes the next records of an input that its host sorts, and will then push.
     pub fn push_unsorted(&mut self, input: &mut Unsorted, routed: Routed, packer: &mut Packer) -> Vec<Notice> {
         self.task.count_null_keys(&routed);
         input.push(routed, |slice, late_by| match late_by {
-            Some(by) => late(&mut self.task, slice, by),
+            Some(by) => _ = late(&mut self.task, slice, by),
             None => with_hits(&mut self.task, slice, |_, slice| pack(&slice, packer)),
         })
     }
@@ -114,6 +153,7 @@ impl Runtime {
 
     /// Ends every input and lets time run on. Silence after their end counts only if `drain`.
     pub fn finish(&mut self, drain: bool, sink: &mut Sink) {
+        self.catch_up(sink);
         self.order.end_all();
         self.run(sink);
         let covered = if drain { NEVER } else { self.order.covered() };
@@ -122,7 +162,27 @@ impl Runtime {
     }
 
     fn run(&mut self, sink: &mut Sink) {
-        let Runtime { order, task, lanes, .. } = self;
+        let Runtime { order, task, lanes, repairs, .. } = self;
+        if let Some(repairs) = repairs {
+            match (repairs.is_due(), repairs.debt) {
+                (false, _) => {}
+                (true, 0) => repairs.repair(task, sink),
+                (true, _) => return,
+            }
+            let passed = order.release(|slice| {
+                with_hits(task, slice, |task, slice| {
+                    let mut last = None;
+                    for (_, place, hits) in slice.events() {
+                        repairs.log((&place, None), hits, &slice.routed.values);
+                        task.event((&place, None), hits, &slice.routed.values, |_| true, sink);
+                        last = Some(place);
+                    }
+                    last.inspect(|last| repairs.advance(task, last.time, Some(last)));
+                })
+            });
+            task.pass_deadlines(passed, sink);
+            return repairs.advance(task, passed, None);
+        }
         let passed = order.release(|slice| {
             with_hits(task, slice, |task, slice| match lanes {
                 Some(open) => {
@@ -152,6 +212,11 @@ impl Runtime {
         self.order.slowest()
     }
 
+    /// Whether an input has ended.
+    pub fn has_ended(&self, input: usize) -> bool {
+        self.order.inputs[input].ended
+    }
+
     /// The latest time that an input has had.
     pub fn clock(&self, input: usize) -> Option<Nanos> {
         self.order.clock(input)
@@ -178,34 +243,46 @@ impl Runtime {
         &self.task.counts
     }
 
-    /// All that a runtime of one input holds.
+    /// What a rule holds, with at most so many of its keys.
+    pub(crate) fn load(&self, rule: usize, most: usize) -> Load {
+        self.task.operators[rule].load(self.task.program.compiled(rule as u32), most)
+    }
+
+    /// All that it holds.
     pub(crate) fn save(&self) -> snapshot::Engine {
         let Task { now, vouched_until, max_state, ref program, .. } = self.task;
         let mut rules: Vec<_> = (0..program.plan.rules.len() as u32).map(|rule| self.task.save(rule)).collect();
-        let input = self.order.save(&program.plan, |place, hit, values| {
-            let event = snapshot::Event::new(place, hit.fits.bits(), hit.event(place, values).row);
-            let key = snapshot::encode_all(hit.key(values).held().to_key());
-            rules[hit.rule as usize].pending.push(snapshot::Pending { key, event });
+        let mut inputs = (0..self.order.inputs.len()).map(|input| {
+            self.order.save(&program.plan, input, |place, hit, values| {
+                let event = snapshot::Event::new(place, hit.fits.bits(), hit.event(place, values).row);
+                let key = snapshot::encode_all(hit.key(values).held().to_key());
+                rules[hit.rule as usize].pending.push(snapshot::Pending { key, event });
+            })
         });
-        snapshot::Engine { input, max_state: max_state as u64, now, vouched_until, rules, ..Default::default() }
+        let (input, more_inputs) = (inputs.next().unwrap_or_default(), inputs.collect());
+        let (max_state, repairs) = (max_state as u64, self.repairs.as_ref().map(|repairs| repairs.save(&self.task)));
+        snapshot::Engine { input, more_inputs, max_state, now, vouched_until, rules, repairs, ..Default::default() }
     }
 
     pub(crate) fn restore(program: &Arc<Program>, stored: &snapshot::Engine) -> Option<Runtime> {
-        let (mut task, mut hits) = (Task::new(program, stored.max_state.try_into().unwrap_or(usize::MAX)), Vec::new());
+        let size = |bytes: u64| bytes.try_into().unwrap_or(usize::MAX);
+        let (mut task, mut hits) =
+            (Task::new(program, size(stored.max_state)), vec![Vec::new(); 1 + stored.more_inputs.len()]);
         for (section, rule) in stored.rules.iter().zip(0..) {
             program.plan.rules.get(rule as usize).filter(|known| known.name == section.name)?;
             let numbering = task.restore(rule, section, &|_| true)?;
             for snapshot::Pending { key, event } in &section.pending {
-                hits.push((rule, snapshot::decode_all(key)?.into(), KeyedEvent::restore(event, &numbering)?));
+                let event = KeyedEvent::restore(event, &numbering)?;
+                hits.get_mut(event.place.input()?)?.push((rule, snapshot::decode_all(key)?.into(), event));
             }
         }
         (task.now, task.vouched_until) = (stored.now, stored.vouched_until);
-        Some(Runtime {
-            order: ReorderBuffer::restore(&program.plan, &stored.input, hits),
-            task,
-            lanes: None,
-            played: None,
-        })
+        let inputs = std::iter::once(&stored.input).chain(&stored.more_inputs).zip(hits);
+        let order = ReorderBuffer::join(inputs.map(|(input, hits)| ReorderBuffer::restore(&program.plan, input, hits)));
+        let repairs = |stored: &snapshot::Repairs| {
+            Repairs::new(&mut task, Repairing::new(stored.reach, size(stored.max_bytes)), Some(stored)).into()
+        };
+        Some(Runtime { order, repairs: stored.repairs.as_ref().map(repairs), task, lanes: None, played: None })
     }
 }
 
@@ -221,8 +298,10 @@ fn with_hits(task: &mut Task, slice: Slice, mut take: impl FnMut(&mut Task, Slic
     }
 }
 
-fn late(task: &mut Task, slice: Slice, by: Nanos) {
+/// Drops a late event, and so says that it is not repaired.
+fn late(task: &mut Task, slice: Slice, by: Nanos) -> bool {
     with_hits(task, slice, |task, slice| {
         slice.events().for_each(|(_, place, hits)| task.late(&place, hits, &slice.routed.values, by))
     });
+    false
 }

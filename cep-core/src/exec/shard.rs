@@ -1,134 +1,190 @@
-//! A task of one rule, on a node: inputs and a watermark in, matches with their places out.
+//! A gate or a rule on a node. It takes inputs in order, repairs what late ones change, and can be primed.
 
-use std::sync::Arc;
-
-use cep_lang::plan::StepSet;
 use cep_lang::{Nanos, Value};
 
-use super::gated::Logs;
-use super::inputs::{Input, Inputs, KeyedEvents};
-use super::task::Task;
-use crate::matches::Reported;
+use super::inputs::Inputs;
+use super::outage::Postponed;
+use super::rule::Limits;
+use super::stage::{Output, Stage, Work};
 use crate::operator::Load;
-use crate::place::Place;
-use crate::program::Program;
+use crate::place::{Place, Position};
+use crate::repair::{History, Retention, RowKind, Shelf};
 use crate::snapshot::{self, RuleCounts};
 
-/// How a rule's events reach it.
-#[derive(Clone, Copy, Default)]
-pub struct Gating {
-    /// How many gates it has.
-    pub gates: usize,
-    /// The steps that can take or strike an event before all those have opened.
-    pub logged: StepSet,
-}
+/// Rows, in order within each kind.
+pub type Outputs = Vec<(RowKind, Vec<Output>)>;
 
-/// What bounds one run of a shard.
+/// What a shard works under.
 #[derive(Clone, Copy)]
-pub struct Limits {
-    /// The deadlines up to and at this time pass.
-    pub watermark: Nanos,
-    /// After this time no source vouches for silence.
-    pub vouched_until: Nanos,
-    /// Roughly how many bytes it may hold.
-    pub max_state: usize,
+pub struct Conditions<'c> {
+    /// How far it may go.
+    pub limits: Limits,
+    /// What it must be able to repair.
+    pub retention: Retention,
+    /// The times in which a source of events without times was out.
+    pub outages: &'c [(Nanos, Nanos)],
 }
 
-/// The state of a rule, or of those of its keys that some sources have.
-pub struct RuleShard {
-    task: Task,
-    rule: u32,
-    logs: Option<Box<Logs>>,
+/// A stage with its past.
+pub struct Shard {
+    pub(super) stage: Stage,
+    /// How far it has come.
+    pub position: Position,
+    /// What it has had.
+    pub history: History,
+    pub(super) cut_over: Option<Box<snapshot::CutOver>>,
+    postponed: Postponed,
+    /// The inputs that it could not repair, since this was last taken.
+    dropped: u64,
 }
 
-impl RuleShard {
-    /// One that holds nothing.
-    pub fn new(program: &Arc<Program>, rule: usize, gating: Gating) -> RuleShard {
-        let (rule, logs) = (rule as u32, (gating.gates > 0).then(|| Logs::new(gating).into()));
-        RuleShard { task: Task::of_rules(program, rule..rule + 1), rule, logs }
+impl Shard {
+    /// One that has had nothing.
+    pub fn new(stage: Stage, retention: Retention) -> Shard {
+        let (history, postponed) = Default::default();
+        let mut shard = Shard { stage, position: Position::START, history, cut_over: None, postponed, dropped: 0 };
+        shard.maintain(retention);
+        shard
     }
 
-    /// Takes some events, none of which is after the watermark, and gives the matches in order.
-    pub fn run(&mut self, inputs: Inputs, limits: Limits) -> impl Iterator<Item = (Place, Reported)> + use<> {
-        (self.task.vouched_until, self.task.max_state) = (limits.vouched_until, limits.max_state);
-        match self.logs {
-            None => {
-                inputs.for_each(|input| self.task.event(input.cause, input.hits, input.values, |_| true, &mut drop))
-            }
-            Some(_) => inputs.for_each(|input| self.take_through_gates(input)),
+    /// Keeps its history whole and within reach.
+    pub fn maintain(&mut self, retention: Retention) {
+        let Shard { stage, position, history, .. } = self;
+        // A replay must not cross state that was dropped.
+        if retention.reach == 0 || history.horizon().is_some_and(|horizon| !stage.is_sure(horizon)) {
+            history.forget();
         }
-        self.pass(limits.watermark);
-        self.task.placed.replace(Default::default()).into_iter().flatten().map(|(place, found)| (place, found.reported))
+        if retention.reach > 0 && !stage.is_stateless() && stage.is_sure(position.time) {
+            history.maintain((position, stage.bytes()), retention, || stage.save());
+        }
     }
 
-    fn pass(&mut self, time: Nanos) {
-        self.task.pass_deadlines(time, &mut drop);
-        self.logs.iter_mut().for_each(|logs| logs.pass(self.task.program.compiled(self.rule), time));
+    /// Takes inputs that it has not passed, and none of which is after the watermark.
+    pub fn run(&mut self, inputs: Inputs, Conditions { limits, retention, outages }: Conditions) -> Outputs {
+        if let Some(log) = self.history.log() {
+            inputs.each(|input, cause| input.put(cause, false, log));
+        }
+        let signs = self.postponed.signs(&self.stage, outages, self.position.time, &inputs);
+        self.position.advance(limits.watermark, inputs.last());
+        let mut made = self.stage.run(inputs, limits);
+        signs
+            .into_iter()
+            .for_each(|signs| self.postponed.sift(&self.stage, outages, &signs, limits.watermark, &mut made));
+        self.maintain(retention);
+        self.as_rows(made)
     }
 
-    fn take_through_gates(&mut self, Input { cause: (place, id), hits, values, passages }: Input) {
-        self.pass(place.time);
-        self.task.now = place.time;
-        let Some(logs) = &mut self.logs else { return };
-        let admitted =
-            logs.admit(self.task.program.compiled(self.rule), KeyedEvents::of(place, hits, values), passages);
-        self.task.operate(self.rule, |operator, context| {
-            for (key, event, attempts) in admitted {
-                attempts.into_iter().for_each(|attempts| operator.replace(context, &key, attempts));
-                operator.event(context, &key, &event.as_event());
+    /// Notes inputs that it has passed, or withdrawals of any, for the next [`Shard::repair`].
+    pub fn amend(&mut self, inputs: &Inputs, is_withdrawn: bool, retention: Retention) {
+        self.maintain(retention);
+        let is_stateless = self.stage.is_stateless();
+        self.position.advance(Nanos::MIN, inputs.last());
+        inputs.each(|input, cause @ (place, _): (&Place, _)| {
+            match retention.reach > 0 && (is_stateless || place.time >= retention.floor && self.history.reaches(place))
+            {
+                true => self.history.amend(input, cause, is_withdrawn),
+                false => self.dropped += 1,
             }
         });
-        self.task.conclude(place, id, &mut drop);
+    }
+
+    /// Takes in what has been noted. Gives the corrections, and roughly how long that took.
+    pub fn repair(&mut self, Conditions { limits, outages, .. }: Conditions) -> (Outputs, Nanos) {
+        if !self.history.has_late() {
+            return Default::default();
+        }
+        let (limits, rule) = (Limits { watermark: self.position.time, ..limits }, self.stage.whose().1 as u32);
+        let warm_from = self.stage.as_rule().and_then(|stage| stage.task.warm_from(rule));
+        let repair = self.history.repair(&self.stage, warm_from, limits);
+        let Some(mut repair) =
+            repair.filter(|it| it.patch.as_ref().is_none_or(|patch| self.stage.patch(patch).is_some()))
+        else {
+            self.history.forget();
+            self.dropped += 1;
+            return Default::default();
+        };
+        repair.corrections.retain(|made| self.is_news(made) && Postponed::until(&self.stage, outages, made).is_none());
+        (repair.corrections.by_kind(self.stage.rule().clear.is_some()), repair.cost)
+    }
+
+    /// Shows all that it has made as far back as its history goes.
+    pub fn recall(&self, take: &mut dyn FnMut(Vec<Output>)) {
+        self.history.recall(&self.stage, Nanos::MIN, &self.position, take)
     }
 
     /// When it next has something to do by the clock alone.
     pub fn next_deadline(&self) -> Option<Nanos> {
-        self.task.next_deadline()
+        self.stage.as_rule()?.task.next_deadline().into_iter().chain(self.postponed.next_due()).min()
     }
 
-    /// Roughly how much memory it holds.
+    /// Whether it has nothing to do, and nothing to forget, before [`Shard::next_deadline`].
+    pub fn may_idle(&self) -> bool {
+        self.stage.as_rule().is_some_and(|stage| stage.gating.gates == 0) && !self.is_priming()
+    }
+
+    /// Roughly how much memory its state takes.
     pub fn bytes(&self) -> usize {
-        self.task.state_bytes + self.logs.as_ref().map_or(0, |logs| logs.bytes())
+        self.stage.bytes()
     }
 
     /// What it holds, with a sample of at most so many keys.
     pub fn load(&self, most: usize) -> Load {
-        Load { bytes: self.bytes(), ..self.task.operators[0].load(self.task.program.compiled(self.rule), most) }
+        self.stage.as_rule().map_or(Load { bytes: self.bytes(), ..Load::default() }, |stage| stage.load(most))
     }
 
-    /// Drops some of its state.
-    pub fn shed(&mut self) {
-        match self.logs.as_mut().filter(|logs| logs.bytes() > self.task.state_bytes) {
-            Some(logs) => {
-                let (keys, until) = logs.shed(self.task.program.compiled(self.rule), self.task.now);
-                self.task.counts[0].dropped += keys;
-                self.miss_input(until);
+    /// Drops some of its state. If it is a gate, says until when its rule may lack events for that.
+    pub fn shed(&mut self) -> Option<Nanos> {
+        let (program, rule) = (self.stage.program(), self.stage.whose().1);
+        self.history.forget();
+        match &mut self.stage.work {
+            Work::Gate(gate, _) => {
+                let (dropped, until) = gate.shed(&program, rule);
+                self.dropped += dropped;
+                return Some(until);
             }
-            None => self.task.shed_once(),
+            Work::Rule(stage) => stage.shed(),
         }
+        None
     }
 
     /// Its input may lack events up to this time.
     pub fn miss_input(&mut self, until: Nanos) {
-        self.task.operate(self.rule, |operator, context| operator.miss_input(context, until));
+        self.stage.as_rule_mut().into_iter().for_each(|stage| stage.miss_input(until));
     }
 
     /// What has happened since this was last called, and until when matches may be missing if that has changed.
     pub fn take_counts(&mut self) -> (RuleCounts, Option<Nanos>) {
-        (std::mem::take(&mut self.task.counts[0]), self.task.missing_until.take())
+        let (mut counts, missing_until) = self.stage.as_rule_mut().map(|stage| stage.take_counts()).unwrap_or_default();
+        counts.dropped += std::mem::take(&mut self.dropped);
+        (counts, missing_until)
     }
 
-    /// Its section.
-    pub fn save(&self) -> snapshot::Rule {
-        snapshot::Rule {
-            held: self.logs.as_ref().map(|logs| logs.save()).unwrap_or_default(),
-            ..self.task.save(self.rule)
-        }
+    /// Its section and its past. See `Log::save` for `is_whole`.
+    pub fn save(&self, is_whole: bool) -> (snapshot::Rule, snapshot::Past) {
+        let past = snapshot::Past {
+            last: snapshot::Position::from(&self.position).last,
+            history: self.history.save(is_whole),
+            cut_over: self.cut_over.as_deref().cloned(),
+            postponed: self.postponed.save(),
+        };
+        (self.stage.save(), past)
     }
 
-    /// Takes those keys of a section that it `owns`. It must hold nothing yet.
-    pub fn restore(&mut self, stored: &snapshot::Rule, owns: &dyn Fn(&[Value]) -> bool) -> Option<()> {
-        let numbering = self.task.restore(self.rule, stored, owns)?;
-        self.logs.as_mut().map_or(Some(()), |logs| logs.restore(&stored.held, &numbering))
+    /// Takes the keys that it `owns` of a shard that had come to this time. It must have had nothing.
+    pub fn restore(
+        &mut self,
+        (time, section, past): (Nanos, &snapshot::Rule, &snapshot::Past),
+        owns: &dyn Fn(&[Value]) -> bool,
+        shelf: Option<&dyn Shelf>,
+    ) -> Option<()> {
+        self.position = Position { time, last: snapshot::decode(&past.last) };
+        (self.history, self.cut_over) = (History::restore(&past.history, shelf), past.cut_over.clone().map(Box::new));
+        self.postponed = Postponed::restore(&past.postponed, self.stage.whose().1, owns)?;
+        self.stage.restore(section, owns)
+    }
+
+    /// After a change of the deployment: keeps only the past of the keys that it `owns`, with places as they are `moved`.
+    pub fn rewrite_past(&mut self, owns: &dyn Fn(&[Value]) -> bool, moved: &dyn Fn(&Place) -> Place) {
+        self.history.rewrite(&|key| snapshot::decode_all(key).is_some_and(|key| owns(&key)), moved);
     }
 }

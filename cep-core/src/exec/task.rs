@@ -4,7 +4,7 @@
 //! shard of a rule is one.
 
 use std::cmp::Reverse;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -12,12 +12,12 @@ use cep_lang::{Nanos, Value};
 use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::batch::Batch;
 use crate::detect::{Findings, Found, Outline};
-use crate::matches::{Match, Reported};
+use crate::matches::{Match, Reported, match_of};
 use crate::operator::{GivenUp, Operator, OperatorContext, Timers};
 use crate::place::Place;
 use crate::program::Program;
+use crate::repair::Patch;
 use crate::route::{Hit, Routed};
 use crate::snapshot::{self, Numbering, RuleCounts};
 use crate::trace::Tracer;
@@ -80,6 +80,10 @@ pub(crate) struct Task {
     queue: Option<VecDeque<(Place, u64, Routed)>>,
     /// In that case, until when some of its matches may be missing, if they have yet to be told.
     pub missing_until: Option<Nanos>,
+    /// If this is given, it gets the matches that have been taken from the queue.
+    pub fed: Option<Vec<(Place, u64, Routed)>>,
+    /// The rules that take no event up to some time, and the latest of those times.
+    blind: (BTreeMap<u32, Nanos>, Nanos),
     pub tracer: Option<Box<Tracer>>,
 }
 
@@ -114,6 +118,8 @@ impl Task {
             placed: Some(VecDeque::new()),
             queue: None,
             missing_until: None,
+            fed: None,
+            blind: (BTreeMap::new(), Nanos::MIN),
             tracer: None,
         }
     }
@@ -207,7 +213,12 @@ impl Task {
     /// One rule's section.
     pub fn save(&self, rule: u32) -> snapshot::Rule {
         let at = (rule - self.first) as usize;
-        snapshot::Rule { counts: self.counts[at], ..self.operators[at].save(&self.program, rule, self.now) }
+        let blind_until = self.blind.0.get(&rule).copied();
+        snapshot::Rule {
+            counts: self.counts[at],
+            blind_until,
+            ..self.operators[at].save(&self.program, rule, self.now)
+        }
     }
 
     /// Takes those keys of a rule's section that it `owns`.
@@ -219,13 +230,48 @@ impl Task {
     ) -> Option<Numbering> {
         let numbering = Numbering::between(stored, &self.program.section(rule))?;
         (self.now, self.counts[(rule - self.first) as usize]) = (stored.now, stored.counts);
+        self.blind.0.extend(stored.blind_until.map(|until| (rule, until)));
+        self.blind.1 = self.blind.1.max(stored.blind_until.unwrap_or(Nanos::MIN));
         self.operate(rule, |operator, context| operator.restore(context, stored, &numbering, owns))?;
         Some(numbering)
     }
 
+    /// Gives some keys of a rule the state that a repair has found.
+    pub fn patch(&mut self, rule: u32, Patch { keys, section }: &Patch) -> Option<Numbering> {
+        let numbering = Numbering::between(section, &self.program.section(rule))?;
+        self.operate(rule, |operator, context| {
+            keys.iter().for_each(|key| operator.remove(context, key));
+            operator.add_keys(context, section, &numbering, &|_| true)
+        })?;
+        Some(numbering)
+    }
+
+    /// When a rule's `warmup` is over, once it has begun.
+    pub fn warm_from(&self, rule: u32) -> Option<Nanos> {
+        self.operators[(rule - self.first) as usize].warm_from
+    }
+
+    /// Whether a rule has missed or dropped nothing that bears on this time or a later one.
+    pub fn is_sure(&self, rule: u32, time: Nanos) -> bool {
+        let until = self.operators[(rule - self.first) as usize].unsure_until.max(self.blind.0.get(&rule).copied());
+        until.is_none_or(|until| until < time)
+    }
+
+    /// Resolves the episodes of a rule that has come to this time, and goes no further.
+    pub fn resolve_all(&mut self, rule: u32, time: Nanos, sink: &mut Sink) {
+        // A match at that very time may have the same cause, and so would have the same id.
+        let (now, vouched_until) = (time.saturating_add(1), std::mem::replace(&mut self.vouched_until, Nanos::MAX));
+        let (before, queue) = (std::mem::replace(&mut self.now, now), self.queue.take());
+        self.operate(rule, Operator::resolve_all);
+        self.conclude(&Place::of_deadline(now), None, sink);
+        (self.now, self.queue, self.vouched_until) = (before, queue, vouched_until);
+    }
+
     #[inline(always)]
     fn deliver(&mut self, place: &Place, hit: &Hit, values: &[Value]) {
-        if self.is_traced(hit.rule) {
+        if place.time <= self.blind.1 && self.blind.0.get(&hit.rule).is_some_and(|until| place.time <= *until) {
+            return;
+        } else if self.is_traced(hit.rule) {
             let (key, event) = (hit.key(values).held().to_key(), hit.event(place, values));
             return self.trace(|tracer, operator, context| tracer.event(operator, context, &key, &event));
         }
@@ -280,6 +326,7 @@ impl Task {
             while let Some((place, id, routed)) = self.queue.as_mut().and_then(VecDeque::pop_front) {
                 routed.hits.iter().for_each(|hit| self.deliver(&place, hit, &routed.values));
                 self.report(&place, &Cause::Match(id), sink);
+                self.fed.as_mut().into_iter().zip([(place, id, routed)]).for_each(|(fed, one)| fed.push(one));
             }
         }
         if self.state_bytes > self.max_state {
@@ -296,27 +343,18 @@ impl Task {
                 continue;
             }
             self.counts[(one.rule - self.first) as usize].matches += 1;
-            let plan = &self.program.plan;
-            let (name, event_type) = (&plan.rules[one.rule as usize].name, plan.match_type(one.rule as usize));
-            let (id, is_taken) =
-                (cause.id_of(name, &one), self.queue.is_some() && self.program.router.takes(event_type));
+            let id = cause.id_of(&self.program.plan.rules[one.rule as usize].name, &one);
             let Found { rule, key, ordinal, outline: Outline { start, trail, events, .. }, fields } = one;
+            let routed =
+                self.queue.as_ref().and_then(|_| self.program.route_fields(rule as usize, place.time, &fields));
             let own_place =
-                (is_taken || self.placed.is_some()).then(|| place.of_match(rule, trail, key.clone(), ordinal));
-            if let Some(own_place) = own_place.as_ref().filter(|_| is_taken) {
-                // The implicit fields: `source`, unless the rule emits one, and the time.
-                let implicit = [Value::String(name.clone()), Value::Time(place.time)];
-                let implicit = &implicit[fields.len() + 2 - plan.types[event_type].fields.len()..];
-                let routed = self.program.router.route(&Batch::of_one(
-                    place.time,
-                    event_type,
-                    fields.iter().chain(implicit).cloned(),
-                ));
+                (routed.is_some() || self.placed.is_some()).then(|| place.of_match(rule, trail, key.clone(), ordinal));
+            if let Some((routed, own_place)) = routed.zip(own_place.as_ref()) {
                 self.count_null_keys(&routed);
                 self.queue.get_or_insert_default().push_back((own_place.clone(), id, routed));
             }
             let reported = Reported { rule, id, key, start, end: place.time, fields, events: events.listed };
-            let found = Match { program: Arc::clone(&self.program), reported };
+            let found = match_of(&self.program, reported);
             match self.placed.as_mut().zip(own_place) {
                 Some((placed, own_place)) => placed.push_back((own_place, found)),
                 None => sink(found),

@@ -83,12 +83,12 @@ pub(crate) fn engine(plan: &Plan, bytes: &[u8]) -> Option<Engine> {
         let (rule, id): (usize, _) = from.get()?;
         let (key, (start, end), fields, _events) =
             (from.values()?, from.get()?, from.values()?, from.get::<Vec<()>>()?);
-        Some(Match { rule: plan.rules.get(rule)?.name.to_string(), id, key, start, end, fields })
+        Some(Match { rule: plan.rules.get(rule)?.name.to_string(), id, key, start, end, fields, ..Match::default() })
     })?;
     Some(Engine {
         input: inputs.pop()?,
         matches,
-        records: RecordCounts { read, ignored, rejected, bad_values, late },
+        records: RecordCounts { read, ignored, rejected, bad_values, late, repaired: 0 },
         ..engine
     })
 }

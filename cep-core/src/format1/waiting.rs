@@ -51,7 +51,7 @@ pub fn input(from: &mut Reader) -> Option<(Source, Vec<Waiting>)> {
     }
     waiting.sort_by(|one, other| one.place.cmp(&other.place));
     Some((
-        Source { lateness, clock, wall, floor, leap_from, leap_to, has_ended, records, waiting: Vec::new() },
+        Source { lateness, clock, wall, floor, leap_from, leap_to, has_ended, records, ..Source::default() },
         waiting,
     ))
 }

@@ -4,60 +4,12 @@
 //! remembers the hashes of the keys that it has dropped, and withholds their matches until their state is sure to be
 //! right again. If the hashes outgrow the keys, or a rule upstream has lost matches, that holds for all keys.
 
-use cep_lang::plan::{Mode, Shape, StepSet, Target, Window};
+use cep_lang::plan::{Shape, StepSet, Window};
 use cep_lang::{Nanos, Value};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::detect::{Compiled, Detector};
-use crate::place::NEVER;
+use crate::detect::{Compiled, Detector, Reach};
 use crate::snapshot::{self, DroppedKeys};
-
-/// How long an event bears on a rule's matches.
-struct Reach {
-    /// On a key's attempts or window.
-    state: Nanos,
-    suppress: Nanos,
-    /// The steps whose events may end attempts that began after the loss, and so carry it on.
-    carriers: Option<StepSet>,
-}
-
-impl Reach {
-    fn of(Compiled { rule, analysis, .. }: Compiled) -> Reach {
-        let sum = |spans: &[Nanos]| spans.iter().copied().fold(0, Nanos::saturating_add);
-        let (state, carriers) = match &rule.shape {
-            Shape::Window(windowing) => match windowing.window {
-                Window::Last(size) => (size, None),
-                Window::LastEvents(_) => (NEVER, None),
-                Window::Every { size, every } => (sum(&[size, every, every, windowing.seen_within.unwrap_or(0)]), None),
-                Window::Session(gap) => (gap, Some(StepSet::ALL)),
-            },
-            Shape::Pattern(matching) => {
-                let states = &matching.nfa.states;
-                let attempt = if states.len() > 1 { analysis.reach } else { 0 };
-                let bar = if matching.absent_before.is_empty() { 0 } else { analysis.within };
-                let may_complete = |target| !matches!(target, Target::State(at) if !states[at].closes);
-                let edges = states.iter().flat_map(|state| &state.edges).filter(|edge| may_complete(edge.target));
-                let carriers = match matching.mode {
-                    _ if states.len() == 1 => None,
-                    Mode::Continuous | Mode::All => None,
-                    Mode::First | Mode::Cumulative if !matching.strict => {
-                        Some(edges.map(|edge| StepSet::of(edge.step)).collect())
-                    }
-                    _ => Some(StepSet::ALL),
-                };
-                // An attempt that completes at its deadline ends others, which may have lasted as long again.
-                let is_doubled = carriers.is_some() && states.iter().any(|state| state.closes);
-                (sum(&[bar, attempt, if is_doubled { attempt } else { 0 }]), carriers)
-            }
-        };
-        Reach { state, suppress: rule.suppress.unwrap_or(0), carriers }
-    }
-
-    /// Until when a key that may lack events up to this time is unsure.
-    fn after(&self, time: Nanos) -> Nanos {
-        time.saturating_add(self.state).saturating_add(self.suppress)
-    }
-}
 
 /// Why one key's matches are withheld.
 #[derive(Clone, Copy)]

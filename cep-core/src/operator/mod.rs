@@ -4,6 +4,7 @@
 //! one exception is the rule's first event, which begins the `warmup` of all.
 
 mod loss;
+mod memory;
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -91,10 +92,12 @@ pub struct Operator {
     slots: Vec<Slot>,
     free: Vec<u32>,
     /// When the rule's `warmup` is over, once it has begun.
-    warm_from: Option<Nanos>,
+    pub warm_from: Option<Nanos>,
     pub bytes: usize,
     /// Absent unless some of its keys are unsure.
     losses: Option<Box<Losses>>,
+    /// The last time at which any of them was.
+    pub unsure_until: Option<Nanos>,
     /// What it has given up since this was last taken.
     pub given_up: Option<GivenUp>,
 }
@@ -279,6 +282,7 @@ impl Operator {
         let (bytes, announced) = (losses.bytes(), losses.announced());
         change(losses);
         self.bytes = self.bytes + losses.bytes() - bytes;
+        self.unsure_until = self.unsure_until.max(Some(losses.announced()));
         if losses.announced() > announced {
             self.given_up.get_or_insert_default().missing_until = Some(losses.announced());
         }
@@ -378,17 +382,43 @@ impl Operator {
         numbering: &Numbering,
         owns: &dyn Fn(&[Value]) -> bool,
     ) -> Option<()> {
-        self.warm_from = stored.warm_from;
         self.losses = stored.losses.clone().map(|known| Losses::new(context.compiled(), Some(known)));
         self.bytes = self.losses.as_ref().map_or(0, |losses| losses.bytes());
+        self.unsure_until = self.losses.as_ref().map(|losses| losses.announced());
+        self.add_keys(context, stored, numbering, owns)
+    }
+
+    /// Lets go of all that a key holds.
+    pub fn remove(&mut self, context: &mut OperatorContext, key: &[Value]) {
+        if let Some(at) = self.find(&KeyRef::of(key)) {
+            self.empty(context, at);
+        }
+    }
+
+    fn empty(&mut self, context: &mut OperatorContext, at: u32) {
+        let state = &mut self.slots[at as usize].state;
+        (state.detector, state.quiet_until) = (Detector::new(context.compiled()), Nanos::MIN);
+        self.settle(context, at);
+    }
+
+    /// Takes a section's `warmup`, and those of its keys that it `owns`. It must hold none of them.
+    pub fn add_keys(
+        &mut self,
+        context: &mut OperatorContext,
+        stored: &snapshot::Rule,
+        numbering: &Numbering,
+        owns: &dyn Fn(&[Value]) -> bool,
+    ) -> Option<()> {
+        self.warm_from = stored.warm_from;
         for stored in stored.keys() {
             let stored = stored?;
             let parts: Vec<Value> = snapshot::decode_all(&stored.key)?;
             if owns(&parts) {
                 let key = KeyRef::of(&parts);
-                let (hash, key, quiet_until) = (key.hash, key.held(), stored.quiet_until.unwrap_or(Nanos::MIN));
-                let detector = Detector::restore(context.compiled(), &key, &stored, numbering)?;
-                let at = self.insert(hash, KeyState { key, detector, quiet_until, touched: stored.touched });
+                let detector = Detector::restore(context.compiled(), &key.held(), &stored, numbering)?;
+                let (at, quiet_until) = (self.begin(context.compiled(), key), stored.quiet_until.unwrap_or(Nanos::MIN));
+                self.slots[at as usize].state =
+                    KeyState { key: key.held(), detector, quiet_until, touched: stored.touched };
                 self.settle(context, at);
             }
         }
@@ -449,8 +479,7 @@ impl Operator {
             if began(state) <= cutoff {
                 dropped.push(state.key.to_key());
                 touched = touched.max(state.touched);
-                (state.detector, state.quiet_until) = (Detector::new(context.compiled()), Nanos::MIN);
-                self.settle(context, at as u32);
+                self.empty(context, at as u32);
             }
         }
         self.given_up.get_or_insert_default().dropped += dropped.len() as u64;

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use cep_lang::{Nanos, SECOND};
 
 use super::Slice;
+use super::delays::Delays;
 use crate::place::NEVER;
 use crate::ring::Ring;
 use crate::route::{Routed, RoutedEvent};
@@ -24,7 +25,9 @@ pub enum Notice {
         /// Its time.
         to: Nanos,
     },
-    /// The record came too late, and takes no part.
+    /// A record came late, and is repaired.
+    Repaired,
+    /// The record came too late, and takes no part in rules that have state.
     Late {
         /// Which of the batch's records it is.
         record: usize,
@@ -35,6 +38,15 @@ pub enum Notice {
     },
 }
 
+/// How long an input's events wait for earlier ones.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Lateness {
+    /// So long. [`NEVER`] waits for the input's end.
+    Fixed(Nanos),
+    /// For as long as they have been delayed of late.
+    Adaptive,
+}
+
 /// How far an input has come.
 #[derive(Clone, Copy)]
 pub struct Progress {
@@ -42,6 +54,8 @@ pub struct Progress {
     pub clock: Option<Nanos>,
     /// No event before this time is admitted any more.
     pub watermark: Nanos,
+    /// How far that is behind its clock, as things stand.
+    pub lateness: Nanos,
     /// How many records it has had.
     pub records: u64,
     /// The time of the first event that waits.
@@ -52,13 +66,19 @@ pub struct Progress {
 
 #[derive(Clone)]
 pub struct ReorderBuffer {
-    pub(super) inputs: Vec<Input>,
+    pub(crate) inputs: Vec<Input>,
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Input {
+pub(crate) struct Input {
     /// [`NEVER`] waits for its end.
     pub lateness: Nanos,
+    /// If it follows the evidence, that.
+    pub delays: Option<Delays>,
+    /// Whether late events are repaired. Only what has been released makes an event late then, and `floor` follows that.
+    pub is_repaired: bool,
+    /// Whether its watermark stays at its `floor`, since its senders are catching up.
+    pub is_frozen: bool,
     /// The latest time seen, but never past the `wall` at which it was seen.
     pub clock: Option<Nanos>,
     /// The wall clock, if the input keeps to that. Events dated after it wait for their time.
@@ -103,8 +123,13 @@ impl ReorderBuffer {
         ReorderBuffer { inputs: (0..inputs).map(|_| Input { lateness, ..Input::default() }).collect() }
     }
 
-    pub fn set_lateness(&mut self, input: usize, lateness: Nanos) {
-        self.inputs[input].lateness = lateness;
+    pub fn set_lateness(&mut self, input: usize, lateness: Lateness, is_repaired: bool) {
+        let input = &mut self.inputs[input];
+        input.is_repaired = is_repaired;
+        match lateness {
+            Lateness::Fixed(lateness) => (input.lateness, input.delays) = (lateness, None),
+            Lateness::Adaptive => input.lateness = input.delays.get_or_insert_default().lateness(),
+        }
     }
 
     /// Adds an input that holds up no other, and returns its number.
@@ -113,8 +138,8 @@ impl ReorderBuffer {
         self.inputs.len() - 1
     }
 
-    /// `late` is shown each event that comes too late, and by how much.
-    pub fn admit(&mut self, number: usize, routed: Routed, mut late: impl FnMut(Slice, Nanos)) -> Vec<Notice> {
+    /// `late` is shown each event that comes too late, and by how much. It says whether that is repaired.
+    pub fn admit(&mut self, number: usize, routed: Routed, mut late: impl FnMut(Slice, Nanos) -> bool) -> Vec<Notice> {
         let (lateness, input) = (self.inputs[number].lateness, &mut self.inputs[number]);
         let (batch, mut queued, mut notices) = (input.batches.numbers().end, 0, Vec::new());
         let (mut stretch, routed) = (None::<Queued>, Arc::new(routed));
@@ -122,12 +147,19 @@ impl ReorderBuffer {
         while let Some((event, at)) = input.first_unusual(&mut events, stretch.as_mut()) {
             let (time, record, clock) =
                 (event.time, event.record as usize, input.clock.max(input.floor).unwrap_or(Nanos::MIN));
-            if time < input.watermark() {
+            let is_late = time < if input.is_repaired { input.floor.unwrap_or(Nanos::MIN) } else { input.watermark() };
+            let by = clock.saturating_sub(time);
+            if !input.is_frozen && input.delays.as_mut().is_some_and(|delays| delays.see(clock, by)) {
+                input.adapt();
+            }
+            if is_late {
                 let after_leap =
                     time >= input.leap.0.saturating_sub(lateness) && input.leap.1.saturating_sub(time) > LEAP;
-                notices.push(Notice::Late { record, by: clock.saturating_sub(time), after_leap });
                 let (routed, events) = (Arc::clone(&routed), at as usize..at as usize + 1);
-                late(Slice { routed, events, input: number, first_ordinal: input.records }, clock.saturating_sub(time));
+                notices.push(match late(Slice { routed, events, input: number, first_ordinal: input.records }, by) {
+                    true => Notice::Repaired,
+                    false => Notice::Late { record, by, after_leap },
+                });
                 input.in_order.extend(stretch.take());
                 continue;
             }
@@ -182,15 +214,20 @@ impl ReorderBuffer {
     /// Advances the watermark past all buffered events.
     pub fn flush(&mut self, input: usize) {
         let input = &mut self.inputs[input];
-        let stragglers = input.stragglers.iter().map(|straggler| straggler.0.time);
-        let latest = stragglers.chain(input.in_order.front().map(|_| input.in_order_until)).max();
-        input.floor = input.floor.max(input.clock).max(latest);
+        input.floor = input.floor.max(input.clock).max(input.latest_waiting());
     }
 
     pub fn progress(&self, input: usize) -> Progress {
         let input = &self.inputs[input];
-        let Input { clock, records, bytes, .. } = *input;
-        Progress { clock, watermark: input.watermark(), records, next_event: input.head().map(|head| head.time), bytes }
+        let (Input { clock, lateness, records, bytes, .. }, next_event) = (input, input.head().map(|head| head.time));
+        Progress {
+            clock: *clock,
+            watermark: input.watermark(),
+            lateness: *lateness,
+            records: *records,
+            next_event,
+            bytes: *bytes,
+        }
     }
 
     /// Moves an input's clock as an event of that time would.
@@ -216,6 +253,16 @@ impl ReorderBuffer {
         self.inputs.iter().filter_map(|input| input.clock).max().unwrap_or(Nanos::MIN)
     }
 
+    /// The latest time of any event that waits, or of any clock.
+    pub fn latest(&self) -> Nanos {
+        self.inputs.iter().filter_map(|input| input.latest_waiting()).fold(self.covered(), Nanos::max)
+    }
+
+    /// The time up to which deadlines may pass.
+    pub fn passed(&self) -> Nanos {
+        self.slowest().map_or(NEVER, |at| self.inputs[at].watermark()).min(self.covered())
+    }
+
     /// The input that holds up the others.
     pub fn slowest(&self) -> Option<usize> {
         (0..self.inputs.len()).filter(|&at| !self.inputs[at].ended).min_by_key(|&at| self.inputs[at].watermark())
@@ -239,6 +286,14 @@ impl ReorderBuffer {
             }
             heads.extend(head(at, input));
         }
+        for (at, input) in self.inputs.iter_mut().enumerate().filter(|(_, input)| !input.ended) {
+            if input.is_repaired && watermark.0 > Nanos::MIN {
+                input.floor = input.floor.max(Some(watermark.0.saturating_add((at < watermark.1).into())));
+            }
+            if input.delays.as_mut().zip(input.clock).is_some_and(|(delays, clock)| delays.forget(clock)) {
+                input.adapt();
+            }
+        }
         watermark.0.min(self.covered())
     }
 }
@@ -247,8 +302,20 @@ impl Input {
     /// No event before this time is admitted any more.
     #[inline]
     pub fn watermark(&self) -> Nanos {
-        let clock = self.clock.filter(|_| self.lateness != NEVER);
+        let clock = self.clock.filter(|_| self.lateness != NEVER && !self.is_frozen);
         clock.map(|clock| clock.saturating_sub(self.lateness)).max(self.floor).unwrap_or(Nanos::MIN)
+    }
+
+    /// Takes the lateness that its delays call for.
+    fn adapt(&mut self) {
+        // What has been released must stay behind the watermark.
+        self.floor = self.floor.max((!self.is_repaired).then(|| self.watermark()));
+        self.lateness = self.delays.as_ref().map_or(self.lateness, Delays::lateness);
+    }
+
+    fn latest_waiting(&self) -> Option<Nanos> {
+        let stragglers = self.stragglers.iter().map(|straggler| straggler.0.time);
+        stragglers.chain(self.in_order.front().map(|_| self.in_order_until)).max()
     }
 
     /// Adds events to a stretch for as long as each moves the clock on a little, which is all that most do.

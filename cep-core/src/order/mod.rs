@@ -2,16 +2,20 @@
 //!
 //! The `buffer` reorders each input within its lateness, merges the inputs, and releases `slice`s. A node has one for
 //! each `source`. What is too far out of order for that is sorted on disk by the host, in its `sortable` form.
+//! A lateness may follow the `delays` that are seen, and a `backlog` without times is dated over its outage.
 
+pub mod backlog;
 mod buffer;
+mod delays;
 mod slice;
 mod sortable;
 mod source;
 mod stored;
 
 pub(crate) use buffer::ReorderBuffer;
-pub use buffer::{LEAP, Notice, Progress};
+pub use buffer::{LEAP, Lateness, Notice, Progress};
 use cep_lang::{SECOND, format_duration};
+pub use delays::{LEAST_LATENESS, MOST_LATENESS};
 pub(crate) use slice::Slice;
 pub(crate) use sortable::{Packer, pack};
 pub use sortable::{SortKey, Unsorted};
@@ -21,9 +25,10 @@ use crate::decode::Decoded;
 use crate::error::{Problem, ProblemKind};
 
 impl Decoded {
-    /// Adds the records that turned out to be late to the problems.
+    /// Counts the late records that are repaired, and adds the others to the problems.
     pub fn add_late(&mut self, notices: &[Notice]) {
         for notice in notices {
+            self.repaired += u64::from(*notice == Notice::Repaired);
             if let &Notice::Late { record, by, .. } = notice {
                 let by = format_duration(if by > SECOND { by - by % 1_000_000 } else { by });
                 let reason = format!("it is {by} older than the latest time so far");

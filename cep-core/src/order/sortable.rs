@@ -39,7 +39,10 @@ impl Unsorted {
             take(Slice { events: 0..routed.events.len(), routed: routed.into(), input, first_ordinal }, None);
             return Vec::new();
         };
-        let notices = order.admit(0, routed, |slice, by| take(Slice { input, ..slice }, Some(by)));
+        let notices = order.admit(0, routed, |slice, by| {
+            take(Slice { input, ..slice }, Some(by));
+            false
+        });
         order.release(|slice| take(Slice { input, ..slice }, None));
         notices
     }

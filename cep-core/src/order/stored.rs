@@ -1,10 +1,11 @@
-//! A reorder buffer of one input in its stored form.
+//! An input of a reorder buffer in its stored form.
 
 use std::collections::BTreeMap;
 
 use cep_lang::Value;
 use cep_lang::plan::Plan;
 
+use super::delays::Delays;
 use super::{ReorderBuffer, Slice};
 use crate::batch::{Batch, ColumnBuilder, EventTable};
 use crate::detect::KeyedEvent;
@@ -24,9 +25,9 @@ enum Waiting<'w> {
 
 impl ReorderBuffer {
     /// Events that have been routed are not in it, but are given to `hit`.
-    pub fn save(&self, plan: &Plan, mut hit: impl FnMut(&Place, &Hit, &[Value])) -> snapshot::Source {
-        let (input, mut waiting) = (&self.inputs[0], Vec::new());
-        for slices in input.waiting(0).chunk_by(|one, other| one.first_ordinal == other.first_ordinal) {
+    pub fn save(&self, plan: &Plan, number: usize, mut hit: impl FnMut(&Place, &Hit, &[Value])) -> snapshot::Source {
+        let (input, mut waiting) = (&self.inputs[number], Vec::new());
+        for slices in input.waiting(number).chunk_by(|one, other| one.first_ordinal == other.first_ordinal) {
             let Some(batch) = &slices[0].routed.unrouted else {
                 for (_, place, hits) in slices.iter().flat_map(Slice::events) {
                     hits.iter().for_each(|one| hit(&place, one, &slices[0].routed.values));
@@ -49,6 +50,10 @@ impl ReorderBuffer {
             has_ended: input.ended,
             records: input.records,
             waiting,
+            adapts: input.delays.is_some(),
+            delays: input.delays.iter().flat_map(|delays| delays.0.clone()).collect(),
+            is_repaired: input.is_repaired,
+            is_frozen: input.is_frozen,
         }
     }
 
@@ -61,7 +66,14 @@ impl ReorderBuffer {
             (stored.lateness, stored.clock, stored.wall, stored.floor);
         (input.leap, input.ended, input.records) =
             ((stored.leap_from, stored.leap_to), stored.has_ended, stored.records);
+        input.delays = stored.adapts.then(|| Delays(stored.delays.clone().into()));
+        (input.is_repaired, input.is_frozen) = (stored.is_repaired, stored.is_frozen);
         buffer
+    }
+
+    /// One buffer with the inputs of several.
+    pub fn join(all: impl Iterator<Item = ReorderBuffer>) -> ReorderBuffer {
+        ReorderBuffer { inputs: all.flat_map(|buffer| buffer.inputs).collect() }
     }
 
     /// Takes events that have their ordinals already. Those of one time must not come before any that it holds.
@@ -79,7 +91,7 @@ impl ReorderBuffer {
         let records = self.inputs[0].records;
         for batch in all.chunk_by(|one, other| batch_of(one) == batch_of(other)) {
             self.inputs[0].records = batch[0].0.ordinal;
-            self.admit(0, routed(plan, batch), |_, _| {});
+            self.admit(0, routed(plan, batch), |_, _| false);
         }
         let input = &mut self.inputs[0];
         input.records = all.last().map_or(records, |(last, _)| records.max(last.ordinal + 1));

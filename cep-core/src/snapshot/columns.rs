@@ -73,6 +73,11 @@ const PAST_WINDOW: &str = "past the window";
 impl super::Rule {
     /// A section without keys. `nfa` is the rule's, or that of a gate.
     pub(crate) fn of(plan: &Plan, rule: &Rule, nfa: Option<&Nfa>) -> super::Rule {
+        super::Rule::with_columns(plan, rule, nfa, &Columns::default().with_those_of(rule).all)
+    }
+
+    /// Likewise for a rule that keeps more than it reads.
+    pub(crate) fn with_columns(plan: &Plan, rule: &Rule, nfa: Option<&Nfa>, columns: &[Column]) -> super::Rule {
         let name = |event_type: TypeId, expr: &Expr| {
             format!("{}.{}", plan.types[event_type].name, expr.name(&plan.types[event_type].fields))
         };
@@ -83,12 +88,7 @@ impl super::Rule {
         let states = nfa.iter().flat_map(|nfa| nfa.states.iter().map(|state| state.name.as_str()).chain([PAST_WINDOW]));
         super::Rule {
             name: rule.name.to_string(),
-            columns: Columns::default()
-                .with_those_of(rule)
-                .all
-                .iter()
-                .map(|it| name(it.event_type, &it.expr))
-                .collect(),
+            columns: columns.iter().map(|it| name(it.event_type, &it.expr)).collect(),
             aggregates: aggregates.collect(),
             states: states.map(String::from).collect(),
             ..super::Rule::default()

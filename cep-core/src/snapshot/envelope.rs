@@ -14,8 +14,8 @@ pub fn seal(fingerprint: u64, state: &[u8]) -> Vec<u8> {
     bytes
 }
 
-/// The version and the state.
-pub fn open(fingerprint: u64, bytes: &[u8]) -> Result<(u32, &[u8]), RestoreError> {
+/// The version, the fingerprint and the state.
+pub fn open(bytes: &[u8]) -> Result<(u32, u64, &[u8]), RestoreError> {
     use RestoreError::*;
     let (version, rest) = bytes.strip_prefix(MARK).ok_or(NotSavedState)?.split_first_chunk().ok_or(Damaged)?;
     let version = u32::from_le_bytes(*version);
@@ -27,8 +27,5 @@ pub fn open(fingerprint: u64, bytes: &[u8]) -> Result<(u32, &[u8]), RestoreError
     if xxh3_64(&bytes[..bytes.len() - checksum.len()]) != u64::from_le_bytes(*checksum) {
         return Err(Damaged);
     }
-    if u64::from_le_bytes(*saved_fingerprint) != fingerprint {
-        return Err(DifferentRules);
-    }
-    Ok((version, state))
+    Ok((version, u64::from_le_bytes(*saved_fingerprint), state))
 }

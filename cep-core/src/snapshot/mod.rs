@@ -6,6 +6,7 @@
 
 mod columns;
 mod envelope;
+mod history;
 
 use std::borrow::Borrow;
 
@@ -14,6 +15,7 @@ use cep_lang::plan::{EventType, Field};
 use cep_lang::{Nanos, Value};
 pub(crate) use columns::{Column, Columns, Numbering};
 pub(crate) use envelope::{open, seal};
+pub use history::*;
 use prost::Message;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -84,6 +86,16 @@ pub struct Engine {
     pub matches: Vec<Match>,
     #[prost(message, required, tag = 7)]
     pub records: RecordCounts,
+    /// Those after the first, and the names of all unless it has just the usual one.
+    #[prost(message, repeated, tag = 8)]
+    pub more_inputs: Vec<Source>,
+    #[prost(string, repeated, tag = 9)]
+    pub input_names: Vec<String>,
+    #[prost(message, optional, tag = 10)]
+    pub repairs: Option<Repairs>,
+    /// The text of each rule file, so that other rules can take over from these.
+    #[prost(string, repeated, tag = 11)]
+    pub files: Vec<String>,
 }
 
 /// What has become of records.
@@ -99,6 +111,9 @@ pub struct RecordCounts {
     pub bad_values: u64,
     #[prost(uint64, tag = 5)]
     pub late: u64,
+    /// Those of the late ones that were within the reach of repair.
+    #[prost(uint64, tag = 6)]
+    pub repaired: u64,
 }
 
 /// What has happened to one rule.
@@ -136,6 +151,14 @@ pub struct Match {
     pub end: Nanos,
     #[prost(bytes, tag = 6)]
     pub fields: Vec<u8>,
+    /// The number of a `RowKind`.
+    #[prost(int32, tag = 7)]
+    pub kind: i32,
+    #[prost(uint32, tag = 8)]
+    pub revision: u32,
+    /// If its rule has been replaced since, the text of the files that it had.
+    #[prost(string, repeated, tag = 9)]
+    pub files: Vec<String>,
 }
 
 /// An input's reorder buffer.
@@ -159,6 +182,16 @@ pub struct Source {
     pub records: u64,
     #[prost(message, repeated, tag = 9)]
     pub waiting: Vec<Events>,
+    /// Whether its lateness follows the `delays`.
+    #[prost(bool, tag = 10)]
+    pub adapts: bool,
+    #[prost(message, repeated, tag = 11)]
+    pub delays: Vec<Delay>,
+    #[prost(bool, tag = 12)]
+    pub is_repaired: bool,
+    /// Whether its watermark stays at its `floor`.
+    #[prost(bool, tag = 13)]
+    pub is_frozen: bool,
 }
 
 /// Events of one type.
@@ -205,6 +238,9 @@ pub struct Rule {
     /// The time of its last event or deadline.
     #[prost(sfixed64, tag = 11)]
     pub now: Nanos,
+    /// In an engine whose rules were replaced, it takes no event up to this time.
+    #[prost(sfixed64, optional, tag = 12)]
+    pub blind_until: Option<Nanos>,
 }
 
 /// What one key holds.
@@ -524,6 +560,19 @@ impl Rule {
         let mut bytes = Vec::new();
         keys.for_each(|key| key.encode_length_delimited(&mut bytes).expect("a Vec grows"));
         self.keys = bytes.into();
+    }
+
+    /// Each key's values, and all of it, without decoding the rest.
+    pub(crate) fn encoded_keys(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        /// Takes off some bytes that follow their length.
+        fn delimited<'b>(bytes: &mut &'b [u8]) -> Option<&'b [u8]> {
+            let length = prost::decode_length_delimiter(&mut *bytes).ok()?;
+            bytes.split_off(..length)
+        }
+        // The values come first, as the field 1, unless there are none.
+        let values = |whole| delimited(&mut <[u8]>::strip_prefix(whole, &[1 << 3 | 2])?);
+        let mut bytes = &self.keys[..];
+        std::iter::from_fn(move || delimited(&mut bytes)).map(move |whole| (values(whole).unwrap_or_default(), whole))
     }
 
     /// Each is absent if it cannot be read.

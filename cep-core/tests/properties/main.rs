@@ -8,6 +8,8 @@ mod coverage;
 mod drive;
 mod generate;
 mod interpreter;
+mod net;
 mod properties;
+mod repair;
 mod seeds;
 mod tracing;

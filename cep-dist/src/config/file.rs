@@ -28,6 +28,7 @@ pub struct File {
     pub network_secret: Option<Secret>,
     pub max_state: Option<Size>,
     pub max_backlog: Option<Size>,
+    pub max_history: Option<Size>,
     pub checkpoint: Option<Duration>,
     pub archive: Option<Archive>,
 }
@@ -74,6 +75,8 @@ pub struct Source {
     pub file: Option<PathBuf>,
     #[serde(default)]
     pub http: bool,
+    #[serde(default)]
+    pub health: bool,
     pub syslog: Option<Syslog>,
     pub mqtt: Option<Mqtt>,
     pub nats: Option<Nats>,
@@ -93,6 +96,8 @@ pub struct Source {
     pub max_ahead: Option<Duration>,
     pub grace: Option<Duration>,
     pub patience: Option<Duration>,
+    pub repair: Option<Duration>,
+    pub history: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize)]
@@ -111,6 +116,7 @@ impl Source {
             self.syslog.clone().map(SourceKind::Syslog),
             self.mqtt.clone().map(SourceKind::Mqtt),
             self.nats.clone().map(SourceKind::Nats),
+            self.health.then_some(SourceKind::Health),
         ];
         fetched.into_iter().filter(Option::is_some).chain(self.http.then_some(None)).collect()
     }
@@ -122,11 +128,26 @@ pub struct Sink {
     pub node: Option<String>,
     pub rules: Option<Vec<String>>,
     pub sources: Option<Vec<String>>,
+    pub corrections: Option<Corrections>,
+    pub order: Option<Order>,
     pub file: Option<PathBuf>,
     pub webhook: Option<Endpoint>,
     pub alertmanager: Option<Endpoint>,
     pub mqtt: Option<Mqtt>,
     pub nats: Option<Nats>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Corrections {
+    All,
+    New,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Order {
+    Strict,
 }
 
 impl Sink {

@@ -20,6 +20,8 @@ pub use values::duration;
 use cep_node::Terms;
 
 const NAMES_SHOWN: usize = 3;
+/// What a source with `health = true` gives.
+const HEALTH: &str = "event Health { ts: time, node: string, kind: string, name: string, up: bool, problem: string }";
 
 /// A config that has been read.
 pub struct Config {
@@ -114,9 +116,9 @@ impl Config {
             .map_err(|it| located(it.inner(), Some(it.path().to_string())))?;
         let config = Config { path: path.into(), file };
         if let Some((name, _)) = config.file.sources.iter().find(|(_, source)| source.kinds().len() != 1) {
-            return Err(
-                config.mistake(format!("`sources.{name}` needs one of `file`, `http`, `syslog`, `mqtt` and `nats`"))
-            );
+            return Err(config.mistake(format!(
+                "`sources.{name}` needs one of `file`, `http`, `syslog`, `mqtt`, `nats` and `health`"
+            )));
         } else if let Some((name, _)) = config.file.sinks.iter().find(|(_, sink)| sink.kinds().len() > 1) {
             return Err(config.mistake(format!(
                 "`sinks.{name}` can have only one of `file`, `webhook`, `alertmanager`, `mqtt` and `nats`"
@@ -188,9 +190,13 @@ impl Config {
                 return Err(self.mistake(format!("{place}: the `year` must be from 1678 to 2261")));
             }
             let mut input = reading.input(name, path);
-            let bound =
-                source.type_name.as_ref().map(|name| self.event_type(&format!("{place}.type"), &program.plan, name));
-            input.options.bound_type = bound.transpose()?;
+            let declare = |cause: Mistake| match source.health && source.type_name.is_none() {
+                true => self.mistake(format!("{place}: its events need a type; add this to a rule file: {HEALTH}")),
+                false => cause,
+            };
+            let bound = source.type_name.as_deref().or(source.health.then_some("Health"));
+            let bound = bound.map(|name| self.event_type(&format!("{place}.type"), &program.plan, name));
+            input.options.bound_type = bound.transpose().map_err(declare)?;
             input.options.provides = self.provides(&format!("{place}.provides"), &program.plan, source)?;
             Ok(input)
         };

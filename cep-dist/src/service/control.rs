@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use cep_io::Records;
+use cep_lang::Nanos;
 use cep_node::Network;
-use cep_node::format::frame::{Command, Names, Revision, Verb};
+use cep_node::format::frame::{Command, Mark, Names, Revision, Verb};
 use cep_node::format::journal::{Block, Entry, SourceRecords};
 use cep_node::graph::Work;
 use cep_node::machine::Receipt;
@@ -16,7 +17,7 @@ use super::driver::{Driver, HAS_LEFT, Handle, Pending, Reply};
 use super::error::Error;
 use super::net::Broker;
 use super::setup::{Local, Setup, read_revision};
-use super::status::{Change, Outcome, Reloaded};
+use super::status::{Change, Outcome, Reloaded, SourceStatus};
 
 /// Of one batch, after any unpacking.
 pub const BATCH_BYTES: usize = 16 << 20;
@@ -31,9 +32,11 @@ pub struct Control {
     pub local: Arc<Local>,
     pub driver: Handle,
     pub broker: Option<Arc<Broker>>,
+    /// Whether its config is a file, and not given in code.
+    pub has_files: bool,
 }
 
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Error> + Send + 'static) -> Result<T, Error> {
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Error> + Send + 'static) -> Result<T, Error> {
     tokio::task::spawn_blocking(work).await.map_err(|_| Error::stopped())?
 }
 
@@ -88,10 +91,48 @@ impl Control {
 
     /// Reads the config, the rules and the tables again.
     pub async fn reload(&self) -> Result<Reloaded, Error> {
-        let local = Arc::clone(&self.local);
-        let (revision, needs_restart) =
-            blocking(move || Ok((read_revision(local.config.path())?, local.outdated_keys()))).await?;
-        let (is_same, digest) = (self.judge(revision.clone()).await?, revision.digest());
+        let (revision, needs_restart) = self.read_files().await?;
+        self.revise(revision, needs_restart).await
+    }
+
+    /// With the keys that only a new process takes up.
+    async fn read_files(&self) -> Result<(Revision, Vec<String>), Error> {
+        let local = Some(Arc::clone(&self.local)).filter(|_| self.has_files);
+        let local = local
+            .ok_or_else(|| Error::Invalid("this service is configured in code, and has no files to read".into()))?;
+        blocking(move || {
+            let (revision, now) = (
+                read_revision(local.config.path())?,
+                Local::read(local.config.path(), local.has_broker().then_some(&local.name)),
+            );
+            Ok((revision, now.map(|now| local.outdated_keys(&now)).unwrap_or_default()))
+        })
+        .await
+    }
+
+    /// What a reload would do just now.
+    pub async fn plan_reload(&self) -> Result<Reloaded, Error> {
+        let ((revision, needs_restart), setup) = (self.read_files().await?, self.setup().await?);
+        let Some(next) = self.judge(revision).await? else {
+            return Ok(Reloaded { outcome: Outcome::Unchanged, needs_restart });
+        };
+        let (status, now) = (self.status(None).await?, cep_io::now());
+        let before = |time: Nanos, seconds: f64| time.saturating_sub((seconds * 1e9) as Nanos);
+        let mark = |source: &SourceStatus| {
+            let watermark = before(now, source.lag_seconds? + source.lateness_seconds);
+            let whole_from = source.history_seconds.map_or(Nanos::MIN, |seconds| before(watermark, seconds));
+            Some(Mark { source: source.name.clone(), watermark, whole_from, ..Mark::default() })
+        };
+        let marks: Vec<_> = status.nodes.iter().flat_map(|node| &node.sources).filter_map(mark).collect();
+        let change = blocking(move || Ok(next.network.change_from(&setup.network, &marks))).await?;
+        Ok(Reloaded {
+            outcome: Outcome::Changed(Change { generation: status.last_change.generation + 1, ..change }),
+            needs_restart,
+        })
+    }
+
+    pub async fn revise(&self, revision: Revision, needs_restart: Vec<String>) -> Result<Reloaded, Error> {
+        let (is_same, digest) = (self.judge(revision.clone()).await?.is_none(), revision.digest());
         // Even the same is proposed, in place of any change that is pending.
         self.submit(Entry::Revise(revision.into())).await?;
         self.driver.ask(Driver::follow_connectors).await?;
@@ -106,15 +147,15 @@ impl Control {
         Ok(Reloaded { outcome, needs_restart })
     }
 
-    /// Fails if it cannot follow the setup in force, and otherwise says whether it is that one.
-    async fn judge(&self, revision: Revision) -> Result<bool, Error> {
+    /// Fails if it cannot follow the setup in force, and otherwise gives the next, unless it is that one.
+    async fn judge(&self, revision: Revision) -> Result<Option<Setup>, Error> {
         let (setup, local) = (self.setup().await?, Arc::clone(&self.local));
         if !self.driver.worker.gauges().is_deployed {
             return Err(Error::Unavailable(HAS_LEFT.into()));
         }
         blocking(move || {
-            Ok(Setup::after(Some(&setup.deployment), &local, revision)?.deployment.revision
-                == setup.deployment.revision)
+            let next = Setup::after(Some(&setup.deployment), &local, revision)?;
+            Ok(Some(next).filter(|next| next.deployment.revision != setup.deployment.revision))
         })
         .await
     }

@@ -3,6 +3,7 @@
 //! The `driver` puts each batch of input into the `store`, and then gives it to the machine of `cep-node`, which runs
 //! a `setup`. Around them are connectors, the links of the `net`, and the `web` server, which has the `control`s.
 
+mod builder;
 mod client;
 mod control;
 mod driver;
@@ -19,13 +20,16 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use builder::Settings;
 use bytes::Bytes;
+use cep_core::Match;
+use cep_node::format::frame::Revision;
 pub use cep_node::machine::Receipt;
 pub use client::Client;
 use control::Control;
 use driver::Driver;
 pub use error::Error;
-use futures::Stream;
+use futures::{Stream, TryStreamExt};
 pub use net::{Ports, check_version, write_config as write_broker_config};
 pub use setup::Local;
 use tokio::sync::broadcast::error::RecvError;
@@ -70,13 +74,23 @@ pub enum Reload {
     Pending,
 }
 
+impl Reload {
+    fn of(reloaded: status::Reloaded) -> Reload {
+        match reloaded.outcome {
+            status::Outcome::Unchanged => Reload::Unchanged,
+            status::Outcome::Changed(_) => Reload::Changed,
+            status::Outcome::Pending { .. } => Reload::Pending,
+        }
+    }
+}
+
 impl Service {
     /// Starts a config without `[nodes]`, from what is stored for it.
     ///
     /// # Errors
     /// [`Error::Config`] or [`Error::State`].
     pub async fn start(config: impl AsRef<Path>) -> Result<Service, Error> {
-        Service::launch(Local::read(config.as_ref(), None)?).await
+        Service::launch(Local::read(config.as_ref(), None)?, None).await
     }
 
     /// Starts one node of a network. It waits for its broker and its neighbours in the background.
@@ -84,19 +98,33 @@ impl Service {
     /// # Errors
     /// [`Error::Config`], [`Error::State`] or [`Error::Broker`].
     pub async fn start_node(config: impl AsRef<Path>, node: &str) -> Result<Service, Error> {
-        Service::launch(Local::read(config.as_ref(), Some(node))?).await
+        Service::launch(Local::read(config.as_ref(), Some(node))?, None).await
     }
 
-    async fn launch(local: Local) -> Result<Service, Error> {
+    /// Starts a process or a node that is configured in code.
+    ///
+    /// # Errors
+    /// As for [`Service::start_node`].
+    pub async fn start_with(settings: Settings) -> Result<Service, Error> {
+        let (local, revision) = control::blocking(|| settings.build()).await?;
+        Service::launch(local, Some(revision)).await
+    }
+
+    /// Without a `given` revision, that is in files.
+    async fn launch(local: Local, given: Option<Revision>) -> Result<Service, Error> {
         cep_connect::prepare_tls();
         let (local, guard) = web::Guard::new(&local).await.map(|guard| (Arc::new(local), guard))?;
         let broker = if local.has_broker() { Some(net::Broker::new(&local).await?) } else { None };
         let ((started, start), (ended, outcome), runtime) =
             (oneshot::channel(), watch::channel(None), tokio::runtime::Handle::current());
-        let (own, own_broker) = (Arc::clone(&local), broker.clone());
+        let (own, own_broker, has_files) = (Arc::clone(&local), broker.clone(), given.is_none());
         let drive = move || {
             let _tasks_go_here = runtime.enter();
-            let files = own.parent.is_none().then(|| setup::read_revision(own.config.path())).transpose();
+            let files = own
+                .parent
+                .is_none()
+                .then(|| given.map_or_else(|| setup::read_revision(own.config.path()), Ok))
+                .transpose();
             match files.and_then(|files| Driver::start(&own, files, own_broker)) {
                 Ok((driver, handle)) => _ = started.send(Ok(handle)).map(|()| ended.send(Some(driver.run()))),
                 Err(cause) => _ = started.send(Err(cause)),
@@ -107,7 +135,7 @@ impl Service {
             .stack_size(driver::STACK_BYTES)
             .spawn(drive)
             .map_err(Error::config)?;
-        let control = Control { local, driver: start.await.map_err(|_| Error::stopped())??, broker };
+        let control = Control { local, driver: start.await.map_err(|_| Error::stopped())??, broker, has_files };
         let mut tasks = JoinSet::new();
         if let Some(broker) = &control.broker {
             let driver = control.driver.clone();
@@ -140,12 +168,22 @@ impl Service {
         self.control.store(source, records, Some(key.as_bytes())).await
     }
 
-    /// The matches that this node's sinks get from now on, each as JSON, until it stops. A reader that falls 4,096
-    /// behind gets [`Error::Missed`], and goes on from there; what must have every match is a sink.
+    /// The matches and withdrawals that this node's sinks get from now on, each as JSON, until it stops. A reader that
+    /// falls 4,096 behind gets [`Error::Missed`], and goes on from there; what must have every match is a sink.
     pub fn matches(&self) -> impl Stream<Item = Result<String, Error>> + Send + use<> {
+        self.told().map_ok(|(_, line)| line.to_string())
+    }
+
+    /// Likewise as [`Match`]es, whose [fields](Match::fields) and [key](Match::key) can be read as your own types. Heed
+    /// [`Match::is_withdrawal`].
+    pub fn typed_matches(&self) -> impl Stream<Item = Result<Match, Error>> + Send + use<> {
+        self.told().map_ok(|(found, _)| found)
+    }
+
+    fn told(&self) -> impl Stream<Item = Result<(Match, Arc<str>), Error>> + Send + use<> {
         let receiver = self.control.driver.worker.matches.upgrade().map(|matches| matches.subscribe());
         futures::stream::unfold(receiver, async |mut receiver| match receiver.as_mut()?.recv().await {
-            Ok(line) => Some((Ok(line.to_string()), receiver)),
+            Ok(told) => Some((Ok(told), receiver)),
             Err(RecvError::Lagged(count)) => Some((Err(Error::Missed(count)), receiver)),
             Err(RecvError::Closed) => None,
         })
@@ -156,11 +194,16 @@ impl Service {
     /// # Errors
     /// [`Error::Config`], and then nothing has changed; [`Error::Unavailable`].
     pub async fn reload(&self) -> Result<Reload, Error> {
-        Ok(match self.control.reload().await?.outcome {
-            status::Outcome::Unchanged => Reload::Unchanged,
-            status::Outcome::Changed(_) => Reload::Changed,
-            status::Outcome::Pending { .. } => Reload::Pending,
-        })
+        Ok(Reload::of(self.control.reload().await?))
+    }
+
+    /// Likewise puts other settings in force.
+    ///
+    /// # Errors
+    /// As for [`Service::reload`].
+    pub async fn reload_with(&self, settings: Settings) -> Result<Reload, Error> {
+        let (local, revision) = control::blocking(|| settings.build()).await?;
+        Ok(Reload::of(self.control.revise(revision, self.control.local.outdated_keys(&local)).await?))
     }
 
     /// Waits for a fault that has stopped the service.

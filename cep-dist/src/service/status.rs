@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 
 pub use cep_node::format::checkpoint::{MoveRecord, Reject};
-pub use cep_node::format::frame::Change;
+pub use cep_node::format::frame::{Change, RuleChange};
 
 /// A whole network, or a process that is alone.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -57,6 +57,14 @@ pub struct RuleStatus {
     pub open_keys: usize,
     pub state_bytes: usize,
     pub dropped: u64,
+    pub withdrawn: u64,
+    pub history_bytes: usize,
+    /// How far back its history is whole, unless that is to its beginning or it needs none.
+    pub repair_seconds: Option<f64>,
+    /// That it has dropped something of late.
+    pub problem: Option<String>,
+    /// The sources that it goes on without.
+    pub without: Vec<String>,
     /// The median, the 90th and the 99th percentile, if it has matched of late.
     pub latency_seconds: Option<[f64; 3]>,
     /// The sources that hold it up.
@@ -80,12 +88,19 @@ pub struct SourceStatus {
     pub ignored: u64,
     pub rejected: u64,
     pub late: u64,
+    pub repaired: u64,
     pub bad_values: u64,
     /// Messages that came while there was no room, and could not be asked for again.
     pub lost: u64,
     pub failures: u64,
     /// How far its time is behind the wall clock, once it has one.
     pub lag_seconds: Option<f64>,
+    pub lateness_seconds: f64,
+    pub history_bytes: usize,
+    /// How far behind its watermark its history is whole, unless that is to its beginning.
+    pub history_seconds: Option<f64>,
+    /// Whether its connector works.
+    pub up: bool,
     /// Whether rules go on without it.
     pub past_patience: bool,
     pub problem: Option<String>,
@@ -94,6 +109,8 @@ pub struct SourceStatus {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct SinkStatus {
     pub name: String,
+    /// Whether the config no longer has it, so that it ends once nothing waits.
+    pub removed: bool,
     pub delivered: u64,
     pub waiting: u64,
     pub waiting_bytes: u64,

@@ -59,6 +59,10 @@ impl RuleStatus {
         self.open_keys += more.open_keys;
         self.state_bytes += more.state_bytes;
         self.dropped += more.dropped;
+        self.withdrawn = self.withdrawn.max(more.withdrawn);
+        self.history_bytes += more.history_bytes;
+        self.repair_seconds = self.repair_seconds.into_iter().chain(more.repair_seconds).reduce(f64::min);
+        self.problem = self.problem.take().or(more.problem);
         self.open.extend(more.open);
     }
 }
@@ -69,9 +73,7 @@ fn find_waits(setup: &Setup, status: &mut Status) {
     let told: Vec<_> = setup
         .sources
         .iter()
-        .map(|source| {
-            known.get(&source.name).map(|told| (told.lag_seconds, told.problem.is_some() && !told.past_patience))
-        })
+        .map(|source| known.get(&source.name).map(|told| (told.lag_seconds, !told.up && !told.past_patience)))
         .collect();
     let behind =
         BEHIND + if setup.network.terms.is_process { 0.0 } else { 2.0 * seconds(setup.network.terms.heartbeat) };
@@ -89,14 +91,28 @@ fn find_waits(setup: &Setup, status: &mut Status) {
     let graph = &setup.network.graph;
     for (shard, number) in graph.shards.iter().zip(0..) {
         let (unit, mut sinks) = (&graph.units[shard.unit], status.nodes.iter_mut().flat_map(|node| &mut node.sinks));
+        let sources = graph.sources_of(graph.inputs(number));
+        let (all, mut slow) = (sources.len(), slow(sources));
+        let is_missed =
+            |name: &mut String| setup.source(name).is_some_and(|it| setup.sources[it].settings.keeps_wall_time);
+        let missed = Vec::from_iter(
+            (shard.is_impatient && slow.len() < all).then(|| slow.extract_if(.., is_missed)).into_iter().flatten(),
+        );
         let waits = match unit.work {
             // After a change in between, the rules that were told are others.
-            Work::Rule { rule, .. } if let Some(rule) = status.rules.get_mut(rule) => &mut rule.waits_for,
+            Work::Rule { rule, .. } if let Some(rule) = status.rules.get_mut(rule) => {
+                add_names(&mut rule.without, missed);
+                &mut rule.waits_for
+            }
             Work::Sink(_) if let Some(sink) = sinks.find(|sink| sink.name == unit.name) => &mut sink.waits_for,
             _ => continue,
         };
-        waits.extend(slow(graph.sources_of(graph.inputs(number))));
-        waits.sort();
-        waits.dedup();
+        add_names(waits, slow);
     }
+}
+
+fn add_names(names: &mut Vec<String>, more: Vec<String>) {
+    names.extend(more);
+    names.sort();
+    names.dedup();
 }

@@ -24,7 +24,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::SystemTime;
 
 use cep_core::decode::{InputOptions, Schema};
-use cep_lang::{Nanos, SECOND};
+use cep_lang::Nanos;
 
 use crate::parse::Parser;
 pub use crate::parse::{Block, Body, RECORD_BYTES, SAMPLE_BYTES, Span, Text};
@@ -62,8 +62,8 @@ pub enum Lateness {
 }
 
 impl Lateness {
-    /// That of a pipe, a followed file or a service's source, unless another is given.
-    pub const OF_STREAMS: Nanos = 5 * SECOND;
+    /// That of a pipe or a followed file, unless another is given or its delays call for more.
+    pub const OF_STREAMS: Nanos = cep_core::order::LEAST_LATENESS;
 
     /// As `--lateness` and `--sort` say.
     pub fn new(given: Option<Nanos>, sorts: bool) -> Lateness {

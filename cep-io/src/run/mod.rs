@@ -3,11 +3,14 @@
 //! A finite file may be in any order. Most are nearly sorted, so a first `pass` merges them as they are read, behind a
 //! `lookback`, while the observer holds the matches back. If that guess fails, a second pass begins by `sorting` on disk.
 //! `intake` keeps the books of both, and `evidence` says how far the inputs vouch for silence.
+//!
+//! A stream cannot be read again, so its late events are repaired, from a history in `scratch` files.
 
 mod evidence;
 mod intake;
 mod lookback;
 mod pass;
+mod scratch;
 mod sorting;
 
 use std::io;
@@ -35,6 +38,8 @@ pub struct Settings {
     pub trusts_dates: bool,
     /// Whether to wait for files to grow, with the clock running.
     pub follow: bool,
+    /// Whether the observer takes corrections, so that streams without a given lateness are repaired.
+    pub repairs: bool,
     /// How many threads may parse and detect; at least 1.
     pub threads: usize,
     /// Roughly how many bytes attempts and windows may hold.

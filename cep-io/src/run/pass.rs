@@ -1,16 +1,20 @@
 //! One pass over the inputs: reading whichever holds up the others, until all have ended.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use cep_core::exec::Runtime;
-use cep_core::order::Notice;
+use cep_core::exec::{Repairing, Runtime};
+use cep_core::limits::DEFAULT_REPAIR;
+use cep_core::order::{Lateness, Notice};
+use cep_core::place::NEVER;
 use cep_core::program::Routed;
 use cep_lang::Nanos;
 
 use super::intake::Intake;
 use super::lookback::Lookback;
+use super::scratch::Scratch;
 use super::{Observer, Ordering, Run, sorting};
 use crate::feed::{Chunk, Feed, first_ready};
 use crate::pool::{self, Balance};
@@ -21,6 +25,11 @@ use crate::{Error, Input, Report};
 pub const TICK: Duration = Duration::from_millis(50);
 /// How long an input must have had nothing before it counts as idle.
 const IDLE: Duration = Duration::from_millis(200);
+
+/// The most that the histories of its rules take of the disk.
+const HISTORY_BYTES: usize = 1 << 30;
+/// For how long late events may gather before they are repaired.
+const GATHERING: Duration = Duration::from_secs(1);
 
 pub enum Outcome {
     Read(Box<Report>, Box<Runtime>),
@@ -60,15 +69,20 @@ impl<'r> Pass<'r> {
         let Run { program, inputs, settings, feeder, orderings, .. } = run;
         let side_by_side = orderings.iter().filter(|ordering| !matches!(ordering, Ordering::Sorted(_))).count();
         let (mut runtime, mut sources) = (Runtime::new(program, inputs.len(), None, settings.max_state), Vec::new());
+        let repairing =
+            Repairing { shelf: Some(Arc::new(Scratch::default())), ..Repairing::new(DEFAULT_REPAIR, HISTORY_BYTES) };
         for (at, (input, ordering)) in inputs.iter().zip(orderings).enumerate() {
             sources.push(match *ordering {
                 Ordering::Guessed => Source::Guessed(feeder.open(input, side_by_side)?, Lookback::default()),
                 Ordering::Streamed(lateness) => {
-                    runtime.set_lateness(at, lateness);
+                    match settings.repairs && input.lateness == crate::Lateness::Usual {
+                        true => runtime.repair(at, Lateness::Adaptive, &repairing),
+                        false => runtime.set_lateness(at, Lateness::Fixed(lateness.unwrap_or(NEVER))),
+                    }
                     Source::Streamed(feeder.open(input, side_by_side)?)
                 }
                 Ordering::Sorted(_) => {
-                    runtime.set_lateness(at, Some(0));
+                    runtime.set_lateness(at, Lateness::Fixed(0));
                     input
                         .path
                         .iter()
@@ -86,6 +100,7 @@ impl<'r> Pass<'r> {
         self.balance = (spreads && run.settings.threads > 1).then(|| Balance::new(run.settings.threads));
         self.update_report();
         let is_stopped = !self.sort(run, observer)?;
+        let mut caught_up = Instant::now();
         while let Some(slowest) = self.runtime.slowest_input().filter(|_| !is_stopped) {
             let ready = match self.sources[slowest].feed() {
                 _ if run.settings.follow => self.next_followed(observer),
@@ -96,6 +111,10 @@ impl<'r> Pass<'r> {
                 && !self.read(at, observer)?
             {
                 return Ok(self.give_up());
+            }
+            if ready.is_none() || caught_up.elapsed() > GATHERING {
+                self.runtime.catch_up(&mut |found| observer.matched(found));
+                caught_up = Instant::now();
             }
             self.update_report();
             if observer.caught_up(&self.intake.report)?.is_break() && !self.intake.is_stop_heeded {

@@ -61,7 +61,7 @@ impl Expr {
     pub fn name(&self, fields: &[Field]) -> String {
         let (operator, operands): (String, Vec<&Expr>) = match self {
             Expr::Const(value) => return value.spelled(),
-            Expr::Var(Var::Field(at)) => return fields[*at].name.to_string(),
+            Expr::Var(Var::Field(at)) => return fields.get(*at).map_or(format!("#{at}"), |it| it.name.to_string()),
             Expr::Var(other) => return format!("{other:?}"),
             Expr::List(items) => ("list".into(), items.iter().collect()),
             Expr::Object(members) => ("object".into(), members.iter().map(|(_, member)| member).collect()),

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use cep_core::repair::RowKind;
 use cep_core::snapshot::{self, Watermark};
 use cep_lang::Nanos;
 use serde::{Deserialize, Serialize};
@@ -60,18 +61,26 @@ pub struct DurableState {
     pub central_bytes: u64,
     #[prost(message, required, tag = 12)]
     pub agreement: Agreement,
+    /// By name, the sinks that were removed, each with the config that last had it.
+    #[prost(btree_map = "string, string", tag = 13)]
+    pub former_sinks: BTreeMap<String, String>,
 }
 
 /// What has happened to a rule on this node.
 #[derive(Clone, Copy, PartialEq, prost::Message)]
 pub struct RuleTotals {
-    /// The generation in which it last began empty.
+    /// The generation in which it last began without its episodes.
     #[prost(uint64, tag = 1)]
     pub began: u64,
     #[prost(uint64, tag = 2)]
     pub matches: u64,
     #[prost(uint64, tag = 3)]
     pub dropped: u64,
+    /// When that last grew.
+    #[prost(sfixed64, tag = 4)]
+    pub dropped_at: Nanos,
+    #[prost(uint64, tag = 5)]
+    pub withdrawn: u64,
 }
 
 /// What is known of the link to a neighbour.
@@ -167,6 +176,20 @@ pub struct Source {
     pub keys: Vec<u8>,
     #[prost(message, required, tag = 7)]
     pub buffer: snapshot::Source,
+    /// Absent in what was migrated from format 1.
+    #[prost(message, optional, tag = 8)]
+    pub history: Option<RecordHistory>,
+    #[prost(message, required, tag = 9)]
+    pub troubles: Troubles,
+    /// The latest time in which it was not waited for.
+    #[prost(message, optional, tag = 10)]
+    pub gap: Option<Gap>,
+    /// Whether it has had events without a time of their own.
+    #[prost(bool, tag = 11)]
+    pub has_undated: bool,
+    /// While it is wary, its clock when that began.
+    #[prost(sfixed64, optional, tag = 12)]
+    pub wary_since: Option<Nanos>,
 }
 
 /// A bad or late record.
@@ -210,6 +233,16 @@ pub struct Node {
     pub gaps: Vec<Gap>,
     #[prost(message, repeated, tag = 11)]
     pub losses: Vec<Loss>,
+    /// The wall clock at its last batch, and for how long it has run.
+    #[prost(sfixed64, tag = 12)]
+    pub now: Nanos,
+    #[prost(sint64, tag = 13)]
+    pub uptime: Nanos,
+    /// The shards that take the rows of the past.
+    #[prost(uint32, repeated, tag = 14)]
+    pub primed: Vec<u32>,
+    #[prost(uint64, optional, tag = 15)]
+    pub max_history: Option<u64>,
 }
 
 /// A node's dealings with one neighbour.
@@ -246,6 +279,9 @@ pub struct Link {
     /// For each of those, one of the node's [`States::chunks`].
     #[prost(uint32, repeated, tag = 15)]
     pub kept_chunks: Vec<u32>,
+    /// For each of those, how many corrections its stream had had before. There are none in what was migrated.
+    #[prost(uint64, repeated, tag = 16)]
+    pub kept_corrections: Vec<u64>,
 }
 
 /// The watermarks that both ends of a link know the one to have told the other, in grains.
@@ -305,6 +341,10 @@ pub struct Route {
     pub watermark: Watermark,
     #[prost(message, required, tag = 8)]
     pub meter: Meter,
+    #[prost(uint64, tag = 9)]
+    pub corrections: u64,
+    #[prost(sint64, tag = 10)]
+    pub advanced_at: Nanos,
 }
 
 /// What stays with the node when a shard moves.
@@ -324,6 +364,8 @@ pub struct Hosted {
     pub rests_until: u64,
     #[prost(uint32, tag = 7)]
     pub refusals: u32,
+    #[prost(sint64, tag = 8)]
+    pub repairs_at: Nanos,
 }
 
 /// How near the sources are to their end.
@@ -373,6 +415,8 @@ pub struct Block {
     /// In place of events: see `stream::Item`.
     #[prost(bytes, tag = 2)]
     pub items: Vec<u8>,
+    #[prost(enumeration = "RowKind", tag = 3)]
+    pub kind: i32,
 }
 
 /// Some rows of a block.
@@ -406,6 +450,15 @@ pub struct State {
     /// Whether some of those came under an earlier deployment.
     #[prost(bool, tag = 7)]
     pub has_carried_over: bool,
+    /// Absent in a sink's, and in what was migrated.
+    #[prost(message, optional, tag = 8)]
+    pub past: Option<snapshot::Past>,
+    #[prost(message, required, tag = 9)]
+    pub revisions: snapshot::Revisions,
+    #[prost(bool, tag = 10)]
+    pub awaits_past: bool,
+    #[prost(sfixed64, optional, tag = 11)]
+    pub settled: Option<Nanos>,
 }
 
 /// A chunk that waits at a shard.
@@ -421,4 +474,57 @@ pub struct Waiting {
     pub fits: u64,
     #[prost(uint32, tag = 4)]
     pub gate: u32,
+}
+
+/// When a source last had each kind of trouble, by the wall clock.
+#[derive(Clone, Copy, PartialEq, prost::Message)]
+pub struct Troubles {
+    #[prost(sfixed64, optional, tag = 1)]
+    pub rejected: Option<Nanos>,
+    /// Late, but repaired.
+    #[prost(sfixed64, optional, tag = 2)]
+    pub repaired: Option<Nanos>,
+    #[prost(sfixed64, optional, tag = 3)]
+    pub unrepaired: Option<Nanos>,
+    /// Dated ahead of the wall clock, by so much.
+    #[prost(sfixed64, optional, tag = 4)]
+    pub ahead: Option<Nanos>,
+    #[prost(sint64, tag = 5)]
+    pub ahead_by: Nanos,
+}
+
+/// See `machine::history`.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct RecordHistory {
+    #[prost(message, repeated, tag = 1)]
+    pub stretches: Vec<Stretch>,
+    #[prost(sfixed64, tag = 2)]
+    pub whole_from: Nanos,
+    #[prost(btree_map = "uint64, sfixed64", tag = 3)]
+    pub redated: BTreeMap<u64, Nanos>,
+}
+
+/// A part of that.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Stretch {
+    #[prost(message, required, tag = 1)]
+    pub log: snapshot::Log,
+    #[prost(sfixed64, tag = 2)]
+    pub began: Nanos,
+    #[prost(sfixed64, tag = 3)]
+    pub latest: Nanos,
+}
+
+/// Some records, with all that it takes to read them as they were read.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct KeptRecords {
+    #[prost(message, required, tag = 1)]
+    pub block: super::journal::Block,
+    #[prost(sfixed64, tag = 2)]
+    pub arrival: Nanos,
+    #[prost(uint64, tag = 3)]
+    pub first_ordinal: u64,
+    /// The time of the event before them.
+    #[prost(sfixed64, optional, tag = 4)]
+    pub previous: Option<Nanos>,
 }

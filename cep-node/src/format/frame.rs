@@ -130,6 +130,9 @@ pub struct Gap {
     /// How far the rules went.
     #[prost(sfixed64, tag = 3)]
     pub until: Nanos,
+    /// Whether it was waited for, but its events have no times, so that its silence meanwhile proves nothing.
+    #[prost(bool, tag = 4)]
+    pub is_outage: bool,
 }
 
 /// State was dropped upstream of a rule, whose input may lack events up to a time.
@@ -236,6 +239,9 @@ pub struct Position {
     /// For a stream that the shard makes, whether the sender's side reads it.
     #[prost(bool, tag = 5)]
     pub is_read: bool,
+    /// How many of its rows were not in order.
+    #[prost(uint64, tag = 6)]
+    pub corrections: u64,
 }
 
 /// The rate of a stream: see `forces::meter`.
@@ -476,6 +482,9 @@ pub struct Barrier {
     /// Likewise the sources.
     #[prost(uint32, repeated, tag = 5)]
     pub ending: Vec<u32>,
+    /// The shards whose episodes no rule will resolve afterwards.
+    #[prost(uint32, repeated, tag = 6)]
+    pub resolving: Vec<u32>,
 }
 
 /// What a node and those below it answer.
@@ -495,17 +504,11 @@ pub struct BarrierAck {
     /// The state of the nodes that leave.
     #[prost(message, repeated, tag = 6)]
     pub orphans: Vec<States>,
-}
-
-/// What a source has had.
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct Mark {
-    #[prost(string, tag = 1)]
-    pub source: String,
-    #[prost(sfixed64, tag = 2)]
-    pub latest: Nanos,
-    #[prost(uint64, tag = 3)]
-    pub records: u64,
+    /// That of each shard of a rule.
+    #[prost(message, repeated, tag = 7)]
+    pub progress: Vec<Progress>,
+    #[prost(message, repeated, tag = 8)]
+    pub resolutions: Vec<Resolutions>,
 }
 
 /// The root's word that the deployment has changed.
@@ -524,11 +527,16 @@ pub struct Commit {
     #[prost(uint32, repeated, tag = 5)]
     pub placement: Vec<u32>,
     #[prost(message, repeated, tag = 6)]
-    pub marks: Vec<Mark>,
+    pub primings: Vec<Priming>,
     #[prost(message, repeated, tag = 7)]
     pub orphans: Vec<States>,
     #[prost(message, repeated, tag = 8)]
     pub commands: Vec<Command>,
+    /// The sources tell their events again from this time on.
+    #[prost(sfixed64, tag = 9)]
+    pub past_from: Nanos,
+    #[prost(message, repeated, tag = 10)]
+    pub resolutions: Vec<Resolutions>,
 }
 
 /// What the last change did.
@@ -537,13 +545,13 @@ pub struct Change {
     /// How many deployments there have been.
     #[prost(uint64, tag = 1)]
     pub generation: u64,
-    /// How many rules go on as they were.
+    /// How many rules go on with all their state.
     #[prost(uint64, tag = 2)]
     pub kept: u64,
-    /// The rules that are new or changed, and so begin empty.
+    /// The others, which are primed.
     #[prost(string, repeated, tag = 3)]
     pub started: Vec<String>,
-    /// The time of the latest event that was stored by then, after which those begin.
+    /// The time from which the sources' history is whole for all of those, unless it goes back to their beginning.
     #[prost(string, optional, tag = 4)]
     pub started_after: Option<String>,
     /// The rules that are no more.
@@ -552,4 +560,73 @@ pub struct Change {
     /// In words, what a retired node alone had, and the state that has no place in the new network.
     #[prost(string, repeated, tag = 6)]
     pub lost: Vec<String>,
+    /// Each rule that is new or edited.
+    #[prost(message, repeated, tag = 7)]
+    #[serde(default)]
+    pub rules: Vec<RuleChange>,
+}
+
+/// How far a source has come.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Mark {
+    #[prost(string, tag = 1)]
+    pub source: String,
+    #[prost(sfixed64, tag = 2)]
+    pub watermark: Nanos,
+    /// Its history has all its events from this time on.
+    #[prost(sfixed64, tag = 3)]
+    pub whole_from: Nanos,
+    /// Whether rules may go on without it.
+    #[prost(bool, tag = 4)]
+    pub can_be_missed: bool,
+}
+
+/// How far a shard of a rule has come.
+#[derive(Clone, Copy, PartialEq, prost::Message)]
+pub struct Progress {
+    #[prost(uint32, tag = 1)]
+    pub shard: u32,
+    #[prost(sfixed64, tag = 2)]
+    pub time: Nanos,
+    /// Its history has all its inputs from this time on.
+    #[prost(sfixed64, optional, tag = 3)]
+    pub horizon: Option<Nanos>,
+}
+
+/// The matches that end the episodes of a shard.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Resolutions {
+    #[prost(uint32, tag = 1)]
+    pub shard: u32,
+    /// See `stream::Item`.
+    #[prost(bytes, tag = 2)]
+    pub items: Vec<u8>,
+}
+
+/// A shard that takes the rows of the past.
+#[derive(Clone, Copy, PartialEq, prost::Message)]
+pub struct Priming {
+    #[prost(uint32, tag = 1)]
+    pub shard: u32,
+    /// Its inputs are whole from this time on.
+    #[prost(sfixed64, tag = 2)]
+    pub from: Nanos,
+    /// Unless it has a predecessor, the time up to which it reports nothing.
+    #[prost(sfixed64, tag = 3)]
+    pub cut_over: Nanos,
+}
+
+/// What a change does to one rule.
+#[derive(Clone, Serialize, Deserialize, PartialEq, prost::Message)]
+pub struct RuleChange {
+    #[prost(string, tag = 1)]
+    pub name: String,
+    /// `all`, `events`, `memory` or `nothing`: see `cep_core::Keeps`.
+    #[prost(string, tag = 2)]
+    pub keeps: String,
+    #[prost(bool, tag = 3)]
+    pub is_new: bool,
+    /// The time before which it lacks events that could bear on its matches.
+    #[prost(string, optional, tag = 4)]
+    pub gap_until: Option<String>,
 }

@@ -19,16 +19,19 @@ pub struct LogBatch {
     /// How much of the memory budget waiting events took, as the host measured it.
     #[prost(uint64, tag = 3)]
     pub waiting_bytes: u64,
-    /// Whether, in a process, every rule waits for every source. A journal of format 1 must be replayed so, or its
-    /// matches would take other numbers in their queues.
+    /// Whether release 0.1.0 wrote it. It must be replayed as that would, or its matches would take other numbers in
+    /// their queues: nothing is repaired or gone on without, and in a process every rule waits for every source.
     #[prost(bool, tag = 4)]
-    pub is_in_lockstep: bool,
+    pub is_of_format_1: bool,
+    /// How much of the disk histories may take, as the host measured it.
+    #[prost(uint64, optional, tag = 5)]
+    pub disk_bytes: Option<u64>,
 }
 
 /// An entry. It is empty if it is of a kind that this release does not know.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Slot {
-    #[prost(oneof = "Entry", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12")]
+    #[prost(oneof = "Entry", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14")]
     pub entry: Option<Entry>,
 }
 
@@ -64,6 +67,12 @@ pub enum Entry {
     Events(SourceEvents),
     #[prost(message, tag = 11)]
     Relocate(Relocate),
+    /// This source has been out, and its senders may hold events. Its watermark stays where it is.
+    #[prost(string, tag = 13)]
+    BeWary(String),
+    /// They have had the time to send those.
+    #[prost(string, tag = 14)]
+    CaughtUp(String),
 }
 
 impl LogBatch {

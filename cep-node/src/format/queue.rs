@@ -18,6 +18,7 @@ pub struct Delivery {
     /// The line that `cep run` prints for it, without the line break.
     #[prost(string, tag = 1)]
     pub json: String,
+    /// Its id, with `.REVISION` after the first.
     #[prost(string, tag = 2)]
     pub id: String,
     #[prost(string, repeated, tag = 3)]
@@ -27,6 +28,9 @@ pub struct Delivery {
     /// If its rule has `clear when`, the generation in which that began.
     #[prost(uint64, optional, tag = 5)]
     pub clears: Option<u64>,
+    /// Whether it is a match that is taken back, for a sink that must undo what it did for that.
+    #[prost(bool, tag = 6)]
+    pub is_undone: bool,
 }
 
 /// Something for the archive.

@@ -43,8 +43,9 @@ pub fn checkpoint(loader: &dyn Loader, bytes: &[u8]) -> Result<Option<Vec<u8>>, 
 fn kept(from: &mut Reader) -> Option<(Checkpoint, Vec<Gap>)> {
     let (name, now, read) = from.get()?;
     let (change, sources) = (change(from)?, by_name(from, source)?);
-    let rules =
-        by_name(from, |from| Some(RuleTotals { began: from.get()?, matches: from.get()?, dropped: from.get()? }))?;
+    let rules = by_name(from, |from| {
+        Some(RuleTotals { began: from.get()?, matches: from.get()?, dropped: from.get()?, ..Default::default() })
+    })?;
     let peers = by_name(from, |from| {
         let (epoch, queue, frames_received, frames_sent, urgent_frames, bytes_received, bytes_sent, has_left) =
             from.get()?;
@@ -69,6 +70,7 @@ fn kept(from: &mut Reader) -> Option<(Checkpoint, Vec<Gap>)> {
         moves_made,
         central_bytes,
         agreement,
+        ..Default::default()
     };
     let (revision, cuts) = from.option(|from| Some((revision(from)?, cuts(from)?)))?.unzip();
     Some((Checkpoint { state, revision, cuts: cuts.unwrap_or_default(), sources, node: None }, gaps))
@@ -86,13 +88,14 @@ fn source(from: &mut Reader) -> Option<Source> {
         Some(Reject { source, arrived, kind, reason, record })
     };
     Some(Source {
-        totals: RecordCounts { read, ignored, rejected, bad_values, late },
+        totals: RecordCounts { read, ignored, rejected, bad_values, late, ..Default::default() },
         position: from.get()?,
         rejects: from.list(reject)?,
         previous: from.get()?,
         latest: from.get()?,
         keys: from.get::<Vec<u128>>()?.into_iter().flat_map(u128::to_le_bytes).collect(),
         buffer: snapshot::Source::default(),
+        ..Default::default()
     })
 }
 
@@ -122,9 +125,11 @@ fn process(network: &Network, from: &mut Reader, gaps: Vec<Gap>, stored: &mut Ch
             delivered: 0,
             inbox,
             has_carried_over: true,
+            ..Default::default()
         });
     }
-    let mut fresh = Node::new(network, 0, &vec![0; graph.shards.len()], &vec![None; network.sources.len()]);
+    let commit = crate::format::frame::Commit { placement: vec![0; graph.shards.len()], ..Default::default() };
+    let mut fresh = Node::new(network, 0, &commit, 0, None);
     for (number, source) in network.sources.iter().enumerate() {
         let buffer = SourceBuffer::restore(&graph.program.plan, number, &stored.sources.get(&source.name)?.buffer);
         fresh.enter(network, number, Vec::new(), buffer.watermark(), false);

@@ -2,6 +2,7 @@
 
 use cep_core::format1::Reader;
 use cep_core::place::{Place, Watermark};
+use cep_core::repair::RowKind;
 use cep_core::snapshot;
 use cep_lang::Nanos;
 
@@ -11,7 +12,7 @@ use crate::deployment::{Deployment, Loader};
 use crate::format::checkpoint::States;
 use crate::format::frame::{
     Barrier, BarrierAck, Cargo, Change, Commit, Errand, Forces, Gap, Lead, Mark, Message, Meter, Names, Numbers, Offer,
-    Operations, PeerMessage, Periods, Position, Reply, Request, Scout, Transfer, Transfers, Watermarks,
+    Operations, PeerMessage, Periods, Position, Progress, Reply, Request, Scout, Transfer, Transfers, Watermarks,
 };
 use crate::graph::{Graph, ShardId, StreamId};
 use crate::stream::wire;
@@ -60,7 +61,7 @@ pub fn message(graph: &Graph, from: &mut Reader) -> Option<Message> {
     Some(match from.variant()? {
         0 => {
             let mut bytes = Vec::new();
-            wire::append_item(&from.get::<Vec<StreamId>>()?, &from.get()?, &mut bytes);
+            wire::append_item(RowKind::InOrder, &from.get::<Vec<StreamId>>()?, &from.get()?, &mut bytes);
             Message::Items(bytes)
         }
         1 => {
@@ -101,6 +102,7 @@ fn transfer(graph: &Graph, states: &mut StateReader, from: &mut Reader) -> Optio
             watermark: Watermark::at(from.get()?).into(),
             meter: meter(from)?,
             is_read: false,
+            corrections: 0,
         })
     };
     let cargo = from.list(|from| {
@@ -126,17 +128,24 @@ fn commit(loader: &dyn Loader, old: Option<&Graph>, from: &mut Reader) -> Option
     let (change, epoch, revision, cuts) = (change(from)?, from.get()?, revision(from)?, cuts(from)?);
     let (placement, marks) = (from.get()?, from.get::<Vec<Option<(Nanos, u32, u64, bool)>>>()?);
     let next = Deployment::restore(loader, revision.clone(), &cuts).ok()?;
-    let mark = |(source, mark): (&crate::graph::Source, Option<_>)| {
-        mark.map(|(latest, _, records, _)| Mark { source: source.name.clone(), latest, records })
+    let mark_of = |(source, it): (&crate::graph::Source, Option<_>)| {
+        it.map(|(latest, ..): (_, _, _, _)| mark(source.name.clone(), latest))
     };
-    let marks = next.network.sources.iter().zip(marks).filter_map(mark).collect();
+    let (graph, marks) =
+        (&next.network.graph, Vec::from_iter(next.network.sources.iter().zip(marks).filter_map(mark_of)));
+    let goes_on = |shard: &ShardId| !change.started.contains(&graph.unit_of(*shard).name);
+    let progress = |shard| (shard, Progress { shard, time: Nanos::MIN, ..Progress::default() });
+    let going_on = (0..graph.shards.len() as ShardId).filter(goes_on).map(progress).collect();
+    let primings = next.network.primings(&going_on, &|_| None, &marks);
     Some(Commit {
         change,
         epoch,
         revision,
         cuts,
         placement,
-        marks,
+        primings,
+        past_from: Nanos::MAX,
+        resolutions: Vec::new(),
         orphans: estate(old, from)?,
         commands: orders(from)?,
     })
@@ -152,23 +161,36 @@ fn estate(graph: Option<&Graph>, from: &mut Reader) -> Option<Vec<States>> {
 
 pub fn wave(from: &mut Reader) -> Option<Barrier> {
     let (number, freezes, retired, leaving, ending) = from.get()?;
-    Some(Barrier { number, freezes, retired, leaving, ending })
+    Some(Barrier { number, freezes, retired, leaving, ending, ..Default::default() })
 }
 
 pub fn echo(graph: &Graph, from: &mut Reader) -> Option<BarrierAck> {
     let (is_busy, held): (_, Vec<(u32, u32)>) = from.get()?;
     let (shards, nodes) = held.into_iter().unzip();
-    let marks = from.list(|from| Some(Mark { source: from.get()?, latest: from.get()?, records: from.get()? }))?;
-    Some(BarrierAck { number: 0, is_busy, shards, nodes, marks, orphans: estate(Some(graph), from)? })
+    let marks = from.list(|from| from.get().map(|(source, latest, _records): (_, _, u64)| mark(source, latest)))?;
+    Some(BarrierAck {
+        number: 0,
+        is_busy,
+        shards,
+        nodes,
+        marks,
+        orphans: estate(Some(graph), from)?,
+        ..BarrierAck::default()
+    })
+}
+
+/// That of a source that has no history.
+fn mark(source: String, latest: Nanos) -> Mark {
+    Mark { source, watermark: latest, whole_from: latest.saturating_add(1), can_be_missed: true }
 }
 
 pub fn change(from: &mut Reader) -> Option<Change> {
     let (generation, kept, started, started_after, removed, lost) = from.get()?;
-    Some(Change { generation, kept, started, started_after, removed, lost })
+    Some(Change { generation, kept, started, started_after, removed, lost, rules: Vec::new() })
 }
 
 pub fn gap(from: &mut Reader) -> Option<Gap> {
-    Some(Gap { source: from.get()?, from: from.get()?, until: from.get()? })
+    Some(Gap { source: from.get()?, from: from.get()?, until: from.get()?, is_outage: false })
 }
 
 /// An `Option<Place>`.

@@ -33,7 +33,7 @@ fn marked(frame: &[u8]) -> Vec<u8> {
 /// A round of the journal.
 pub fn batch(bytes: &[u8]) -> Option<Vec<u8>> {
     let from = &mut Reader(bytes);
-    Some(encode(&LogBatch { is_in_lockstep: true, ..LogBatch::new(from.get()?, from.list(entry)?) }))
+    Some(encode(&LogBatch { is_of_format_1: true, ..LogBatch::new(from.get()?, from.list(entry)?) }))
 }
 
 /// An item in the queue of this name.
@@ -42,7 +42,7 @@ pub fn item(queue: &str, bytes: &[u8]) -> Option<Vec<u8>> {
     if queue.starts_with(&sink_queue("")) {
         let (json, id, key, clears): (_, _, Vec<(String, String)>, _) = from.get()?;
         let (key_names, key_values) = key.into_iter().unzip();
-        return Some(encode(&Delivery { json, id, key_names, key_values, clears }));
+        return Some(encode(&Delivery { json, id, key_names, key_values, clears, ..Default::default() }));
     } else if queue != ARCHIVE {
         return Some(marked(bytes));
     }

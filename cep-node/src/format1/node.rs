@@ -2,6 +2,7 @@
 
 use cep_core::format1::{Reader, gate, logs, operator};
 use cep_core::place::Watermark;
+use cep_core::repair::RowKind;
 use cep_core::snapshot;
 
 use super::frame::{errand, forces, gap, message, meter, place, request};
@@ -36,11 +37,11 @@ impl<'s> StateReader<'s> {
             |item: &Item| if let Body::Match { rule, .. } = item.body.unwrapped().0 { Some(*rule) } else { None };
         let (fields, others): (Vec<_>, Vec<_>) =
             items.into_iter().partition(|item| matches!(item.body, Body::Fields(_)));
-        fields.iter().for_each(|item| wire::append_item(&[stream], item, &mut events));
+        fields.iter().for_each(|item| wire::append_item(RowKind::InOrder, &[stream], item, &mut events));
         chunks.extend(wire::decode(self.graph, &usage, &events).into_iter().flatten().map(|(_, chunk)| chunk));
         // What outlasted a change was all put under the first input, ahead of that one's own.
         for alike in others.chunk_by(|one, next| rule(one) == rule(next) && one.place <= next.place) {
-            chunks.extend(usage.chunks(alike.iter().cloned()));
+            chunks.extend(usage.chunks(RowKind::InOrder, alike.iter().cloned()));
         }
         chunks.iter().map(|chunk| self.chunks.add(chunk)).collect()
     }
@@ -70,7 +71,16 @@ impl<'s> StateReader<'s> {
             _ => return None,
         };
         let beginning = place(from)?;
-        self.shards.push(State { shard, time, beginning, section, delivered, inbox, has_carried_over: from.get()? });
+        self.shards.push(State {
+            shard,
+            time,
+            beginning,
+            section,
+            delivered,
+            inbox,
+            has_carried_over: from.get()?,
+            ..Default::default()
+        });
         Some(())
     }
 }
@@ -81,7 +91,17 @@ pub fn node(graph: &Graph, from: &mut Reader) -> Option<Node> {
     let routes = from.list(|from| {
         let (stream, link, to, readers, kept_for) = from.get()?;
         let (last, watermark) = (place(from)?, Watermark::at(from.get()?).into());
-        Some(Route { stream, from: link, to, readers, kept_for, last, watermark, meter: meter(from)? })
+        Some(Route {
+            stream,
+            from: link,
+            to,
+            readers,
+            kept_for,
+            last,
+            watermark,
+            meter: meter(from)?,
+            ..Default::default()
+        })
     })?;
     let shards = from.list(|from| {
         let shard = from.get()?;
@@ -97,6 +117,7 @@ pub fn node(graph: &Graph, from: &mut Reader) -> Option<Node> {
             errand_outputs,
             rests_until: from.get()?,
             refusals: from.get()?,
+            ..Default::default()
         })
     })?;
     // A service's node was always deployed.
@@ -104,7 +125,20 @@ pub fn node(graph: &Graph, from: &mut Reader) -> Option<Node> {
     let ((reached, ended, open, covered), is_closed, is_frozen) = from.get()?;
     let holds = from.list(|from| Some(Hold { unit: from.get()?, node: from.get()?, until: from.get()? }))?;
     let (ending, gaps, states) = (Ending { reached, ended, open, covered }, from.list(gap)?, states.finish());
-    Some(Node { beats, links, routes, shards, states, ending, is_closed, is_frozen, holds, gaps, losses: Vec::new() })
+    Some(Node {
+        beats,
+        links,
+        routes,
+        shards,
+        states,
+        ending,
+        is_closed,
+        is_frozen,
+        holds,
+        gaps,
+        losses: Vec::new(),
+        ..Default::default()
+    })
 }
 
 fn link(states: &mut StateReader, from: &mut Reader) -> Option<Link> {
@@ -149,5 +183,6 @@ fn link(states: &mut StateReader, from: &mut Reader) -> Option<Link> {
         expected,
         kept_streams,
         kept_chunks,
+        ..Default::default()
     })
 }

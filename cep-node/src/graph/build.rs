@@ -9,7 +9,7 @@ use cep_lang::Value;
 use cep_lang::plan::{self, Expr, Plan, Shape, StepSet, TypeId, Var};
 
 use super::{Demands, Sink, Source};
-use super::{Graph, Origin, Shard, ShardId, Share, Stream, StreamId, Tap, Unit, UnitId, Work, gates};
+use super::{Graph, Origin, Shard, ShardId, Share, Stream, StreamId, Tap, Timing, Unit, UnitId, Work, gates};
 use crate::format::frame::{Cut, Cuts};
 use cep_core::events::Projection;
 use cep_core::exec::Gating;
@@ -153,7 +153,15 @@ impl<'b> Builder<'b> {
         let span = &mut self.graph.units[unit].span;
         *span = if span.end == 0 { shard } else { span.start }..shard + 1;
         let pin = self.graph.units[unit].pin;
-        self.graph.shards.push(Shard { unit, pin, class, inputs: inputs.into_values().collect(), outputs: Vec::new() });
+        self.graph.shards.push(Shard {
+            unit,
+            pin,
+            class,
+            inputs: inputs.into_values().collect(),
+            outputs: Vec::new(),
+            timing: Timing::default(),
+            is_impatient: false,
+        });
         shard
     }
 
@@ -164,6 +172,7 @@ impl<'b> Builder<'b> {
             readers: Vec::new(),
             projection: Projection { event_type, facts, carried },
             filters: Vec::new(),
+            timing: Timing::default(),
         });
         if let Origin::Shard(shard) = origin {
             self.graph.shards[shard as usize].outputs.push(stream);
@@ -321,7 +330,7 @@ impl<'b> Builder<'b> {
             let classes = self.classes(rule, split.as_deref().unwrap_or_default(), &own);
             let unit = self.add_unit(
                 name,
-                Work::Gate { rule, pattern: part.pattern, part: part.nfa },
+                Work::Gate { rule, pattern: part.pattern, part: part.nfa.into() },
                 &Demands::default(),
                 split,
             );

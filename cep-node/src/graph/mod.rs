@@ -12,6 +12,8 @@ mod ids;
 mod lineage;
 mod network;
 mod placement;
+mod priming;
+mod timing;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -29,6 +31,7 @@ use crate::format::frame::Cuts;
 pub use explain::explain;
 pub use network::{Demands, Moves, Network, Sink, Source, Swap, Terms};
 pub(crate) use placement::Succession;
+pub use timing::Timing;
 
 /// An index into [`Graph::units`].
 pub type UnitId = usize;
@@ -91,7 +94,7 @@ pub enum Work {
         /// The sub-pattern.
         pattern: Pattern,
         /// Its NFA.
-        part: Nfa,
+        part: Arc<Nfa>,
     },
     /// Finds a rule's matches.
     Rule {
@@ -138,6 +141,10 @@ pub struct Shard {
     /// All carry the same. Other units share one, and each sink has its own, so that the shard can be
     /// copied towards it.
     pub outputs: Vec<StreamId>,
+    /// That of all its inputs together.
+    pub(crate) timing: Timing,
+    /// Whether it goes on without an input that is missing.
+    pub is_impatient: bool,
 }
 
 /// What a stream is to a shard that reads it.
@@ -161,6 +168,7 @@ pub struct Stream {
     pub projection: Projection,
     /// If filters read it, each one's unit and shard, in order.
     pub(crate) filters: Vec<(UnitId, ShardId)>,
+    pub(crate) timing: Timing,
 }
 
 /// What makes a [`Stream`].
@@ -173,6 +181,11 @@ pub enum Origin {
 }
 
 impl Unit {
+    /// The rule that it is, or is a sub-pattern of.
+    pub fn rule(&self) -> Option<usize> {
+        if let Work::Gate { rule, .. } | Work::Rule { rule, .. } = self.work { Some(rule) } else { None }
+    }
+
     /// Whether it remembers anything between events.
     pub fn has_state(&self) -> bool {
         matches!(self.work, Work::Gate { .. } | Work::Rule { .. })

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use cep_core::decode::Provides;
 use cep_core::program::Program;
+use cep_core::repair::EPOCH_BYTES;
 use cep_lang::plan::TypeId;
 use cep_lang::{Nanos, SECOND};
 
@@ -73,6 +74,12 @@ pub struct Terms {
     pub drain: bool,
     /// Roughly how many bytes a node may hold, in state and in events that wait.
     pub max_state: usize,
+    /// How many bytes a node's histories may take, and how many more while a source is missing.
+    pub max_history: usize,
+    /// See the last.
+    pub max_backlog: usize,
+    /// See [`EPOCH_BYTES`].
+    pub epoch_bytes: usize,
     /// Whether it is one process, which has no broker and cannot get neighbours while it runs.
     pub is_process: bool,
 }
@@ -90,8 +97,21 @@ impl Default for Terms {
             moves: Moves::ALL,
             drain: false,
             max_state: cep_core::limits::DEFAULT_STATE_BYTES,
+            max_history: 2 << 30,
+            max_backlog: 4 << 30,
+            epoch_bytes: EPOCH_BYTES,
             is_process: false,
         }
+    }
+}
+
+impl Terms {
+    /// How many bytes the histories of a node's sources may take, and those of its rules, if the disk has room for
+    /// so many. A change reads the first into memory.
+    pub(crate) fn history_bytes(&self, disk_bytes: usize, is_source_missing: bool) -> (usize, usize) {
+        let of_sources = (self.max_history.min(disk_bytes) / 2).min(self.max_state / 4);
+        let all = self.max_history.saturating_add(if is_source_missing { self.max_backlog } else { 0 });
+        (of_sources, all.min(disk_bytes) - of_sources)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use cep_core::edit::{Edit, successors};
 use cep_core::place::Place;
 
 use super::{Network, Origin, ShardId, Sink, UnitId, Work};
@@ -11,7 +12,9 @@ use crate::NodeId;
 pub struct Succession<'s> {
     pub old: &'s Network,
     pub new: &'s Network,
-    /// For each old rule, the new one that is the same version of it.
+    /// For each old rule, the new one of its name.
+    pub namesakes: Vec<Option<usize>>,
+    /// Likewise, but only if that goes on from its state as it is.
     pub rules: Vec<Option<usize>>,
     /// For each old shard, those that take over its work.
     pub shards: Vec<Vec<ShardId>>,
@@ -19,22 +22,45 @@ pub struct Succession<'s> {
 
 impl<'s> Succession<'s> {
     pub fn between(old: &'s Network, new: &'s Network) -> Succession<'s> {
-        let (was, next, rules) = (&old.graph, &new.graph, old.graph.program.successors(&new.graph.program));
+        let (was, next, rules) = (&old.graph, &new.graph, successors(&old.graph.program, &new.graph.program));
+        let namesakes = was.program.namesakes(&next.program);
         let by_id: HashMap<_, _> = next.cuts.shards.iter().zip(0..).collect();
         let units: HashMap<_, _> = next.cuts.units.iter().zip(next.shards_by_unit()).collect();
         let has_no_gates = |work: &Work| matches!(work, Work::Rule { gating, .. } if gating.gates == 0);
-        let successors = |(shard, id): (&super::Shard, &u64)| match &was.units[shard.unit].work {
-            Work::Gate { rule, .. } | Work::Rule { rule, .. } if rules[*rule].is_none() => Vec::new(),
+        let heirs = |(shard, id): (&super::Shard, &u64)| match &was.units[shard.unit].work {
+            Work::Gate { rule, .. } if rules[*rule].is_none() => Vec::new(),
             _ if let Some(&same) = by_id.get(id) => vec![same],
             // A shard that had all keys can deal them out.
-            work if has_no_gates(work) && shard.class.is_empty() => {
+            work @ Work::Rule { rule, .. } if shard.class.is_empty() => {
                 let parts = units.get(&was.cuts.units[shard.unit]).into_iter().flatten();
-                parts.copied().filter(|&part| has_no_gates(&next.unit_of(part).work)).collect()
+                parts
+                    .copied()
+                    .filter(|&part| {
+                        rules[*rule].is_none() || has_no_gates(work) && has_no_gates(&next.unit_of(part).work)
+                    })
+                    .collect()
             }
             _ => Vec::new(),
         };
-        let shards = was.shards.iter().zip(&was.cuts.shards).map(successors).collect();
-        Succession { old, new, rules, shards }
+        let shards = was.shards.iter().zip(&was.cuts.shards).map(heirs).collect();
+        Succession { old, new, namesakes, rules, shards }
+    }
+
+    /// What becomes of an old rule, unless it is removed.
+    pub fn edit(&self, rule: usize) -> Option<Edit<'s>> {
+        Some(Edit::between((&self.old.graph.program, rule), (&self.new.graph.program, self.namesakes[rule]?)))
+    }
+
+    /// The old shards whose episodes no rule will resolve afterwards.
+    pub fn resolving(&self) -> Vec<ShardId> {
+        let graph = &self.old.graph;
+        let is_resolving = |shard: &ShardId| match graph.unit_of(*shard).work {
+            Work::Rule { rule, .. } if graph.program.plan.rules[rule].clear.is_some() => {
+                self.shards[*shard as usize].is_empty() || !self.edit(rule).is_some_and(|edit| edit.keeps_episodes())
+            }
+            _ => false,
+        };
+        (0..graph.shards.len() as ShardId).filter(is_resolving).collect()
     }
 
     /// What an old node is in the new network. A process becomes the root.
@@ -54,7 +80,7 @@ impl<'s> Succession<'s> {
 
     /// What an old place is. Gates hold places that no change reaches, so only in a process do sources get new numbers.
     pub fn place(&self, place: &Place) -> Place {
-        let place = place.renumbered(&self.rules);
+        let place = place.renumbered(&self.namesakes);
         let input = place.input().filter(|input| self.old.terms.is_process && *input < self.old.sources.len());
         input.and_then(|input| self.source(input)).map_or(place.clone(), |input| place.in_input(input))
     }
@@ -63,7 +89,7 @@ impl<'s> Succession<'s> {
     pub fn new_takers(&self, rule: usize) -> impl Iterator<Item = ShardId> {
         let took = move |name: &String| self.old.sinks.iter().any(|was| was.name == *name && was.rules.contains(&rule));
         let takes = move |sink: &Sink| {
-            sink.sources.is_none() && self.rules[rule].is_some_and(|rule| sink.rules.contains(&rule))
+            sink.sources.is_none() && self.namesakes[rule].is_some_and(|rule| sink.rules.contains(&rule))
         };
         self.new.graph.units.iter().filter_map(move |unit| match unit.work {
             Work::Sink(sink) if takes(&self.new.sinks[sink]) && !took(&unit.name) => Some(unit.span.start),

@@ -73,6 +73,7 @@ impl Processor {
                 .filter(|&source| succession.source(source).is_none())
                 .map(|source| source as u32)
                 .collect(),
+            resolving: succession.resolving(),
         };
         self.state.agreement.proposal = Some(next.revision.clone()).filter(|revision| *revision != old.revision);
         self.pass_barrier(barrier, intake)
@@ -117,6 +118,8 @@ impl Processor {
         gathered.shards.extend(ack.shards);
         gathered.nodes.extend(ack.nodes);
         gathered.marks.extend(ack.marks);
+        gathered.progress.extend(ack.progress);
+        gathered.resolutions.extend(ack.resolutions);
         gathered.orphans.extend(ack.orphans);
         self.acknowledge(intake)
     }
@@ -137,7 +140,9 @@ impl Processor {
             ack.shards.extend(node.shards().map(|(shard, _)| shard));
             ack.nodes.resize(ack.shards.len(), node.id as u32);
             ack.marks.extend(intake.marks());
-            ack.orphans.extend(barrier.leaving.contains(&(node.id as u32)).then(|| node.save_states(network)));
+            ack.orphans.extend(barrier.leaving.contains(&(node.id as u32)).then(|| node.save_states(network, true)));
+            ack.progress.extend(node.progress(network));
+            ack.resolutions.extend(node.resolutions(&barrier.resolving));
         }
         match (self.parent(), &self.state.agreement.proposal) {
             (Some(parent), _) => self.say(&parent, Message::BarrierAck(ack.into())),

@@ -1,16 +1,18 @@
-//! From one deployment to the next. Rules that stay the same keep their state.
+//! From one deployment to the next. Each rule keeps what it can of its state, and is primed for the rest.
 
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
-use cep_core::place::Place;
-use cep_lang::Value;
+use cep_core::edit::Keeps;
+use cep_core::place::Watermark;
+use cep_lang::{Nanos, Value};
 
 use super::intake::Intake;
 use super::processor::Processor;
+use super::source::Release;
 use crate::deployment::{Deployment, Refusal};
 use crate::format::checkpoint::{Agreement, Peer};
-use crate::format::frame::{Barrier, BarrierAck, Change, Commit, Message};
+use crate::format::frame::{Barrier, BarrierAck, Change, Commit, Message, Priming};
 use crate::graph::{Network, Succession, Work};
 use crate::node::Node;
 
@@ -29,7 +31,7 @@ fn losses(succession: &Succession, ack: &BarrierAck, retired: &[String]) -> Vec<
         {
             let class = shard.class.iter().map(|value| format!(" {}", value.spelled())).collect::<String>();
             let part = format!("`{}`{}{class}", unit.name, if class.is_empty() { "" } else { " for" });
-            lost.insert(format!("the state of {part}, and the events that waited for it"));
+            lost.insert(format!("the state of {part}, as far as the history does not have its events"));
         }
     }
     let is_retired = |node: usize| retired.contains(&old.tree.sites[node].name);
@@ -40,36 +42,56 @@ fn losses(succession: &Succession, ack: &BarrierAck, retired: &[String]) -> Vec<
     lost.into_iter().collect()
 }
 
+/// The time from which the sources must tell their events again. Rules without state need only those that no version of
+/// them has had.
+fn past_from(network: &Network, primings: &[Priming], ack: &BarrierAck) -> Nanos {
+    let graph = &network.graph;
+    let from = |priming: &Priming| match graph.program.is_stateless(graph.unit_of(priming.shard).rule()?) {
+        true => ack.progress.iter().map(|progress| progress.time).chain([priming.cut_over]).min(),
+        false => Some(priming.from),
+    };
+    primings.iter().filter_map(from).min().unwrap_or(Nanos::MAX)
+}
+
 impl Processor {
     /// For the root of a network that is at rest.
     pub(super) fn commit(&mut self, next: Deployment, ack: BarrierAck, intake: &mut Intake) -> Result<(), Refusal> {
-        let (mut placement, names) = (next.placement()?, Vec::from_iter(rule_names(&next.network)));
-        let (mut change, mut kept) =
-            (Change { generation: self.state.change.generation + 1, ..Change::default() }, HashSet::new());
+        let (mut placement, mut primings) = (next.placement()?, Vec::new());
+        let mut change = Change { started: rule_names(&next.network).collect(), ..Change::default() };
         if let Some(old) = &self.deployment {
-            let (succession, names) =
-                (Succession::between(&old.network, &next.network), HashSet::<_>::from_iter(&names));
+            let succession = Succession::between(&old.network, &next.network);
             succession.keep_in_place(
                 &mut placement,
                 ack.shards.iter().zip(&ack.nodes).map(|(&shard, &node)| (shard, node as usize)),
             );
-            change.lost = losses(&succession, &ack, &self.state.agreement.barrier.retired);
-            change.removed = rule_names(&old.network).filter(|name| !names.contains(name)).collect();
-            kept.extend(succession.rules.into_iter().flatten());
+            let lost = losses(&succession, &ack, &self.state.agreement.barrier.retired);
+            change = Change { lost, ..next.network.change_from(&old.network, &ack.marks) };
+            primings = succession.primings(&ack.progress, &ack.marks);
         }
-        change.kept = kept.len() as u64;
-        change.started =
-            names.into_iter().enumerate().filter(|(rule, _)| !kept.contains(rule)).map(|(_, name)| name).collect();
-        let BarrierAck { mut marks, orphans, .. } = ack;
-        marks.retain(|mark| next.network.source(&mark.source).is_some());
-        let latest = marks.iter().map(|mark| mark.latest).max().filter(|_| !change.started.is_empty());
-        change.started_after = latest.map(|time| Value::Time(time).to_string());
+        change.generation = self.state.change.generation + 1;
+        let from = primings.iter().map(|priming| priming.from).max().filter(|from| *from > Nanos::MIN);
+        change.started_after = from.map(|time| Value::Time(time).to_string());
+        let (past_from, BarrierAck { mut resolutions, orphans, .. }) = (past_from(&next.network, &primings, &ack), ack);
+        // Copies of a shard have the same.
+        resolutions.sort_by_key(|it| it.shard);
+        resolutions.dedup_by_key(|it| it.shard);
         let (revision, cuts) = (next.revision.clone(), next.network.graph.cuts.clone());
         let (placement, commands) =
             (placement.into_iter().map(|node| node as u32).collect(), self.state.commands.clone());
         self.switch_to(
             next.into(),
-            &Commit { change, epoch: self.state.now, revision, cuts, placement, marks, orphans, commands },
+            &Commit {
+                change,
+                epoch: self.state.now,
+                revision,
+                cuts,
+                placement,
+                primings,
+                orphans,
+                commands,
+                past_from,
+                resolutions,
+            },
             intake,
         );
         Ok(())
@@ -89,14 +111,16 @@ impl Processor {
         if old.as_ref().map_or(network, |old| &old.network).terms.is_process {
             self.state.name.clone_from(&network.tree.sites[network.tree.root].name);
         }
-        let (here, mut marks) = (network.tree.find(&self.state.name), vec![None; network.sources.len()]);
-        for (mark, source) in commit.marks.iter().filter_map(|mark| Some((mark, network.source(&mark.source)?))) {
-            marks[source] = Some(Place::of_event(mark.latest, source, mark.records));
+        let here = network.tree.find(&self.state.name);
+        let mut successor = here.map(|id| Node::new(network, id, commit, self.state.now, self.shelf.clone()));
+        if let Some(old) = &old {
+            let stays = |name: &String| network.sinks.iter().any(|sink| sink.name == *name && Some(sink.node) == here);
+            let own = old.network.sinks.iter().filter(|sink| Some(sink.node) == self.node.as_ref().map(|node| node.id));
+            self.state.former_sinks.extend(own.map(|sink| (sink.name.clone(), old.revision.config.clone())));
+            self.state.former_sinks.retain(|name, _| !stays(name));
         }
-        let mut successor = here.map(|id| Node::new(network, id, &commit.placement, &marks));
         if let Some((node, old)) = self.node.take().zip(old) {
-            let unclaimed =
-                node.migrate_state(&Succession::between(&old.network, network), &commit.orphans, successor.as_mut());
+            let unclaimed = node.migrate_state(&Succession::between(&old.network, network), commit, successor.as_mut());
             self.note(&old, unclaimed);
         }
         self.tell_children(network, commit);
@@ -108,14 +132,28 @@ impl Processor {
         let (rules, change) = (&mut self.state.rules, &commit.change);
         change.removed.iter().for_each(|name| _ = rules.remove(name));
         rule_names(network).for_each(|name| _ = rules.entry(name).or_default());
-        change.started.iter().for_each(|name| rules.entry(name.clone()).or_default().began = change.generation);
+        let has_episodes =
+            |name: &&String| change.rules.iter().any(|it| it.name == **name && it.keeps != Keeps::Nothing.to_string());
+        for name in change.started.iter().filter(|name| !has_episodes(name)) {
+            rules.entry(name.clone()).or_default().began = change.generation;
+        }
         self.find_first_sinks();
         self.renew_commands(network, &commit.commands);
         // The new node has yet to hear how far its sources are, and they may well stay silent.
         let floor =
             |source| self.node.as_ref().filter(|_| network.terms.is_process)?.passed_by_readers(network, source);
-        for source in intake.reconfigure(&next, here, floor) {
-            intake.release(source).into_iter().for_each(|release| self.enter(release));
+        let sources = intake.reconfigure(&next, here, floor);
+        self.node.iter_mut().for_each(|node| node.recall(network));
+        for source in sources {
+            if self.node.as_ref().is_some_and(|node| node.wants_past(network, source)) {
+                intake.retell(source, commit.past_from, &mut |release| self.enter(release));
+            }
+            // Primed shards wait for a first watermark, even of a source that has none.
+            let least = if commit.primings.is_empty() { Watermark::START } else { Watermark::BEGUN };
+            intake
+                .release(source)
+                .into_iter()
+                .for_each(|it| self.enter(Release { watermark: it.watermark.max(least), ..it }));
         }
         self.node.iter_mut().filter(|_| network.tree.sites.len() == 1).for_each(|node| node.pulse(network));
     }

@@ -3,12 +3,15 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use cep_core::matches::{Reported, match_of, reported};
+use cep_core::Match;
+use cep_core::matches::{Reported, WITHDRAWN, corrected, is_new, match_of, reported, withdrawn_fields, written_id};
+use cep_core::repair::{self, RowKind};
 use cep_core::snapshot::encode_all;
 use cep_lang::Value;
+use cep_lang::plan::Plan;
 
 use super::processor::Processor;
-use crate::deployment::Deployment;
+use crate::deployment::{Corrections, Deployment};
 use crate::format;
 use crate::format::checkpoint::{MoveRecord, RuleTotals};
 use crate::format::frame::Reason;
@@ -23,6 +26,24 @@ const MOVES_KEPT: usize = 20;
 
 fn keep_latest<T>(list: &mut Vec<T>, most: usize) {
     list.drain(..list.len().saturating_sub(most));
+}
+
+/// As its JSON has it.
+fn archived(plan: &Plan, found: &Match) -> ArchivedMatch {
+    let Reported { rule, start, end, ref fields, .. } = *reported(found);
+    let names = plan.types[plan.match_type(rule as usize)].fields.iter().map(|field| field.name.as_str());
+    let (rule, (field_names, values)): (_, (_, Vec<_>)) = match found.is_withdrawal() {
+        true => (WITHDRAWN, withdrawn_fields(found).into_iter().map(|(name, value)| (name.into(), value)).unzip()),
+        false => (found.rule(), names.map(String::from).zip(fields.iter().cloned()).unzip()),
+    };
+    ArchivedMatch {
+        rule: rule.into(),
+        id: written_id(found),
+        start,
+        end,
+        field_names,
+        field_values: encode_all(values),
+    }
 }
 
 impl Processor {
@@ -45,7 +66,7 @@ impl Processor {
         let shown = self.effects.matched.len();
         for news in all {
             match news {
-                News::Matched { sink, reported, without, .. } => self.deliver(deployment, sink, reported, &without),
+                News::Matched { sink, delivery, .. } => self.deliver(deployment, sink, delivery),
                 News::Produced { stream, bytes, .. }
                     if let Origin::Source(source) = network.graph.stream(stream).origin =>
                 {
@@ -57,9 +78,10 @@ impl Processor {
                 News::Counted { rule, matches, dropped } => {
                     // A sink counts the matches that it takes.
                     let is_untaken = network.terms.is_process && self.first_sinks[rule].is_none();
-                    let totals = self.totals(&network.graph.program.plan.rules[rule].name);
+                    let (now, totals) = (self.state.now, self.totals(&network.graph.program.plan.rules[rule].name));
                     totals.matches += if is_untaken { matches } else { 0 };
                     totals.dropped += dropped;
+                    totals.dropped_at = if dropped > 0 { now } else { totals.dropped_at };
                 }
                 News::Overfull => {
                     self.effects.warnings.push("this node keeps a unit past its limits, since no node has room".into())
@@ -79,19 +101,18 @@ impl Processor {
         self.state.rules.entry(rule.into()).or_default()
     }
 
-    /// `without` has sources' numbers.
-    fn deliver(&mut self, deployment: &Deployment, sink: usize, found: Reported, without: &[usize]) {
-        let (network, number, found) =
-            (&deployment.network, found.rule as usize, match_of(deployment.program(), found));
-        let (plan, parts, is_first) =
-            (&deployment.program().plan, reported(&found), self.first_sinks[number] == Some(sink));
-        let rule = &plan.rules[number];
+    fn deliver(&mut self, deployment: &Deployment, sink: usize, delivery: repair::Delivery) {
+        let repair::Delivery { kind, reported: found, revision, without, .. } = delivery;
+        let (network, number) = (&deployment.network, found.rule as usize);
+        let (found, is_first) =
+            (corrected(deployment.program(), found, kind, revision), self.first_sinks[number] == Some(sink));
+        let (rule, parts) = (&deployment.program().plan.rules[number], reported(&found));
         let totals = self.totals(&rule.name);
-        totals.matches += u64::from(is_first);
+        *if found.is_withdrawal() { &mut totals.withdrawn } else { &mut totals.matches } += u64::from(is_first);
         let clears = rule.clear.as_ref().map(|_| totals.began);
-        // Even a paused rule ends its episodes, or an alert would fire for ever.
+        // Even a paused rule ends its episodes and takes back what is false, or an alert would fire for ever.
         let resolves = clears.is_some() && matches!(parts.fields.last(), Some(Value::Bool(true)));
-        if self.is_paused(&rule.name) && !resolves {
+        if self.is_paused(&rule.name) && !resolves && !found.is_withdrawal() {
             return;
         }
         let mut json = found.to_string();
@@ -100,23 +121,26 @@ impl Processor {
                 serde_json::Value::from_iter(without.iter().map(|&source| network.sources[source].name.as_str()));
             json.insert_str(json.len() - 1, &format!(",\"without\":{names}"));
         }
-        self.effects.matched.extend(is_first.then(|| (rule.name.clone(), json.as_str().into())));
+        self.effects.matched.extend(is_first.then(|| (found.clone(), json.as_str().into())));
+        if is_first && deployment.has_archive {
+            let item = Some(Archivable::Match(archived(&deployment.program().plan, &found)));
+            self.archive(format::encode(&Archived { arrival: self.state.now, item }).into());
+        }
+        let is_undone = deployment.corrections[sink] == Corrections::Net && kind == RowKind::Withdrawn;
+        if is_undone {
+            json = match_of(deployment.program(), parts.clone()).to_string();
+        } else if deployment.corrections[sink] != Corrections::All && !is_new(&found) {
+            return;
+        }
+        let id = if revision > 0 && !found.is_withdrawal() {
+            format!("{}.{revision}", found.id())
+        } else {
+            written_id(&found)
+        };
         let (key_names, key_values) =
             rule.key.iter().zip(&parts.key).map(|(name, value)| (name.to_string(), value.to_string())).unzip();
-        let item = format::encode(&Delivery { json, id: found.id(), key_names, key_values, clears });
+        let item = format::encode(&Delivery { json, id, key_names, key_values, clears, is_undone });
         self.effects.queued.entry(sink_queue(&network.sinks[sink].name)).or_default().push(item.into());
-        if is_first && deployment.has_archive {
-            let names = plan.types[plan.match_type(number)].fields.iter().take(parts.fields.len());
-            let item = Archivable::Match(ArchivedMatch {
-                rule: rule.name.to_string(),
-                id: found.id(),
-                start: parts.start,
-                end: parts.end,
-                field_names: names.map(|field| field.name.to_string()).collect(),
-                field_values: encode_all(&parts.fields),
-            });
-            self.archive(format::encode(&Archived { arrival: self.state.now, item: Some(item) }).into());
-        }
     }
 
     pub(super) fn archive(&mut self, item: Bytes) {

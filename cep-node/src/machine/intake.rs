@@ -7,18 +7,18 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use cep_core::decode::Year;
-use cep_core::events::Events;
 use cep_core::order::{Progress, SourceBuffer};
 use cep_core::place::Watermark;
+use cep_core::repair::Shelf;
 use cep_lang::Nanos;
 
-use super::source::{Receipt, SourceState};
+use super::history::Bounds;
+use super::source::{Receipt, Release, SourceState};
 use crate::deployment::Deployment;
 use crate::format::frame::{self, Gap, Mark, Message, PeerMessage};
 use crate::format::journal::{Entry, Frame, GoOn, LogBatch, SourceEvents, SourceRecords, Tick};
 use crate::format::queue::{Archivable, Archived, ArchivedRecords};
 use crate::format::{self, checkpoint};
-use crate::graph::StreamId;
 use crate::tree::NodeId;
 
 /// A node's own sources.
@@ -26,6 +26,11 @@ use crate::tree::NodeId;
 pub struct Intake {
     deployment: Option<Arc<Deployment>>,
     now: Nanos,
+    shelf: Option<Arc<dyn Shelf>>,
+    /// Whether its last batch was of format 1, unless it has had none.
+    is_in_format_1: Option<bool>,
+    /// How many bytes its sources' histories may take.
+    max_history: usize,
     /// By name.
     pub sources: BTreeMap<String, SourceState>,
 }
@@ -34,6 +39,8 @@ pub struct Intake {
 pub struct Prepared {
     pub(super) now: Nanos,
     pub(super) waiting_bytes: usize,
+    pub(super) disk_bytes: usize,
+    pub(super) is_of_format_1: bool,
     pub(super) steps: Vec<Step>,
     /// In lockstep, the least watermark of all sources.
     pub(super) lockstep: Option<Watermark>,
@@ -52,14 +59,6 @@ pub(super) enum Step {
     SetAside,
 }
 
-/// The events of a source that nothing can precede any more.
-pub(super) struct Release {
-    pub source: usize,
-    pub blocks: Vec<(StreamId, Events)>,
-    pub watermark: Watermark,
-    pub has_ended: bool,
-}
-
 impl Prepared {
     /// Whether it may change the deployment. If so, the processor needs the intake for it, and the next batch must
     /// wait.
@@ -73,7 +72,7 @@ impl Prepared {
     /// Roughly how much memory it takes.
     pub fn bytes(&self) -> usize {
         let bytes = |step: &Step| match step {
-            Step::Release(release) => release.blocks.iter().map(|(_, events)| events.bytes()).sum(),
+            Step::Release(release) => release.blocks.iter().map(|(.., events)| events.bytes()).sum(),
             Step::Archive(bytes) => bytes.len(),
             Step::Frame(frame, _) => 2 * frame.bytes.len(),
             _ => 0,
@@ -86,6 +85,15 @@ impl Intake {
     /// Does its part of a batch. There is a receipt for each entry with records.
     pub fn prepare(&mut self, batch: &LogBatch) -> (Prepared, Vec<Receipt>) {
         self.now = self.now.max(batch.now);
+        let disk_bytes = batch.disk_bytes.and_then(|bytes| bytes.try_into().ok()).unwrap_or(usize::MAX);
+        if let Some(deployment) = &self.deployment {
+            self.max_history = deployment.network.terms.history_bytes(disk_bytes, false).0;
+            if self.is_in_format_1.replace(batch.is_of_format_1) != Some(batch.is_of_format_1) {
+                self.sources
+                    .values_mut()
+                    .for_each(|it| it.follow(&deployment.sources[it.number], batch.is_of_format_1));
+            }
+        }
         let (mut steps, mut others, mut receipts, mut touched) = (Vec::new(), Vec::new(), Vec::new(), BTreeSet::new());
         for entry in batch.entries.iter().map(|slot| slot.entry.as_ref()) {
             let apply = || {
@@ -100,6 +108,8 @@ impl Intake {
                         touched.extend(sources.iter().filter_map(|it| self.go_on(&it.source, it.time, &mut steps)));
                     }
                     Entry::ShortenLateness(source) => touched.extend(self.shorten_lateness(source, &mut steps)),
+                    Entry::BeWary(source) => _ = self.sources.get_mut(source).map(SourceState::be_wary),
+                    Entry::CaughtUp(source) => touched.extend(self.catch_up(source, &mut steps)),
                     Entry::Frame(frame) => others.push(Step::Frame(frame.clone(), frame::decode(&frame.bytes))),
                     entry => others.push(Step::Entry(entry.clone())),
                 }
@@ -112,10 +122,11 @@ impl Intake {
         }
         steps.extend(touched.into_iter().filter_map(|source| self.release(source)).map(Step::Release).chain(others));
         let is_in_lockstep =
-            batch.is_in_lockstep && self.deployment.as_ref().is_some_and(|it| it.network.terms.is_process);
+            batch.is_of_format_1 && self.deployment.as_ref().is_some_and(|it| it.network.terms.is_process);
         let lockstep =
             is_in_lockstep.then(|| self.sources.values().map(|source| source.buffer.watermark()).min()).flatten();
-        (Prepared { now: self.now, waiting_bytes: batch.waiting_bytes as usize, steps, lockstep }, receipts)
+        let (now, waiting_bytes, is_of_format_1) = (self.now, batch.waiting_bytes as usize, batch.is_of_format_1);
+        (Prepared { now, waiting_bytes, disk_bytes, is_of_format_1, steps, lockstep }, receipts)
     }
 
     /// The deployment in force.
@@ -135,12 +146,14 @@ impl Intake {
 
     /// This and the next few return the source's number, if it may have events to release.
     fn take_records(&mut self, entry: &SourceRecords, receipt: &mut Receipt, steps: &mut Vec<Step>) -> Option<usize> {
-        let (deployment, source) = self.deployment.as_ref().zip(self.sources.get_mut(&entry.source))?;
+        let (deployment, source) = self.deployment.as_ref().zip(self.sources.get(&entry.source))?;
+        let bounds = bounds(deployment, source.number, self.history_share(&entry.source), self.shelf.as_deref());
+        let source = self.sources.get_mut(&entry.source)?;
         source.position = Bytes::copy_from_slice(&entry.position);
         receipt.duplicate = entry.key[..].try_into().is_ok_and(|key| source.has_had(key));
         let settings = &deployment.sources[source.number];
         for block in if receipt.duplicate { &[] } else { &entry.blocks[..] } {
-            source.take(deployment, &block.into(), self.now, receipt);
+            source.take(deployment, block, (self.now, bounds), receipt);
             let (options, types) = (&settings.options, &deployment.program().plan.types);
             let archived = || ArchivedRecords {
                 source: entry.source.clone(),
@@ -155,6 +168,19 @@ impl Intake {
             let item = || format::encode(&Archived { arrival: self.now, item: Some(Archivable::Records(archived())) });
             steps.extend(deployment.has_archive.then(|| Step::Archive(item().into())));
         }
+        Some(source.number)
+    }
+
+    /// How many bytes a source's history may take: an equal share, and whatever the others leave.
+    fn history_share(&self, name: &str) -> usize {
+        let (share, others) =
+            (self.max_history / self.sources.len().max(1), self.sources.iter().filter(|it| it.0 != name));
+        share.max(self.max_history.saturating_sub(others.map(|(_, other)| other.history.bytes()).sum()))
+    }
+
+    fn catch_up(&mut self, name: &str, steps: &mut Vec<Step>) -> Option<usize> {
+        let (deployment, source) = self.deployment.as_ref().zip(self.sources.get_mut(name))?;
+        steps.extend(source.catch_up(&deployment.program().plan, self.now).map(Step::Gap));
         Some(source.number)
     }
 
@@ -176,10 +202,19 @@ impl Intake {
     }
 
     fn go_on(&mut self, name: &str, until: Nanos, steps: &mut Vec<Step>) -> Option<usize> {
-        let (deployment, source) = self.deployment.as_ref().zip(self.sources.get(name))?;
-        let from = Some(source.progress().watermark).filter(|from| *from < until)?;
-        steps.push(Step::Gap(Gap { source: source.number as u32, from, until }));
-        self.tick(name, until.saturating_add(deployment.sources[source.number].lateness))
+        let source = self.sources.get_mut(name)?;
+        let Progress { watermark, lateness, .. } = source.progress();
+        let gap = Gap {
+            source: source.number as u32,
+            from: Some(watermark).filter(|it| *it < until)?,
+            until,
+            is_outage: false,
+        };
+        source.gap =
+            Some(Gap { from: source.gap.filter(|last| last.until >= gap.from).map_or(gap.from, |it| it.from), ..gap });
+        steps.push(Step::Gap(gap));
+        source.buffer.is_frozen().then(|| source.buffer.set_watermark(until));
+        self.tick(name, until.saturating_add(lateness))
     }
 
     /// Halves the lateness that is left, so that little more is given up than must be.
@@ -195,19 +230,18 @@ impl Intake {
         let until = clock.saturating_sub_unsigned(clock.abs_diff(next_event?.max(watermark).min(clock)) / 2);
         if until > watermark && next_event <= Some(clock) {
             source.buffer.set_watermark(until);
-            steps.push(Step::Loss(source.number, until));
+            steps.extend((deployment.sources[source.number].repair == 0).then_some(Step::Loss(source.number, until)));
         }
         Some(source.number)
     }
 
     pub(super) fn release(&mut self, source: usize) -> Option<Release> {
-        let network = &self.deployment.as_ref()?.network;
-        let (buffer, graph, mut blocks) =
-            (&mut self.sources.get_mut(&network.sources[source].name)?.buffer, &network.graph, Vec::new());
-        let streams = &graph.source_streams[source];
-        let wanted: Vec<_> = streams.iter().map(|&(_, stream)| &graph.stream(stream).projection).collect();
-        let watermark = buffer.release(&graph.program.plan, &wanted, |at, events| blocks.push((streams[at].1, events)));
-        Some(Release { source, blocks, watermark, has_ended: buffer.has_ended() })
+        let deployment = self.deployment.as_ref()?;
+        let name = &deployment.network.sources[source].name;
+        let bounds = bounds(deployment, source, self.history_share(name), self.shelf.as_deref());
+        let state = self.sources.get_mut(name)?;
+        state.history.trim(state.buffer.progress().watermark, bounds);
+        Some(state.release(&deployment.network.graph))
     }
 
     /// All that a source holds, since it is about to be taken away. That is no reason for time to pass.
@@ -216,12 +250,21 @@ impl Intake {
         self.release(source).map(|release| Release { watermark: Watermark::START, ..release })
     }
 
-    /// What those of its sources have had that have had events.
-    pub(super) fn marks(&self) -> impl Iterator<Item = Mark> {
-        let mark = |(name, source): (&String, &SourceState)| {
-            Some(Mark { source: name.clone(), latest: source.latest?, records: source.progress().records })
+    /// See [`SourceState::retell`].
+    pub(super) fn retell(&mut self, source: usize, from: Nanos, take: &mut dyn FnMut(Release)) -> Option<()> {
+        let deployment = self.deployment.as_ref()?;
+        self.sources.get_mut(&deployment.network.sources[source].name).map(|it| it.retell(deployment, from, take))
+    }
+
+    /// How far its sources have come.
+    pub(super) fn marks(&mut self) -> Vec<Mark> {
+        let mark = |(name, source): (&String, &mut SourceState)| {
+            source.history.verify();
+            let (watermark, whole_from) = (source.progress().watermark, source.history.whole_from);
+            let can_be_missed = self.deployment.as_ref()?.sources[source.number].timing().can_be_missed;
+            Some(Mark { source: name.clone(), watermark, whole_from, can_be_missed })
         };
-        self.sources.iter().filter_map(mark)
+        self.sources.iter_mut().filter_map(mark).collect()
     }
 
     /// Its stored form. The slow part of the work is left to the caller of the result.
@@ -240,12 +283,20 @@ impl Intake {
         deployment: Option<Arc<Deployment>>,
         now: Nanos,
         stored: BTreeMap<String, checkpoint::Source>,
+        shelf: Option<Arc<dyn Shelf>>,
     ) -> Intake {
         let source = |(name, stored): (String, _)| {
             let (deployment, number) = deployment.as_ref().and_then(|it| Some((it, it.network.source(&name)?)))?;
-            Some((name, SourceState::restore(&deployment.program().plan, number, stored)))
+            Some((name, SourceState::restore(&deployment.program().plan, number, stored, shelf.as_deref())))
         };
-        Intake { sources: stored.into_iter().filter_map(source).collect(), deployment, now }
+        Intake {
+            sources: stored.into_iter().filter_map(source).collect(),
+            deployment,
+            now,
+            shelf,
+            is_in_format_1: None,
+            max_history: 0,
+        }
     }
 
     /// Goes on with the sources that `next` has on a node, and returns their numbers. `floor` gives the watermark
@@ -267,19 +318,27 @@ impl Intake {
                 .is_some_and(|(old, was)| old.sources[was.number].connector == settings.connector);
             let stored = match stored.remove(&source.name) {
                 Some(same) if is_alike => same,
-                Some(checkpoint::Source { buffer, latest, .. }) => {
-                    checkpoint::Source { buffer, latest, ..Default::default() }
+                Some(checkpoint::Source { buffer, latest, history, .. }) => {
+                    checkpoint::Source { buffer, latest, history, ..Default::default() }
                 }
                 None => {
-                    let mut buffer = SourceBuffer::new(number, settings.lateness);
+                    let mut buffer = SourceBuffer::new(number, settings.least_lateness());
                     floor(number).inspect(|floor| buffer.set_watermark(*floor));
                     checkpoint::Source { buffer: buffer.save(plan), ..Default::default() }
                 }
             };
-            let mut state = SourceState::restore(plan, number, stored);
-            state.buffer.set_lateness(settings.lateness);
+            let mut state = SourceState::restore(plan, number, stored, self.shelf.as_deref());
+            state.follow(settings, self.is_in_format_1 == Some(true));
+            state.buffer.forget_wall();
+            if !settings.keeps_wall_time {
+                state.catch_up(plan, self.now);
+            }
             self.sources.insert(source.name.clone(), state);
         }
         self.sources.values().map(|source| source.number).collect()
     }
+}
+
+fn bounds<'b>(deployment: &Deployment, source: usize, max_bytes: usize, shelf: Option<&'b dyn Shelf>) -> Bounds<'b> {
+    Bounds { span: deployment.sources[source].history, max_bytes, shelf }
 }

@@ -1,14 +1,15 @@
 //! All that a node knows, as a state machine. It is a function of the batches in its journal, so storing those first
 //! is enough to come back from any crash.
 //!
-//! A batch passes two stages, which a host may run on two threads. The `intake` decodes records and puts each source's
-//! events in order. The `processor` runs the node: matches go out by `delivery`, and frames to its `peers`. A `change`
+//! A batch passes two stages, which a host may run on two threads. The `intake` decodes records and puts each `source`'s
+//! events in order, and keeps their `history`. The `processor` runs the node: matches go out by `delivery`, and frames to its `peers`. A `change`
 //! of the deployment comes after a `barrier` has brought all nodes to rest; `commands` need none.
 
 mod barrier;
 mod change;
 mod commands;
 mod delivery;
+mod history;
 mod intake;
 mod peers;
 mod processor;
@@ -16,6 +17,7 @@ mod source;
 
 use std::sync::Arc;
 
+use cep_core::repair::Shelf;
 pub use intake::{Intake, Prepared};
 pub use processor::{Effects, Gauges, Processor};
 pub use source::{Receipt, SourceState};
@@ -33,19 +35,26 @@ pub struct Machine {
 }
 
 impl Machine {
-    /// A node of this name that has no deployment yet.
-    pub fn new(loader: Arc<dyn Loader>, name: &str) -> Machine {
+    /// A node of this name that has no deployment yet. Without a shelf, its histories are in memory.
+    pub fn new(loader: Arc<dyn Loader>, shelf: Option<Arc<dyn Shelf>>, name: &str) -> Machine {
         let state = DurableState { name: name.into(), ..DurableState::default() };
-        Machine { intake: Intake::default(), processor: Processor::new(loader, state, None, None) }
+        Machine {
+            intake: Intake::restore(None, 0, Default::default(), shelf.clone()),
+            processor: Processor::new(loader, shelf, state, None, None),
+        }
     }
 
     /// Fails if its rules no longer compile.
-    pub fn restore(loader: Arc<dyn Loader>, stored: Checkpoint) -> Result<Machine, Refusal> {
+    pub fn restore(
+        loader: Arc<dyn Loader>,
+        shelf: Option<Arc<dyn Shelf>>,
+        stored: Checkpoint,
+    ) -> Result<Machine, Refusal> {
         let Checkpoint { state, revision, cuts, sources, node } = stored;
         let deployment =
             revision.map(|revision| Deployment::restore(&*loader, revision, &cuts).map(Arc::new)).transpose()?;
-        let intake = Intake::restore(deployment.clone(), state.now, sources);
-        Ok(Machine { intake, processor: Processor::new(loader, state, deployment, node) })
+        let intake = Intake::restore(deployment.clone(), state.now, sources, shelf.clone());
+        Ok(Machine { intake, processor: Processor::new(loader, shelf, state, deployment, node) })
     }
 
     /// All that it holds.

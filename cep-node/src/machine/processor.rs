@@ -5,9 +5,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use cep_lang::{Nanos, Text};
+use cep_core::Match;
+use cep_core::repair::Shelf;
+use cep_lang::Nanos;
 
-use super::intake::{Intake, Prepared, Release, Step};
+use super::intake::{Intake, Prepared, Step};
+use super::source::Release;
 use crate::deployment::{Deployment, Loader, Refusal};
 use crate::format::checkpoint::{self, Checkpoint, DurableState, MoveRecord};
 use crate::format::frame::PeerMessage;
@@ -18,6 +21,7 @@ use crate::node::{News, Node};
 /// A node with all that outlasts its deployment.
 pub struct Processor {
     pub(super) loader: Arc<dyn Loader>,
+    pub(super) shelf: Option<Arc<dyn Shelf>>,
     pub(super) state: DurableState,
     pub(super) deployment: Option<Arc<Deployment>>,
     /// Absent if it has no deployment yet, or has left it.
@@ -36,8 +40,8 @@ pub struct Processor {
 pub struct Effects {
     /// By queue, the items that it gets.
     pub queued: BTreeMap<String, Vec<Bytes>>,
-    /// Each match once, with its rule's name.
-    pub matched: Vec<(Text, Arc<str>)>,
+    /// Each match and withdrawal once, with its JSON.
+    pub matched: Vec<(Match, Arc<str>)>,
     /// The moves that ended here.
     pub moved: Vec<MoveRecord>,
     /// What the log should say.
@@ -60,6 +64,8 @@ pub struct Gauges {
     pub awaited: Option<Nanos>,
     /// The time that its inputs must pass for anything to happen.
     pub next_due: Option<Nanos>,
+    /// Whether time alone will make it do more: a repair, or going on without a source.
+    pub is_restless: bool,
     /// The latest time that any source is known to have reached.
     pub reached: Nanos,
     /// By peer, the least watermark of the streams that come from it.
@@ -71,17 +77,18 @@ pub struct Gauges {
 impl Processor {
     pub(super) fn new(
         loader: Arc<dyn Loader>,
+        shelf: Option<Arc<dyn Shelf>>,
         state: DurableState,
         deployment: Option<Arc<Deployment>>,
         node: Option<checkpoint::Node>,
     ) -> Processor {
         let restore = |(node, deployment): (_, &Arc<Deployment>)| {
-            Some(Node::restore(&deployment.network, deployment.network.tree.find(&state.name)?, node))
+            Some(Node::restore(&deployment.network, deployment.network.tree.find(&state.name)?, node, shelf.clone()))
         };
         let (node, (first_sinks, outbox, effects)) =
             (node.zip(deployment.as_ref()).and_then(restore), Default::default());
         let mut processor =
-            Processor { loader, state, deployment, node, first_sinks, outbox, effects, is_observed: false };
+            Processor { loader, shelf, state, deployment, node, first_sinks, outbox, effects, is_observed: false };
         processor.find_first_sinks();
         processor
     }
@@ -103,11 +110,13 @@ impl Processor {
         let (reconfigures, unused) = (prepared.reconfigures(), &mut Intake::default());
         let intake =
             intake.or((!reconfigures).then_some(unused)).ok_or_else(|| Refusal("a change needs the intake".into()))?;
-        let Prepared { now, waiting_bytes, mut steps, lockstep } = prepared;
+        let Prepared { now, waiting_bytes, disk_bytes, is_of_format_1, mut steps, lockstep } = prepared;
         self.state.now = now;
         if let Some((node, network)) = self.node_mut() {
             (node.max_state, node.lockstep) =
                 (network.terms.max_state - waiting_bytes.min(network.terms.max_state / 2), lockstep);
+            (node.disk_bytes, node.is_in_format_1) = (disk_bytes, is_of_format_1);
+            node.set_time(network, now);
             // With no neighbour there is no frame to fill, and so no reason to wait.
             if network.tree.sites.len() == 1 {
                 let after_sources = steps.iter().take_while(|step| !matches!(step, Step::Entry(_))).count();
@@ -203,6 +212,7 @@ impl Processor {
             waiting_bytes: node.waiting_bytes(),
             awaited: node.awaited(network),
             next_due: node.next_due(),
+            is_restless: node.is_restless(network),
             reached: node.reached(),
             link_watermarks: node.link_watermarks().into_iter().enumerate().filter_map(of_link).collect(),
             peers,

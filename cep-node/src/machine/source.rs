@@ -4,15 +4,23 @@ use std::collections::{BTreeSet, VecDeque};
 
 use bytes::Bytes;
 use cep_core::ProblemKind;
-use cep_core::order::{Progress, SourceBuffer};
+use cep_core::decode::Decoded;
+use cep_core::events::Events;
+use cep_core::order::{LEAST_LATENESS, Lateness, Progress, SourceBuffer, backlog};
+use cep_core::place::{NEVER, Watermark};
+use cep_core::repair::{RowKind, Shelf};
 use cep_core::snapshot::RecordCounts;
 use cep_io::{RecordReader, Records};
 use cep_lang::plan::Plan;
 use cep_lang::{Nanos, SECOND, Value};
 use serde::{Deserialize, Serialize};
 
-use crate::deployment::Deployment;
-use crate::format::checkpoint::{self as stored, Reject};
+use super::history::{Bounds, RecordHistory};
+use crate::deployment::{Deployment, SourceSettings};
+use crate::format::checkpoint::{self as stored, KeptRecords, Reject, Troubles};
+use crate::format::frame::Gap;
+use crate::format::journal::Block;
+use crate::graph::{Graph, StreamId};
 
 /// How many `Idempotency-Key`s, and how many bad or late records, are kept for each source.
 const KEYS_KEPT: usize = 100_000;
@@ -32,12 +40,23 @@ pub struct Receipt {
     pub rejected: u64,
     /// Those that were older than the lateness allows.
     pub late: u64,
+    /// Those of the late ones that are repaired.
+    #[serde(default)]
+    pub repaired: u64,
     /// The values that were not of their declared type, and became null.
     pub bad_values: u64,
     /// Whether their key had been seen, so that they were not taken again.
     pub duplicate: bool,
     /// The first few faults, in words.
     pub problems: Vec<String>,
+}
+
+/// Events of a source, each block with its stream, and the watermark after them.
+pub(super) struct Release {
+    pub source: usize,
+    pub blocks: Vec<(StreamId, RowKind, Events)>,
+    pub watermark: Watermark,
+    pub has_ended: bool,
 }
 
 /// What a source has had, and its events that wait out their lateness.
@@ -48,9 +67,20 @@ pub struct SourceState {
     pub totals: RecordCounts,
     /// Its connector's, after the last records.
     pub position: Bytes,
-    /// The latest bad and late records.
+    /// The latest bad records, and those that were too late to be repaired.
     pub rejects: VecDeque<Reject>,
+    /// When things last went wrong.
+    pub troubles: Troubles,
+    /// Whether it has had events without a time of their own.
+    pub has_undated: bool,
+    /// While it is wary, when it last had an event of its outage. Only its host reads this, so it is not stored.
+    pub straggled_at: Nanos,
     pub(super) buffer: SourceBuffer,
+    pub(super) history: RecordHistory,
+    /// The latest time in which it was not waited for.
+    pub(super) gap: Option<Gap>,
+    /// While it is wary, its clock when that began.
+    wary_since: Option<Nanos>,
     /// The time of its last event, and the latest of any.
     previous: Option<Nanos>,
     pub(super) latest: Option<Nanos>,
@@ -61,18 +91,28 @@ pub struct SourceState {
 }
 
 impl SourceState {
-    pub(super) fn restore(plan: &Plan, number: usize, stored: stored::Source) -> SourceState {
-        let stored::Source { totals, position, rejects, previous, latest, keys, buffer } = stored;
-        let (buffer, keys) = (SourceBuffer::restore(plan, number, &buffer), keys.as_chunks().0.to_vec().into());
+    pub(super) fn restore(
+        plan: &Plan,
+        number: usize,
+        stored: stored::Source,
+        shelf: Option<&dyn Shelf>,
+    ) -> SourceState {
+        let stored::Source { totals, position, previous, latest, troubles, gap, has_undated, wary_since, .. } = stored;
         SourceState {
             number,
             totals,
             position,
-            rejects: rejects.into(),
-            buffer,
+            rejects: stored.rejects.into(),
+            troubles,
+            has_undated,
+            straggled_at: Nanos::MIN,
+            buffer: SourceBuffer::restore(plan, number, &stored.buffer),
+            history: stored.history.map_or(RecordHistory::after(latest), |it| RecordHistory::restore(it, shelf)),
+            gap,
+            wary_since,
             previous,
             latest,
-            keys,
+            keys: stored.keys.as_chunks().0.to_vec().into(),
             known: BTreeSet::new(),
             reader: None,
         }
@@ -80,18 +120,50 @@ impl SourceState {
 
     /// Its stored form. The slow part of the work is left to the caller of the result.
     pub(super) fn snapshot(&self) -> impl FnOnce(&Plan) -> stored::Source + Send + use<> {
-        let SourceState { totals, previous, latest, .. } = *self;
-        let (position, rejects, keys, buffer) =
-            (self.position.clone(), self.rejects.clone(), self.keys.clone(), self.buffer.clone());
+        let SourceState { totals, previous, latest, troubles, gap, has_undated, wary_since, .. } = *self;
+        let (position, rejects, keys) = (self.position.clone(), self.rejects.clone(), self.keys.clone());
+        let (buffer, history) = (self.buffer.clone(), self.history.clone());
         move |plan| {
             let (rejects, keys) = (rejects.into(), Vec::from(keys).into_flattened());
-            stored::Source { totals, position, rejects, previous, latest, keys, buffer: buffer.save(plan) }
+            let (buffer, history) = (buffer.save(plan), Some(history.save()));
+            stored::Source {
+                totals,
+                position,
+                rejects,
+                previous,
+                latest,
+                keys,
+                buffer,
+                history,
+                troubles,
+                gap,
+                has_undated,
+                wary_since,
+            }
         }
     }
 
     /// How far it has come.
     pub fn progress(&self) -> Progress {
         self.buffer.progress()
+    }
+
+    /// The size of its history, and the time from which that is whole.
+    pub fn history(&self) -> (usize, Nanos) {
+        (self.history.bytes(), self.history.whole_from)
+    }
+
+    /// Whether its watermark waits for senders that are catching up.
+    pub fn is_wary(&self) -> bool {
+        self.buffer.is_frozen()
+    }
+
+    /// Has it order its events as some settings say.
+    pub(super) fn follow(&mut self, settings: &SourceSettings, is_of_format_1: bool) {
+        match is_of_format_1 {
+            true => self.buffer.set_lateness(Lateness::Fixed(settings.least_lateness()), false),
+            false => self.buffer.set_lateness(settings.lateness, settings.repair > 0),
+        }
     }
 
     /// Notes a key, and says whether it was known.
@@ -107,44 +179,91 @@ impl SourceState {
         !is_new
     }
 
-    /// Decodes some records into its buffer, and adds to their receipt.
-    pub(super) fn take(&mut self, deployment: &Deployment, records: &Records, now: Nanos, receipt: &mut Receipt) {
+    fn decode(
+        &mut self,
+        deployment: &Deployment,
+        records: &Records,
+        arrival: Nanos,
+        previous: &mut Option<Nanos>,
+    ) -> Decoded {
         let settings = &deployment.sources[self.number];
         let fresh = || RecordReader::new(settings.syntax.format, &settings.options, &deployment.program().schema);
-        let mut decoded = self.reader.get_or_insert_with(fresh).read(
+        self.reader.get_or_insert_with(fresh).read(
             records,
-            now,
-            now.saturating_add(settings.max_ahead),
-            &mut self.previous,
-        );
+            arrival,
+            arrival.saturating_add(settings.max_ahead),
+            previous,
+        )
+    }
+
+    /// Decodes some records into its buffer, and adds to their receipt.
+    pub(super) fn take(
+        &mut self,
+        deployment: &Deployment,
+        block: &Block,
+        (now, bounds): (Nanos, Bounds),
+        receipt: &mut Receipt,
+    ) {
+        let (settings, records, before) = (&deployment.sources[self.number], Records::from(block), self.progress());
+        let mut previous = self.previous;
+        let mut decoded = self.decode(deployment, &records, now, &mut previous);
         settings.keeps_wall_time.then(|| self.buffer.set_wall(now));
-        let notices = self.buffer.push(&decoded.batch);
-        decoded.add_late(&notices);
-        let (latest, totals) = (decoded.batch.latest_time(), &mut self.totals);
+        let floor = before.watermark.saturating_sub(settings.repair);
+        let floor = self.gap.filter(|gap| gap.until >= floor).map_or(floor, |gap| gap.from.min(floor));
+        decoded.add_late(&self.buffer.push(&decoded.batch, floor));
+        let (previous, latest) = (std::mem::replace(&mut self.previous, previous), decoded.batch.latest_time());
+        let kept = KeptRecords { block: block.clone(), arrival: now, first_ordinal: before.records, previous };
+        self.history.add(&kept, (latest.unwrap_or(before.watermark), before.watermark), bounds);
         self.latest = self.latest.max(latest);
+        if settings.keeps_wall_time {
+            self.note_times(&decoded, before, now);
+        }
+        self.count(deployment, (&records, &decoded), now, receipt);
+    }
+
+    fn note_times(&mut self, decoded: &Decoded, before: Progress, now: Nanos) {
+        self.has_undated |= decoded.batch.times().count() > decoded.dating.dated as usize;
+        let outage = before.watermark..now.saturating_sub(before.lateness.max(SECOND));
+        if self.is_wary() && decoded.batch.times().any(|time| outage.contains(&time)) {
+            self.straggled_at = now;
+        }
+        let ahead = decoded.batch.latest_time().map(|latest| latest.saturating_sub(now));
+        if let Some(by) = ahead.filter(|by| *by > LEAST_LATENESS) {
+            (self.troubles.ahead, self.troubles.ahead_by) = (Some(now), by);
+        }
+    }
+
+    fn count(
+        &mut self,
+        deployment: &Deployment,
+        (records, decoded): (&Records, &Decoded),
+        now: Nanos,
+        receipt: &mut Receipt,
+    ) {
+        let (totals, troubles) = (&mut self.totals, &mut self.troubles);
         let add = |counts: [&mut u64; 2], more: u64| counts.into_iter().for_each(|count| *count += more);
         add([&mut receipt.records, &mut totals.read], records.count() as u64);
         add([&mut receipt.ignored, &mut totals.ignored], decoded.ignored);
-        let is_old = settings.keeps_wall_time && latest.is_some_and(|time| time < now - 60 * SECOND);
+        add([&mut receipt.late, &mut totals.late], decoded.repaired);
+        add([&mut receipt.repaired, &mut totals.repaired], decoded.repaired);
+        troubles.repaired = troubles.repaired.max((decoded.repaired > 0).then_some(now));
+        let is_old = deployment.sources[self.number].keeps_wall_time
+            && decoded.batch.latest_time().is_some_and(|time| time < now - 60 * SECOND);
         for (at, problem) in decoded.problems.iter().enumerate() {
-            let counts = match problem.kind {
-                ProblemKind::Late => [&mut receipt.late, &mut totals.late],
-                ProblemKind::BadValue => [&mut receipt.bad_values, &mut totals.bad_values],
-                _ => [&mut receipt.rejected, &mut totals.rejected],
+            let (counts, trouble) = match problem.kind {
+                ProblemKind::Late => ([&mut receipt.late, &mut totals.late], Some(&mut troubles.unrepaired)),
+                ProblemKind::BadValue => ([&mut receipt.bad_values, &mut totals.bad_values], None),
+                _ => ([&mut receipt.rejected, &mut totals.rejected], Some(&mut troubles.rejected)),
             };
             add(counts, 1);
-            let cure = if is_old && problem.kind == ProblemKind::Late {
-                "; for events of the past, give the source clock = \"event\""
-            } else {
-                ""
+            trouble.into_iter().for_each(|at| *at = Some(now));
+            let cure = match is_old && problem.kind == ProblemKind::Late {
+                true => "; for events of the past, give the source clock = \"event\"",
+                false => "",
             };
             if receipt.problems.len() < PROBLEMS_TOLD {
-                receipt.problems.push(format!(
-                    "line {}: {}: {}{cure}",
-                    records.line(problem.record),
-                    problem.kind,
-                    problem.reason
-                ));
+                let line = records.line(problem.record);
+                receipt.problems.push(format!("line {line}: {}: {}{cure}", problem.kind, problem.reason));
             }
             if decoded.problems.len() - at <= REJECTS_KEPT {
                 self.rejects.drain(..(self.rejects.len() + 1).saturating_sub(REJECTS_KEPT));
@@ -158,4 +277,64 @@ impl SourceState {
             }
         }
     }
+
+    pub(super) fn be_wary(&mut self) {
+        self.wary_since = self.wary_since.or(self.progress().clock);
+        self.buffer.set_frozen(true);
+    }
+
+    /// Ends its wariness. If it has events without times, dates their backlog, and gives the outage.
+    pub(super) fn catch_up(&mut self, plan: &Plan, now: Nanos) -> Option<Gap> {
+        let (since, watermark) = (self.wary_since.take().filter(|_| self.has_undated), self.progress().watermark);
+        if let Some(from) = since.map(|since| since.max(watermark)).filter(|from| *from < now) {
+            self.buffer.replace_waiting(plan, |waiting| {
+                let times = backlog::spread(plan, waiting, from..now);
+                backlog::redate(waiting, &times);
+                self.history.redated.extend(times);
+            });
+        }
+        self.buffer.set_frozen(false);
+        Some(Gap { source: self.number as u32, from: since?, until: now, is_outage: true })
+    }
+
+    /// Its late events, and those that nothing can precede any more.
+    pub(super) fn release(&mut self, graph: &Graph) -> Release {
+        release(graph, self.number, &mut self.buffer, None)
+    }
+
+    /// Reads its history from a time on under a new deployment, which may read other fields and types. What is behind its
+    /// watermark goes to `take` as rows of the past, and the rest takes the place of the events that wait.
+    pub(super) fn retell(&mut self, deployment: &Deployment, from: Nanos, take: &mut dyn FnMut(Release)) {
+        let (graph, watermark, history) = (&deployment.network.graph, self.progress().watermark, self.history.clone());
+        let (plan, mut waiting) = (&graph.program.plan, Vec::new());
+        for stretch in history.since(from.min(watermark)) {
+            let mut buffer = SourceBuffer::new(self.number, NEVER);
+            let first = stretch.first().map_or(0, |first| first.first_ordinal);
+            for KeptRecords { block, arrival, first_ordinal, mut previous } in stretch {
+                buffer.count_from(first_ordinal);
+                buffer.push(&self.decode(deployment, &Records::from(&block), arrival, &mut previous).batch, NEVER);
+            }
+            if history.redated.range(first..buffer.progress().records).next().is_some() {
+                buffer.replace_waiting(plan, |waiting| backlog::redate(waiting, &history.redated));
+            }
+            buffer.set_watermark(watermark);
+            take(Release {
+                watermark: Watermark::START,
+                ..release(graph, self.number, &mut buffer, Some(RowKind::Past))
+            });
+            waiting.extend(buffer.save(plan).waiting);
+        }
+        if history.whole_from <= watermark.saturating_add(1) {
+            self.buffer.replace_waiting(plan, |known| *known = waiting);
+        }
+    }
+}
+
+/// All rows are of the `kind`, if one is given.
+fn release(graph: &Graph, source: usize, buffer: &mut SourceBuffer, kind: Option<RowKind>) -> Release {
+    let (streams, mut blocks) = (&graph.source_streams[source], Vec::new());
+    let wanted: Vec<_> = streams.iter().map(|&(_, stream)| &graph.stream(stream).projection).collect();
+    let add = |at: usize, own, events| blocks.push((streams[at].1, kind.unwrap_or(own), events));
+    let watermark = buffer.release(&graph.program.plan, &wanted, add);
+    Release { source, blocks, watermark, has_ended: buffer.has_ended() }
 }

@@ -1,13 +1,14 @@
 //! Keeping all of a node's state within one budget, and telling the rules downstream of what is dropped for that.
 
+use cep_core::exec::Shard;
+use cep_core::repair::{History, Retention};
 use cep_lang::Nanos;
 
-use super::shard::{Running, State, Task};
+use super::shard::{Running, State};
 use super::{News, Node};
 use crate::Network;
 use crate::format::frame::{Loss, Message};
 use crate::graph::{ShardId, Work};
-use crate::stream::Item;
 
 impl Node {
     /// Roughly how much memory the rows take that wait at its shards.
@@ -19,13 +20,13 @@ impl Node {
     /// Must follow when shards have come or gone. Those that have come learn what they may lack.
     pub(super) fn recount(&mut self, network: &Network) {
         for (&shard, running) in self.shards.iter_mut().filter(|_| !self.losses.is_empty()) {
-            if let (Work::Rule { rule, .. }, Task::Rule(task)) =
-                (&network.graph.unit_of(shard).work, &mut running.state.task)
+            if let (Work::Rule { rule, .. }, Some(keyed)) =
+                (&network.graph.unit_of(shard).work, running.state.keyed_mut())
             {
                 self.losses
                     .get(rule)
-                    .filter(|until| **until >= running.state.time)
-                    .inspect(|until| task.miss_input(**until));
+                    .filter(|until| **until >= keyed.position.time)
+                    .inspect(|it| keyed.miss_input(**it));
             }
         }
         self.state_bytes = self.shards.values().map(|running| running.state.bytes()).sum();
@@ -45,43 +46,50 @@ impl Node {
 
     fn shed(&mut self, network: &Network, shard: ShardId) {
         let Some(Running { state, .. }) = self.shards.get_mut(&shard) else { return };
-        let (others, mut loss) = (self.state_bytes - state.bytes(), None);
-        match (&network.graph.unit_of(shard).work, &mut state.task) {
-            (&Work::Gate { rule, .. }, Task::Gate(gate)) => {
-                let (dropped, until) = gate.shed(&network.graph.program, rule);
-                self.news.push(News::Counted { rule, matches: 0, dropped });
-                loss = Some(Loss { rule: rule as u32, until });
-            }
-            (_, Task::Rule(task)) => task.shed(),
-            _ => {}
-        }
+        let (others, rule) = (self.state_bytes - state.bytes(), network.graph.unit_of(shard).rule());
+        let loss =
+            state.keyed_mut().and_then(Shard::shed).zip(rule).map(|(until, rule)| Loss { rule: rule as u32, until });
         self.state_bytes = others + state.bytes();
         loss.into_iter().for_each(|loss| self.learn_loss(network, loss, None));
         self.take_counts(network, shard);
     }
 
     /// A shard has panicked, and would again in a replay. It begins anew, and withholds what it may now get wrong.
-    pub(super) fn give_up(&mut self, network: &Network, shard: ShardId) -> Vec<Item> {
+    pub(super) fn give_up(&mut self, network: &Network, shard: ShardId) {
         let unit = network.graph.unit_of(shard);
         self.news.push(News::SetAside(format!("the state of `{}`", unit.name)));
-        if let (Some(Running { state, .. }), &Work::Rule { rule, .. } | &Work::Gate { rule, .. }) =
-            (self.shards.get_mut(&shard), &unit.work)
-        {
-            state.task = State::new(&network.graph, shard).task;
-            let loss = Loss { rule: rule as u32, until: state.time };
+        if let (Some(Running { state, .. }), Some(rule)) = (self.shards.get_mut(&shard), unit.rule()) {
+            let loss = Loss { rule: rule as u32, until: state.time() };
+            state.task = State::new(&network.graph, shard, Retention::NONE).task;
+            state.keyed_mut().into_iter().for_each(|keyed| keyed.position.time = loss.until);
             self.learn_loss(network, loss, None);
             self.recount(network);
         }
-        Vec::new()
     }
 
-    /// Passes on what has happened to a shard of a rule.
-    pub(super) fn take_counts(&mut self, network: &Network, shard: ShardId) {
-        let (&Work::Rule { rule, .. }, Some(Task::Rule(task))) =
-            (&network.graph.unit_of(shard).work, self.shards.get_mut(&shard).map(|running| &mut running.state.task))
-        else {
+    /// Keeps its shards' histories within their share of the disk, and mostly out of memory.
+    pub(super) fn keep_histories(&mut self, network: &Network) {
+        if self.shards.values().all(|running| running.state.history_bytes() == 0) {
             return;
+        }
+        let is_behind = |(&shard, running): (&ShardId, &Running)| {
+            let (timing, time) = (network.graph.shard(shard).timing, running.state.time());
+            let floor = self.retention(network, shard, running.state.settled).floor;
+            running.state.history_bytes() > 0
+                && floor < time.saturating_sub(timing.reach).saturating_sub(timing.lateness)
         };
+        let (_, usual) = network.terms.history_bytes(self.disk_bytes, false);
+        let is_over = self.shards.values().map(|running| running.state.history_bytes()).sum::<usize>() > usual;
+        self.max_history = network.terms.history_bytes(self.disk_bytes, is_over && self.shards.iter().any(is_behind)).1;
+        let keyed = self.shards.values_mut().filter_map(|running| running.state.keyed_mut());
+        let shelf = self.shelf.as_deref().zip(Some(network.terms.max_state));
+        History::keep_within(&mut Vec::from_iter(keyed.map(|keyed| &mut keyed.history)), self.max_history, shelf);
+    }
+
+    /// Passes on what has happened to a shard of a rule or a gate.
+    pub(super) fn take_counts(&mut self, network: &Network, shard: ShardId) {
+        let keyed = self.shards.get_mut(&shard).and_then(|running| running.state.keyed_mut());
+        let Some((rule, task)) = network.graph.unit_of(shard).rule().zip(keyed) else { return };
         let (counts, missing_until) = task.take_counts();
         let (matches, dropped) = (counts.matches, counts.dropped + counts.overflows);
         self.news.extend((matches + dropped > 0).then_some(News::Counted { rule, matches, dropped }));
@@ -110,7 +118,7 @@ impl Node {
         self.flood(&Message::Loss(loss), link);
         let is_its = |shard: &ShardId| matches!(network.graph.unit_of(*shard).work, Work::Rule { rule, .. } if rule == loss.rule as usize);
         for shard in Vec::from_iter(self.shards.keys().copied().filter(is_its)) {
-            if let Some(Task::Rule(task)) = self.shards.get_mut(&shard).map(|running| &mut running.state.task) {
+            if let Some(task) = self.shards.get_mut(&shard).and_then(|running| running.state.keyed_mut()) {
                 task.miss_input(loss.until);
             }
             self.take_counts(network, shard);

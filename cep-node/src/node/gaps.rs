@@ -5,7 +5,7 @@ use cep_lang::Nanos;
 use super::Node;
 use crate::Network;
 use crate::format::frame::{Gap, Message};
-use crate::graph::ShardId;
+use crate::graph::{ShardId, Work};
 use crate::stream::{Body, Item};
 use cep_core::place::Watermark;
 
@@ -15,7 +15,9 @@ const KEPT: usize = 64;
 impl Gap {
     /// Adds it to those that are known.
     fn add_to(self, gaps: &mut Vec<Gap>) {
-        let own: Vec<_> = (0..gaps.len()).filter(|&at| gaps[at].source == self.source).collect();
+        let own: Vec<_> = (0..gaps.len())
+            .filter(|&at| (gaps[at].source, gaps[at].is_outage) == (self.source, self.is_outage))
+            .collect();
         if let Some(last) = own.last().map(|&at| &mut gaps[at]).filter(|last| self.from <= last.until) {
             return *last = Gap { from: last.from.min(self.from), until: last.until.max(self.until), ..self };
         } else if own.len() >= KEPT {
@@ -27,7 +29,7 @@ impl Gap {
 
     /// The sources that have a gap within the time of a match, in order.
     fn sources_within(gaps: &[Gap], start: Nanos, end: Nanos) -> Vec<usize> {
-        let within = gaps.iter().filter(|gap| gap.from <= end && start < gap.until);
+        let within = gaps.iter().filter(|gap| !gap.is_outage && gap.from <= end && start < gap.until);
         Vec::from_iter(within.map(|gap| gap.source as usize).collect::<std::collections::BTreeSet<_>>())
     }
 }
@@ -51,12 +53,26 @@ impl Node {
                 behind.iter().map(|&source| until(source)).min().flatten().filter(|until| *until > route.watermark.time)
             {
                 behind.into_iter().for_each(|source| {
-                    Gap { source: source as u32, from: route.watermark.time, until }.add_to(&mut gaps)
+                    Gap { source: source as u32, from: route.watermark.time, until, is_outage: false }.add_to(&mut gaps)
                 });
-                route.watermark = Watermark::at(until);
+                route.advance(Watermark::at(until), self.uptime);
             }
         }
         gaps.into_iter().for_each(|gap| self.learn_gap(gap, Some(link)));
+    }
+
+    /// From when late rows are repaired, given how far back that goes as a rule. A source that was not waited for may
+    /// send all that it has missed, for as long again after it is back.
+    pub(super) fn repair_floor(&self, usual: Nanos) -> Nanos {
+        self.gaps.iter().filter(|gap| !gap.is_outage && gap.until >= usual).map(|gap| gap.from).fold(usual, Nanos::min)
+    }
+
+    /// The times in which a source of a shard was out that has events without times.
+    pub(super) fn outages(&self, network: &Network, shard: ShardId) -> Vec<(Nanos, Nanos)> {
+        let Work::Rule { rule, .. } = network.graph.unit_of(shard).work else { return Vec::new() };
+        let needed = std::cell::LazyCell::new(|| network.graph.sources_of(network.graph.inputs(shard)));
+        let outages = self.gaps.iter().filter(|gap| gap.is_outage && network.graph.program.rests_on_silence(rule));
+        outages.filter(|gap| needed.contains(&(gap.source as usize))).map(|gap| (gap.from, gap.until)).collect()
     }
 
     pub(super) fn note_gaps(&self, network: &Network, shard: ShardId, made: Vec<Item>) -> Vec<Item> {

@@ -11,11 +11,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cep_core::exec::Limits;
-use cep_core::place::Place;
+use cep_core::place::{Place, Position};
+use cep_core::repair::{Retention, RowKind};
 use cep_core::snapshot;
+use cep_lang::Nanos;
 use prost::Message as _;
 
+use super::pace::Pace;
 use super::routes::Route;
 use super::shard::{Running, State};
 use super::stored::StateWriter;
@@ -30,8 +32,8 @@ use crate::{Network, NodeId, Operations};
 #[derive(Default)]
 pub struct Expected {
     pub requests: Vec<Request>,
-    /// What has come for them since.
-    pub kept: Vec<(StreamId, Chunk)>,
+    /// What has come for them since, each after so many corrections on its stream.
+    pub kept: Vec<(StreamId, u64, Chunk)>,
 }
 
 impl Node {
@@ -98,7 +100,7 @@ impl Node {
         expected.requests.push(request.clone());
         for stream in request.shards.iter().flat_map(|&shard| network.graph.inputs(shard)) {
             // A stream that does not pass here has its maker on the other side.
-            let route = self.routes.entry(stream).or_insert_with(|| Route::new(Some(link)));
+            let route = self.routes.entry(stream).or_insert_with(|| Route::new(Some(link), self.uptime));
             if !route.kept_for.contains(&link) {
                 route.kept_for.push(link);
             }
@@ -117,7 +119,7 @@ impl Node {
         if parties.is_empty() {
             return;
         }
-        let mut states = StateWriter::default();
+        let mut states = StateWriter::new(true);
         let transfers: Vec<_> = parties.into_iter().map(|party| self.pack(network, link, party, &mut states)).collect();
         let inputs: BTreeSet<_> = transfers
             .iter()
@@ -136,13 +138,13 @@ impl Node {
             let Some(running) = self.shards.get_mut(&shard) else { continue };
             running.outputs.retain(|stream| !outputs.contains(stream));
             running.errand = None;
-            states.add(graph, shard, &running.state);
+            states.add(shard, &running.state);
             let stays = !running.outputs.is_empty();
             if !stays {
                 self.shards.remove(&shard);
             }
             let input = |stream| {
-                let route = self.routes.entry(stream).or_insert_with(|| Route::new(Some(link)));
+                let route = self.routes.entry(stream).or_insert_with(|| Route::new(Some(link), self.uptime));
                 route.readers.retain(|reader| stays || *reader != shard);
                 route.send_to(link);
                 route.position(stream)
@@ -222,20 +224,29 @@ impl Node {
             (self.restore_states(network, states).0, || transfers.iter().flat_map(|transfer| &transfer.cargo));
         let mut arrived = BTreeMap::new();
         for cargo in all() {
-            let state = states.remove(&cargo.shard).unwrap_or_else(|| State::new(&network.graph, cargo.shard));
+            let state =
+                states.remove(&cargo.shard).unwrap_or_else(|| State::new(&network.graph, cargo.shard, Retention::NONE));
             arrived.insert(cargo.shard, self.unpack(link, cargo, state));
         }
         // Each stream had come equally far for all of them.
-        let had: BTreeMap<_, Option<Place>> =
-            all().flat_map(|cargo| &cargo.inputs).map(|it| (it.stream, snapshot::decode(&it.last))).collect();
+        let had: BTreeMap<_, _> = all().flat_map(|cargo| &cargo.inputs).map(|it| (it.stream, it)).collect();
         let mut for_filters = Vec::new();
-        for (stream, mut chunk) in kept {
-            chunk.split_off(|place| had.get(&stream).is_none_or(|last| Some(place) <= last.as_ref()));
+        for (stream, corrections, mut chunk) in kept {
+            let Some(had) = had.get(&stream) else { continue };
+            if chunk.kind() == RowKind::InOrder {
+                let last: Option<Place> = snapshot::decode(&had.last);
+                chunk.split_off(|place| Some(place) <= last.as_ref());
+            } else {
+                chunk = chunk.select(
+                    chunk.rows().iter().skip(had.corrections.saturating_sub(corrections) as usize).copied().collect(),
+                );
+            }
             if !network.graph.stream(stream).filters.is_empty() {
                 for_filters.extend(chunk.first().is_some().then_some((stream, chunk)));
                 continue;
             }
-            for reader in &network.graph.stream(stream).readers {
+            let is_for = |reader: &&ShardId| chunk.kind() != RowKind::Past || self.primed.contains(reader);
+            for reader in network.graph.stream(stream).readers.iter().filter(is_for) {
                 arrived.get_mut(reader).map(|running| running.receive(network.graph.shard(*reader), stream, &chunk));
             }
         }
@@ -261,7 +272,7 @@ impl Node {
 
     fn unpack(&mut self, link: usize, cargo: &Cargo, state: State) -> Running {
         for position in &cargo.inputs {
-            let route = self.routes.entry(position.stream).or_insert_with(|| Route::new(Some(link)));
+            let route = self.routes.entry(position.stream).or_insert_with(|| Route::new(Some(link), self.uptime));
             route.catch_up(position);
             route.kept_for.retain(|kept_for| *kept_for != link);
             if !route.readers.contains(&cargo.shard) {
@@ -269,7 +280,7 @@ impl Node {
             }
         }
         for position in &cargo.outputs {
-            let route = self.routes.entry(position.stream).or_insert_with(|| Route::new(None));
+            let route = self.routes.entry(position.stream).or_insert_with(|| Route::new(None, self.uptime));
             route.from = None;
             route.catch_up(position);
             if position.is_read {
@@ -283,15 +294,15 @@ impl Node {
     fn join_twins(&mut self, network: &Network, twins: Vec<(ShardId, Running)>) {
         // Readers come first here, so that no twin is fed while it stands apart.
         for (shard, mut twin) in twins.into_iter().rev() {
-            let watermark = self.input_watermark(network, shard);
-            let limits = Limits {
-                watermark: watermark.time,
-                vouched_until: self.vouched_until(network),
-                max_state: self.max_state,
-            };
-            let made = twin.state.run(&network.graph, shard, watermark, limits, &mut self.news);
-            self.put_out(network, shard, &twin.outputs, made, watermark);
-            self.run(network, shard, watermark);
+            // Neither may put off a repair, and each goes at least as far as the other.
+            let position = |state: &State| state.keyed().map_or(Position::START, |keyed| keyed.position.clone());
+            let mut at_least = position(&twin.state);
+            let own = self.shards.get(&shard).map_or(Position::START, |running| position(&running.state));
+            at_least.advance(own.time.max(Nanos::MIN + 1), own.last.as_ref());
+            let pace = Pace { at_least, ..self.pace(network, shard, &twin, true) };
+            let (made, _) = twin.state.run(&network.graph, shard, &pace, &mut self.news);
+            self.put_out(network, shard, &twin.outputs, made, pace.sure);
+            self.run(network, shard, true, pace.at_least);
             self.shards.entry(shard).and_modify(|running| {
                 running.outputs.extend(twin.outputs);
                 running.outputs.sort_unstable();

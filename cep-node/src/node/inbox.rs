@@ -1,6 +1,7 @@
 //! The rows that wait at a shard for the watermarks of its other inputs.
 
 use cep_core::place::{NEVER, Place};
+use cep_core::repair::RowKind;
 use cep_lang::Nanos;
 
 use crate::graph::Tap;
@@ -13,7 +14,7 @@ const ROWS_AT_ONCE: usize = 1 << 16;
 pub type Waiting = (Tap, Chunk);
 
 pub struct Inbox {
-    /// Each stream's are in order.
+    /// In the order of their coming.
     pub waiting: Vec<Waiting>,
     /// The time of the first row.
     pub earliest: Nanos,
@@ -44,9 +45,33 @@ impl Inbox {
 
     /// Takes out the first rows, for as long as `is_before` holds.
     pub fn take(&mut self, is_before: impl Fn(&Place) -> bool) -> Inbox {
+        self.take_of(|_| true, is_before)
+    }
+
+    /// Takes out those rows of some kinds that `is_picked`, wherever they are.
+    pub fn extract(&mut self, is_of_kind: impl Fn(RowKind) -> bool, is_picked: impl Fn(&Place) -> bool) -> Inbox {
+        let mut taken = Inbox::default();
+        for (tap, chunk) in std::mem::take(self).waiting {
+            if !is_of_kind(chunk.kind()) {
+                self.push(tap, chunk);
+                continue;
+            }
+            let (picked, left) = chunk.rows().iter().partition(|&&row| is_picked(chunk.place(row)));
+            taken.push(tap, chunk.select(picked));
+            self.push(tap, chunk.select(left));
+        }
+        taken
+    }
+
+    /// As [`Inbox::take`], but only rows of some kinds.
+    pub fn take_of(&mut self, is_of_kind: impl Fn(RowKind) -> bool, is_before: impl Fn(&Place) -> bool) -> Inbox {
         let (mut taken, mut earliest) = (Inbox::default(), NEVER);
         self.waiting.retain_mut(|(tap, chunk)| {
-            chunk.split_off(&is_before).into_iter().for_each(|first| taken.push(*tap, first));
+            is_of_kind(chunk.kind())
+                .then(|| chunk.split_off(&is_before))
+                .flatten()
+                .into_iter()
+                .for_each(|first| taken.push(*tap, first));
             chunk.first().inspect(|first| earliest = earliest.min(first.time)).is_some()
         });
         self.earliest = earliest;

@@ -7,6 +7,7 @@ use cep_lang::Nanos;
 
 use super::Node;
 use super::holds::goal;
+use super::shard::Running;
 use crate::graph::{UnitId, Work};
 use crate::{Forces, Network, NodeId};
 
@@ -19,6 +20,10 @@ pub struct Hosted {
     pub fixed_shards: usize,
     /// What they hold.
     pub load: Load,
+    /// The size of their histories.
+    pub history_bytes: usize,
+    /// How far back all of those are whole, unless that is to their beginning or they need none.
+    pub reach: Option<Nanos>,
     /// How many rows wait for the watermarks of other inputs.
     pub waiting: usize,
     /// The bytes that it puts out in a heartbeat.
@@ -36,6 +41,15 @@ impl Node {
         waiting.map(|(&shard, _)| self.input_watermark(network, shard).time).min()
     }
 
+    /// Whether some shard will do more though no rows or watermarks come: make a repair, or go on without a source.
+    pub fn is_restless(&self, network: &Network) -> bool {
+        let is_restless = |(&shard, running): (&_, &Running)| {
+            let is_impatient = network.graph.shard(shard).is_impatient && !running.state.inbox.waiting.is_empty();
+            is_impatient || running.state.has_late() && self.uptime < running.repairs_at
+        };
+        self.shards.iter().any(is_restless)
+    }
+
     /// The time that its inputs must pass for anything to happen.
     pub fn next_due(&self) -> Option<Nanos> {
         self.shards.values().map(|running| running.state.next_due()).min()
@@ -44,7 +58,7 @@ impl Node {
     /// The time that all its rules have passed which a source feeds.
     pub fn passed_by_readers(&self, network: &Network, source: usize) -> Option<Nanos> {
         let times =
-            network.graph.rules_fed_by(source).filter_map(|(shard, _)| Some(self.shards.get(&shard)?.state.time));
+            network.graph.rules_fed_by(source).filter_map(|(shard, _)| Some(self.shards.get(&shard)?.state.time()));
         times.filter(|time| *time > Nanos::MIN).min()
     }
 
@@ -70,6 +84,14 @@ impl Node {
             hosted.load.keys += load.keys;
             hosted.load.bytes += load.bytes;
             hosted.load.sample.extend(load.sample);
+            hosted.history_bytes += running.state.history_bytes();
+            let needs_history = graph.unit_of(shard).rule().is_some_and(|rule| !graph.program.is_stateless(rule));
+            let reach = |keyed: &cep_core::exec::Shard| match keyed.history.horizon() {
+                Some(Nanos::MIN) => None,
+                horizon => Some(horizon.map_or(0, |horizon| keyed.position.time.saturating_sub(horizon))),
+            };
+            hosted.reach =
+                running.state.keyed().filter(|_| needs_history).and_then(reach).into_iter().chain(hosted.reach).min();
             hosted.waiting += running.state.inbox.rows();
             hosted.output += running
                 .outputs

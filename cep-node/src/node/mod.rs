@@ -1,8 +1,9 @@
 //! The shards of one node and the streams through it. What it does depends on its inputs and their order, and on
 //! nothing else, so a host that logs them can bring it back from any crash.
 //!
-//! Rows flow along `routes` through each `shard` that runs here, within one `budget`, and `watermarks` say how far
-//! each stream has come. The node `weigh`s the forces at each heartbeat, and shards cross one link at a time in a
+//! Rows flow along `routes` through each `shard` that runs here, which is `keyed` or a `sink`, within one `budget`.
+//! `watermarks` say how far each stream has come, and the `pace` how far each shard may go.
+//! The node `weigh`s the forces at each heartbeat, and shards cross one link at a time in a
 //! `handover`, with `detours` where there is no room. `holds` keep units where the user wants them, and `gaps` are
 //! times in which a silent source is not waited for. When the deployment changes, a new node takes over the state
 //! (`reconfigure`), in its `stored` form.
@@ -15,17 +16,21 @@ mod holds;
 mod hosting;
 mod inbox;
 mod inspect;
+mod keyed;
+mod pace;
 mod reconfigure;
 mod routes;
 mod shard;
+mod sink;
 mod stored;
 mod watermarks;
 mod weigh;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use cep_core::matches::Reported;
-use cep_core::place::{Place, Watermark};
+use cep_core::place::Watermark;
+use cep_core::repair::{Delivery, Shelf};
 use cep_lang::Nanos;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
@@ -44,14 +49,11 @@ use watermarks::Timetable;
 
 /// What a node has to tell its host.
 pub enum News {
-    /// A match for a sink, which has had so many before.
+    /// A match or a withdrawal for a sink, which has had so many before.
     Matched {
         sink: usize,
         ordinal: u64,
-        place: Place,
-        reported: Reported,
-        /// The sources that it was found without.
-        without: Vec<usize>,
+        delivery: Delivery,
     },
     /// The sink has had all its matches before this time.
     Delivered {
@@ -70,8 +72,8 @@ pub enum News {
         streams: Streams,
         chunk: Chunk,
     },
-    /// A rule found so many matches. It gave up so many keys, matches or events at a limit, or because they came
-    /// after they were waited for.
+    /// A rule found so many matches. It gave up so many keys, matches or events at a limit, or because they were
+    /// beyond repair.
     Counted {
         rule: usize,
         matches: u64,
@@ -127,6 +129,17 @@ pub struct Node {
     pub max_state: usize,
     state_bytes: usize,
     usage: Usage,
+    /// How much of the disk histories may take, and how much those of its shards may just now.
+    pub disk_bytes: usize,
+    max_history: usize,
+    shelf: Option<Arc<dyn Shelf>>,
+    /// The shards that take the rows of the past.
+    primed: BTreeSet<ShardId>,
+    /// The wall clock, and for how long the node has run.
+    now: Nanos,
+    uptime: Nanos,
+    /// Whether the batch in hand is one of format 1.
+    pub is_in_format_1: bool,
     /// A watermark that no shard may pass just now.
     pub lockstep: Option<Watermark>,
     news: Vec<News>,
@@ -178,7 +191,7 @@ impl Link {
 
 impl Node {
     /// One without shards or streams.
-    fn empty(network: &Network, id: NodeId) -> Node {
+    fn empty(network: &Network, id: NodeId, shelf: Option<Arc<dyn Shelf>>) -> Node {
         Node {
             id,
             beats: 0,
@@ -195,6 +208,13 @@ impl Node {
             max_state: network.terms.max_state,
             state_bytes: 0,
             usage: Usage::default(),
+            disk_bytes: usize::MAX,
+            max_history: usize::MAX,
+            shelf,
+            primed: BTreeSet::new(),
+            now: 0,
+            uptime: 0,
+            is_in_format_1: false,
             lockstep: None,
             news: Vec::new(),
         }

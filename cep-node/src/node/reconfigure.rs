@@ -1,38 +1,29 @@
 //! From one network to the next, when rules, sources, sinks or nodes change.
 //!
 //! All nodes freeze, and wait until nothing is under way on any link. Then each is replaced by a node of the new
-//! network, in which a shard that does the same work as an old one takes up its state where that is.
+//! network. A shard there that does the same work as an old one takes up its state where that is, and the others are
+//! primed.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use cep_core::place::Place;
+use cep_core::exec;
+use cep_core::place::Watermark;
+use cep_core::repair::{RowKind, Shelf};
+use cep_core::snapshot::{decode_all, encode_all};
 use cep_lang::Nanos;
 
+use super::keyed::inputs;
 use super::routes::Route;
-use super::shard::{Running, State, Task, deliver, inputs};
+use super::shard::{Running, State, Task, stage};
 use super::stored::waiting;
 use super::{News, Node};
 use crate::format::checkpoint::States;
-use crate::format::frame::Gap;
-use crate::graph::{Graph, Origin, ShardId, Succession, Tap, Work};
+use crate::format::frame::{Commit, Gap, Priming, Progress, Resolutions};
+use crate::graph::{Origin, ShardId, Succession, Tap, Work};
 use crate::stream::stored::restore;
 use crate::stream::{Body, Chunk, Item, Rows};
 use crate::{Network, NodeId};
-
-/// Where a shard that is new begins. It cannot have the events that its sources have had, and must not take what is
-/// dated before them either, or it would report as absent what it has only missed.
-fn beginning(graph: &Graph, shard: ShardId, marks: &[Option<Place>]) -> Option<Place> {
-    match graph.unit_of(shard).work {
-        Work::Rule { .. } => {
-            graph.sources_of(graph.inputs(shard)).into_iter().filter_map(|source| marks[source].clone()).max()
-        }
-        Work::Gate { .. } => {
-            let readers = graph.shard(shard).outputs.iter().flat_map(|&stream| &graph.stream(stream).readers);
-            readers.filter_map(|&reader| beginning(graph, reader, marks)).max()
-        }
-        _ => None,
-    }
-}
 
 impl Node {
     /// A neighbour is gone for good. What was offered to it stays here.
@@ -46,13 +37,37 @@ impl Node {
         self.links.iter().map(|link| link.said).sum()
     }
 
-    /// The node `id` of a network whose shards begin at `placement`. `marks` has, by source, the first place after
-    /// all the events that it has had.
-    pub fn new(network: &Network, id: NodeId, placement: &[u32], marks: &[Option<Place>]) -> Node {
-        let (graph, mut node) = (&network.graph, Node::empty(network, id));
-        let node_of = |shard: ShardId| placement[shard as usize] as NodeId;
+    /// How far its shards of rules have come.
+    pub fn progress(&self, network: &Network) -> impl Iterator<Item = Progress> {
+        let is_rule = |(shard, _): &(&ShardId, _)| matches!(network.graph.unit_of(**shard).work, Work::Rule { .. });
+        self.shards.iter().filter(is_rule).filter_map(|(&shard, running)| {
+            let keyed = running.state.keyed()?;
+            Some(Progress { shard, time: keyed.progress(), horizon: keyed.history.horizon() })
+        })
+    }
+
+    /// The matches that would end the episodes of those of some shards that run here.
+    pub fn resolutions(&self, shards: &[ShardId]) -> impl Iterator<Item = Resolutions> {
+        shards.iter().filter_map(|&shard| {
+            let made = self.shards.get(&shard)?.state.keyed()?.resolutions();
+            Some(Resolutions { shard, items: encode_all(made.into_iter().map(Item::from)) })
+        })
+    }
+
+    /// The node `id` of a network that has just been committed.
+    pub fn new(network: &Network, id: NodeId, commit: &Commit, now: Nanos, shelf: Option<Arc<dyn Shelf>>) -> Node {
+        let (graph, mut node) = (&network.graph, Node { now, ..Node::empty(network, id, shelf) });
+        let node_of = |shard: ShardId| commit.placement[shard as usize] as NodeId;
+        let primings: BTreeMap<_, _> = commit.primings.iter().map(|priming| (priming.shard, priming)).collect();
+        node.primed = primings.keys().copied().collect();
         for shard in (0..graph.shards.len() as ShardId).filter(|&shard| node_of(shard) == id) {
-            let state = State { beginning: beginning(graph, shard, marks), ..State::new(graph, shard) };
+            let retention = node.retention(network, shard, Nanos::MIN);
+            let state = match primings.get(&shard).and_then(|priming| Some((priming, stage(graph, shard)?))) {
+                Some((priming, stage)) => {
+                    State::primed(exec::Shard::primed(stage, priming.from, priming.cut_over, retention))
+                }
+                None => State::new(graph, shard, retention),
+            };
             node.shards.insert(shard, Running::new(state, graph.shard(shard).outputs.clone()));
         }
         for (stream, number) in graph.streams.iter().zip(0..) {
@@ -60,7 +75,7 @@ impl Node {
                 Origin::Source(source) => network.sources[source].node,
                 Origin::Shard(shard) => node_of(shard),
             };
-            let mut route = Route::new(network.tree.link_towards(id, maker));
+            let mut route = Route::new(network.tree.link_towards(id, maker), 0);
             for &reader in &stream.readers {
                 match network.tree.link_towards(id, node_of(reader)) {
                     Some(link) => route.send_to(link),
@@ -74,46 +89,69 @@ impl Node {
         node
     }
 
-    /// Gives its state, and that of the `orphans` of nodes that leave, to the successors on `next`, if it has such a
-    /// node. Returns the matches that waited at a sink and have no place in the new network, in the terms of the old.
-    pub fn migrate_state(mut self, succession: &Succession, orphans: &[States], next: Option<&mut Node>) -> Vec<News> {
-        let (old, mut unclaimed, mut inherited) = (succession.old, Vec::new(), BTreeMap::<_, BTreeMap<_, _>>::new());
-        let is_here = |shard: &ShardId| next.as_ref().is_some_and(|next| next.shards.contains_key(shard));
-        for (&shard, Running { state, .. }) in &mut self.shards {
-            let Work::Sink(sink) = old.graph.unit_of(shard).work else { continue };
-            let has_successor = succession.shards[shard as usize].iter().any(is_here);
-            let is_unclaimed = |(_, chunk): &mut (Tap, Chunk)| {
-                // Each chunk is of one rule.
-                let Some(&Body::Match { rule, .. }) = chunk.items().next().map(|item| item.body.unwrapped().0) else {
-                    return true;
-                };
-                let takers = Vec::from_iter(succession.new_takers(rule as usize).filter(is_here));
-                for &taker in &takers {
-                    inherited
-                        .entry((taker, rule))
-                        .or_default()
-                        .extend(chunk.items().map(|item| (item.place.clone(), item.clone())));
-                }
-                succession.rules[rule as usize].is_none() || !has_successor && takers.is_empty()
-            };
-            let gone: Vec<_> = state.inbox.waiting.extract_if(.., is_unclaimed).collect();
-            if let Task::Sink { delivered } = &mut state.task {
-                deliver(sink, delivered, &gone, &mut unclaimed);
-            }
-            // A sink that nothing fed has seen the end of time.
-            state.time = Nanos::MIN;
+    /// Whether some primed shard takes the events of a source.
+    pub fn wants_past(&self, network: &Network, source: usize) -> bool {
+        let mut readers =
+            network.graph.source_streams[source].iter().flat_map(|(_, it)| &network.graph.stream(*it).readers);
+        readers.any(|reader| self.primed.contains(reader))
+    }
+
+    /// Has each rule that goes on tell its matches again, if a primed one takes them.
+    pub fn recall(&mut self, network: &Network) {
+        let is_wanted = |stream: &_| network.graph.stream(*stream).readers.iter().any(|it| self.primed.contains(it));
+        let asked =
+            self.shards.iter().filter(|(shard, it)| !self.primed.contains(shard) && it.outputs.iter().any(is_wanted));
+        for (shard, outputs) in Vec::from_iter(asked.map(|(&shard, running)| (shard, running.outputs.clone()))) {
+            let mut past = Vec::new();
+            self.shards[&shard]
+                .state
+                .keyed()
+                .inspect(|keyed| keyed.recall(&mut |made| past.push((RowKind::Past, made))));
+            self.put_out(network, shard, &outputs, past, Watermark::START);
         }
-        let Some(next) = next else { return unclaimed };
+    }
+
+    /// Gives its state, and that of the nodes that leave, to the successors on `next`, if it has such a node. Returns
+    /// the matches that waited at a sink and have no place in the new network, in the terms of the old.
+    pub fn migrate_state(mut self, succession: &Succession, commit: &Commit, mut next: Option<&mut Node>) -> Vec<News> {
+        let old = succession.old;
+        for Resolutions { shard, items } in &commit.resolutions {
+            let streams = old.graph.shard(*shard).outputs.iter().filter(|&&stream| old.graph.is_for_sink(stream));
+            for chunk in self.usage.chunks(RowKind::InOrder, decode_all(items).unwrap_or_default()) {
+                for sink in streams.clone().flat_map(|&stream| &old.graph.stream(stream).readers) {
+                    self.shards.entry(*sink).and_modify(|sink| sink.state.inbox.push(Tap::default(), chunk.clone()));
+                }
+            }
+        }
+        let (unclaimed, inherited) =
+            self.settle_sinks(succession, |shard| next.as_ref().is_some_and(|it| it.shards.contains_key(shard)));
+        let Some(next) = next.take() else { return unclaimed };
         let gap = |gap: &Gap| Some(Gap { source: succession.source(gap.source as usize)? as u32, ..*gap });
         next.gaps.extend(self.gaps.iter().filter_map(gap));
         next.losses.extend(self.losses.iter().filter_map(|(&rule, &until)| Some((succession.rules[rule]?, until))));
-        orphans.iter().for_each(|states| next.take_states(succession, states, false));
-        let own = self.save_states(old);
+        for states in &commit.orphans {
+            let adopted = self.restore_states(old, states).0.into_iter().filter(|(_, state)| state.keyed().is_some());
+            adopted.for_each(|(shard, state)| _ = self.shards.entry(shard).or_insert(Running::new(state, Vec::new())));
+        }
+        let primings: BTreeMap<_, _> = commit.primings.iter().map(|priming| (priming.shard, priming)).collect();
+        self.shards.retain(|&shard, running| {
+            let successors = succession.shards[shard as usize].iter().filter(|it| next.shards.contains_key(it));
+            let is_rule = matches!(old.graph.unit_of(shard).work, Work::Rule { .. });
+            let (primed, others): (Vec<_>, Vec<_>) = successors.partition(|it| primings.contains_key(it));
+            for (successor, keyed) in
+                primed.into_iter().zip(running.state.keyed().filter(|_| is_rule).into_iter().cycle())
+            {
+                next.prime(succession, (shard, keyed), primings[successor]);
+            }
+            !others.is_empty()
+        });
+        // The pieces of its histories must stay on the shelf until their new owners have them.
+        next.take_states(succession, &self.save_states(old, false));
         drop(self);
-        next.take_states(succession, &own, true);
         for ((sink, _), items) in inherited {
             let Some(Running { state, .. }) = next.shards.get_mut(&sink) else { continue };
-            let chunks = next.usage.chunks(items.into_values().map(|item| renumbered(succession, item)));
+            let chunks =
+                next.usage.chunks(RowKind::InOrder, items.into_values().map(|item| renumbered(succession, item)));
             chunks.for_each(|chunk| state.inbox.push(Tap::default(), chunk));
             state.has_carried_over = true;
         }
@@ -121,32 +159,100 @@ impl Node {
         unclaimed
     }
 
-    fn take_states(&mut self, succession: &Succession, states: &States, with_sinks: bool) {
+    /// Delivers the matches that wait at its sinks and cannot go on waiting. Also gives, for each new sink that `is_here`
+    /// and each rule, the waiting matches that it gets too.
+    fn settle_sinks(&mut self, succession: &Succession, is_here: impl Fn(&ShardId) -> bool) -> (Vec<News>, Inherited) {
+        let (mut unclaimed, mut inherited, mut can_wait) = (Vec::new(), Inherited::new(), BTreeMap::new());
+        for (&shard, Running { state, .. }) in &mut self.shards {
+            let (&Work::Sink(number), Task::Sink(sink)) = (&succession.old.graph.unit_of(shard).work, &mut state.task)
+            else {
+                continue;
+            };
+            let has_successor = succession.shards[shard as usize].iter().any(&is_here);
+            let is_unclaimed = |(_, chunk): &mut (Tap, Chunk)| {
+                // Each chunk is of one rule.
+                let Some(&Body::Match { rule, .. }) = chunk.items().next().map(|item| item.body.unwrapped().0) else {
+                    return true;
+                };
+                if !*can_wait
+                    .entry(rule)
+                    .or_insert_with(|| succession.edit(rule as usize).is_some_and(|it| it.keeps_fields()))
+                {
+                    return true;
+                }
+                let takers = Vec::from_iter(succession.new_takers(rule as usize).filter(&is_here));
+                for &taker in &takers {
+                    let known = inherited.entry((taker, rule)).or_default();
+                    for item in chunk.items() {
+                        known.remove(&item.place);
+                        known.extend((!chunk.kind().is_withdrawal()).then(|| (item.place.clone(), item.clone())));
+                    }
+                }
+                !has_successor && takers.is_empty()
+            };
+            let gone: Vec<_> = state.inbox.waiting.extract_if(.., is_unclaimed).collect();
+            sink.deliver(number, &gone, Nanos::MIN, &mut unclaimed);
+            // A sink that nothing fed has seen the end of time.
+            (sink.time, state.settled) = (Nanos::MIN, Nanos::MIN);
+        }
+        (unclaimed, inherited)
+    }
+
+    fn prime(&mut self, succession: &Succession, (was, old): (ShardId, &exec::Shard), priming: &Priming) {
+        let (graph, shard) = (&succession.new.graph, priming.shard);
+        let is_part = graph.shard(shard).class != succession.old.graph.shard(was).class;
+        let (owns, retention) =
+            (|key: &[_]| !is_part || graph.owns(shard, key), self.retention(succession.new, shard, Nanos::MIN));
+        if let Some((running, stage)) = self.shards.get_mut(&shard).zip(stage(graph, shard)) {
+            running.state =
+                State::primed(old.successor(stage, priming.from, &owns, &|place| succession.place(place), retention));
+        }
+    }
+
+    fn take_states(&mut self, succession: &Succession, states: &States) {
         let (old, graph) = (&succession.old.graph, &succession.new.graph);
         let chunks = restore(&graph.program.plan, &self.usage, states, |rows| renumber(succession, rows));
-        for stored in
-            states.shards.iter().filter(|it| with_sinks || !matches!(old.unit_of(it.shard).work, Work::Sink(_)))
+        let is_renumbered = succession.namesakes.iter().enumerate().any(|(was, is)| is.is_some_and(|is| is != was));
+        for (stored, &shard) in
+            states.shards.iter().flat_map(|it| std::iter::repeat(it).zip(&succession.shards[it.shard as usize]))
         {
-            for &shard in &succession.shards[stored.shard as usize] {
-                if !self.shards.contains_key(&shard) {
-                    continue;
-                }
-                let is_part = graph.shard(shard).class != old.shard(stored.shard).class;
-                let owns = |key: &[_]| !is_part || graph.owns(shard, key);
-                let (mut state, mut rows) =
-                    (self.restore_state(graph, shard, stored, &owns), Vec::from_iter(waiting(stored, &chunks)));
-                if let (&Work::Rule { rule, .. }, true) = (&graph.unit_of(shard).work, is_part) {
-                    let keyed = inputs(&graph.program, rule, &rows).into_keyed(&owns).into_iter();
-                    let items = keyed.map(|(place, id, keyed)| Item { place, id, body: Body::Keyed(keyed) });
-                    rows = self.usage.chunks(items).map(|chunk| (Tap::default(), chunk)).collect();
-                }
-                state.has_carried_over = !rows.is_empty();
-                rows.into_iter().for_each(|(tap, chunk)| state.inbox.push(tap, chunk));
-                self.shards.entry(shard).and_modify(|running| running.state = state);
+            if !self.shards.contains_key(&shard) || self.primed.contains(&shard) {
+                continue;
             }
+            let is_part = graph.shard(shard).class != old.shard(stored.shard).class;
+            let owns = |key: &[_]| !is_part || graph.owns(shard, key);
+            let (mut state, mut rows) =
+                (self.restore_state(succession.new, shard, stored, &owns), Vec::from_iter(waiting(stored, &chunks)));
+            if let Some((rule, keyed)) = graph.unit_of(shard).rule().zip(state.keyed_mut()) {
+                keyed.position.last = keyed.position.last.as_ref().map(|last| succession.place(last));
+                let takes_matches = graph.program.plan.rules[rule]
+                    .steps
+                    .iter()
+                    .any(|it| it.event_type >= graph.program.plan.declared().len());
+                if is_part || is_renumbered && takes_matches {
+                    keyed.rewrite_past(&owns, &|place| place.renumbered(&succession.namesakes));
+                }
+                let own_part = |waiting: &(Tap, Chunk)| {
+                    let keyed =
+                        inputs(&graph.program, rule, std::slice::from_ref(waiting)).into_keyed(&owns).into_iter();
+                    self.usage.chunks(
+                        waiting.1.kind(),
+                        keyed.map(|(place, id, keyed)| Item { place, id, body: Body::Keyed(keyed) }),
+                    )
+                };
+                if is_part {
+                    rows = rows.iter().flat_map(own_part).map(|chunk| (Tap::default(), chunk)).collect();
+                }
+            }
+            state.has_carried_over = !rows.is_empty();
+            rows.into_iter().for_each(|(tap, chunk)| state.inbox.push(tap, chunk));
+            self.shards.entry(shard).and_modify(|running| running.state = state);
         }
     }
 }
+
+/// By sink and rule.
+type Inherited = BTreeMap<(ShardId, u32), BTreeMap<cep_core::place::Place, Item>>;
 
 /// Gives rows the new numbers of rules and sources.
 fn renumber(succession: &Succession, rows: &mut Rows) {
@@ -158,7 +264,7 @@ fn renumber(succession: &Succession, rows: &mut Rows) {
 
 fn renumbered(succession: &Succession, Item { place, id, mut body }: Item) -> Item {
     if let (&Body::Match { rule, start, ref fields }, without) = body.unwrapped() {
-        let (rule, fields) = (succession.rules[rule as usize].map_or(rule, |rule| rule as u32), fields.clone());
+        let (rule, fields) = (succession.namesakes[rule as usize].map_or(rule, |rule| rule as u32), fields.clone());
         body = Body::Match { rule, start, fields }
             .without(without.iter().filter_map(|&source| succession.source(source)).collect());
     }

@@ -2,7 +2,9 @@
 
 use cep_core::events::Events;
 use cep_core::place::{Place, Watermark};
+use cep_core::repair::RowKind;
 use cep_core::snapshot;
+use cep_lang::Nanos;
 use smallvec::SmallVec;
 
 use super::{News, Node};
@@ -20,16 +22,35 @@ pub struct Route {
     pub readers: SmallVec<[ShardId; 2]>,
     /// The links over which a reader is expected.
     pub kept_for: SmallVec<[usize; 1]>,
-    /// The place of its latest item.
+    /// The place of its latest row that was in order, and how many others it has had.
     pub last: Option<Place>,
+    pub corrections: u64,
     pub watermark: Watermark,
+    /// The node's uptime when that last moved.
+    pub advanced_at: Nanos,
     pub meter: Meter,
 }
 
 impl Route {
-    pub fn new(from: Option<usize>) -> Route {
-        let (to, readers, kept_for) = Default::default();
-        Route { from, to, readers, kept_for, last: None, watermark: Watermark::START, meter: Meter::default() }
+    pub fn new(from: Option<usize>, uptime: Nanos) -> Route {
+        let (to, readers, kept_for, last, meter) = Default::default();
+        Route {
+            from,
+            to,
+            readers,
+            kept_for,
+            last,
+            corrections: 0,
+            watermark: Watermark::START,
+            advanced_at: uptime,
+            meter,
+        }
+    }
+
+    pub fn advance(&mut self, watermark: Watermark, uptime: Nanos) {
+        if watermark > self.watermark {
+            (self.watermark, self.advanced_at) = (watermark, uptime);
+        }
     }
 
     pub fn is_wanted(&self) -> bool {
@@ -44,12 +65,20 @@ impl Route {
 
     pub fn position(&self, stream: StreamId) -> Position {
         let (last, watermark) = (self.last.as_ref().map(snapshot::encode).unwrap_or_default(), self.watermark.into());
-        Position { stream, last, watermark, meter: self.meter, is_read: self.is_wanted() }
+        Position {
+            stream,
+            last,
+            watermark,
+            meter: self.meter,
+            is_read: self.is_wanted(),
+            corrections: self.corrections,
+        }
     }
 
     /// Whatever a neighbour had of the stream when it let go of a shard, that shard or this node has had.
     pub fn catch_up(&mut self, position: &Position) {
         self.last = self.last.take().max(snapshot::decode(&position.last));
+        self.corrections = self.corrections.max(position.corrections);
         self.watermark = self.watermark.max(position.watermark.into());
         self.meter.take_over(position.meter);
     }
@@ -62,17 +91,19 @@ impl Node {
         &mut self,
         network: &Network,
         source: usize,
-        blocks: Vec<(StreamId, Events)>,
+        blocks: Vec<(StreamId, RowKind, Events)>,
         watermark: Watermark,
         has_ended: bool,
     ) {
-        for (stream, events) in blocks {
-            self.publish(network, &[stream], &self.usage.chunk(Rows::Events(events)));
-            for shard in self.ready.iter().filter(|_| watermark == Watermark::START) {
+        for (stream, kind, events) in blocks {
+            self.publish(network, &[stream], &self.usage.chunk(kind, Rows::Events(events)));
+            for shard in self.ready.iter().filter(|_| watermark == Watermark::START && kind == RowKind::InOrder) {
                 self.shards.entry(*shard).and_modify(|running| running.state.has_carried_over = true);
             }
-            self.run_ready(network);
+            // Late rows are repaired together.
+            (kind == RowKind::InOrder).then(|| self.run_ready(network));
         }
+        self.run_ready(network);
         self.source_reached(network, source, watermark, has_ended);
     }
 
@@ -85,11 +116,19 @@ impl Node {
     pub(super) fn pass_on(&mut self, network: &Network, from: Option<usize>, streams: &[StreamId], chunk: &Chunk) {
         let (graph, mut onward, mut filtered) = (&network.graph, SmallVec::<[(usize, Streams); 2]>::new(), None);
         for &stream in streams {
+            let is_for = |reader: &ShardId| chunk.kind() != RowKind::Past || self.primed.contains(reader);
+            if chunk.kind() == RowKind::Past && !graph.stream(stream).readers.iter().any(is_for) {
+                continue;
+            }
             // Rows may still be under way when a stream is given up.
             let Some(route) = self.routes.get_mut(&stream).filter(|route| route.from == from) else { continue };
-            route.last = chunk.last().cloned();
-            // In a process nothing moves, so nothing is measured.
-            if !network.terms.is_process {
+            let corrections = route.corrections;
+            match chunk.kind() {
+                RowKind::InOrder => route.last = chunk.last().cloned(),
+                _ => route.corrections += chunk.rows().len() as u64,
+            }
+            // In a process nothing moves, so nothing is measured. The past says nothing of what is to come.
+            if !network.terms.is_process && chunk.kind() != RowKind::Past {
                 let bytes = wire::size(graph, &[stream], chunk, chunk.rows());
                 route.meter.bytes += bytes as u64;
                 let is_first =
@@ -97,7 +136,7 @@ impl Node {
                 self.news.extend(is_first.then(|| News::Produced { stream, chunk: chunk.clone(), bytes }));
             }
             if graph.stream(stream).filters.is_empty() {
-                for &reader in &route.readers {
+                for reader in route.readers.iter().copied().filter(is_for) {
                     if self
                         .shards
                         .get_mut(&reader)
@@ -110,7 +149,10 @@ impl Node {
                 filtered = Some(stream);
             }
             for &link in &route.kept_for {
-                self.links[link].expected.iter_mut().for_each(|expected| expected.kept.push((stream, chunk.clone())));
+                self.links[link]
+                    .expected
+                    .iter_mut()
+                    .for_each(|expected| expected.kept.push((stream, corrections, chunk.clone())));
             }
             for &link in &route.to {
                 match onward.iter_mut().find(|(known, _)| *known == link) {

@@ -2,19 +2,25 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use cep_core::exec::{Gate, Inputs, Limits, Load, RuleShard};
-use cep_core::matches::Reported;
-use cep_core::place::{NEVER, Place, Watermark};
-use cep_core::program::Program;
-use cep_lang::Nanos;
+use cep_core::exec::{self, Limits, Load, Outputs, Stage};
+use cep_core::place::{NEVER, Place, Position, Watermark};
+use cep_core::repair::{Retention, RowKind};
+use cep_lang::{Nanos, SECOND};
 
-use super::inbox::{Inbox, Waiting};
+use super::inbox::Inbox;
+use super::keyed::Run;
+use super::pace::Pace;
+use super::sink::SinkState;
 use super::{News, Node};
 use crate::Network;
 use crate::format::frame::Errand;
 use crate::graph::{Graph, Shard, ShardId, StreamId, Work};
 use crate::stream::wire::Streams;
-use crate::stream::{Body, Chunk, Item, Rows};
+use crate::stream::{Chunk, Item};
+
+/// After a repair a shard lets late rows gather for so many times as long as that took, but no longer than the next.
+const REST: Nanos = 4;
+const LONGEST_REST: Nanos = 5 * SECOND;
 
 /// What stays with the node.
 pub struct Running {
@@ -28,19 +34,23 @@ pub struct Running {
     /// The heartbeat until which it does not ask again, and how often it has been refused in a row.
     pub rests_until: u64,
     pub refusals: u32,
+    /// The node's uptime before which it makes no repair.
+    pub repairs_at: Nanos,
 }
 
 /// What moves.
 pub struct State {
     pub inbox: Inbox,
-    /// How far it has come.
-    pub time: Nanos,
     pub task: Task,
     /// If it began in a running network, the place before which it sees nothing.
     pub beginning: Option<Place>,
     /// Whether its inbox has rows from inputs that it had under an earlier deployment, or is about to lose. They wait
     /// for the watermark even if it has one input.
     pub has_carried_over: bool,
+    /// Whether it is primed and has had no watermark. The rows of the past come before the first, in no order.
+    pub awaits_past: bool,
+    /// The least watermark of its inputs when it last took all that it could. The reach of repair counts from there.
+    pub settled: Nanos,
     /// Without rows, it has nothing to do before this time. Most shards are idle in most pulses.
     pub idle_until: Nanos,
 }
@@ -48,16 +58,14 @@ pub struct State {
 pub enum Task {
     /// Filters have no state, and run together as rows pass: see `routes`.
     Filter,
-    Gate(Box<Gate>),
-    Rule(Box<RuleShard>),
-    Sink {
-        delivered: u64,
-    },
+    /// A rule or a gate.
+    Keyed(Box<exec::Shard>),
+    Sink(SinkState),
 }
 
 impl Running {
     pub fn new(state: State, outputs: Vec<StreamId>) -> Running {
-        Running { state, outputs, is_leaving: false, errand: None, rests_until: 0, refusals: 0 }
+        Running { state, outputs, is_leaving: false, errand: None, rests_until: 0, refusals: 0, repairs_at: 0 }
     }
 
     /// Says whether the rows can be taken at once.
@@ -67,157 +75,134 @@ impl Running {
     }
 }
 
-/// What a rule or its gate sees in some chunks.
-pub(super) fn inputs<'i>(program: &'i Program, rule: usize, chunks: &'i [Waiting]) -> Inputs<'i> {
-    let mut inputs = Inputs::new(program, rule);
-    for (tap, chunk) in chunks {
-        if let Rows::Events(events) = chunk.block() {
-            inputs.add_events(tap.seen, tap.fits, events, chunk.rows());
-        }
-        for Item { place, id, body } in chunk.items() {
-            match body {
-                Body::Passed(passages) => inputs.add_passages(tap.gate, place, *id, passages),
-                Body::Keyed(keyed) => inputs.add_keyed(place, *id, keyed),
-                _ => {}
-            }
-        }
-    }
-    inputs
-}
-
-/// The matches of some chunks in order, for a sink that has `delivered` so many.
-pub(super) fn deliver(sink: usize, delivered: &mut u64, chunks: &[Waiting], news: &mut Vec<News>) {
-    let mut items: Vec<_> = chunks.iter().flat_map(|(_, chunk)| chunk.items()).collect();
-    items.sort_by(|one, other| one.place.cmp(&other.place));
-    for Item { place, id, body } in items {
-        let ((&Body::Match { rule, start, ref fields }, without), &Some(id)) = (body.unwrapped(), id) else { continue };
-        let reported =
-            Reported { rule, id, key: place.key(), start, end: place.time, fields: fields.clone(), events: Vec::new() };
-        news.push(News::Matched {
-            sink,
-            ordinal: *delivered,
-            place: place.clone(),
-            reported,
-            without: without.to_vec(),
-        });
-        *delivered += 1;
+/// That of a shard of a rule or a gate, holding nothing.
+pub fn stage(graph: &Graph, shard: ShardId) -> Option<Stage> {
+    match &graph.unit_of(shard).work {
+        Work::Gate { rule, part, .. } => Some(Stage::of_gate(&graph.program, *rule, part)),
+        Work::Rule { rule, gating, .. } => Some(Stage::of_rule(&graph.program, *rule, *gating)),
+        _ => None,
     }
 }
 
 impl State {
-    pub fn new(graph: &Graph, shard: ShardId) -> State {
-        let task = match graph.unit_of(shard).work {
-            Work::Filter { .. } => Task::Filter,
-            Work::Gate { .. } => Task::Gate(Box::default()),
-            Work::Rule { rule, gating, .. } => Task::Rule(RuleShard::new(&graph.program, rule, gating).into()),
-            Work::Sink(_) => Task::Sink { delivered: 0 },
-        };
+    pub fn new(graph: &Graph, shard: ShardId, retention: Retention) -> State {
+        State::of(match (stage(graph, shard), &graph.unit_of(shard).work) {
+            (Some(stage), _) => Task::Keyed(exec::Shard::new(stage, retention).into()),
+            (_, Work::Sink(_)) => {
+                Task::Sink(SinkState { time: Nanos::MIN, delivered: 0, revisions: Default::default() })
+            }
+            _ => Task::Filter,
+        })
+    }
+
+    fn of(task: Task) -> State {
+        let (inbox, idle_until) = (Inbox::default(), Nanos::MIN);
         State {
-            inbox: Inbox::default(),
-            time: Nanos::MIN,
+            inbox,
             task,
             beginning: None,
             has_carried_over: false,
-            idle_until: Nanos::MIN,
+            awaits_past: false,
+            settled: Nanos::MIN,
+            idle_until,
+        }
+    }
+
+    /// That of a shard which is to take the rows of the past from where it stands.
+    pub fn primed(shard: exec::Shard) -> State {
+        State { beginning: Some(shard.position.next()), awaits_past: true, ..State::of(Task::Keyed(shard.into())) }
+    }
+
+    pub fn keyed(&self) -> Option<&exec::Shard> {
+        if let Task::Keyed(shard) = &self.task { Some(shard) } else { None }
+    }
+
+    pub fn keyed_mut(&mut self) -> Option<&mut exec::Shard> {
+        if let Task::Keyed(shard) = &mut self.task { Some(shard) } else { None }
+    }
+
+    /// How far it has come.
+    pub fn time(&self) -> Nanos {
+        match &self.task {
+            Task::Filter => Nanos::MIN,
+            Task::Keyed(shard) => shard.position.time,
+            Task::Sink(sink) => sink.time,
         }
     }
 
     /// Roughly how much memory its task holds.
     pub fn bytes(&self) -> usize {
-        match &self.task {
-            Task::Gate(gate) => gate.bytes(),
-            Task::Rule(rule) => rule.bytes(),
-            _ => 0,
-        }
+        self.keyed().map_or(0, exec::Shard::bytes)
+    }
+
+    /// The size of its history.
+    pub fn history_bytes(&self) -> usize {
+        self.keyed().map_or(0, |shard| shard.history.bytes().0)
     }
 
     /// What it holds, with a sample of at most so many keys.
     pub fn load(&self, most: usize) -> Load {
-        if let Task::Rule(rule) = &self.task {
-            rule.load(most)
-        } else {
-            Load { bytes: self.bytes(), ..Load::default() }
-        }
+        self.keyed().map(|shard| shard.load(most)).unwrap_or_default()
     }
 
     /// The time that its inputs must pass for anything to happen.
     pub fn next_due(&self) -> Nanos {
-        let deadline = if let Task::Rule(rule) = &self.task { rule.next_deadline() } else { None };
-        self.inbox.earliest.min(deadline.unwrap_or(NEVER))
+        self.inbox.earliest.min(self.keyed().and_then(exec::Shard::next_deadline).unwrap_or(NEVER))
     }
 
-    /// The rows that nothing can precede any more.
-    fn take_ready(&mut self, shard: &Shard, watermark: Watermark) -> Inbox {
-        self.time = self.time.max(watermark.time);
+    /// Whether rows wait that its rule or gate has passed.
+    pub fn has_late(&self) -> bool {
+        let has_late = |it: &exec::Shard| {
+            let mut firsts = self.inbox.waiting.iter().filter_map(|(_, chunk)| chunk.first());
+            self.inbox.earliest <= it.position.time && firsts.any(|first| it.position.has_passed(first))
+        };
+        self.keyed().is_some_and(has_late)
+    }
+
+    /// Takes what it can. Returns what it makes of that, and roughly how long its repairs took.
+    pub fn run(&mut self, graph: &Graph, shard: ShardId, pace: &Pace, news: &mut Vec<News>) -> (Outputs, Nanos) {
+        let (Shard { inputs, timing, is_impatient, .. }, before) = (graph.shard(shard), self.time());
         self.has_carried_over &= !self.inbox.waiting.is_empty();
-        if shard.inputs.len() == 1 && !self.has_carried_over {
-            self.time = self.inbox.latest().map_or(self.time, |latest| latest.max(self.time));
-            std::mem::take(&mut self.inbox)
-        } else if self.inbox.earliest > watermark.time {
-            Inbox::default()
-        } else {
-            self.inbox.take(|place| watermark.covers(place))
+        self.awaits_past &= pace.sure == Watermark::START;
+        if self.awaits_past {
+            return Default::default();
         }
-    }
-
-    /// Takes what it can, given the least watermark of its inputs, and returns what it makes of that.
-    pub fn run(
-        &mut self,
-        graph: &Graph,
-        shard: ShardId,
-        watermark: Watermark,
-        limits: Limits,
-        news: &mut Vec<News>,
-    ) -> Vec<Item> {
-        let (work, program, before) = (&graph.unit_of(shard).work, &*graph.program, self.time);
-        let (mut ready, mut made) = (self.take_ready(graph.shard(shard), watermark), Vec::new());
-        if let (Work::Gate { rule, .. } | Work::Rule { rule, .. }, false) = (work, ready.waiting.is_empty()) {
-            self.beginning.iter().for_each(|beginning| _ = ready.take(|place| place < beginning));
-            // Only a source that was not waited for, or has just joined, can be so late.
-            let late = if ready.earliest < before { ready.take(|place| place.time < before).rows() } else { 0 };
-            news.extend((late > 0).then_some(News::Counted { rule: *rule, matches: 0, dropped: late as u64 }));
-        }
-        loop {
-            let (chunks, so_far) = ready.take_some();
-            let watermark = so_far.unwrap_or(self.time);
-            match (work, &mut self.task) {
-                (Work::Gate { rule, part, .. }, Task::Gate(gate)) => {
-                    let passed = gate.run((program, *rule), part, inputs(program, *rule, &chunks), watermark);
-                    made.extend(passed.into_iter().map(|(place, id, passages)| Item {
-                        place,
-                        id,
-                        body: Body::Passed(passages),
-                    }));
+        // The rows of one stream need no watermark, unless they may come from a rule that has not waited for it.
+        let is_at_once = inputs.len() == 1 && !self.has_carried_over && (*is_impatient || !timing.runs_ahead);
+        let latest = is_at_once.then(|| self.inbox.latest()).flatten();
+        let time = latest.into_iter().chain([pace.awaited.time, pace.at_least.time]).fold(before, Nanos::max);
+        let is_ready = |place: &Place| is_at_once || pace.awaited.covers(place) || pace.at_least.has_passed(place);
+        match (&graph.unit_of(shard).work, &mut self.task) {
+            (&Work::Gate { rule, .. } | &Work::Rule { rule, .. }, Task::Keyed(keyed)) => {
+                if let Some(beginning) = self.beginning.as_ref().filter(|it| self.inbox.earliest <= it.time) {
+                    self.inbox
+                        .take_of(|kind| matches!(kind, RowKind::InOrder | RowKind::Past), |place| place < beginning);
                 }
-                (&Work::Rule { rule, gating, .. }, Task::Rule(task)) => {
-                    let item = |(place, Reported { rule, id, start, fields, .. })| Item {
-                        place,
-                        id: Some(id),
-                        body: Body::Match { rule, start, fields },
-                    };
-                    made.extend(task.run(inputs(program, rule, &chunks), Limits { watermark, ..limits }).map(item));
-                    self.idle_until =
-                        if gating.gates == 0 { task.next_deadline().unwrap_or(NEVER) } else { Nanos::MIN };
-                }
-                (&Work::Sink(sink), Task::Sink { delivered }) => {
-                    deliver(sink, delivered, &chunks, news);
-                    news.extend(
-                        (so_far.is_none() && self.time > before).then_some(News::Delivered { sink, until: self.time }),
-                    );
-                }
-                _ => {}
+                let mut run = Run { program: &graph.program, rule, shard: keyed, pace, made: Vec::new(), cost: 0 };
+                run.take(&mut self.inbox, is_ready, time);
+                self.idle_until =
+                    if run.shard.may_idle() { run.shard.next_deadline().unwrap_or(NEVER) } else { Nanos::MIN };
+                return (run.made, run.cost);
             }
-            if so_far.is_none() {
-                return made;
+            (&Work::Sink(number), Task::Sink(sink)) => {
+                let mut ready = if self.inbox.earliest <= time { self.inbox.take(is_ready) } else { Inbox::default() };
+                while !ready.waiting.is_empty() {
+                    sink.deliver(number, &ready.take_some().0, pace.retention.floor, news);
+                }
+                let until = if *is_impatient { pace.sure.time } else { time };
+                news.extend((until > before || until == NEVER).then_some(News::Delivered { sink: number, until }));
+                sink.time = time;
             }
+            _ => {}
         }
+        Default::default()
     }
 }
 
 impl Node {
     pub(super) fn run_ready(&mut self, network: &Network) {
         while let Some(shard) = self.ready.pop_first() {
-            self.run(network, shard, Watermark::START);
+            self.run(network, shard, false, Position::START);
         }
     }
 
@@ -225,48 +210,76 @@ impl Node {
     pub(super) fn run_all(&mut self, network: &Network) {
         self.keep_to_budget(network);
         for shard in self.shards.keys().copied().collect::<Vec<_>>() {
-            self.run(network, shard, self.input_watermark(network, shard));
+            self.run(network, shard, true, Position::START);
         }
         self.ready.clear();
+        self.keep_histories(network);
     }
 
-    pub(super) fn input_watermark(&self, network: &Network, shard: ShardId) -> Watermark {
-        let of_stream = |stream| self.routes.get(&stream).map_or(Watermark::START, |route| route.watermark);
-        // A rule that has lost its sources keeps its state, and goes by the time of the others.
-        let unfed = || {
-            if network.graph.unit_of(shard).has_state() && !self.is_over() {
-                Watermark::at(self.ending.reached)
-            } else {
-                Watermark::END
-            }
-        };
-        network.graph.inputs(shard).map(of_stream).min().unwrap_or_else(unfed)
+    /// What a shard may do just now. Unless it `heeds_watermarks`, that is only to take the rows that need none.
+    pub(super) fn pace(&self, network: &Network, shard: ShardId, running: &Running, heeds_watermarks: bool) -> Pace {
+        let least = self.input_watermark(network, shard);
+        let sure =
+            if heeds_watermarks { self.lockstep.map_or(least, |limit| limit.min(least)) } else { Watermark::START };
+        let awaited = heeds_watermarks.then(|| self.watermark_without_missing(network, shard, running)).flatten();
+        let (state, others) = (&running.state, self.state_bytes.saturating_sub(running.state.bytes()));
+        // It may pass the budget for a moment, so that what is dropped is what the hungriest shard holds.
+        let max_state = self.max_state.saturating_sub(others).max(self.max_state / 4);
+        let may_rest = self.uptime < running.repairs_at && !self.is_frozen && sure.time < NEVER;
+        Pace {
+            sure,
+            awaited: awaited.map_or(sure, |awaited| awaited.max(sure)),
+            at_least: Position::START,
+            rests: may_rest && state.has_late() && state.inbox.rows() < self.max_state >> 10,
+            limits: Limits { watermark: sure.time, vouched_until: self.vouched_until(network), max_state },
+            retention: self.retention(network, shard, state.settled),
+            outages: self.outages(network, shard),
+        }
     }
 
     /// On a node that lacks a label which it needs, a rule does not run, and its rows wait.
-    pub(super) fn run(&mut self, network: &Network, shard: ShardId, watermark: Watermark) {
-        let (vouched_until, graph) = (self.vouched_until(network), &network.graph);
-        let Some(running) = self.shards.get_mut(&shard).filter(|_| network.has_labels(self.id, graph.unit_of(shard)))
+    pub(super) fn run(&mut self, network: &Network, shard: ShardId, heeds_watermarks: bool, at_least: Position) {
+        let graph = &network.graph;
+        let Some(running) = self.shards.get(&shard).filter(|_| network.has_labels(self.id, graph.unit_of(shard)))
         else {
             return;
         };
-        running.state.has_carried_over |= self.lockstep.is_some();
-        let watermark = self.lockstep.map_or(watermark, |limit| limit.min(watermark));
-        let (outputs, mut made) = (Streams::from_slice(&running.outputs), Vec::new());
-        if running.state.inbox.waiting.is_empty() && watermark.time < running.state.idle_until {
-            (running.state.time, running.state.has_carried_over) = (running.state.time.max(watermark.time), false);
-        } else if !matches!(running.state.task, Task::Filter) {
-            let others = self.state_bytes - running.state.bytes();
-            // It may pass the budget for a moment, so that what is dropped is what the hungriest shard holds.
-            let max_state = self.max_state.saturating_sub(others).max(self.max_state / 4);
-            let (state, limits) = (&mut running.state, Limits { watermark: watermark.time, vouched_until, max_state });
-            let outcome = catch_unwind(AssertUnwindSafe(|| state.run(graph, shard, watermark, limits, &mut self.news)));
+        let outputs = Streams::from_slice(&running.outputs);
+        if matches!(running.state.task, Task::Filter) {
+            let watermark = self.input_watermark(network, shard);
+            return self.put_out(
+                network,
+                shard,
+                &outputs,
+                Vec::new(),
+                self.lockstep.map_or(watermark, |it| it.min(watermark)),
+            );
+        }
+        let mut pace = self.pace(network, shard, running, heeds_watermarks);
+        (pace.rests, pace.at_least) = (pace.rests && at_least == Position::START, at_least);
+        let Some(Running { state, repairs_at, .. }) = self.shards.get_mut(&shard).filter(|_| !pace.rests) else {
+            return;
+        };
+        state.has_carried_over |= self.lockstep.is_some();
+        state.settled = state.settled.max(pace.sure.time);
+        let (time, mut made) = (pace.awaited.time.max(pace.at_least.time), Vec::new());
+        if let (Task::Keyed(keyed), true) = (&mut state.task, state.inbox.waiting.is_empty() && time < state.idle_until)
+        {
+            keyed.position.advance(time, None);
+            state.has_carried_over = false;
+        } else {
+            let others = self.state_bytes - state.bytes();
+            let outcome = catch_unwind(AssertUnwindSafe(|| state.run(graph, shard, &pace, &mut self.news)));
             self.state_bytes = others + state.bytes();
-            made = outcome.unwrap_or_else(|_| self.give_up(network, shard));
+            match outcome {
+                Ok((outputs, 0)) => made = outputs,
+                Ok((outputs, cost)) => (made, *repairs_at) = (outputs, self.uptime + (REST * cost).min(LONGEST_REST)),
+                Err(_) => self.give_up(network, shard),
+            }
             self.take_counts(network, shard);
             self.keep_to_budget(network);
         }
-        self.put_out(network, shard, &outputs, made, watermark);
+        self.put_out(network, shard, &outputs, made, pace.sure);
     }
 
     pub(super) fn put_out(
@@ -274,16 +287,18 @@ impl Node {
         network: &Network,
         shard: ShardId,
         outputs: &[StreamId],
-        made: Vec<Item>,
+        made: Outputs,
         watermark: Watermark,
     ) {
-        if !made.is_empty() {
-            for chunk in self.usage.clone().chunks(self.note_gaps(network, shard, made)) {
+        for (kind, made) in made.into_iter().filter(|(_, made)| !made.is_empty()) {
+            let items = made.into_iter().map(Item::from).collect();
+            let items = if kind == RowKind::InOrder { self.note_gaps(network, shard, items) } else { items };
+            for chunk in self.usage.clone().chunks(kind, items) {
                 self.publish(network, outputs, &chunk);
             }
         }
         for stream in outputs {
-            self.routes.entry(*stream).and_modify(|route| route.watermark = route.watermark.max(watermark));
+            self.routes.entry(*stream).and_modify(|route| route.advance(watermark, self.uptime));
         }
     }
 }

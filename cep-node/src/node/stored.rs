@@ -1,20 +1,22 @@
 //! A node, and its shards' state, in their stored form.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use cep_core::exec::Gate;
+use cep_core::repair::{Retention, Revisions, Shelf};
 use cep_core::snapshot;
-use cep_lang::Value;
 use cep_lang::plan::StepSet;
+use cep_lang::{Nanos, Value};
 
 use super::handover::Expected;
 use super::routes::Route;
 use super::shard::{Running, State, Task};
+use super::sink::SinkState;
 use super::watermarks::Timetable;
 use super::{Link, News, Node};
 use crate::format::checkpoint::{self as stored, States};
 use crate::format::frame::{Loss, Numbers, PeerMessage};
-use crate::graph::{Graph, ShardId, Tap, Work};
+use crate::graph::{Graph, ShardId, Tap};
 use crate::stream::Chunk;
 use crate::stream::stored::{ChunkTable, restore};
 use crate::{Network, NodeId};
@@ -28,19 +30,28 @@ fn widen<C: FromIterator<usize>>(numbers: &[u32]) -> C {
 }
 
 /// Gathers the state of some shards.
-#[derive(Default)]
 pub struct StateWriter {
+    /// Whether it has the histories themselves, and so is good on another node.
+    is_whole: bool,
     chunks: ChunkTable,
     shards: Vec<stored::State>,
 }
 
 impl StateWriter {
-    pub fn add(&mut self, graph: &Graph, shard: ShardId, state: &State) {
-        let (section, delivered) = match (&state.task, &graph.unit_of(shard).work) {
-            (Task::Gate(gate), Work::Gate { rule, part, .. }) => (Some(gate.save(&graph.program, *rule, part)), 0),
-            (Task::Rule(rule), _) => (Some(rule.save()), 0),
-            (Task::Sink { delivered }, _) => (None, *delivered),
-            _ => return,
+    pub fn new(is_whole: bool) -> StateWriter {
+        StateWriter { is_whole, chunks: ChunkTable::default(), shards: Vec::new() }
+    }
+
+    pub fn add(&mut self, shard: ShardId, state: &State) {
+        let own = match &state.task {
+            Task::Keyed(keyed) => {
+                let (section, past) = keyed.save(self.is_whole);
+                stored::State { section: Some(section), past: Some(past), ..Default::default() }
+            }
+            Task::Sink(sink) => {
+                stored::State { delivered: sink.delivered, revisions: sink.revisions.save(), ..Default::default() }
+            }
+            Task::Filter => return,
         };
         let waiting = |(tap, chunk): &(Tap, Chunk)| stored::Waiting {
             chunk: self.chunks.add(chunk),
@@ -51,14 +62,16 @@ impl StateWriter {
         let inbox = state.inbox.waiting.iter().map(waiting).collect();
         let (beginning, has_carried_over) =
             (state.beginning.as_ref().map(snapshot::encode).unwrap_or_default(), state.has_carried_over);
+        let (time, awaits_past, settled) = (state.time(), state.awaits_past, Some(state.settled));
         self.shards.push(stored::State {
             shard,
-            time: state.time,
+            time,
             beginning,
-            section,
-            delivered,
             inbox,
             has_carried_over,
+            awaits_past,
+            settled,
+            ..own
         });
     }
 
@@ -88,31 +101,42 @@ impl Node {
     /// and the rule then withholds the matches that it could have changed.
     pub(super) fn restore_state(
         &mut self,
-        graph: &Graph,
+        network: &Network,
         shard: ShardId,
         stored: &stored::State,
         owns: &dyn Fn(&[Value]) -> bool,
     ) -> State {
-        let (mut state, unit) = (State::new(graph, shard), graph.unit_of(shard));
-        let restored = match (&mut state.task, &unit.work, &stored.section) {
-            (Task::Rule(task), _, Some(section)) => task.restore(section, owns),
-            (Task::Gate(gate), Work::Gate { rule, part, .. }, Some(section)) => {
-                Gate::restore(&graph.program, *rule, part, section).map(|it| **gate = it)
+        let (graph, retention) = (&network.graph, self.retention(network, shard, Nanos::MIN));
+        let (mut state, unit) = (State::new(graph, shard, Retention::NONE), graph.unit_of(shard));
+        let restored = match (&mut state.task, &stored.section) {
+            (Task::Keyed(keyed), Some(section)) => keyed.restore(
+                (stored.time, section, stored.past.as_ref().unwrap_or(&Default::default())),
+                owns,
+                self.shelf.as_deref(),
+            ),
+            (Task::Sink(sink), _) => {
+                *sink = SinkState {
+                    time: stored.time,
+                    delivered: stored.delivered,
+                    revisions: Revisions::restore(&stored.revisions),
+                };
+                Some(())
             }
-            (Task::Sink { delivered }, ..) => Some(stored.delivered).map(|count| *delivered = count),
             _ => Some(()),
         };
-        if let (None, Work::Rule { rule, .. } | Work::Gate { rule, .. }) = (restored, &unit.work) {
+        if let (None, Some(rule)) = (restored, unit.rule()) {
             self.news.push(News::SetAside(format!("the state of `{}`", unit.name)));
-            self.losses.entry(*rule).and_modify(|until| *until = stored.time.max(*until)).or_insert(stored.time);
-            state = State::new(graph, shard);
+            self.losses.entry(rule).and_modify(|until| *until = stored.time.max(*until)).or_insert(stored.time);
+            state = State::new(graph, shard, Retention::NONE);
         }
-        State {
-            time: stored.time,
-            beginning: snapshot::decode(&stored.beginning),
-            has_carried_over: stored.has_carried_over,
-            ..state
+        if let Some(keyed) = state.keyed_mut() {
+            keyed.position.time = stored.time;
+            // What was migrated has no history yet.
+            stored.past.is_none().then(|| keyed.maintain(retention));
         }
+        let stored::State { has_carried_over, awaits_past, .. } = *stored;
+        let settled = stored.settled.unwrap_or(stored.time);
+        State { beginning: snapshot::decode(&stored.beginning), has_carried_over, awaits_past, settled, ..state }
     }
 
     /// States that were stored under this network, and their chunks.
@@ -125,26 +149,26 @@ impl Node {
         let chunks = restore(&graph.program.plan, &self.usage, stored, |_| {});
         self.news.extend(chunks.iter().any(Option::is_none).then(|| News::SetAside("some events that waited".into())));
         for stored in stored.shards.iter().filter(|stored| (stored.shard as usize) < graph.shards.len()) {
-            let mut state = self.restore_state(graph, stored.shard, stored, &|_| true);
+            let mut state = self.restore_state(network, stored.shard, stored, &|_| true);
             waiting(stored, &chunks).for_each(|(tap, chunk)| state.inbox.push(tap, chunk));
             states.insert(stored.shard, state);
         }
         (states, chunks)
     }
 
-    fn write_states(&self, graph: &Graph) -> StateWriter {
-        let mut writer = StateWriter::default();
-        self.shards.iter().for_each(|(&shard, running)| writer.add(graph, shard, &running.state));
+    fn write_states(&self, is_whole: bool) -> StateWriter {
+        let mut writer = StateWriter::new(is_whole);
+        self.shards.iter().for_each(|(&shard, running)| writer.add(shard, &running.state));
         writer
     }
 
-    /// The state of all its shards.
-    pub fn save_states(&self, network: &Network) -> States {
-        self.write_states(&network.graph).finish(&network.graph)
+    /// The state of all its shards. With `is_whole` it is good on another node.
+    pub fn save_states(&self, network: &Network, is_whole: bool) -> States {
+        self.write_states(is_whole).finish(&network.graph)
     }
 
     pub fn save(&self, network: &Network) -> stored::Node {
-        let mut writer = self.write_states(&network.graph);
+        let mut writer = self.write_states(false);
         let route = |(&stream, route): (_, &Route)| stored::Route {
             stream,
             from: route.from.map(|link| link as u32),
@@ -154,6 +178,8 @@ impl Node {
             last: route.last.as_ref().map(snapshot::encode).unwrap_or_default(),
             watermark: route.watermark.into(),
             meter: route.meter,
+            corrections: route.corrections,
+            advanced_at: route.advanced_at,
         };
         let hosted = |(&shard, running): (_, &Running)| stored::Hosted {
             shard,
@@ -163,6 +189,7 @@ impl Node {
             errand_outputs: running.errand.as_ref().and_then(|(_, outputs)| Some(Numbers { all: outputs.clone()? })),
             rests_until: running.rests_until,
             refusals: running.refusals,
+            repairs_at: running.repairs_at,
         };
         stored::Node {
             beats: self.beats,
@@ -179,13 +206,20 @@ impl Node {
                 .map(|(&unit, &(node, until))| stored::Hold { unit: unit as u32, node: node as u32, until })
                 .collect(),
             gaps: self.gaps.clone(),
+            now: self.now,
+            uptime: self.uptime,
+            primed: self.primed.iter().copied().collect(),
+            max_history: Some(self.max_history as u64),
             losses: self.losses.iter().map(|(&rule, &until)| Loss { rule: rule as u32, until }).collect(),
         }
     }
 
-    pub fn restore(network: &Network, id: NodeId, stored: stored::Node) -> Node {
-        let stored::Node { beats, ending, is_closed, is_frozen, gaps, .. } = stored;
-        let mut node = Node { beats, ending, is_closed, is_frozen, gaps, ..Node::empty(network, id) };
+    pub fn restore(network: &Network, id: NodeId, stored: stored::Node, shelf: Option<Arc<dyn Shelf>>) -> Node {
+        let stored::Node { beats, ending, is_closed, is_frozen, gaps, now, uptime, .. } = stored;
+        let mut node =
+            Node { beats, ending, is_closed, is_frozen, gaps, now, uptime, ..Node::empty(network, id, shelf) };
+        node.primed = stored.primed.iter().copied().collect();
+        node.max_history = stored.max_history.and_then(|most| most.try_into().ok()).unwrap_or(usize::MAX);
         node.holds = stored.holds.iter().map(|hold| (hold.unit as usize, (hold.node as usize, hold.until))).collect();
         node.losses = stored.losses.iter().map(|loss| (loss.rule as usize, loss.until)).collect();
         let (mut states, chunks) = node.restore_states(network, &stored.states);
@@ -193,20 +227,33 @@ impl Node {
             .iter_mut()
             .zip(stored.links)
             .for_each(|(link, stored)| *link = Link::restore(link.peer, stored, &chunks));
-        for stored::Route { stream, from, to, readers, kept_for, last, watermark, meter } in stored.routes {
+        for stored::Route { stream, from, to, readers, kept_for, last, watermark, meter, corrections, advanced_at } in
+            stored.routes
+        {
             let (from, to, kept_for, last) =
                 (from.map(|link| link as usize), widen(&to), widen(&kept_for), snapshot::decode(&last));
             node.routes.insert(
                 stream,
-                Route { from, to, readers: readers.into(), kept_for, last, watermark: watermark.into(), meter },
+                Route {
+                    from,
+                    to,
+                    readers: readers.into(),
+                    kept_for,
+                    last,
+                    watermark: watermark.into(),
+                    meter,
+                    corrections,
+                    advanced_at,
+                },
             );
         }
-        for stored::Hosted { shard, outputs, is_leaving, errand, errand_outputs, rests_until, refusals } in
+        for stored::Hosted { shard, outputs, is_leaving, errand, errand_outputs, rests_until, refusals, repairs_at } in
             stored.shards
         {
-            let state = states.remove(&shard).unwrap_or_else(|| State::new(&network.graph, shard));
+            let state = states.remove(&shard).unwrap_or_else(|| State::new(&network.graph, shard, Retention::NONE));
             let errand = errand.map(|errand| (errand, errand_outputs.map(|outputs| outputs.all)));
-            node.shards.insert(shard, Running { state, outputs, is_leaving, errand, rests_until, refusals });
+            node.shards
+                .insert(shard, Running { state, outputs, is_leaving, errand, rests_until, refusals, repairs_at });
         }
         node.recount(network);
         node
@@ -220,7 +267,8 @@ impl Link {
             stored::Timetable { reached: table.reached, streams, watermarks }
         };
         let kept = self.expected.iter().flat_map(|expected| &expected.kept);
-        let (kept_streams, kept_chunks) = kept.map(|(stream, chunk)| (*stream, chunks.add(chunk))).unzip();
+        let (kept_streams, (kept_corrections, kept_chunks)) =
+            kept.map(|(stream, corrections, chunk)| (*stream, (*corrections, chunks.add(chunk)))).unzip();
         stored::Link {
             outbox: self
                 .outbox
@@ -241,6 +289,7 @@ impl Link {
             expected: self.expected.as_ref().map(|expected| expected.requests.clone()).unwrap_or_default(),
             kept_streams,
             kept_chunks,
+            kept_corrections,
         }
     }
 
@@ -249,8 +298,16 @@ impl Link {
             reached: table.reached,
             streams: table.streams.into_iter().zip(table.watermarks).collect(),
         };
-        let kept = stored.kept_streams.iter().zip(&stored.kept_chunks);
-        let kept = kept.filter_map(|(&stream, &chunk)| Some((stream, chunks.get(chunk as usize)?.clone()?))).collect();
+        let kept = stored
+            .kept_streams
+            .iter()
+            .zip(&stored.kept_chunks)
+            .zip(stored.kept_corrections.iter().chain(std::iter::repeat(&0)));
+        let kept = kept
+            .filter_map(|((&stream, &chunk), &corrections)| {
+                Some((stream, corrections, chunks.get(chunk as usize)?.clone()?))
+            })
+            .collect();
         Link {
             peer,
             outbox: stored.outbox.into_iter().filter_map(|it| it.message).collect(),

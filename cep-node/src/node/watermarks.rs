@@ -116,7 +116,7 @@ impl Node {
             watermark = Watermark::at(in_grains(watermark.time, grain(network)).saturating_mul(grain(network)));
         }
         for (_, stream) in &network.graph.source_streams[source] {
-            self.routes.entry(*stream).and_modify(|route| route.watermark = route.watermark.max(watermark));
+            self.routes.entry(*stream).and_modify(|route| route.advance(watermark, self.uptime));
         }
         watermark.time
     }
@@ -177,7 +177,7 @@ impl Node {
         self.ending.reached = self.ending.reached.max(learnt.reached.saturating_mul(grain));
         for (stream, watermark) in &learnt.streams {
             if let Some(route) = self.routes.get_mut(stream).filter(|route| route.from == Some(link)) {
-                route.watermark = route.watermark.max(Watermark::at(watermark.saturating_mul(grain)));
+                route.advance(Watermark::at(watermark.saturating_mul(grain)), self.uptime);
             }
         }
     }

@@ -26,11 +26,14 @@ pub struct Mover {
     pub shard: ShardId,
     outputs: Vec<StreamId>,
     bytes: usize,
+    history_bytes: usize,
 }
 
 /// Copies that meet must run to become one, which a rule may not do on a node that lacks its labels.
 pub(super) fn may_be_copied(network: &Network, shard: ShardId) -> bool {
-    network.graph.unit_of(shard).needs.is_empty()
+    // Copies must stay alike, so they could not go on without a missing source.
+    let runs_ahead = network.graph.shard(shard).is_impatient && network.graph.shard(shard).inputs.len() > 1;
+    network.graph.unit_of(shard).needs.is_empty() && !runs_ahead
 }
 
 impl Node {
@@ -96,7 +99,7 @@ impl Node {
             {
                 continue;
             }
-            let bytes = running.state.bytes();
+            let (bytes, history_bytes) = (running.state.bytes(), running.state.history_bytes());
             let (over, rest): (Vec<_>, Vec<_>) = running
                 .outputs
                 .iter()
@@ -107,9 +110,9 @@ impl Node {
                 && !rest.is_empty()
                 && over.iter().all(|&stream| graph.is_for_sink(stream))
             {
-                movers.extend([over, rest].map(|outputs| Mover { shard, outputs, bytes }));
+                movers.extend([over, rest].map(|outputs| Mover { shard, outputs, bytes, history_bytes }));
             } else {
-                movers.push(Mover { shard, outputs: running.outputs.clone(), bytes });
+                movers.push(Mover { shard, outputs: running.outputs.clone(), bytes, history_bytes });
             }
         }
         movers
@@ -155,7 +158,7 @@ impl Node {
     /// Friction, and the forces of storage and execution.
     pub(super) fn add_costs(&self, network: &Network, link: usize, movers: &[Mover], field: &mut Field) {
         let (graph, terms, (here, there)) = (&network.graph, &network.terms, self.crowding(network, link));
-        let carrying = |mover: &Mover| mover.bytes as f64 / PACKING / terms.payback;
+        let carrying = |mover: &Mover| (mover.bytes as f64 / PACKING + mover.history_bytes as f64) / terms.payback;
         let mut units = BTreeMap::<UnitId, Vec<usize>>::new();
         for (at, mover) in movers.iter().enumerate() {
             field.tie(

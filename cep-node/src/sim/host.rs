@@ -54,7 +54,7 @@ struct End {
 impl Host {
     pub fn new(loader: &Arc<dyn Loader>, network: &Network, id: usize, may_crash: bool) -> Host {
         let (sites, mut machine) =
-            (&network.tree.sites, Machine::new(Arc::clone(loader), &network.tree.sites[id].name));
+            (&network.tree.sites, Machine::new(Arc::clone(loader), None, &network.tree.sites[id].name));
         machine.processor.is_observed = true;
         let ends = network
             .tree
@@ -115,7 +115,7 @@ impl Host {
         let (None, Some(disk)) = (&self.machine, &self.disk) else { return Ok(Vec::new()) };
         let unreadable = || Error::Broken("a node cannot read what it wrote");
         let checkpoint = format::decode(&disk.checkpoint).ok_or_else(unreadable)?;
-        self.machine.insert(Machine::restore(Arc::clone(&self.loader), checkpoint)?).processor.is_observed = true;
+        self.machine.insert(Machine::restore(Arc::clone(&self.loader), None, checkpoint)?).processor.is_observed = true;
         let (made, mut told): (Vec<_>, _) = (self.ends.iter().map(|end| end.made).collect(), Vec::new());
         for (end, &made) in self.ends.iter_mut().zip(&disk.made) {
             end.frames.truncate(made.saturating_sub(end.first) as usize);

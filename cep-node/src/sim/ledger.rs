@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use cep_core::Match;
-use cep_core::matches::{Reported, match_of};
+use cep_core::matches::{Reported, corrected, match_of};
 use cep_core::place::{NEVER, Place};
+use cep_core::repair::{Delivery, RowKind};
 use cep_lang::Nanos;
 
 use super::baselines::{Spread, Volumes};
@@ -36,6 +37,8 @@ pub struct Traffic {
 pub struct Outcome {
     /// How many matches there were.
     pub matches: u64,
+    /// If there were senders, all that each sink got.
+    pub sinks: Vec<Vec<Match>>,
     /// How many attempts, events or matches were given up at a limit.
     pub dropped: u64,
     /// The first node of each shard.
@@ -81,7 +84,7 @@ impl Outcome {
 }
 
 #[derive(Clone)]
-struct Delivery {
+struct SinkProgress {
     count: u64,
     last: Option<Place>,
     until: Nanos,
@@ -92,7 +95,7 @@ pub struct Ledger<'l> {
     span: Range<Nanos>,
     measured: Range<Nanos>,
     baselines: [Spread; 2],
-    sinks: Vec<Delivery>,
+    sinks: Vec<SinkProgress>,
     /// Matches that one sink has had, while another may yet get an earlier one.
     waiting: BTreeMap<Place, Reported>,
     found: &'l mut dyn FnMut(Match),
@@ -109,7 +112,7 @@ impl<'l> Ledger<'l> {
         let streams = network.graph.streams.len();
         Ledger {
             baselines: [Spread::central(network), Spread::source_filters(network)],
-            sinks: vec![Delivery { count: 0, last: None, until: Nanos::MIN }; network.sinks.len()],
+            sinks: vec![SinkProgress { count: 0, last: None, until: Nanos::MIN }; network.sinks.len()],
             waiting: BTreeMap::new(),
             outcome: Outcome {
                 periods: vec![Traffic::default(); PERIODS],
@@ -169,16 +172,16 @@ impl<'l> Ledger<'l> {
     ) -> Result<Vec<(usize, u64)>, Error> {
         let (base, mut sent) = (self.network, Vec::new());
         let is_variant = !std::ptr::eq(network, base);
-        let rules = std::cell::LazyCell::new(|| network.graph.program.successors(&base.graph.program));
+        let rules = std::cell::LazyCell::new(|| network.graph.program.namesakes(&base.graph.program));
         for news in news {
             match news {
-                News::Matched { sink, ordinal, place, reported, .. } if is_variant => {
-                    let found = rules[reported.rule as usize]
-                        .map(|rule| (place.renumbered(&rules), Reported { rule: rule as u32, ..reported }));
-                    self.deliver(sink, ordinal, found)?
-                }
-                News::Matched { sink, ordinal, place, reported, .. } => {
-                    self.deliver(sink, ordinal, Some((place, reported)))?
+                News::Matched { sink, ordinal, delivery: Delivery { kind, place, reported, revision, .. } } => {
+                    let found = match is_variant {
+                        true => rules[reported.rule as usize]
+                            .map(|rule| (place.renumbered(&rules), Reported { rule: rule as u32, ..reported })),
+                        false => Some((place, reported)),
+                    };
+                    self.deliver(sink, ordinal, found, (kind, revision))?
                 }
                 News::Delivered { sink, until } => {
                     self.sinks[sink].until = until.max(self.sinks[sink].until);
@@ -222,16 +225,24 @@ impl<'l> Ledger<'l> {
 
     /// A node that starts again tells its sinks' latest matches once more, under the same ordinals.
     /// `found` is absent if only a variant has its rule.
-    fn deliver(&mut self, sink: usize, ordinal: u64, found: Option<(Place, Reported)>) -> Result<(), Error> {
-        let sink = &mut self.sinks[sink];
+    fn deliver(
+        &mut self,
+        sink: usize,
+        ordinal: u64,
+        found: Option<(Place, Reported)>,
+        (kind, revision): (RowKind, u32),
+    ) -> Result<(), Error> {
+        let (told, sink) = (self.outcome.sinks.get_mut(sink), &mut self.sinks[sink]);
         let is_early = |(place, _): &(Place, _)| Some(place) <= sink.last.as_ref() || place.time < sink.until;
         if ordinal < sink.count {
             return Ok(());
-        } else if ordinal > sink.count || found.as_ref().is_some_and(is_early) {
+        } else if ordinal > sink.count || told.is_none() && found.as_ref().is_some_and(is_early) {
             return Err(Error::Broken("a sink got a match twice, or out of its turn"));
         }
         sink.count += 1;
-        if let Some((place, reported)) = found {
+        if let Some(told) = told {
+            told.extend(found.map(|(_, reported)| corrected(&self.network.graph.program, reported, kind, revision)));
+        } else if let Some((place, reported)) = found {
             sink.last = Some(place.clone());
             self.waiting.insert(place, reported);
         }

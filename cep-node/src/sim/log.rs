@@ -60,7 +60,7 @@ fn projections(network: &Network, source: usize) -> Vec<Projection> {
 /// The events that a buffer lets go, in order, and its watermark.
 fn release(plan: &Plan, wanted: &[Projection], buffer: &mut SourceBuffer) -> (Vec<Event>, Nanos) {
     let mut all = Vec::new();
-    let watermark = buffer.release(plan, &Vec::from_iter(wanted), |at, events| {
+    let watermark = buffer.release(plan, &Vec::from_iter(wanted), |at, _, events| {
         for (row, place) in events.places.iter().cloned().enumerate() {
             let values = wanted[at].carried.iter().map(|&field| events.value(row, field)).collect();
             all.push(Event { place, event_type: wanted[at].event_type, values });
@@ -82,7 +82,7 @@ pub fn log_of<'s>(
     Box::new(std::iter::from_fn(move || {
         while ready.is_empty() && !buffer.has_ended() {
             match batches.next() {
-                Some(batch) => _ = buffer.push(&batch),
+                Some(batch) => _ = buffer.push(&batch, NEVER),
                 None => buffer.end(),
             }
             let (events, watermark) = release(&program.plan, &wanted, &mut buffer);
@@ -106,7 +106,7 @@ pub fn sorted_log_of(
     let mut empty = SourceBuffer::new(source, NEVER).save(plan);
     for batch in batches {
         let mut buffer = SourceBuffer::restore(plan, source, &empty);
-        buffer.push(&batch);
+        buffer.push(&batch, NEVER);
         buffer.end();
         let (events, latest) = release(plan, &projections(network, source), &mut buffer);
         (empty.records, end) = (buffer.progress().records, end.max(latest));

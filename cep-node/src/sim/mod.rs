@@ -16,11 +16,12 @@ use cep_core::Match;
 pub use faults::Faults;
 pub use ledger::{Outcome, Traffic};
 pub use log::{Event, Log, Logged, log_of, sorted_log_of};
-pub use scenario::{Error, Scenario};
+pub use scenario::{Error, Scenario, Sender};
 
 use crate::graph::Network;
 
-/// Runs until every sink has had all its matches. Each match that any sink takes goes to `found` once, and in order.
+/// Runs until every sink has had all its matches. Each match that any sink takes goes to `found` once, and in order;
+/// but with senders, what each sink gets is in the outcome.
 pub fn simulate(network: &Arc<Network>, scenario: Scenario, found: &mut dyn FnMut(Match)) -> Result<Outcome, Error> {
     world::World::new(network, scenario, found)?.run()
 }

@@ -1,9 +1,11 @@
 //! What to simulate, and the deployments that its nodes load.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
 use cep_core::decode::InputOptions;
+use cep_core::order::Lateness;
 use cep_core::place::NEVER;
 use cep_core::program::Program;
 use cep_io::{Format, Syntax};
@@ -11,8 +13,9 @@ use cep_lang::Nanos;
 
 use super::faults::Faults;
 use super::log::Log;
-use crate::deployment::{Deployment, Loader, Refusal, SourceSettings};
+use crate::deployment::{Corrections, Deployment, Loader, Refusal, SourceSettings};
 use crate::format::frame::{Cut, Revision};
+use crate::format::journal::Entry;
 use crate::graph::Network;
 use crate::tree::NodeId;
 
@@ -20,6 +23,8 @@ use crate::tree::NodeId;
 pub struct Scenario<'s> {
     /// One for each source. Events happen at their times.
     pub logs: Vec<Log<'s>>,
+    /// In place of those: what each source is sent, and when. Each ends with an entry that says so.
+    pub senders: Vec<Sender>,
     /// From the first event to the last.
     pub span: Range<Nanos>,
     /// The part of that over which traffic is summed up.
@@ -28,18 +33,35 @@ pub struct Scenario<'s> {
     pub start: Option<Arc<[NodeId]>>,
     /// What goes wrong.
     pub faults: Faults,
-    /// What a reload may put in force, beside the network itself. They differ from it only by further rules, whose
-    /// matches are left out.
+    /// What a reload may put in force, beside the network itself. Its rules must have the same matches in all of
+    /// them, and those of further rules are left out.
     pub variants: Vec<Arc<Network>>,
     /// Decides when faults happen, and when each node's heart beats.
     pub seed: u64,
+}
+
+/// The records of a live source, as they arrive.
+pub struct Sender {
+    /// How they are read.
+    pub settings: SourceSettings,
+    /// The journal's entries about it, each with the time from which it is due.
+    pub entries: VecDeque<(Nanos, Entry)>,
 }
 
 impl<'s> Scenario<'s> {
     /// Without faults, and measured over the second half.
     pub fn new(logs: Vec<Log<'s>>, span: Range<Nanos>) -> Scenario<'s> {
         let measured = span.start.midpoint(span.end)..span.end.saturating_add(1);
-        Scenario { logs, span, measured, start: None, faults: Faults::default(), variants: Vec::new(), seed: 0 }
+        Scenario {
+            logs,
+            senders: Vec::new(),
+            span,
+            measured,
+            start: None,
+            faults: Faults::default(),
+            variants: Vec::new(),
+            seed: 0,
+        }
     }
 }
 
@@ -61,12 +83,24 @@ impl Deployments {
     pub fn new(network: &Arc<Network>, scenario: &Scenario) -> Deployments {
         // Logs are decoded already, and bring their own watermarks.
         let (syntax, options) = (Syntax::new(None, Format::Jsonl), InputOptions::named(""));
-        let settings =
-            SourceSettings { connector: "log", syntax, options, lateness: NEVER, keeps_wall_time: false, max_ahead: 0 };
-        let sources: Arc<[_]> = vec![settings; network.sources.len()].into();
+        let settings = SourceSettings {
+            connector: "log",
+            syntax,
+            options,
+            lateness: Lateness::Fixed(NEVER),
+            repair: 0,
+            history: 0,
+            keeps_wall_time: false,
+            max_ahead: 0,
+        };
+        let sources: Arc<[_]> = match &scenario.senders[..] {
+            [] => vec![settings; network.sources.len()].into(),
+            senders => senders.iter().map(|sender| sender.settings.clone()).collect(),
+        };
         let deployment = |network: &Arc<Network>, start| {
             let (network, sources) = (Arc::clone(network), Arc::clone(&sources));
-            Deployment { revision: Revision::default(), network, sources, has_archive: false, start }
+            let corrections = vec![Corrections::All; network.sinks.len()].into();
+            Deployment { revision: Revision::default(), network, sources, corrections, has_archive: false, start }
         };
         let variants = scenario.variants.iter().map(|variant| deployment(variant, None));
         Deployments([deployment(network, scenario.start.clone())].into_iter().chain(variants).collect())

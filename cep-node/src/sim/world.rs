@@ -1,7 +1,7 @@
 //! The simulation's clock, with the hosts and wires that it drives.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap};
+use std::collections::{BTreeMap, BinaryHeap, VecDeque};
 use std::iter::Peekable;
 use std::sync::Arc;
 
@@ -64,6 +64,8 @@ pub struct World<'w> {
     wires: Vec<Vec<Wire>>,
     /// By node, its sources that have not ended.
     logs: Vec<Vec<(usize, Peekable<Log<'w>>)>>,
+    /// By node, what its sources have yet to be sent.
+    senders: Vec<Vec<VecDeque<(Nanos, Entry)>>>,
     deployments: usize,
     rng: Rng,
     chances: Chances,
@@ -94,6 +96,9 @@ impl<'w> World<'w> {
         for (source, log) in scenario.logs.into_iter().enumerate() {
             logs[network.sources[source].node].push((source, log.peekable()));
         }
+        let mut senders = vec![Vec::new(); tree.sites.len()];
+        ledger.outcome.sinks.resize(if scenario.senders.is_empty() { 0 } else { network.sinks.len() }, Vec::new());
+        network.sources.iter().zip(scenario.senders).for_each(|(source, it)| senders[source.node].push(it.entries));
         Ok(World {
             network,
             now: scenario.span.start.saturating_sub(LEAD * network.terms.heartbeat),
@@ -107,6 +112,7 @@ impl<'w> World<'w> {
                 .collect(),
             wires: nodes().map(wires).collect(),
             logs,
+            senders,
             deployments: 1 + scenario.variants.len(),
             chances: Chances::draw(scenario.faults, &mut rng),
             rng,
@@ -180,12 +186,17 @@ impl<'w> World<'w> {
         let Some(machine) = &self.hosts[node].machine else { return Ok(()) };
         match machine.processor.node() {
             None if node == tree.root => entries.push(Entry::Revise(Deployments::revision(0, 0).into())),
-            Some((own, _)) if !own.is_frozen => self.logs[node].retain_mut(|(source, log)| {
-                let events = read_until(self.network, *source, log, self.now);
-                let goes_on = !events.has_ended;
-                entries.push(Entry::Events(events));
-                goes_on
-            }),
+            Some((own, _)) if !own.is_frozen => {
+                self.logs[node].retain_mut(|(source, log)| {
+                    let events = read_until(self.network, *source, log, self.now);
+                    let goes_on = !events.has_ended;
+                    entries.push(Entry::Events(events));
+                    goes_on
+                });
+                for sender in &mut self.senders[node] {
+                    entries.extend(std::iter::from_fn(|| Some(sender.pop_front_if(|(due, _)| *due <= self.now)?.1)));
+                }
+            }
             _ => {}
         }
         entries.push(Entry::Heartbeat(()));

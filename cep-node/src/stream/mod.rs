@@ -1,4 +1,5 @@
-//! What streams carry: blocks of rows in the order of their places.
+//! What streams carry: blocks of rows in the order of their places. Between them come blocks of other kinds, which
+//! correct what came before, or tell it again.
 //!
 //! A filter only picks rows, and shards only point to them, so a node holds each event once however many rules wait
 //! for it. `wire` has the form of rows on links, and `stored` that in checkpoints.
@@ -11,8 +12,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use cep_core::events::{Events, EventsBuilder, Projection};
-use cep_core::exec::{KeyedEvents, Passage};
+use cep_core::exec::{KeyedEvents, Output, Passage, Product};
+use cep_core::matches::Reported;
 use cep_core::place::Place;
+use cep_core::repair::RowKind;
 use cep_core::snapshot::encoded_size;
 use cep_lang::plan::Plan;
 use cep_lang::{Nanos, Value};
@@ -42,6 +45,16 @@ pub enum Body {
     Without(Vec<usize>, Box<Body>),
     /// An event as the keys of one rule see it.
     Keyed(KeyedEvents),
+}
+
+impl From<Output> for Item {
+    fn from(Output { place, id, product }: Output) -> Item {
+        let body = match product {
+            Product::Match(Reported { rule, start, fields, .. }) => Body::Match { rule, start, fields },
+            Product::Passed(passages) => Body::Passed(passages),
+        };
+        Item { place, id, body }
+    }
 }
 
 impl Body {
@@ -90,7 +103,7 @@ impl Usage {
     }
 
     /// All of some rows.
-    pub fn chunk(&self, rows: Rows) -> Chunk {
+    pub fn chunk(&self, kind: RowKind, rows: Rows) -> Chunk {
         let (count, bytes) = match &rows {
             Rows::Events(events) => (events.places.len(), events.bytes()),
             // In memory an item takes a few times its encoding.
@@ -98,20 +111,24 @@ impl Usage {
                 (items.len(), items.iter().map(|item| size_of::<Item>() + 3 * encoded_size(item)).sum())
             }
         };
-        Chunk::of(&Arc::new(Block { rows, share: self.share(size_of::<Block>() + bytes) }), (0..count as u16).collect())
+        Chunk::of(
+            &Arc::new(Block { kind, rows, share: self.share(size_of::<Block>() + bytes) }),
+            (0..count as u16).collect(),
+        )
     }
 
     /// Any number of items.
-    pub fn chunks(&self, items: impl IntoIterator<Item = Item>) -> impl Iterator<Item = Chunk> {
+    pub fn chunks(&self, kind: RowKind, items: impl IntoIterator<Item = Item>) -> impl Iterator<Item = Chunk> {
         let (usage, mut items) = (self.clone(), items.into_iter().peekable());
         std::iter::from_fn(move || {
             items.peek()?;
-            Some(usage.chunk(Rows::Items(items.by_ref().take(EventsBuilder::MOST_ROWS).collect())))
+            Some(usage.chunk(kind, Rows::Items(items.by_ref().take(EventsBuilder::MOST_ROWS).collect())))
         })
     }
 }
 
 struct Block {
+    kind: RowKind,
     rows: Rows,
     share: Share,
 }
@@ -139,6 +156,10 @@ impl Chunk {
     /// Other rows of the same block.
     pub fn select(&self, rows: Vec<u16>) -> Chunk {
         Chunk::of(&self.selection.block, rows)
+    }
+
+    pub fn kind(&self) -> RowKind {
+        self.selection.block.kind
     }
 
     pub fn block(&self) -> &Rows {
@@ -191,6 +212,6 @@ impl Chunk {
             }
         }
         self.items().for_each(|item| builder.push(item.place.clone(), item.id, item.body.fields().iter().cloned()));
-        self.selection.block.share.0.chunk(Rows::Events(builder.finish()))
+        self.selection.block.share.0.chunk(self.kind(), Rows::Events(builder.finish()))
     }
 }

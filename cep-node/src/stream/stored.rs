@@ -23,13 +23,9 @@ impl ChunkTable {
 
     /// States with these chunks, and no shards yet.
     pub fn finish(self, plan: &Plan) -> States {
-        let mut blocks = IndexMap::<*const Block, (&Rows, Vec<u16>)>::new();
+        let mut blocks = IndexMap::<*const Block, (&Chunk, Vec<u16>)>::new();
         for chunk in self.0.values() {
-            blocks
-                .entry(Arc::as_ptr(&chunk.selection.block))
-                .or_insert((chunk.block(), Vec::new()))
-                .1
-                .extend(chunk.rows());
+            blocks.entry(Arc::as_ptr(&chunk.selection.block)).or_insert((chunk, Vec::new())).1.extend(chunk.rows());
         }
         for (_, used) in blocks.values_mut() {
             used.sort_unstable();
@@ -41,12 +37,14 @@ impl ChunkTable {
             let rows = chunk.rows().iter().map(|row| used.partition_point(|other| other < row) as u32).collect();
             checkpoint::Chunk { block: block as u32, rows }
         };
-        let block = |(rows, used): &(&Rows, Vec<u16>)| {
-            let used = used.iter().map(|&row| usize::from(row));
-            match rows {
-                Rows::Events(events) => checkpoint::Block { events: Some(events.save(plan, used)), items: Vec::new() },
+        let block = |(chunk, used): &(&Chunk, Vec<u16>)| {
+            let (used, kind) = (used.iter().map(|&row| usize::from(row)), chunk.kind().into());
+            match chunk.block() {
+                Rows::Events(events) => {
+                    checkpoint::Block { events: Some(events.save(plan, used)), items: Vec::new(), kind }
+                }
                 Rows::Items(items) => {
-                    checkpoint::Block { events: None, items: snapshot::encode_all(used.map(|row| &items[row])) }
+                    checkpoint::Block { events: None, items: snapshot::encode_all(used.map(|row| &items[row])), kind }
                 }
             }
         };
@@ -67,7 +65,7 @@ pub fn restore(plan: &Plan, usage: &Usage, states: &States, adapt: impl Fn(&mut 
             None => Rows::Items(snapshot::decode_all::<Item>(&block.items)?),
         };
         adapt(&mut rows);
-        Some(usage.chunk(rows))
+        Some(usage.chunk(block.kind(), rows))
     };
     let blocks: Vec<_> = states.blocks.iter().map(block).collect();
     let chunk = |chunk: &checkpoint::Chunk| {

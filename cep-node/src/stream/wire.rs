@@ -1,6 +1,8 @@
-//! Rows on a link. Each is a 0, the streams that it belongs to, and an [`Item`], in postcard's encoding.
+//! Rows on a link. Each is its kind, the streams that it belongs to, and an [`Item`], in postcard's encoding.
 
 use cep_core::events::EventsBuilder;
+use cep_core::place::Place;
+use cep_core::repair::RowKind;
 use cep_core::snapshot::{append, encoded_size};
 use indexmap::IndexMap;
 use smallvec::SmallVec;
@@ -15,18 +17,18 @@ pub type Streams = SmallVec<[StreamId; 2]>;
 const FIELDS: u8 = 0;
 
 /// Adds one row.
-pub fn append_item(streams: &[StreamId], item: &Item, bytes: &mut Vec<u8>) {
-    append(&(0u8, streams, item), bytes);
+pub fn append_item(kind: RowKind, streams: &[StreamId], item: &Item, bytes: &mut Vec<u8>) {
+    append(&(kind, streams, item), bytes);
 }
 
 /// Adds the rows of a chunk.
 pub fn encode(graph: &Graph, streams: &[StreamId], chunk: &Chunk, bytes: &mut Vec<u8>) {
     let Rows::Events(events) = chunk.block() else {
-        return chunk.items().for_each(|item| append_item(streams, item, bytes));
+        return chunk.items().for_each(|item| append_item(chunk.kind(), streams, item, bytes));
     };
     let carried = &graph.stream(streams[0]).projection.carried;
     for row in chunk.rows().iter().map(|&row| usize::from(row)) {
-        append(&(0u8, streams, &events.places[row], events.ids.get(row), FIELDS, carried.len()), bytes);
+        append(&(chunk.kind(), streams, &events.places[row], events.ids.get(row), FIELDS, carried.len()), bytes);
         carried.iter().for_each(|&field| append(&events.value(row, field), bytes));
     }
 }
@@ -44,7 +46,10 @@ pub fn size(graph: &Graph, streams: &[StreamId], chunk: &Chunk, rows: &[u16]) ->
 
 /// The rows of one maker that have not been handed on yet.
 struct Gathered {
+    kind: RowKind,
     streams: Streams,
+    /// The place of the last, unless they are in order anyway.
+    last: Option<Place>,
     events: Option<EventsBuilder>,
     items: Vec<Item>,
 }
@@ -52,23 +57,28 @@ struct Gathered {
 /// Chunks that keep the order of each stream, unless the bytes are damaged.
 pub fn decode(graph: &Graph, usage: &Usage, mut bytes: &[u8]) -> Option<Vec<(Streams, Chunk)>> {
     let (mut by_maker, mut chunks) = (IndexMap::<_, Gathered, foldhash::fast::RandomState>::default(), Vec::new());
-    let finish = |Gathered { streams, events, items }| {
+    let finish = |Gathered { kind, streams, events, items, .. }| {
         (
             streams,
-            usage.chunk(events.map_or(Rows::Items(items), |mut events: EventsBuilder| Rows::Events(events.finish()))),
+            usage.chunk(
+                kind,
+                events.map_or(Rows::Items(items), |mut events: EventsBuilder| Rows::Events(events.finish())),
+            ),
         )
     };
     while !bytes.is_empty() {
-        let row: (u8, Streams, Item);
+        let row: (RowKind, Streams, Item);
         (row, bytes) = postcard::take_from_bytes(bytes).ok()?;
-        let (_, streams, item) = row;
+        let (kind, streams, item) = row;
         let (first, stream) = streams.first().and_then(|&first| Some((first, graph.streams.get(first as usize)?)))?;
-        let fresh = || Gathered { streams: streams.clone(), events: None, items: Vec::new() };
+        let fresh = || Gathered { kind, streams: streams.clone(), last: None, events: None, items: Vec::new() };
         let gathered = by_maker.entry(graph.maker(first).ok_or(first)).or_insert_with(fresh);
         let rows = gathered.events.as_ref().map_or(gathered.items.len(), EventsBuilder::rows);
-        if gathered.streams != streams || rows == EventsBuilder::MOST_ROWS {
+        let goes_on = gathered.kind == kind && gathered.last.as_ref().is_none_or(|last| *last <= item.place);
+        if !goes_on || gathered.streams != streams || rows == EventsBuilder::MOST_ROWS {
             chunks.push(finish(std::mem::replace(gathered, fresh())));
         }
+        gathered.last = (kind != RowKind::InOrder).then(|| item.place.clone());
         match item.body {
             Body::Fields(values) => {
                 let events =

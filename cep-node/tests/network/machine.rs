@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use cep_core::Rules;
 use cep_core::decode::{InputOptions, Provides};
+use cep_core::order::Lateness;
 use cep_core::program::Program;
 use cep_core::rules::program;
 use cep_io::{Format, Records, Syntax};
 use cep_lang::SECOND;
-use cep_node::deployment::{Deployment, Loader, Refusal, SourceSettings};
+use cep_node::deployment::{Corrections, Deployment, Loader, Refusal, SourceSettings};
 use cep_node::format::frame::{Cut, Revision};
 use cep_node::format::journal::{Entry, LogBatch, Relocate, Slot, SourceRecords};
 use cep_node::format::{decode, encode};
@@ -50,7 +51,9 @@ impl Loader for OneNode {
             connector: "http",
             syntax: Syntax::new(Some(Format::Jsonl), Format::Jsonl),
             options: InputOptions { bound_type: source.bound_type, ..InputOptions::named(&source.name) },
-            lateness: 0,
+            lateness: Lateness::Fixed(0),
+            repair: 0,
+            history: 0,
             keeps_wall_time: false,
             max_ahead: 0,
         };
@@ -58,6 +61,7 @@ impl Loader for OneNode {
             revision,
             sources: network.sources.iter().map(settings).collect(),
             network: network.into(),
+            corrections: [Corrections::All].into(),
             has_archive: false,
             start: None,
         })
@@ -65,7 +69,8 @@ impl Loader for OneNode {
 }
 
 fn start(rules: impl Into<String>, max_state: usize) -> Machine {
-    let mut machine = Machine::new(Arc::new(OneNode { rules: rules.into(), max_state, is_backwards: false }), "hub");
+    let mut machine =
+        Machine::new(Arc::new(OneNode { rules: rules.into(), max_state, is_backwards: false }), None, "hub");
     apply(&mut machine, [Entry::Revise(Box::default())]);
     machine
 }
@@ -106,7 +111,7 @@ fn a_checkpoint_opens_in_a_release_that_numbers_its_graph_otherwise() {
     apply(&mut machine, [records("a", [(1, 1), (2, 1), (3, 2), (7, 2), (9, 0)]), records("b", [(4, 2)])]);
     let (stored, other) =
         (encode(&machine.save()).into(), OneNode { rules, max_state: usize::MAX, is_backwards: true });
-    let mut machine = Machine::restore(Arc::new(other), decode(&stored).unwrap()).unwrap();
+    let mut machine = Machine::restore(Arc::new(other), None, decode(&stored).unwrap()).unwrap();
     let effects = apply(&mut machine, [records("b", [(6, 1), (8, 2), (20, 0)]), records("a", [(20, 9)])]);
     assert_eq!(fields(&effects), [r#"{"k":1,"n":6}"#, r#"{"k":2}"#, r#"{"k":2,"n":8}"#]);
 }

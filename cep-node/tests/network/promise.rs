@@ -12,10 +12,10 @@ use cep_core::exec::Runtime;
 use cep_core::matches::reported;
 use cep_core::program::{FastPaths, Program};
 use cep_core::rules::program;
-use cep_lang::{SECOND, Value};
+use cep_lang::{Nanos, SECOND, Value};
 use cep_node::graph::Work;
 use cep_node::sim::{Faults, Outcome, Scenario, log_of, simulate};
-use cep_node::{Demands, Network, Sink, Site, Source, Terms, Tree};
+use cep_node::{Demands, Move, Network, Sink, Site, Source, Terms, Tree};
 use fastrand::Rng;
 
 use crate::generate::{Case, Ending, Record, json};
@@ -23,7 +23,7 @@ use crate::generate::{Case, Ending, Record, json};
 /// Under `mode all`, some cases have matches without number.
 const MOST_MATCHES: usize = 3000;
 
-fn random_tree(rng: &mut Rng) -> Tree {
+pub fn random_tree(rng: &mut Rng) -> Tree {
     let nodes = rng.usize(1..8);
     let site = |node: usize| Site {
         link_delay: rng.choice([0, SECOND / 100, SECOND / 3, 2 * SECOND]).unwrap(),
@@ -36,7 +36,7 @@ fn random_tree(rng: &mut Rng) -> Tree {
 }
 
 /// Deals the case's records out to sources: by their type, by their `k`, by both, or anyhow.
-fn random_sources(rng: &mut Rng, program: &Program, case: &Case, nodes: usize) -> Vec<(Source, Vec<String>)> {
+pub fn random_sources(rng: &mut Rng, program: &Program, case: &Case, nodes: usize) -> Vec<(Source, Vec<String>)> {
     let (by_type, by_key, ways) = (rng.bool(), rng.bool(), rng.usize(1..3));
     let mut dealt = BTreeMap::<_, Vec<_>>::new();
     for (time, record) in case.timeline.iter().filter_map(|(time, record)| Some((*time, record.as_ref()?))) {
@@ -63,6 +63,29 @@ fn random_sources(rng: &mut Rng, program: &Program, case: &Case, nodes: usize) -
         .collect()
 }
 
+pub fn random_sinks(rng: &mut Rng, program: &Program, nodes: usize) -> Vec<Sink> {
+    let sinks = (0..rng.usize(1..4)).map(|number| Sink {
+        name: format!("sink{number}"),
+        node: rng.usize(..nodes),
+        rules: (0..program.plan.rules.len()).filter(|_| rng.u32(..5) > 0).collect(),
+        sources: None,
+    });
+    sinks.collect()
+}
+
+pub fn random_demands(rng: &mut Rng, program: &Program, nodes: usize) -> Vec<Demands> {
+    let has_needs = rng.bool();
+    let demand = |rule: &cep_lang::plan::Rule| match rng.u32(..7) {
+        0 => Demands { node: Some(rng.usize(..nodes)), ..Demands::default() },
+        1..=2 | 4 if has_needs => Demands { needs: vec!["safe".into()], ..Demands::default() },
+        3 if rule.warmup.is_none() => {
+            Demands { spread: (0..3).map(|_| rng.usize(..nodes)).collect(), ..Demands::default() }
+        }
+        _ => Demands::default(),
+    };
+    program.plan.rules.iter().map(demand).collect()
+}
+
 fn batches(program: &Program, source: &Source, lines: &[String]) -> Vec<Batch> {
     let mut decoder = Decoder::new(
         &program.schema,
@@ -75,11 +98,12 @@ fn batches(program: &Program, source: &Source, lines: &[String]) -> Vec<Batch> {
     lines.chunks(7).map(batch).collect()
 }
 
-/// What `cep run` prints.
-fn in_one_process(
+/// What `cep run` prints, if the sources have been heard until `end`.
+pub fn in_one_process(
     program: &Arc<Program>,
     sources: &[(Source, Vec<String>)],
     drain: bool,
+    end: Option<Nanos>,
 ) -> Option<Vec<(usize, String)>> {
     let (mut runtime, mut found) = (Runtime::new(program, sources.len(), None, usize::MAX), Vec::new());
     let sink =
@@ -87,13 +111,14 @@ fn in_one_process(
     for (input, (source, lines)) in sources.iter().enumerate() {
         batches(program, source, lines).iter().for_each(|batch| _ = runtime.push(input, program.route(batch), sink));
     }
+    end.inspect(|&end| runtime.tick(0, end, sink));
     runtime.finish(drain, sink);
     Some(found).filter(|found| found.len() <= MOST_MATCHES)
 }
 
 /// The same network with copies of some of its rules ahead of them, so that every rule and shard has another number.
-fn variant(rng: &mut Rng, seed: u64, network: &Network, demands: &[Demands]) -> Option<Arc<Network>> {
-    let (mut case, plan) = (Case::new(seed), &network.graph.program.plan);
+pub fn variant(rng: &mut Rng, mut case: Case, network: &Network, demands: &[Demands]) -> Option<Network> {
+    let plan = &network.graph.program.plan;
     let copy = |rule: &String| rule.replacen("rule ", "rule Copy", 1);
     let copies: Vec<_> = case.rules.iter().filter(|_| rng.bool()).map(copy).collect();
     let added = copies.len();
@@ -107,7 +132,7 @@ fn variant(rng: &mut Rng, seed: u64, network: &Network, demands: &[Demands]) -> 
     let (sinks, demands) =
         (network.sinks.iter().map(sink).collect(), [&vec![Demands::default(); added], demands].concat());
     let tree = Tree::new(network.tree.sites.clone()).unwrap();
-    Some(Network::new(program(&rules), tree, network.sources.clone(), sinks, demands, network.terms.clone()).into())
+    Some(Network::new(program(&rules), tree, network.sources.clone(), sinks, demands, network.terms.clone()))
 }
 
 fn trial(seed: u64) -> Result<Option<(Arc<Network>, Outcome)>, String> {
@@ -117,27 +142,12 @@ fn trial(seed: u64) -> Result<Option<(Arc<Network>, Outcome)>, String> {
     }
     let Ok(rules) = case.compile(FastPaths::default()) else { return Ok(None) };
     let (program, tree, drain) = (program(&rules), random_tree(rng), case.ending == Ending::Drain);
-    let (nodes, count) = (tree.sites.len(), program.plan.rules.len());
+    let nodes = tree.sites.len();
     let sources = random_sources(rng, program, &case, nodes);
-    let Some(mut expected) = in_one_process(program, &sources, drain) else { return Ok(None) };
-    let sinks = (0..rng.usize(1..4)).map(|number| Sink {
-        name: format!("sink{number}"),
-        node: rng.usize(..nodes),
-        rules: (0..count).filter(|_| rng.u32(..5) > 0).collect(),
-        sources: None,
-    });
-    let sinks: Vec<_> = sinks.collect();
+    let Some(mut expected) = in_one_process(program, &sources, drain, None) else { return Ok(None) };
+    let sinks = random_sinks(rng, program, nodes);
     expected.retain(|(rule, _)| sinks.iter().any(|sink| sink.rules.contains(rule)));
-    let has_needs = rng.bool();
-    let demand = |rule: &cep_lang::plan::Rule| match rng.u32(..7) {
-        0 => Demands { node: Some(rng.usize(..nodes)), ..Demands::default() },
-        1..=2 | 4 if has_needs => Demands { needs: vec!["safe".into()], ..Demands::default() },
-        3 if rule.warmup.is_none() => {
-            Demands { spread: (0..3).map(|_| rng.usize(..nodes)).collect(), ..Demands::default() }
-        }
-        _ => Demands::default(),
-    };
-    let demands: Vec<_> = program.plan.rules.iter().map(demand).collect();
+    let demands = random_demands(rng, program, nodes);
     let span = case.timeline[0].0..case.timeline[case.timeline.len() - 1].0;
     let max_state = if rng.u32(..6) == 0 { rng.usize(300..6000) } else { usize::MAX };
     let terms = Terms {
@@ -148,7 +158,7 @@ fn trial(seed: u64) -> Result<Option<(Arc<Network>, Outcome)>, String> {
     };
     let own: Vec<_> = sources.iter().map(|(source, _)| source.clone()).collect();
     let network = Arc::new(Network::new(program, tree, own, sinks, demands.clone(), terms));
-    let variants = (0..2).filter_map(|_| variant(rng, seed, &network, &demands)).collect();
+    let variants = (0..2).filter_map(|_| variant(rng, case.clone(), &network, &demands).map(Arc::new)).collect();
     let log = |(number, (source, lines)): (usize, &(Source, Vec<String>))| {
         log_of(&network, number, 0, batches(program, source, lines).into_iter())
     };
@@ -183,37 +193,44 @@ fn seeds() -> Range<u64> {
     from.parse().unwrap()..to.parse().unwrap()
 }
 
-#[test]
-fn a_network_finds_what_one_process_finds() {
-    let mut seen = BTreeMap::<_, u64>::new();
+/// Tries each seed. `count` says how often each thing has happened in a trial, and each must now and then.
+pub fn for_each_seed<T>(trial: fn(u64) -> Result<Option<T>, String>, count: impl Fn(&T) -> Vec<(&'static str, usize)>) {
+    let mut seen = BTreeMap::<_, usize>::new();
     for seed in seeds() {
         let tried = std::panic::catch_unwind(|| trial(seed)).unwrap_or_else(|_| Err("it panicked".into()));
-        let Some((network, outcome)) = tried.unwrap_or_else(|failure| panic!("seed {seed}: {failure}")) else {
-            continue;
-        };
-        let mut count = |what, count: usize| *seen.entry(what).or_default() += count as u64;
-        count("trials", 1);
-        count("matches", outcome.matches as usize);
-        count("crashes", outcome.crashes as usize);
-        count("trials with dropped state", usize::from(outcome.dropped > 0));
-        count("reloads", outcome.reloads as usize);
-        count("departures", outcome.departures as usize);
-        let has_gates =
-            |unit: &cep_node::graph::Unit| matches!(unit.work, Work::Rule { gating, .. } if gating.gates > 0);
-        count(
-            "trials with gates and matches",
-            usize::from(outcome.matches > 0 && network.graph.units.iter().any(has_gates)),
-        );
-        for (_, moved) in &outcome.moves {
-            count("moves", 1);
-            count("moves with state", usize::from(moved.bytes > 200));
-            count("copies", moved.copied.len());
-            count("replications", moved.operations.replicate.into());
-            count("decompositions", moved.operations.decompose.into());
-            count("recombinations", moved.operations.recombine.into());
+        if let Some(outcome) = tried.unwrap_or_else(|failure| panic!("seed {seed}: {failure}")) {
+            count(&outcome)
+                .into_iter()
+                .chain([("trials", 1)])
+                .for_each(|(what, more)| *seen.entry(what).or_default() += more);
         }
     }
     println!("{seen:#?}");
-    // All this shows little unless each thing happens.
     assert!(seeds().count() < 300 || seen.values().all(|count| *count >= 5), "{seen:#?}");
+}
+
+#[test]
+fn a_network_finds_what_one_process_finds() {
+    for_each_seed(trial, |(network, outcome)| {
+        let has_gates =
+            |unit: &cep_node::graph::Unit| matches!(unit.work, Work::Rule { gating, .. } if gating.gates > 0);
+        let moves = |count: fn(&Move) -> usize| outcome.moves.iter().map(|(_, moved)| count(moved)).sum();
+        vec![
+            ("matches", outcome.matches as usize),
+            ("crashes", outcome.crashes as usize),
+            ("trials with dropped state", usize::from(outcome.dropped > 0)),
+            ("reloads", outcome.reloads as usize),
+            ("departures", outcome.departures as usize),
+            (
+                "trials with gates and matches",
+                usize::from(outcome.matches > 0 && network.graph.units.iter().any(has_gates)),
+            ),
+            ("moves", outcome.moves.len()),
+            ("moves with state", moves(|moved| usize::from(moved.bytes > 200))),
+            ("copies", moves(|moved| moved.copied.len())),
+            ("replications", moves(|moved| moved.operations.replicate.into())),
+            ("decompositions", moves(|moved| moved.operations.decompose.into())),
+            ("recombinations", moves(|moved| moved.operations.recombine.into())),
+        ]
+    });
 }

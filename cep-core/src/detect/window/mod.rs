@@ -165,7 +165,7 @@ impl WindowState {
         }
     }
 
-    fn end_episode(&mut self, context: &mut DetectorContext) {
+    pub fn end_episode(&mut self, context: &mut DetectorContext) {
         if let Episode::Unresolved(start) = std::mem::take(&mut self.episode) {
             context.report_resolved(
                 self.outline(context.compiled, start, self.witnesses(context.compiled), true),

@@ -79,7 +79,7 @@ impl Case {
         cep_lang::compile(&[SourceFile { name: "random.cep".into(), text: self.text() }], &mut |_| Ok(Vec::new()))
     }
 
-    fn text(&self) -> String {
+    pub fn text(&self) -> String {
         [DECLARATIONS, &self.rules.join("\n")].concat()
     }
 

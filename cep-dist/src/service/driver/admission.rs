@@ -117,7 +117,7 @@ impl Driver {
     }
 
     fn refuse(&mut self, mut pending: Pending, cause: String) {
-        self.be_wary();
+        self.doubt_sources();
         pending.answer(Err(Error::Unavailable(cause)));
     }
 
@@ -146,10 +146,14 @@ impl Driver {
         Some(cause.to_owned())
     }
 
-    /// What waits for a neighbour is no reason to refuse that one, or two that are full would never drain.
+    /// What waits for a neighbour is no reason to refuse that one, or two that are full would never drain. What waits for
+    /// a sink that was removed does not count, since that may be why it was.
     fn is_full(&self, setup: &Setup, but_for: Option<&Peer>) -> bool {
         let queues = self.store.queues();
-        let counted = queues.iter().filter(|(name, _)| but_for.is_none_or(|peer| peer.queue != **name));
+        let counted = queues.iter().filter(|(name, _)| {
+            but_for.is_none_or(|peer| peer.queue != **name)
+                && !self.parts.sinks.get(*name).is_some_and(|it| it.is_removed)
+        });
         counted.map(|(_, queue)| queue.backlog().1).sum::<u64>() > setup.max_backlog()
     }
 
@@ -175,10 +179,17 @@ impl Driver {
         };
         let names: Vec<_> = self.intake.sources.iter().filter(is_stuck).map(|(name, _)| name.clone()).collect();
         for name in &names {
+            let is_repaired =
+                |setup: &Arc<Setup>| setup.source(name).is_some_and(|it| setup.sources[it].settings.repair > 0);
+            let outcome = if self.setup.as_ref().is_some_and(is_repaired) {
+                "stragglers are repaired"
+            } else {
+                "its rules withhold matches"
+            };
             if self.parts.sources.get_mut(name).is_some_and(|source| source.pacer.may_complain()) {
                 tracing::warn!(
                     source = name,
-                    "its events take too much of `max_state` to wait out their `lateness`, so its rules withhold matches"
+                    "its events take too much of `max_state` to wait out their `lateness`, so {outcome}"
                 );
             }
         }

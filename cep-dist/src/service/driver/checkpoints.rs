@@ -56,10 +56,7 @@ impl Driver {
     /// The work of writing one as of the batches so far, which gives its size.
     fn checkpoint_job(&self) -> impl FnOnce(&mut Worker) -> (u64, Result<(), redb::Error>) + use<> {
         let (sources, batches) = (self.intake.snapshot(), self.journal.batches);
-        move |worker| {
-            let saved = format::encode(&worker.processor.save(sources()));
-            (saved.len() as u64, worker.store.checkpoint(&saved, batches))
-        }
+        move |worker| worker.store.checkpoint(|| format::encode(&worker.processor.save(sources())), batches)
     }
 
     pub(super) fn begin_checkpoint(&mut self) -> Result<(), Error> {

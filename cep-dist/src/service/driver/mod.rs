@@ -2,11 +2,12 @@
 //! decodes it, and only then answers. The rules run on the `worker`.
 //!
 //! `admission` says what may enter a batch, and `pacing` adds the passing of time. `recovery` and `checkpoints` are
-//! about the journal, `parts` are the tasks around the driver, and `figures` and `report` say how it goes.
+//! about the journal, `parts` are the tasks around the driver, and `figures`, `report` and `health` say how it goes.
 
 mod admission;
 mod checkpoints;
 mod figures;
+mod health;
 mod pacing;
 mod parts;
 mod recovery;
@@ -87,6 +88,8 @@ pub struct Driver {
     parts: parts::Parts,
     pacing: pacing::Pacing,
     figures: figures::Figures,
+    watch: health::Watch,
+    started: Instant,
     setups: watch::Sender<Option<Arc<Setup>>>,
     batches: broadcast::Sender<Arc<LogBatch>>,
     /// Why the store last failed, and when.
@@ -132,6 +135,8 @@ impl Driver {
             parts: parts::Parts::new(broker),
             pacing: pacing::Pacing::new(),
             figures: figures::Figures::default(),
+            watch: health::Watch::default(),
+            started: Instant::now(),
             setups,
             batches,
             failure: None,
@@ -139,6 +144,11 @@ impl Driver {
             is_taking: true,
             is_over: false,
         };
+        // A parent tells of its children.
+        driver.watch.stopped = earlier
+            .as_ref()
+            .filter(|_| local.parent.is_none())
+            .map(|_| (driver.intake.now(), "it was not running".into()));
         // A migrated process has yet to pass its sources' watermarks on, and until then all would seem to be ahead.
         let is_process = earlier.as_ref().is_some_and(|earlier| earlier.network.terms.is_process);
         driver.pending.extend(is_process.then(|| Pending::new(Entry::Pulse(()), Reply::None)));
@@ -150,7 +160,7 @@ impl Driver {
         if let Some(problem) = driver.parts.first_problem().filter(|_| !local.has_broker()) {
             return Err(Error::Config(problem));
         }
-        earlier.inspect(|_| driver.be_wary());
+        earlier.inspect(|_| driver.note_outage());
         driver.sample();
         Ok((driver, handle))
     }
@@ -189,12 +199,13 @@ impl Driver {
         if !may_write {
             return Ok(false);
         }
-        let (mut entries, beats): (Vec<_>, _) =
-            (taken.iter().map(|pending| pending.entry.clone()).collect(), self.is_beat_due());
+        let ((mut entries, caught_up), beats) = (self.wariness(), self.is_beat_due());
+        entries.extend(taken.iter().map(|pending| pending.entry.clone()).chain(self.health_records()).chain(caught_up));
         entries.extend(self.ticks(vouched, beats));
         entries.extend(self.shortened_latenesses());
         entries.extend(self.heartbeats(beats, !entries.is_empty()));
-        let batch = LogBatch { waiting_bytes: self.waiting_bytes() as u64, ..LogBatch::new(cep_io::now(), entries) };
+        let (waiting_bytes, disk_bytes) = (self.waiting_bytes() as u64, self.disk_bytes(beats));
+        let batch = LogBatch { waiting_bytes, disk_bytes, ..LogBatch::new(cep_io::now(), entries) };
         let is_stale = self.stored_at.elapsed() > CURSORS;
         let is_due = !batch.entries.is_empty()
             || self.failure.is_some()
@@ -243,7 +254,8 @@ impl Driver {
             tracing::error!(%cause, "cannot write to the store, and takes nothing until it can");
         }
         self.failure = Some((format!("the store cannot be written: {cause}"), Instant::now()));
-        self.be_wary();
+        self.watch.stopped.get_or_insert((self.intake.now(), format!("its store could not be written: {cause}")));
+        self.note_outage();
     }
 
     /// Takes nothing more, and lets the rules and then the sinks finish. Returns the tasks to wait for.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::iter::repeat;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -20,16 +21,14 @@ use futures::future::BoxFuture;
 use tokio::sync::{oneshot, watch};
 use tokio::task::JoinHandle;
 
-use super::pacing::Pacer;
+use super::pacing::{PAST_PATIENCE, Pacer};
 use super::{Driver, Handle, Pending, Reply};
 use crate::config::file::Archive;
 use crate::service::error::Error;
 use crate::service::net::{Broker, LinkTask, Urgency};
-use crate::service::setup::Setup;
+use crate::service::setup::{Setup, former_sink};
 use crate::service::store::Reader;
 
-/// How long a sink that has been taken out of the config may go on with what it had.
-const LAST_CALL: Duration = Duration::from_secs(60);
 const REOPEN: Duration = Duration::from_secs(1);
 
 pub struct Parts {
@@ -40,6 +39,8 @@ pub struct Parts {
     /// By peer.
     pub links: BTreeMap<String, RunningLink>,
     in_force: watch::Sender<InForce>,
+    /// By name, the config that last had each sink that was removed.
+    former_sinks: BTreeMap<String, String>,
     has_begun: bool,
 }
 
@@ -71,7 +72,8 @@ pub struct RunningSink {
     pub task: Task,
     destination: Destination,
     is_closing: watch::Sender<bool>,
-    closed_at: Option<Instant>,
+    /// Whether the config no longer has it, so that it ends once it has delivered what it had.
+    pub is_removed: bool,
 }
 
 pub struct RunningLink {
@@ -79,6 +81,13 @@ pub struct RunningLink {
     pub queue: String,
     pub heard: watch::Receiver<Instant>,
     pub urgency: Arc<Urgency>,
+}
+
+impl RunningSource {
+    /// Why it gives no records.
+    pub fn problem(&self) -> Option<String> {
+        self.task.health.problem().or_else(|| self.pacer.is_past_patience().then(|| PAST_PATIENCE.into()))
+    }
 }
 
 impl Drop for Task {
@@ -164,14 +173,17 @@ impl Inlet for SourceInlet {
 
 impl Parts {
     pub fn new(broker: Option<Arc<Broker>>) -> Parts {
-        let (sources, sinks, links, in_force) = Default::default();
-        Parts { broker, sources, sinks, links, in_force, has_begun: false }
+        let (sources, sinks, links, in_force, former_sinks) = Default::default();
+        Parts { broker, sources, sinks, links, in_force, former_sinks, has_begun: false }
     }
 
     /// A port that is taken, say, which is better told at the start than tried for ever.
     pub fn first_problem(&self) -> Option<String> {
-        let mut tasks =
-            self.sources.values().map(|source| &source.task).chain(self.sinks.values().map(|sink| &sink.task));
+        let mut tasks = self
+            .sources
+            .values()
+            .map(|source| &source.task)
+            .chain(self.sinks.values().filter(|it| !it.is_removed).map(|sink| &sink.task));
         tasks.find_map(|task| task.refusal.clone())
     }
 
@@ -200,6 +212,7 @@ impl Driver {
             self.setup = deployment.map(|deployment| Setup::of(&self.local, deployment).map(Arc::new)).transpose()?;
             self.setups.send_replace(self.setup.clone());
             self.parts.in_force.send_replace(state.rules.into_iter().map(|(name, rule)| (name, rule.began)).collect());
+            self.parts.former_sinks = state.former_sinks;
             self.follow_connectors();
             if let Some(setup) = &self.setup {
                 let message = if self.gauges.is_deployed {
@@ -279,22 +292,30 @@ impl Driver {
             (sink_queue(&sink.name), Destination::Sink(sink.kind.clone(), sink.kind.secrets(&self.local.folder)))
         });
         let archive = setup.config.file.archive.clone().map(|archive| (ARCHIVE.into(), Destination::Archive(archive)));
-        let wanted: BTreeMap<_, _> = own.chain(archive).collect();
+        let former =
+            self.parts.former_sinks.iter().filter(|(name, _)| self.store.queue(&sink_queue(name)).backlog().0 > 0);
+        let former = former.filter_map(|(name, config)| {
+            let kind = former_sink(&self.local, name, config)?;
+            Some((sink_queue(name), Destination::Sink(kind.clone(), kind.secrets(&self.local.folder))))
+        });
+        let (wanted, former): (BTreeMap<_, _>, Vec<_>) = (own.chain(archive).collect(), former.collect());
         for (_, gone) in self.parts.sinks.iter_mut().filter(|(name, _)| !wanted.contains_key(*name)) {
-            gone.closed_at.get_or_insert_with(Instant::now);
+            gone.is_removed = true;
             gone.is_closing.send_replace(true);
         }
-        for (name, destination) in wanted {
+        for ((name, destination), is_removed) in
+            wanted.into_iter().zip(repeat(false)).chain(former.into_iter().zip(repeat(true)))
+        {
             if self
                 .parts
                 .sinks
                 .get(&name)
-                .is_some_and(|same| same.destination == destination && same.closed_at.is_none())
+                .is_some_and(|same| same.destination == destination && same.is_removed == is_removed)
             {
                 continue;
             }
             let (is_closing, queue, local, target) =
-                (watch::Sender::new(false), self.store.queue(&name), Arc::clone(&self.local), destination.clone());
+                (watch::Sender::new(is_removed), self.store.queue(&name), Arc::clone(&self.local), destination.clone());
             let (closing, in_force) = (is_closing.subscribe(), self.parts.in_force.subscribe());
             let open = move |health| match &target {
                 Destination::Sink(kind, _) => {
@@ -311,7 +332,7 @@ impl Driver {
                 }
             };
             let task = Task::start(name.clone(), self.parts.sinks.remove(&name).map(|earlier| earlier.task), open);
-            self.parts.sinks.insert(name, RunningSink { task, destination, is_closing, closed_at: None });
+            self.parts.sinks.insert(name, RunningSink { task, destination, is_closing, is_removed });
         }
     }
 
@@ -359,10 +380,10 @@ impl Driver {
         }
     }
 
-    /// Gives up what waits for a sink or a neighbour that is no more.
+    /// Ends the removed sinks that are done, and gives up what waits for a neighbour that is no more.
     fn drop_leftovers(&mut self) {
         let Parts { sinks, links, .. } = &mut self.parts;
-        sinks.retain(|_, sink| sink.closed_at.is_none_or(|since| since.elapsed() < LAST_CALL));
+        sinks.retain(|name, sink| !sink.is_removed || self.store.queue(name).backlog().0 > 0);
         let is_read = |name: &String| sinks.contains_key(name) || links.values().any(|link| link.queue == *name);
         for (name, queue) in self.store.queues().iter().filter(|(name, queue)| queue.backlog().0 > 0 && !is_read(name))
         {

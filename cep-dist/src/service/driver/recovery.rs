@@ -15,15 +15,16 @@ use crate::service::store::Store;
 pub fn recover(local: &Local) -> Result<(Store, Machine, Journal), Error> {
     let loader = Arc::new(ConfigLoader::of(local));
     let (store, saved, first) = Store::open(local, &*loader)?;
+    let shelf = || Some(Arc::clone(&store.history) as _);
     let (mut journal, mut machine) =
-        (Journal::new(first, saved.len() as u64), Machine::new(Arc::clone(&loader) as _, &local.name));
+        (Journal::new(first, saved.len() as u64), Machine::new(Arc::clone(&loader) as _, shelf(), &local.name));
     if saved.is_empty() {
-        let written = store.checkpoint(&format::encode(&machine.save()), first);
+        let (_, written) = store.checkpoint(|| format::encode(&machine.save()), first);
         written.map_err(|cause| store.fault(format!("cannot be written: {cause}")))?;
     } else {
         let checkpoint = format::decode(&saved).ok_or_else(|| store.damaged("its checkpoint cannot be read"))?;
         drop(saved);
-        machine = Machine::restore(loader, checkpoint)?;
+        machine = Machine::restore(loader, shelf(), checkpoint)?;
     }
     while let Some(bytes) = store.batch(journal.batches)? {
         journal.count(&bytes);

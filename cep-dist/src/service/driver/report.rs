@@ -4,14 +4,14 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use cep_core::eval::seconds;
 use cep_core::exec::Load;
-use cep_lang::{Nanos, Value};
+use cep_core::place::Watermark;
+use cep_lang::{Nanos, SECOND, Value, format_duration};
 
-use cep_node::format::checkpoint::Reject;
+use cep_node::format::checkpoint::{Reject, Troubles};
 use cep_node::graph::Work;
 use cep_node::{Forces, Hosted, Network};
 
 use super::figures::Counter;
-use super::pacing::PAST_PATIENCE;
 use super::worker::Worker;
 use super::{Driver, Handle};
 use crate::service::error::Error;
@@ -19,6 +19,25 @@ use crate::service::setup::Setup;
 use crate::service::status::{LinkStatus, NodeStatus, OpenKey, Pull, RuleStatus, SinkStatus, SourceStatus, UnitStatus};
 
 const KEYS_SHOWN: usize = 100;
+/// For so long what was late, rejected or dropped is a problem.
+const RECENT: Nanos = 300 * SECOND;
+
+/// The worst that has gone wrong with a source's records after some time.
+pub(super) fn trouble(troubles: &Troubles, since: Nanos) -> Option<String> {
+    let ahead = format_duration((troubles.ahead_by + SECOND / 2) / SECOND * SECOND);
+    let told = [
+        (troubles.unrepaired, "events have come too late to be repaired; /v1/rejects has the latest".into()),
+        (troubles.rejected, "records have been rejected; /v1/rejects has the latest".into()),
+        (
+            troubles.ahead,
+            format!(
+                "events are dated {ahead} ahead of this clock, and wait for their time; is a sender's clock wrong?"
+            ),
+        ),
+        (troubles.repaired, "events have come late, and have been repaired".into()),
+    ];
+    told.into_iter().find(|(at, _)| *at > Some(since)).map(|(_, words)| words)
+}
 
 impl Handle {
     /// With some open keys of the rule `opened`.
@@ -52,17 +71,27 @@ impl Worker {
         };
         let Some(network) = self.processor.deployment().map(|deployment| &deployment.network) else { return status };
         let rules = &network.graph.program.plan.rules;
-        let mut loads: Vec<_> = rules.iter().map(|_| Load::default()).collect();
+        let mut loads: Vec<_> = rules.iter().map(|_| (Load::default(), 0, None)).collect();
         for (unit, hosted) in self.processor.hosted(opened.map_or(0, |_| KEYS_SHOWN)) {
             status.units.extend((!network.terms.is_process).then(|| unit_status(network, unit, &hosted)));
             status.state_bytes += hosted.load.bytes;
             if let Work::Rule { rule, .. } | Work::Gate { rule, .. } = network.graph.units[unit].work {
-                let load = &mut loads[rule];
+                let (load, history_bytes, reach) = &mut loads[rule];
+                *history_bytes += hosted.history_bytes;
+                *reach = hosted.reach.into_iter().chain(*reach).min();
                 (load.keys, load.bytes) = (load.keys + hosted.load.keys, load.bytes + hosted.load.bytes);
                 load.sample.extend(hosted.load.sample.into_iter().filter(|_| opened == Some(&rules[rule].name)));
             }
         }
-        status.rules = rules.iter().zip(loads).map(|(rule, load)| self.rule(rule, &load)).collect();
+        status.rules = rules
+            .iter()
+            .zip(loads)
+            .map(|(rule, (load, history_bytes, reach))| RuleStatus {
+                history_bytes,
+                repair_seconds: reach.map(seconds),
+                ..self.rule(rule, &load)
+            })
+            .collect();
         NodeStatus { max_state: network.terms.max_state, ..status }
     }
 
@@ -87,13 +116,16 @@ impl Worker {
             state_bytes: load.bytes,
             dropped: totals.dropped,
             latency_seconds: self.figures.latency(&name),
-            waits_for: Vec::new(),
+            withdrawn: totals.withdrawn,
+            problem: (totals.dropped > 0 && totals.dropped_at > cep_io::now() - RECENT)
+                .then(|| "it has dropped state at `max_state`, or events that it could not repair".into()),
             open: load
                 .sample
                 .iter()
                 .map(|(key, since, due)| OpenKey { key: spelled(key), since: time(since), due: time(due) })
                 .collect(),
             name,
+            ..RuleStatus::default()
         }
     }
 }
@@ -116,8 +148,8 @@ impl Driver {
 
     fn sources(&self, setup: &Setup) -> Vec<SourceStatus> {
         let status = |(_, source): (usize, &crate::service::setup::Source)| {
-            let (totals, progress) =
-                self.intake.sources.get(&source.name).map(|state| (state.totals, state.progress()))?;
+            let state = self.intake.sources.get(&source.name)?;
+            let (totals, progress, (history_bytes, whole_from)) = (state.totals, state.progress(), state.history());
             let running = self.parts.sources.get(&source.name)?;
             let (health, past_patience) = (&running.task.health, running.pacer.is_past_patience());
             Some(SourceStatus {
@@ -132,7 +164,13 @@ impl Driver {
                 failures: health.failures.load(Relaxed),
                 lag_seconds: progress.clock.map(|clock| seconds(cep_io::now().saturating_sub(clock).max(0))),
                 past_patience,
-                problem: health.problem().or_else(|| past_patience.then(|| PAST_PATIENCE.into())),
+                repaired: totals.repaired,
+                lateness_seconds: seconds(progress.lateness),
+                history_bytes,
+                history_seconds: (whole_from > Nanos::MIN)
+                    .then(|| seconds(progress.watermark.saturating_sub(whole_from))),
+                up: running.problem().is_none(),
+                problem: running.problem().or_else(|| trouble(&state.troubles, cep_io::now() - RECENT)),
             })
         };
         setup.sources_at(&self.local.name).filter_map(status).collect()
@@ -144,6 +182,7 @@ impl Driver {
             let ((waiting, waiting_bytes), refused) = (queue.backlog(), health.given_up.load(Relaxed));
             Some(SinkStatus {
                 name: name.strip_prefix("sink ").map_or_else(|| format!("[{name}]"), String::from),
+                removed: sink.is_removed,
                 delivered: queue.cursor().done,
                 waiting,
                 waiting_bytes,
@@ -159,7 +198,7 @@ impl Driver {
     fn links(&self, counted: &[LinkStatus]) -> Vec<LinkStatus> {
         let gauges = &self.gauges;
         let status = |(peer, running): (&String, &super::parts::RunningLink)| {
-            let watermark = gauges.link_watermarks.get(peer).filter(|watermark| **watermark > Nanos::MIN);
+            let watermark = gauges.link_watermarks.get(peer).filter(|watermark| **watermark > Watermark::BEGUN.time);
             LinkStatus {
                 peer: peer.clone(),
                 waiting_bytes: self.store.queue(&running.queue).backlog().1,

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
+use cep_core::Match;
 use cep_node::machine::{Effects, Gauges, Intake, Prepared, Processor};
 use tokio::sync::{broadcast, oneshot, watch};
 
@@ -24,7 +25,7 @@ pub struct Worker {
     pub processor: Processor,
     pub figures: Figures,
     pub store: Arc<Store>,
-    matches: broadcast::Sender<Arc<str>>,
+    matches: broadcast::Sender<(Match, Arc<str>)>,
     shared: Arc<Shared>,
 }
 
@@ -42,7 +43,7 @@ pub struct WorkerHandle {
     /// A question comes with when it was asked.
     jobs: mpsc::Sender<(Work, Option<Instant>)>,
     shared: Arc<Shared>,
-    pub matches: broadcast::WeakSender<Arc<str>>,
+    pub matches: broadcast::WeakSender<(Match, Arc<str>)>,
 }
 
 impl Worker {
@@ -99,9 +100,9 @@ impl Worker {
         queued.into_iter().for_each(|(name, items)| self.store.queue(&name).push(items));
         self.shared.gauges.send_replace(self.processor.gauges().into());
         let latency = since.elapsed();
-        for (rule, line) in matched {
-            self.figures.time(rule, latency);
-            _ = self.matches.send(line);
+        for (found, line) in matched {
+            self.figures.time(found.rule().into(), latency);
+            _ = self.matches.send((found, line));
         }
         warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         set_aside.iter().for_each(|what| log_set_aside(what));

@@ -3,18 +3,19 @@
 use std::path::{Path, PathBuf};
 
 use cep_core::decode::InputOptions;
-use cep_core::limits::DEFAULT_STATE_BYTES;
+use cep_core::limits::DEFAULT_REPAIR;
+use cep_core::order::Lateness;
 use cep_core::program::{FastPaths, Program};
-use cep_io::{Input, Lateness};
+use cep_io::Input;
 use cep_lang::{Nanos, SECOND};
 use cep_node::Terms;
-use cep_node::deployment::{Deployment, Loader, Refusal, SourceSettings};
+use cep_node::deployment::{Corrections, Deployment, Loader, Refusal, SourceSettings};
 use cep_node::format::frame::{Cut, Revision};
 
 use super::local::{Local, check_name};
 use super::revision::compile;
 use crate::config::file::{self, Clock};
-use crate::config::values::Size;
+use crate::config::values::{Duration, Size};
 use crate::config::{Config, Reading};
 use crate::service::error::Error;
 
@@ -59,7 +60,8 @@ pub fn for_trial(local: &Local, revision: Revision, max_state: u64) -> Result<De
     let file = &mut config.file;
     file.sources.retain(|_, source| source.node.take().is_none_or(|node| node == local.name));
     (file.nodes, file.sinks, file.placement, file.archive) = Default::default();
-    file.max_state = Some(Size(max_state));
+    (file.max_state, file.max_history) = (Some(Size(max_state)), Some(Size(max_state / 4)));
+    file.sources.values_mut().for_each(|source| source.history = Some(Duration(0)));
     deploy(&config, revision, &|_| Vec::new())
 }
 
@@ -77,23 +79,66 @@ fn deploy(
             .mistake(format!("sinks.{name}: a sink can name its `sources` only in a network of [nodes]"))
             .into());
     }
+    if let Some((name, _)) =
+        file.sinks.iter().find(|(_, it)| it.alertmanager.is_some() && it.corrections == Some(file::Corrections::All))
+    {
+        let fault =
+            format!("sinks.{name}: Alertmanager has no place for a withdrawal; a false alert is resolved anyway");
+        return Err(config.mistake(fault).into());
+    }
     let settings = |(source, input): (&file::Source, &Input)| SourceSettings {
         connector: source.kinds().pop().flatten().map_or("http", |kind| kind.name()),
         syntax: input.syntax,
         options: InputOptions { keeps_own_time: source.clock == Clock::Event, ..input.options.clone() },
-        lateness: source.lateness.map_or(Lateness::OF_STREAMS, |lateness| lateness.0),
+        // Health is stamped as it is stored.
+        lateness: source
+            .lateness
+            .map(|it| it.0)
+            .or(source.health.then_some(0))
+            .map_or(Lateness::Adaptive, Lateness::Fixed),
+        repair: source.repair.map_or(DEFAULT_REPAIR, |repair| repair.0),
+        history: source.history.map_or(DEFAULT_REPAIR, |history| history.0),
         keeps_wall_time: source.clock == Clock::Wall,
         max_ahead: source.max_ahead.map_or(300 * SECOND, |ahead| ahead.0),
     };
-    let max_state = file.max_state.map_or(DEFAULT_STATE_BYTES, |size| size.0.try_into().unwrap_or(usize::MAX));
-    let usual = Terms { grain: Some(GRAIN), max_state, is_process, ..Terms::default() };
+    let (size, usual) = (
+        |given: Option<Size>, usual| given.map_or(usual, |it| it.0.try_into().unwrap_or(usize::MAX)),
+        Terms::default(),
+    );
+    let terms = Terms {
+        grain: Some(GRAIN),
+        max_state: size(file.max_state, usual.max_state),
+        max_history: size(file.max_history, usual.max_history),
+        max_backlog: size(file.max_backlog, usual.max_backlog),
+        is_process,
+        ..usual
+    };
+    let (mut network, sources): (_, Vec<_>) = (
+        config.network(&program, &inputs, terms, &cuts(&program))?,
+        file.sources.values().zip(&inputs).map(settings).collect(),
+    );
+    let written = |sink: usize| file.sinks.get_index(sink).map(|(_, written)| written);
+    network.keep_time(&Vec::from_iter(sources.iter().map(SourceSettings::timing)), |sink| {
+        written(sink).is_some_and(|it| it.order.is_some())
+    });
     Ok(Deployment {
-        network: config.network(&program, &inputs, usual, &cuts(&program))?.into(),
-        sources: file.sources.values().zip(&inputs).map(settings).collect(),
+        corrections: (0..network.sinks.len()).map(|sink| written(sink).map_or(Corrections::All, corrections)).collect(),
+        network: network.into(),
+        sources: sources.into(),
         has_archive: file.archive.is_some(),
         start: None,
         revision,
     })
+}
+
+/// A sink that pages someone must not do so twice for one thing.
+fn corrections(sink: &file::Sink) -> Corrections {
+    match sink.corrections {
+        _ if sink.alertmanager.is_some() => Corrections::Net,
+        None if sink.webhook.is_some() => Corrections::New,
+        Some(file::Corrections::New) => Corrections::New,
+        Some(file::Corrections::All) | None => Corrections::All,
+    }
 }
 
 /// Takes some nodes out of a config, with all that is on them.

@@ -29,7 +29,10 @@ pub struct Local {
 impl Local {
     /// Those of one node. Without `[nodes]` it needs no name.
     pub fn read(path: &Path, node: Option<&str>) -> Result<Local, Error> {
-        let config = Config::parse(path, &read_text(path).map_err(Error::config)?)?;
+        Local::of(Config::parse(path, &read_text(path).map_err(Error::config)?)?, node)
+    }
+
+    pub(crate) fn of(config: Config, node: Option<&str>) -> Result<Local, Error> {
         let (tree, file) = (config.tree()?, &config.file);
         let id = match node {
             Some(name) => config.node("--node", name)?,
@@ -74,12 +77,9 @@ impl Local {
         tree.downwards().iter().map(|&node| Local::read(path, Some(&tree.sites[node].name))).collect()
     }
 
-    /// The keys that its config now has otherwise, and that only a new process takes up.
-    pub(crate) fn outdated_keys(&self) -> Vec<String> {
-        let Ok(now) = Local::read(self.config.path(), self.has_broker().then_some(&self.name)) else {
-            return Vec::new();
-        };
-        let [was, is] = [self, &now].map(|local| &local.config.file);
+    /// The keys that a later version of its settings has otherwise, and that only a new process takes up.
+    pub(crate) fn outdated_keys(&self, now: &Local) -> Vec<String> {
+        let [was, is] = [self, now].map(|local| &local.config.file);
         let mut keys = vec![
             ("http", self.http == now.http),
             ("state", self.state == now.state),

@@ -15,7 +15,7 @@ use cep_node::Network;
 use cep_node::deployment::{Deployment, SourceSettings};
 pub use loader::{ConfigLoader, for_trial};
 pub use local::{Local, STORE, write_private};
-pub use revision::read as read_revision;
+pub use revision::{of_texts as revision_of_texts, read as read_revision};
 
 use super::error::Error;
 use crate::config::{Config, file};
@@ -43,6 +43,12 @@ pub struct Sink {
     pub name: String,
     pub node: String,
     pub kind: SinkKind,
+}
+
+/// The way out of a sink that has been removed, from the config that last had it.
+pub fn former_sink(local: &Local, name: &str, config: &str) -> Option<SinkKind> {
+    let written = Config::parse(local.config.path(), config).ok()?.file.sinks.get(name).map(file::Sink::kinds);
+    Some(written.and_then(|mut kinds| kinds.pop()).unwrap_or(SinkKind::Stdout))
 }
 
 impl Setup {
@@ -128,6 +134,6 @@ impl Setup {
     }
 
     pub fn max_backlog(&self) -> u64 {
-        self.config.file.max_backlog.map_or(4 << 30, |size| size.0)
+        self.network.terms.max_backlog as u64
     }
 }

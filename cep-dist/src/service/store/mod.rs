@@ -1,9 +1,11 @@
 //! All that a service has on `disk`, in one redb file: a checkpoint, the journal of the batches since, and queues.
+//! The `history` lies beside it.
 //!
 //! What batches put into a `queue` is made again by a replay, so it is written only with a checkpoint. Whatever
 //! is delivered before that never touches the disk.
 
 mod disk;
+mod history;
 mod migration;
 mod outlet;
 mod queue;
@@ -18,6 +20,7 @@ use disk::{
     CHECKPOINT, CURSORS, Disk, ENDS, FORMAT, ITEMS, JOURNAL, NEXT_CHECKPOINT, NUMBERS, Outcome, PIECE_BYTES,
     join_pieces, put_batch, put_pieces,
 };
+use history::HistoryFolder;
 use queue::{Cursor, Snapshot};
 pub use queue::{Queue, Reader};
 use redb::{ReadableTable, WriteTransaction};
@@ -45,6 +48,7 @@ impl Local {
 /// One thread may append to the journal while another fills the queues and writes a checkpoint.
 pub struct Store {
     disk: Arc<Disk>,
+    pub history: Arc<HistoryFolder>,
     queues: watch::Sender<Arc<BTreeMap<String, Arc<Queue>>>>,
 }
 
@@ -52,7 +56,10 @@ impl Store {
     /// Checks every page. Gives the checkpoint, which may be empty, and the number of the first batch after it.
     pub fn open(local: &Local, loader: &dyn Loader) -> Result<(Store, Bytes, u64), Error> {
         let disk = Arc::new(Disk::at(local.state.join(STORE)));
-        let store = Store { disk: Arc::clone(&disk), queues: watch::Sender::default() };
+        let folder = local.state.join("history");
+        let history = HistoryFolder::open(folder.clone())
+            .map_err(|cause| Error::State(format!("{} cannot be opened: {cause}", folder.display())))?;
+        let store = Store { disk: Arc::clone(&disk), history: history.into(), queues: watch::Sender::default() };
         let format = || {
             if !disk.path.exists() {
                 disk.create()?;
@@ -147,8 +154,16 @@ impl Store {
         })
     }
 
-    /// Stores a machine in place of so many batches that led to it. Nothing may be put into a queue meanwhile.
-    pub fn checkpoint(&self, machine: &[u8], batches: u64) -> Outcome<()> {
+    /// Stores a machine in place of so many batches that led to it, and gives its size. Nothing may be put into a queue
+    /// meanwhile.
+    pub fn checkpoint(&self, save: impl FnOnce() -> Vec<u8>, batches: u64) -> (u64, Outcome<()>) {
+        let (unused, machine) = (self.history.unused(), save());
+        let written =
+            self.history.sync().map_err(redb::Error::Io).and_then(|()| self.put_checkpoint(&machine, batches));
+        (machine.len() as u64, written.inspect(|()| self.history.remove(&unused)))
+    }
+
+    fn put_checkpoint(&self, machine: &[u8], batches: u64) -> Outcome<()> {
         let (mut parts, queues) = (machine.chunks(PIECES_AT_ONCE * PIECE_BYTES).enumerate(), self.queues());
         let put = |writing: &WriteTransaction, (number, part): (usize, &[u8])| {
             (number == 0).then(|| writing.delete_table(NEXT_CHECKPOINT)).transpose()?;
@@ -197,8 +212,8 @@ impl Store {
         Ok(())
     }
 
-    /// The size of its file.
+    /// The size of its files.
     pub fn bytes(&self) -> u64 {
-        self.disk.path.metadata().map_or(0, |about| about.len())
+        self.disk.path.metadata().map_or(0, |about| about.len()) + self.history.bytes()
     }
 }

@@ -58,7 +58,9 @@ pub fn exposition(node: &NodeStatus) -> String {
         .counter("moves", "Moves of units that ended here.", |node| node.moves_made);
     let mut rules = Family { text, label: "rule", things: &node.rules, name_of: |rule| &rule.name }
         .counter("matches", "Matches.", |rule| rule.matches)
-        .counter("dropped", "Attempts or events given up at a limit, or no longer waited for.", |rule| rule.dropped)
+        .counter("dropped", "Attempts or events given up at a limit, or beyond repair.", |rule| rule.dropped)
+        .counter("withdrawn", "Matches that a repair has taken back.", |rule| rule.withdrawn)
+        .gauge("history_bytes", "What it keeps for repairs.", |rule| Some(rule.history_bytes as f64))
         .gauge("open_keys", "Keys with open attempts or a window.", |rule| Some(rule.open_keys as f64))
         .gauge("state_bytes", "Roughly the memory that those hold.", |rule| Some(rule.state_bytes as f64))
         .gauge("paused", "Whether its matches are withheld.", |rule| Some(rule.paused.into()));
@@ -71,11 +73,13 @@ pub fn exposition(node: &NodeStatus) -> String {
         rules.samples(&name, &format!(",quantile=\"{quantile}\""), |rule| Some(rule.latency_seconds?[at]));
     }
     Family { text, label: "source", things: &node.sources, name_of: |source| &source.name }
-        .up(|source| &source.problem)
+        .gauge("up", "Whether it works.", |source| Some(source.up.into()))
+        .gauge("lateness_seconds", "How long its events wait for earlier ones.", |source| Some(source.lateness_seconds))
         .counter("records", "Records stored.", |source| source.records)
         .counter("ignored", "Records of no declared type.", |source| source.ignored)
         .counter("rejected", "Records that were unreadable or had no good time.", |source| source.rejected)
         .counter("late", "Events older than the lateness allows.", |source| source.late)
+        .counter("repaired", "Those of them that were repaired.", |source| source.repaired)
         .counter("bad_values", "Values that were not of their type.", |source| source.bad_values)
         .counter("lost", "Messages that came while there was no room.", |source| source.lost)
         .counter("failures", "Failed attempts to connect or to read.", |source| source.failures)

@@ -101,7 +101,7 @@ impl Page<'_> {
             td { a href=(address(Some(&rule.name), self.is_live)) { (rule.name) } }
             (number(rule.matches)) (rate(rule.match_rate)) (number(rule.open_keys)) (number(size(rule.state_bytes as f64))) (number(rule.dropped))
             (number(rule.latency_seconds.map(|[.., slow]| format!("{:.1} ms", slow * 1e3)).unwrap_or_default()))
-            (trouble(&rule.paused.then(|| "paused".into()), &rule.waits_for))
+            (trouble(&rule.paused.then(|| "paused".into()).or(rule.problem.clone()), &rule.waits_for))
         });
         let open = rules.iter().flat_map(|rule| &rule.open).map(|open| html! {
             td { code { (open.key) } } td.time { (open.since.as_deref().unwrap_or("")) } td.time { (open.due.as_deref().unwrap_or("")) }

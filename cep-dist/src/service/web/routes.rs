@@ -18,7 +18,7 @@ use super::{Refusal, metrics, page, refusal, trial};
 use crate::service::Error;
 use crate::service::control::{BATCH_BYTES, Control, too_large};
 use crate::service::driver::Driver;
-use crate::service::status::{Outcome, Status};
+use crate::service::status::{Outcome, Reloaded, Status};
 
 /// Of all batches that are not stored yet. Each counts as a few kilobytes at least.
 const WAITING_BYTES: usize = 256 << 20;
@@ -54,6 +54,7 @@ pub fn all(control: Control) -> Router {
         .route("/v1/matches", get(matches))
         .route("/v1/rejects", get(rejects))
         .route("/v1/reload", post(reload))
+        .route("/v1/reload/plan", post(plan_reload))
         .route("/v1/rules/{name}/{action}", post(act_on_rule))
         .route("/v1/nodes/{name}/{action}", post(act_on_node))
         .route("/v1/moves", post(send_unit))
@@ -70,7 +71,7 @@ async fn take(
     room: Arc<Semaphore>,
 ) -> Answer<Response> {
     let busy = || {
-        control.driver.tell(Driver::be_wary);
+        control.driver.tell(Driver::doubt_sources);
         Ok(refusal(StatusCode::TOO_MANY_REQUESTS, "too many batches wait to be stored"))
     };
     let size = body.size_hint().upper().map_or(BATCH_BYTES, |size| size.try_into().unwrap_or(usize::MAX));
@@ -145,6 +146,10 @@ fn code_of(outcome: &Outcome) -> StatusCode {
 async fn reload(State(control): State<Control>) -> Answer<Response> {
     let reloaded = control.reload().await?;
     Ok((code_of(&reloaded.outcome), Json(reloaded)).into_response())
+}
+
+async fn plan_reload(State(control): State<Control>) -> Answer<Json<Reloaded>> {
+    Ok(Json(control.plan_reload().await?))
 }
 
 async fn act_on_rule(

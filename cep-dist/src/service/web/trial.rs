@@ -55,7 +55,7 @@ pub async fn run(control: Control, text: String, trials: Arc<Semaphore>) -> Resu
     }
     let start = move || {
         let deployment = for_trial(&control.local, with(&setup.deployment.revision, &text), MAX_STATE)?;
-        let mut machine = Machine::new(Arc::new(deployment), "");
+        let mut machine = Machine::new(Arc::new(deployment), None, "");
         machine.apply(&LogBatch::new(0, [Entry::Revise(Box::default())]))?;
         Ok::<_, Error>(machine)
     };
@@ -71,7 +71,10 @@ pub async fn run(control: Control, text: String, trials: Arc<Semaphore>) -> Resu
             let text = match batch {
                 Ok(Ok(batch)) => {
                     let is_input = |entry: &&Entry| {
-                        matches!(entry, Entry::Records(_) | Entry::Tick(_) | Entry::ShortenLateness(_))
+                        matches!(
+                            entry,
+                            Entry::Records(_) | Entry::Tick(_) | Entry::ShortenLateness(_) | Entry::Pulse(())
+                        )
                     };
                     let entries = batch.entries.iter().flat_map(|slot| &slot.entry).filter(is_input).cloned();
                     let Ok(effects) = tokio::task::block_in_place(|| machine.apply(&LogBatch::new(batch.now, entries)))
@@ -81,7 +84,7 @@ pub async fn run(control: Control, text: String, trials: Arc<Semaphore>) -> Resu
                     effects
                         .matched
                         .iter()
-                        .filter(|(rule, _)| tried.iter().any(|name| name == rule))
+                        .filter(|(found, _)| tried.iter().any(|name| name == found.rule()))
                         .map(|(_, line)| format!("{line}\n"))
                         .collect()
                 }

@@ -1,0 +1,152 @@
+//! With senders that are late or away, through moves, crashes and edits, the net of each sink is what the sorted records
+//! give.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use cep_core::decode::InputOptions;
+use cep_core::order::Lateness;
+use cep_core::program::FastPaths;
+use cep_core::rules::program;
+use cep_io::{Format, Records, Syntax};
+use cep_lang::{Nanos, SECOND};
+use cep_node::deployment::SourceSettings;
+use cep_node::format::journal::{Entry, SourceEvents, SourceRecords, Tick};
+use cep_node::sim::{Faults, Outcome, Scenario, Sender, simulate};
+use cep_node::{Network, Source, Terms};
+use fastrand::Rng;
+
+use crate::generate::{Case, Ending};
+use crate::net::net;
+use crate::promise::{
+    for_each_seed, in_one_process, random_demands, random_sinks, random_sources, random_tree, variant,
+};
+
+/// No record arrives later than this after its time.
+const LONGEST_DELAY: Nanos = 100 * SECOND;
+
+/// Puts a source's lines into the order of their arrival, and gives what its host would log until `end`.
+fn sender(
+    rng: &mut Rng,
+    source: &Source,
+    lines: &mut Vec<String>,
+    (start, end): (Nanos, Nanos),
+    step: Nanos,
+) -> Sender {
+    let (one_in, longest) = (rng.choice([1, 4, 12, 1000]).unwrap(), rng.choice([3, 12, 50]).unwrap() * SECOND);
+    let away = rng.i64(start..end - LONGEST_DELAY);
+    let away = away..away + if rng.bool() { rng.i64(0..50 * SECOND) } else { 0 };
+    let arrive = |line: String| {
+        let time = serde_json::from_str::<serde_json::Value>(&line).unwrap()["ts"].as_i64().unwrap();
+        let sent = time + if rng.u32(..one_in) == 0 { rng.i64(0..longest) } else { 0 };
+        (if away.contains(&sent) { away.end } else { sent }, line)
+    };
+    let mut arrivals: Vec<_> = lines.drain(..).map(arrive).collect();
+    arrivals.sort_by_key(|(arrival, _)| *arrival);
+    lines.extend(arrivals.iter().map(|(_, line)| line.clone()));
+    let (name, keeps_wall_time) = (|| source.name.clone(), rng.u32(..4) > 0);
+    let records = |(arrival, line): (Nanos, String)| {
+        let blocks = vec![Records::of_texts([line]).into()];
+        (arrival, Entry::Records(SourceRecords { source: name(), blocks, ..Default::default() }))
+    };
+    let ticks = (start..end).step_by(step as usize).filter(|time| keeps_wall_time && !away.contains(time));
+    let mut entries: Vec<_> = arrivals.into_iter().map(records).collect();
+    entries.extend(ticks.map(|time| (time, Entry::Tick(Tick { source: name(), time }))));
+    entries.sort_by_key(|(due, _)| *due);
+    entries.push((
+        end,
+        Entry::Events(SourceEvents { source: name(), watermark: end, has_ended: true, ..Default::default() }),
+    ));
+    let settings = SourceSettings {
+        connector: "http",
+        syntax: Syntax::new(Some(Format::Jsonl), Format::Jsonl),
+        options: InputOptions { provides: source.provides.clone(), ..InputOptions::named(&source.name) },
+        lateness: rng.choice([Lateness::Fixed(0), Lateness::Fixed(2 * SECOND), Lateness::Adaptive]).unwrap(),
+        repair: LONGEST_DELAY,
+        history: Nanos::MAX,
+        keeps_wall_time,
+        max_ahead: SECOND,
+    };
+    Sender { settings, entries: VecDeque::from(entries) }
+}
+
+/// Gives some rules a condition that always holds. They must then be primed, and go on to the same matches.
+fn edited(rng: &mut Rng, mut case: Case) -> Case {
+    for rule in &mut case.rules {
+        let edits = [
+            (" A(", " A(n >= 0 and "),
+            (" B(", " B(n >= 0 and "),
+            (" A as", " A(n >= 0) as"),
+            (" B as", " B(n >= 0) as"),
+        ];
+        let (was, is) = edits[rng.usize(..edits.len())];
+        *rule = rule.replacen(was, is, 1);
+    }
+    case
+}
+
+fn trial(seed: u64) -> Result<Option<Outcome>, String> {
+    let (mut case, rng) = (Case::new(seed), &mut Rng::with_seed(!seed));
+    if case.rules.iter().any(|rule| rule.contains("mode all") || rule.contains("any ")) {
+        case.timeline.truncate(25);
+    }
+    let Ok(rules) = case.compile(FastPaths::default()) else { return Ok(None) };
+    let (program, tree, drain) = (program(&rules), random_tree(rng), case.ending == Ending::Drain);
+    let (nodes, start) = (tree.sites.len(), case.timeline[0].0 - SECOND);
+    let end = case.timeline[case.timeline.len() - 1].0 + LONGEST_DELAY;
+    let (mut sources, heartbeat) = (random_sources(rng, program, &case, nodes), (end - start) / rng.i64(60..200));
+    let senders: Vec<_> =
+        sources.iter_mut().map(|(source, lines)| sender(rng, source, lines, (start, end), heartbeat)).collect();
+    let Some(expected) = in_one_process(program, &sources, drain, Some(end)) else { return Ok(None) };
+
+    let (sinks, demands) = (random_sinks(rng, program, nodes), random_demands(rng, program, nodes));
+    let terms = Terms { heartbeat, drain, epoch_bytes: rng.choice([1, 300, 1 << 20]).unwrap(), ..Terms::default() };
+    let (timings, strict) = (Vec::from_iter(senders.iter().map(|it| it.settings.timing())), rng.usize(..6));
+    let live = |mut network: Network| {
+        network.keep_time(&timings, |sink| sink == strict);
+        Arc::new(network)
+    };
+    let own = sources.iter().map(|(source, _)| source.clone()).collect();
+    let network = live(Network::new(program, tree, own, sinks, demands.clone(), terms));
+    let mut variant = |_| {
+        let case = if rng.bool() { edited(rng, case.clone()) } else { case.clone() };
+        variant(rng, case, &network, &demands).map(live)
+    };
+    let variants = (0..2).filter_map(&mut variant).collect();
+    let [crashes, messages, partitions, churn, reloads] = [(); 5].map(|()| rng.u32(..3) > 0);
+    let faults = Faults { crashes, messages, partitions, churn, moves: rng.u32(..8) > 0, reloads };
+    let scenario = Scenario { senders, faults, variants, seed, ..Scenario::new(Vec::new(), start..end) };
+    let outcome = simulate(&network, scenario, &mut drop).map_err(|error| format!("{error}\n{case}"))?;
+    for (sink, found) in network.sinks.iter().zip(&outcome.sinks) {
+        let expected =
+            net(expected.iter().filter(|(rule, _)| sink.rules.contains(rule)).map(|(_, line)| line.clone()))?;
+        let found = net(found.iter().map(ToString::to_string)).map_err(|fault| format!("{fault}\n{case}"))?;
+        let odd = |one: &BTreeMap<_, String>, other: &BTreeMap<_, _>| {
+            one.iter().find(|(id, it)| other.get(*id) != Some(*it)).map(|it| it.1.clone())
+        };
+        if let (extra, missing) = (odd(&found, &expected), odd(&expected, &found))
+            && (extra.is_some() || missing.is_some() || outcome.dropped > 0)
+        {
+            let (dropped, reloads) = (outcome.dropped, outcome.reloads);
+            return Err(format!(
+                "extra: {extra:?}\nmissing: {missing:?}\n{dropped} dropped, {reloads} reloads, {faults:?}\n{case}"
+            ));
+        }
+    }
+    Ok(Some(outcome))
+}
+
+#[test]
+fn the_net_of_each_sink_is_that_of_the_sorted_records() {
+    for_each_seed(trial, |outcome| {
+        let told = || outcome.sinks.iter().flatten();
+        vec![
+            ("withdrawals", told().filter(|it| it.is_withdrawal()).count()),
+            ("late matches", told().filter(|it| it.is_late()).count()),
+            ("revisions", told().filter(|it| it.revision() > 0).count()),
+            ("crashes", outcome.crashes as usize),
+            ("reloads", outcome.reloads as usize),
+            ("moves", outcome.moves.len()),
+        ]
+    });
+}
