@@ -31,9 +31,6 @@ pub mod order;
 #[doc(hidden)]
 pub mod route;
 
-#[doc(hidden)]
-pub mod repair;
-
 mod operator;
 
 mod detect;

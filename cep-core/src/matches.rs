@@ -13,8 +13,8 @@ use serde::ser::{SerializeStruct, Serializer};
 use crate::Error;
 use crate::json::{Json, system_time};
 use crate::key::Key;
+use crate::place::RowKind;
 use crate::program::Program;
-use crate::repair::RowKind;
 use crate::witness::Witness;
 
 /// One match of one rule. It displays, and serializes, as the JSON object that `cep run` prints.

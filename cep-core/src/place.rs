@@ -205,3 +205,27 @@ impl<E: Ord> PartialOrd for Trail<E> {
 fn first_difference(mut orders: impl Iterator<Item = Ordering>) -> Ordering {
     orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
 }
+
+/// What a row is to those that came before it on its stream. The numbers are part of the stored format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, prost::Enumeration)]
+pub enum RowKind {
+    /// It follows them.
+    InOrder = 0,
+    /// It takes one of them back.
+    Withdrawn = 1,
+    /// Likewise, but the same repair has found another for the same key.
+    UpdateBefore = 2,
+    /// That other one.
+    UpdateAfter = 3,
+    /// It should have been among them.
+    Late = 4,
+    /// It is told again, or only now, for the rules that are being primed. No other takes it.
+    Past = 5,
+}
+
+impl RowKind {
+    /// Whether it takes a row back.
+    pub fn is_withdrawal(self) -> bool {
+        matches!(self, RowKind::Withdrawn | RowKind::UpdateBefore)
+    }
+}

@@ -124,7 +124,8 @@ fn a_restored_engine_has_its_attempts_and_the_matches_not_yet_taken() {
     let relaid =
         Rules::compile(&format!("# A comment changes nothing.\n{}", UNPAID.replace(" by ", "\n  by "))).unwrap();
     let mut restored = Engine::restore(&relaid, &engine.save()).unwrap();
-    assert_eq!((restored.counts(), restored.save()), (engine.counts(), engine.save()));
+    let back = Engine::restore(&Rules::compile(UNPAID).unwrap(), &restored.save()).unwrap();
+    assert_eq!((restored.counts(), back.save()), (engine.counts(), engine.save()));
     restored.advance_to(at(70));
     assert_eq!(ids(&mut restored), [1, 2]);
 }

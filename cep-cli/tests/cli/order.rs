@@ -146,7 +146,7 @@ fn in_shell(folder: &Folder, script: &str) -> String {
 }
 
 #[test]
-fn a_pipe_keeps_its_lateness_beside_files_in_any_order() {
+fn a_pipe_loses_nothing_beside_files_in_any_order() {
     let folder = Folder::with_rules(NAMING);
     folder
         .file("a.csv", "ts,name\n90,a2\n10,a1")
@@ -156,7 +156,7 @@ fn a_pipe_keeps_its_lateness_beside_files_in_any_order() {
         let out = in_shell(&folder, &format!("cat b.csv | $0 run rules.cep a.csv - c.csv {flags}"));
         out.lines().map(crate::folder::fields_of).collect::<serde_json::Value>()
     };
-    assert_eq!(names(""), json!([["a1"], ["c1"], ["a2"], ["b2"], ["c2"]]));
+    assert_eq!(names(""), json!([["a1"], ["c1"], ["b1"], ["a2"], ["b2"], ["c2"]]));
     assert_eq!(names("--sort"), json!([["a1"], ["b1"], ["c1"], ["a2"], ["b2"], ["c2"]]));
 }
 

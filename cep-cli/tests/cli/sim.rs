@@ -184,7 +184,11 @@ fn a_mistake_in_a_config_is_named() {
             "following `parent` from `east` leads in a circle",
         ),
         ("{ node = \"east\", file", "{ file", "`sources.east` needs a `node`"),
-        ("file = \"east.csv\", ", "", "`sources.east` needs one of `file`, `http`, `syslog`, `mqtt` and `nats`"),
+        (
+            "file = \"east.csv\", ",
+            "",
+            "`sources.east` needs one of `file`, `http`, `syslog`, `mqtt`, `nats` and `health`",
+        ),
         (
             "{ site = \"e\" }",
             "{ stie = \"e\" }",

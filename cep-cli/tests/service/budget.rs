@@ -48,25 +48,33 @@ fn events_that_wait_for_a_silent_source_keep_to_the_budget_and_none_is_lost() {
 
 #[test]
 fn events_that_wait_out_their_lateness_keep_to_it_too() {
-    let folder = Folder::with_rules(NOTED);
-    let service = folder
-        .file("c.toml", format!("{ALONE}max_state = \"32MiB\"\n{}{TO_FILE}", source("web", "lateness = \"1h\"")))
-        .serve();
-    for at in 0..20 {
-        assert_eq!(service.send("web", bulky(at * 500..(at + 1) * 500))["late"], 0);
-        assert!(node(&service)["waiting_bytes"].as_u64().unwrap() < 20 << 20);
+    for (repair, withheld, rows) in [("", 0, json!([[9000], [0]])), ("repair = \"0s\"", 1, json!([[0]]))] {
+        let folder = Folder::with_rules(NOTED);
+        let service = folder
+            .file(
+                "c.toml",
+                format!(
+                    "{ALONE}max_state = \"32MiB\"\n{}{TO_FILE}",
+                    source("web", &format!("lateness = \"1h\"\n{repair}"))
+                ),
+            )
+            .serve();
+        for at in 0..20 {
+            assert_eq!(service.send("web", bulky(at * 500..(at + 1) * 500))["late"], 0);
+            assert!(node(&service)["waiting_bytes"].as_u64().unwrap() < 20 << 20);
+        }
+        // This payment may have followed a straggler that only a repair can take in, and the last one cannot.
+        service.send("web", order("Payment", 9000, second(100)));
+        service.send(
+            "web",
+            order("Order", 0, second(20_000))
+                + &order("Payment", 0, second(20_001))
+                + &order("Payment", -1, second(30_000)),
+        );
+        assert_eq!(folder.rows("out.jsonl", 2 - withheld), rows);
+        assert_eq!(service.get("/v1/status")["rules"][0]["dropped"], withheld);
+        assert!(folder.text("log").contains("its events take too much of `max_state` to wait out their `lateness`"));
     }
-    // This payment may have followed a straggler that was given up, and the last one cannot.
-    service.send("web", order("Payment", 9000, second(100)));
-    service.send(
-        "web",
-        order("Order", 0, second(20_000))
-            + &order("Payment", 0, second(20_001))
-            + &order("Payment", -1, second(30_000)),
-    );
-    assert_eq!(folder.rows("out.jsonl", 1), json!([[0]]));
-    assert_eq!(service.get("/v1/status")["rules"][0]["dropped"], 1);
-    assert!(folder.text("log").contains("its events take too much of `max_state` to wait out their `lateness`"));
 }
 
 #[test]

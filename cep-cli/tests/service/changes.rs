@@ -17,7 +17,7 @@ fn rules_of(lines: &str) -> Vec<Value> {
 }
 
 #[test]
-fn unchanged_rules_keep_their_state_and_the_others_begin_empty() {
+fn unchanged_rules_keep_their_state_and_the_others_are_primed() {
     let rule = |name: &str, within: &str| {
         format!("rule {name} {{ match Order -> Payment  by id  within {within}  emit {{ id }} }}\n")
     };
@@ -34,7 +34,9 @@ fn unchanged_rules_keep_their_state_and_the_others_begin_empty() {
         (
             0,
             "Generation 2: kept 1 rule; started `New`, `Changed`; removed `Removed`.\n\
-             What has started begins empty, after the latest event so far: 2023-11-14T22:13:30Z.\n"
+             `New` is new, and is primed from the history.\n\
+             `Changed` keeps its attempts or windows, its episodes and what it has seen, and takes the rest from the history.\n\
+             `Removed` ends, and resolves its open episodes.\n"
         )
     );
     drop(service);
@@ -47,8 +49,8 @@ fn unchanged_rules_keep_their_state_and_the_others_begin_empty() {
             + &order("Order", 9, second(99)),
     );
     assert_eq!(
-        json!(rules_of(&folder.lines("out.jsonl", 5))),
-        json!([["Paid", [1]], ["Paid", [2]], ["New", [3]], ["Changed", [3]], ["Paid", [3]]])
+        json!(rules_of(&folder.lines("out.jsonl", 9))),
+        json!([1, 2, 3].map(|id| ["New", "Changed", "Paid"].map(|rule| json!([rule, [id]]))).concat())
     );
 }
 
@@ -56,7 +58,7 @@ fn unchanged_rules_keep_their_state_and_the_others_begin_empty() {
 pub fn change_between_a_payment_and_its_order(folder: &Folder, orders: &Server, bank: &Server) {
     bank.send("bank", order("Payment", 1, second(2)));
     folder.file("rules.cep", folder.text("rules.cep").replace("1h", "9s"));
-    assert_eq!(bank.post("/v1/reload", "").1["started_after"], "2023-11-14T22:13:22Z");
+    assert_eq!(bank.post("/v1/reload", "").1["outcome"], "changed");
     orders.send("web", order("Order", 1, second(1)) + &order("Order", 2, second(3)) + &order("Order", 3, second(99)));
     bank.send("bank", order("Payment", 3, second(99)));
 }

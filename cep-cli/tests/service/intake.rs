@@ -17,7 +17,7 @@ pub fn config(more: &str) -> String {
 #[test]
 fn a_receipt_tells_what_became_of_each_record_and_bad_ones_are_kept() {
     let folder = Folder::with_rules(ORDERS);
-    let service = folder.file("c.toml", config("")).serve();
+    let service = folder.file("c.toml", config("repair = \"0s\"")).serve();
     let batch = [
         order("Order", 1, second(10)),
         "{oops\n".into(),

@@ -24,12 +24,13 @@ fn an_absence_fires_on_an_idle_source_and_only_once() {
     let (service, time) = (folder.serve(), now());
     service.send("web", [order("Order", 1, time), order("Order", 2, time), order("Payment", 2, time + 1)].concat());
     let first = folder.lines("out.jsonl", 1);
-    // Were the tick not stored, this would be in time after a restart.
+    // Were the tick not stored, this would be in time after a restart, and nothing would be withdrawn.
     assert_eq!(service.send("web", order("Payment", 1, time + 2))["late"], 1);
     drop(service);
     folder.serve().send("web", order("Order", 3, now()));
     let _service = folder.serve();
-    assert_eq!(folder.rows("out.jsonl", 2), json!([[1], [3]]));
+    let id = serde_json::from_str::<serde_json::Value>(&first).unwrap()["id"].clone();
+    assert_eq!(folder.rows("out.jsonl", 3), json!([[1], ["Unpaid", id, 0], [3]]));
     assert!(folder.text("out.jsonl").starts_with(&first));
 }
 

@@ -33,10 +33,13 @@ fn a_change_at_any_node_reaches_all_even_if_one_is_cut_off_for_a_while() {
             order("Order", 9, second(99))
         ),
     );
-    assert_eq!(cluster.folder.rows("hub.jsonl", 4), json!([[1], [2], [3, "n"], [3]]));
+    assert_eq!(cluster.folder.rows("hub.jsonl", 6), json!([[1, null], [1], [2, null], [2], [3, "n"], [3]]));
 
     cluster.folder.file("rules.cep", ORDERS);
-    assert_eq!(cluster.cep("reload c.toml --node shop"), "Generation 3: kept 1 rule; removed `New`.\n");
+    assert_eq!(
+        cluster.cep("reload c.toml --node shop"),
+        "Generation 3: kept 1 rule; removed `New`.\n`New` ends, and resolves its open episodes.\n"
+    );
     cluster.cep("pause c.toml Paid --node shop");
     until("the pause has come", || {
         Some(()).filter(|()| cluster.at("hub").get("/v1/status")["rules"][0]["paused"] == true)
@@ -172,7 +175,8 @@ fn retiring_a_node_lets_the_change_through_that_waited_for_it() {
             cluster.write_config();
         }
         assert_eq!(cluster.at("hub").post("/v1/reload", "").0, 202);
-        let told = "Generation 2: kept 1 rule; started `New`.\nLost: what the source `shop` had not sent on\n";
+        let told = "Generation 2: kept 1 rule; started `New`.\n`New` is new, and is primed from the history.\n\
+                    Lost: what the source `shop` had not sent on\n";
         assert_eq!(cluster.cep("retire c.toml shop"), told);
     }
 }

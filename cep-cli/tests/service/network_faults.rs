@@ -167,17 +167,14 @@ fn after_its_patience_a_silent_source_is_named_in_the_matches() {
     // Time moves on. What the site found alone is whole, and still comes.
     cluster.at("hub").send("hub", order("Payment", 3, second(60) + 500));
     cluster.at("bank").send("bank", order("Payment", 4, second(61)));
-    until("the late payment is counted", || {
-        Some(()).filter(|()| named(&cluster.at("hub").get("/v1/status")["rules"], "Unpaid")["dropped"] == 1)
-    });
     let found = cluster
         .folder
-        .lines("hub.jsonl", 2)
+        .lines("hub.jsonl", 3)
         .lines()
         .map(|line| serde_json::from_str(line).unwrap())
-        .map(|it: Value| json!([it["rule"], it["fields"]["id"], it["without"]]))
+        .map(|it: Value| json!([it["rule"], it["fields"]["id"].as_i64(), it["without"]]))
         .collect::<Value>();
-    assert_eq!(found, json!([["Unpaid", 101, ["bank"]], ["Big", 101, null]]));
+    assert_eq!(found, json!([["Unpaid", 101, ["bank"]], ["cep.withdrawn", null, null], ["Big", 101, null]]));
 }
 
 #[test]
@@ -187,7 +184,7 @@ fn a_node_that_is_gone_is_retired_and_what_it_held_is_named() {
     assert!(cluster.folder.cep("retire c.toml bank").err.contains("`bank` is running"));
     cluster.site("bank").node = None;
     cluster.at("hub").send("hub", order("Order", 1, second(0)) + &order("Order", 2, second(60)));
-    let lost = "Lost: the state of `Big` for \"bank\", and the events that waited for it\nLost: what the sink `bank` had not delivered\nLost: what the source `bank` had not sent on\n";
+    let lost = "Lost: the state of `Big` for \"bank\", as far as the history does not have its events\nLost: what the sink `bank` had not delivered\nLost: what the source `bank` had not sent on\n";
     assert_eq!(cluster.cep("retire c.toml bank"), format!("Generation 2: kept 2 rules.\n{lost}"));
     assert_eq!(cluster.folder.rows("hub.jsonl", 1), json!([[1]]));
     assert_eq!(cluster.cep("reload c.toml"), "Nothing has changed.\n");

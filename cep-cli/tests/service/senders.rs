@@ -120,7 +120,8 @@ fn a_missing_file_or_broker_mutes_no_other_source_and_is_an_event() {
     let health = |kind, name, up| json!({ "kind": kind, "name": name, "up": up });
     let mut expected =
         vec![health("source", "broker", false), health("source", "disk", false), health("source", "disk", true)];
-    until("the file is back", || Some(()).filter(|()| of(&shop, "Trouble") == json!(expected)));
+    until("the file is back", || Some(()).filter(|()| of(&shop, "Trouble")[2] != Value::Null));
+    assert_eq!(of(&shop, "Trouble"), json!(expected));
     shop.service = None;
     shop.service = Some(shop.folder.serve());
     expected.extend([false, true].map(|up| health("node", "local", up)));

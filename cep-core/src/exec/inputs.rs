@@ -5,12 +5,12 @@ use cep_lang::plan::StepSet;
 use serde::{Deserialize, Serialize};
 
 use super::Passage;
+use super::repair;
 use crate::detect::KeyedEvent;
 use crate::events::Events;
 use crate::key::Key;
 use crate::place::Place;
 use crate::program::Program;
-use crate::repair;
 use crate::route::{Hit, Made, join};
 use crate::snapshot::{self, Numbering};
 

@@ -11,6 +11,7 @@ mod inputs;
 mod lanes;
 mod outage;
 mod priming;
+pub mod repair;
 mod repairs;
 mod replace;
 mod rule;

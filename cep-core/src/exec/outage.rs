@@ -9,9 +9,9 @@ use cep_lang::plan::{Shape, StepSet, Window};
 use cep_lang::{Nanos, Value};
 
 use super::inputs::Inputs;
+use super::repair::Input;
 use super::stage::{Output, Product, Stage};
 use crate::key::Key;
-use crate::repair::Input;
 use crate::snapshot;
 
 /// By key, the times of the events that end an absence.

@@ -7,11 +7,11 @@
 use cep_lang::{Nanos, Value};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::repair::Retention;
 use super::shard::{Outputs, Shard};
 use super::stage::{Output, Product, Stage};
 use crate::edit::{Edit, Keeps};
-use crate::place::{Place, Position};
-use crate::repair::{Retention, RowKind};
+use crate::place::{Place, Position, RowKind};
 use crate::snapshot::{self, CutOver, Memory};
 
 /// Stands for the attempt of a key that began at some time.

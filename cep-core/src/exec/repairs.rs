@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use cep_lang::{Nanos, Value};
 
+use super::repair::{Delivery, EPOCH_BYTES, History, Input, Retention, Revisions, Shelf};
 use super::rule::{Gating, Limits};
 use super::stage::{Output, Product, Stage};
 use super::task::{Sink, Task};
 use crate::matches::Match;
 use crate::place::{Place, Position};
-use crate::repair::{Delivery, EPOCH_BYTES, History, Input, Retention, Revisions, Shelf};
 use crate::route::Hit;
 use crate::snapshot;
 

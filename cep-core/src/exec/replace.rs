@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use cep_lang::Nanos;
 
+use super::repair::History;
 use super::rule::Gating;
 use super::runtime::Runtime;
 use super::stage::Stage;
 use super::task::Sink;
 use crate::edit::{Edit, Keeps};
 use crate::program::Program;
-use crate::repair::History;
 use crate::snapshot;
 
 impl Runtime {

@@ -7,11 +7,11 @@ use cep_lang::{Nanos, Value};
 
 use super::gated::Logs;
 use super::inputs::{Input, Inputs, KeyedEvents};
+use super::repair::Patch;
 use super::stage::{Output, Product};
 use super::task::Task;
 use crate::operator::Load;
 use crate::program::Program;
-use crate::repair::Patch;
 use crate::snapshot::{self, RuleCounts};
 
 /// How a rule's events reach it.

@@ -4,11 +4,11 @@ use cep_lang::{Nanos, Value};
 
 use super::inputs::Inputs;
 use super::outage::Postponed;
+use super::repair::{History, Retention, Shelf};
 use super::rule::Limits;
 use super::stage::{Output, Stage, Work};
 use crate::operator::Load;
-use crate::place::{Place, Position};
-use crate::repair::{History, Retention, RowKind, Shelf};
+use crate::place::{Place, Position, RowKind};
 use crate::snapshot::{self, RuleCounts};
 
 /// Rows, in order within each kind.

@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 
 use super::gate::{Gate, Passage};
 use super::inputs::Inputs;
+use super::repair::Patch;
 use super::rule::{Gating, Limits, RuleStage};
 use crate::matches::Reported;
 use crate::place::Place;
 use crate::program::Program;
-use crate::repair::Patch;
 use crate::snapshot::{self, Memory};
 
 /// What a stage makes at one place.

@@ -12,12 +12,12 @@ use cep_lang::{Nanos, Value};
 use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::repair::Patch;
 use crate::detect::{Findings, Found, Outline};
 use crate::matches::{Match, Reported, match_of};
 use crate::operator::{GivenUp, Operator, OperatorContext, Timers};
 use crate::place::Place;
 use crate::program::Program;
-use crate::repair::Patch;
 use crate::route::{Hit, Routed};
 use crate::snapshot::{self, Numbering, RuleCounts};
 use crate::trace::Tracer;

@@ -12,7 +12,7 @@ use cep_lang::{Nanos, Value};
 use crate::events::Events;
 use crate::snapshot::{self, Row};
 
-/// If senders' events come in runs of so many, each has resent a backlog of its own.
+/// A sender has resent a backlog if so many of its events come in a row, and those are a quarter of all that it sent.
 const RUN: usize = 3;
 
 /// New times over an outage, by ordinal, for those of some waiting events that have none of their own.
@@ -30,16 +30,18 @@ pub fn spread(plan: &Plan, waiting: &[snapshot::Events], outage: Range<Nanos>) -
         }
     }
     senders.retain(|ordinal, _| !dated.contains(ordinal));
-    let (mut by_sender, mut previous) = (BTreeMap::<_, (Vec<u64>, usize)>::new(), None);
-    for (&ordinal, sender) in &senders {
-        let (ordinals, runs) = by_sender.entry(sender).or_default();
-        ordinals.push(ordinal);
-        *runs += usize::from(previous.replace(sender) != Some(sender));
+    let (all, mut by_sender) = (Vec::from_iter(senders), BTreeMap::<_, (Vec<u64>, usize)>::new());
+    for run in all.chunk_by(|one, next| one.1 == next.1) {
+        let (ordinals, longest) = by_sender.entry(&run[0].1).or_default();
+        ordinals.extend(run.iter().map(|(ordinal, _)| ordinal));
+        *longest = run.len().max(*longest);
     }
-    let in_runs = by_sender.values().filter(|(ordinals, runs)| ordinals.len() >= RUN * runs).count();
-    let backlogs = match 2 * in_runs > by_sender.len() {
-        true => by_sender.into_values().map(|(ordinals, _)| ordinals).collect(),
-        false => vec![Vec::from_iter(senders.keys().copied())],
+    // Either senders have each kept a backlog of their own, or a broker has kept one for all, in the right order.
+    let has_resent = |(ordinals, longest): &(Vec<u64>, usize)| *longest >= RUN.max(ordinals.len() / 4);
+    let resent = Vec::from_iter(by_sender.into_values().filter(has_resent).map(|(ordinals, _)| ordinals));
+    let backlogs = match 2 * resent.iter().map(Vec::len).sum::<usize>() > all.len() {
+        true => resent,
+        false => vec![Vec::from_iter(all.iter().map(|(ordinal, _)| *ordinal))],
     };
     let length = u128::from(outage.end.abs_diff(outage.start));
     let dates = |ordinals: Vec<u64>| {

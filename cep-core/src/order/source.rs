@@ -6,8 +6,7 @@ use cep_lang::{Nanos, SECOND};
 use super::{LEAST_LATENESS, Lateness, Notice, Progress, ReorderBuffer, Slice};
 use crate::batch::Batch;
 use crate::events::{Events, EventsBuilder, Projection};
-use crate::place::{Place, Watermark};
-use crate::repair::RowKind;
+use crate::place::{Place, RowKind, Watermark};
 use crate::route::Routed;
 use crate::snapshot;
 

@@ -5,7 +5,7 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use bytes::Bytes;
-use cep_core::repair::{Shelf, Shelved};
+use cep_core::exec::repair::{Shelf, Shelved};
 
 /// A file is full at so many bytes, and goes with the last of its pieces.
 const FILE_BYTES: u64 = 16 << 20;

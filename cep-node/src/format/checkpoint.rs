@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use cep_core::repair::RowKind;
+use cep_core::place::RowKind;
 use cep_core::snapshot::{self, Watermark};
 use cep_lang::Nanos;
 use serde::{Deserialize, Serialize};

@@ -1,8 +1,7 @@
 //! A frame: a list of `Word`s, some of which hold a node's `Message`s.
 
 use cep_core::format1::Reader;
-use cep_core::place::{Place, Watermark};
-use cep_core::repair::RowKind;
+use cep_core::place::{Place, RowKind, Watermark};
 use cep_core::snapshot;
 use cep_lang::Nanos;
 

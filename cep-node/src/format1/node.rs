@@ -1,8 +1,7 @@
 //! A `Node`, and the `State` of a shard.
 
 use cep_core::format1::{Reader, gate, logs, operator};
-use cep_core::place::Watermark;
-use cep_core::repair::RowKind;
+use cep_core::place::{RowKind, Watermark};
 use cep_core::snapshot;
 
 use super::frame::{errand, forces, gap, message, meter, place, request};

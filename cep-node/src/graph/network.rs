@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use cep_core::decode::Provides;
+use cep_core::exec::repair::EPOCH_BYTES;
 use cep_core::program::Program;
-use cep_core::repair::EPOCH_BYTES;
 use cep_lang::plan::TypeId;
 use cep_lang::{Nanos, SECOND};
 

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use cep_core::Match;
+use cep_core::exec::repair::{self};
 use cep_core::matches::{Reported, WITHDRAWN, corrected, is_new, match_of, reported, withdrawn_fields, written_id};
-use cep_core::repair::{self, RowKind};
+use cep_core::place::RowKind;
 use cep_core::snapshot::encode_all;
 use cep_lang::Value;
 use cep_lang::plan::Plan;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use cep_core::repair::{Log, Shelf};
+use cep_core::exec::repair::{Log, Shelf};
 use cep_lang::Nanos;
 use prost::Message;
 

@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use cep_core::decode::Year;
+use cep_core::exec::repair::Shelf;
 use cep_core::order::{Progress, SourceBuffer};
 use cep_core::place::Watermark;
-use cep_core::repair::Shelf;
 use cep_lang::Nanos;
 
 use super::history::Bounds;

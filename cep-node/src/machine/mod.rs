@@ -17,7 +17,7 @@ mod source;
 
 use std::sync::Arc;
 
-use cep_core::repair::Shelf;
+use cep_core::exec::repair::Shelf;
 pub use intake::{Intake, Prepared};
 pub use processor::{Effects, Gauges, Processor};
 pub use source::{Receipt, SourceState};

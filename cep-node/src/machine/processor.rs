@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use cep_core::Match;
-use cep_core::repair::Shelf;
+use cep_core::exec::repair::Shelf;
 use cep_lang::Nanos;
 
 use super::intake::{Intake, Prepared, Step};

@@ -1,7 +1,7 @@
 //! Keeping all of a node's state within one budget, and telling the rules downstream of what is dropped for that.
 
 use cep_core::exec::Shard;
-use cep_core::repair::{History, Retention};
+use cep_core::exec::repair::{History, Retention};
 use cep_lang::Nanos;
 
 use super::shard::{Running, State};

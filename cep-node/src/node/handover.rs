@@ -11,8 +11,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cep_core::place::{Place, Position};
-use cep_core::repair::{Retention, RowKind};
+use cep_core::exec::repair::Retention;
+use cep_core::place::{Place, Position, RowKind};
 use cep_core::snapshot;
 use cep_lang::Nanos;
 use prost::Message as _;

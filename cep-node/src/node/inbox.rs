@@ -1,7 +1,6 @@
 //! The rows that wait at a shard for the watermarks of its other inputs.
 
-use cep_core::place::{NEVER, Place};
-use cep_core::repair::RowKind;
+use cep_core::place::{NEVER, Place, RowKind};
 use cep_lang::Nanos;
 
 use crate::graph::Tap;

@@ -3,9 +3,8 @@
 use std::collections::BTreeSet;
 
 use cep_core::exec::{Conditions, Inputs, Limits, Outputs, Shard};
-use cep_core::place::Place;
+use cep_core::place::{Place, RowKind};
 use cep_core::program::Program;
-use cep_core::repair::RowKind;
 use cep_lang::Nanos;
 
 use super::inbox::{Inbox, Waiting};

@@ -29,8 +29,8 @@ mod weigh;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use cep_core::exec::repair::{Delivery, Shelf};
 use cep_core::place::Watermark;
-use cep_core::repair::{Delivery, Shelf};
 use cep_lang::Nanos;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;

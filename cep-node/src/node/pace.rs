@@ -4,8 +4,8 @@
 //! waits for the missing source, and every history downstream keeps what is needed to repair the stretch.
 
 use cep_core::exec::Limits;
+use cep_core::exec::repair::Retention;
 use cep_core::place::{Position, Watermark};
-use cep_core::repair::Retention;
 use cep_lang::{Nanos, SECOND};
 
 use super::Node;

@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use cep_core::exec;
-use cep_core::place::Watermark;
-use cep_core::repair::{RowKind, Shelf};
+use cep_core::exec::repair::Shelf;
+use cep_core::place::{RowKind, Watermark};
 use cep_core::snapshot::{decode_all, encode_all};
 use cep_lang::Nanos;
 

@@ -1,8 +1,7 @@
 //! Where each stream comes from and goes to, as seen from here.
 
 use cep_core::events::Events;
-use cep_core::place::{Place, Watermark};
-use cep_core::repair::RowKind;
+use cep_core::place::{Place, RowKind, Watermark};
 use cep_core::snapshot;
 use cep_lang::Nanos;
 use smallvec::SmallVec;

@@ -2,9 +2,9 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use cep_core::exec::repair::Retention;
 use cep_core::exec::{self, Limits, Load, Outputs, Stage};
-use cep_core::place::{NEVER, Place, Position, Watermark};
-use cep_core::repair::{Retention, RowKind};
+use cep_core::place::{NEVER, Place, Position, RowKind, Watermark};
 use cep_lang::{Nanos, SECOND};
 
 use super::inbox::Inbox;

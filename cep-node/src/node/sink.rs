@@ -1,7 +1,7 @@
 //! The shard of a sink, which puts the matches of its rules in order.
 
+use cep_core::exec::repair::{Delivery, Revisions};
 use cep_core::matches::Reported;
-use cep_core::repair::{Delivery, Revisions};
 use cep_lang::Nanos;
 
 use super::News;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use cep_core::repair::{Retention, Revisions, Shelf};
+use cep_core::exec::repair::{Retention, Revisions, Shelf};
 use cep_core::snapshot;
 use cep_lang::plan::StepSet;
 use cep_lang::{Nanos, Value};

@@ -15,6 +15,8 @@ use crate::graph::{Origin, ShardId, StreamId, UnitId};
 
 /// State takes about so many times less room on a link than in memory.
 const PACKING: f64 = 4.0;
+/// A history is an hour of the very traffic that a move would save, so at its full weight no busy rule would ever move.
+const HISTORY_WEIGHT: f64 = 1.0 / 32.0;
 /// Weighing is most of a node's work, so the longer a link has been calm the more heartbeats it waits, up to so many.
 const LONGEST_PAUSE: u64 = 16;
 /// It waits one more for each so many shards, but never so long that a crowded node fails to disperse them.
@@ -158,7 +160,8 @@ impl Node {
     /// Friction, and the forces of storage and execution.
     pub(super) fn add_costs(&self, network: &Network, link: usize, movers: &[Mover], field: &mut Field) {
         let (graph, terms, (here, there)) = (&network.graph, &network.terms, self.crowding(network, link));
-        let carrying = |mover: &Mover| (mover.bytes as f64 / PACKING + mover.history_bytes as f64) / terms.payback;
+        let weight = |mover: &Mover| mover.bytes as f64 / PACKING + mover.history_bytes as f64 * HISTORY_WEIGHT;
+        let carrying = |mover: &Mover| weight(mover) / terms.payback;
         let mut units = BTreeMap::<UnitId, Vec<usize>>::new();
         for (at, mover) in movers.iter().enumerate() {
             field.tie(

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use cep_core::Match;
+use cep_core::exec::repair::Delivery;
 use cep_core::matches::{Reported, corrected, match_of};
-use cep_core::place::{NEVER, Place};
-use cep_core::repair::{Delivery, RowKind};
+use cep_core::place::{NEVER, Place, RowKind};
 use cep_lang::Nanos;
 
 use super::baselines::{Spread, Volumes};

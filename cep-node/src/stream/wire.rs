@@ -1,8 +1,7 @@
 //! Rows on a link. Each is its kind, the streams that it belongs to, and an [`Item`], in postcard's encoding.
 
 use cep_core::events::EventsBuilder;
-use cep_core::place::Place;
-use cep_core::repair::RowKind;
+use cep_core::place::{Place, RowKind};
 use cep_core::snapshot::{append, encoded_size};
 use indexmap::IndexMap;
 use smallvec::SmallVec;

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak, mpsc};
 
 use bytes::Bytes;
-use cep_core::repair::{Shelf, Shelved};
+use cep_core::exec::repair::{Shelf, Shelved};
 
 /// So many pieces may wait to be written.
 const WAITING: usize = 16;

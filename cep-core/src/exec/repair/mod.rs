@@ -11,7 +11,7 @@ mod history;
 mod log;
 mod replay;
 
-pub use corrections::{Corrections, Delivery, Revisions, RowKind};
+pub use corrections::{Corrections, Delivery, Revisions};
 pub(crate) use entry::Input;
 pub use history::{EPOCH_BYTES, History, Retention};
 pub use log::{Log, Shelf, Shelved};
