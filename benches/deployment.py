@@ -43,8 +43,9 @@ def free_address() -> str:
             return f"127.0.0.1:{port}"
 
 
-def resident_megabytes(pid: int) -> float:
-    [line] = (line for line in Path(f"/proc/{pid}/status").read_text().splitlines() if line.startswith("VmRSS"))
+def resident_megabytes(pid: int, figure: str = "VmRSS") -> float:
+    """With `VmHWM`, the most so far."""
+    [line] = (line for line in Path(f"/proc/{pid}/status").read_text().splitlines() if line.startswith(figure))
     return int(line.split()[1]) * 1024 / 1e6
 
 

@@ -11,12 +11,14 @@ from pathlib import Path
 import catalog
 import service_alone
 import service_network
+import service_repair
 from engines import RELEASE, Cep, java_peer
 from sections import Bench
 
 SECTIONS = {
     "intake": service_alone.intake,
     "latency": service_alone.latency,
+    "repair": service_repair.repair,
     "node": service_network.node,
     "chain": service_network.chain,
     "move": service_network.move,

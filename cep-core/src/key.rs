@@ -158,12 +158,11 @@ impl<'k> KeyRef<'k> {
         self.packed == key.packed && key.parts.as_ref().is_none_or(|parts| parts[..] == *self.parts)
     }
 
-    /// Adds the encoding of its parts.
     #[inline]
-    pub fn append(&self, bytes: &mut Vec<u8>) {
+    pub fn each_part(&self, mut take: impl FnMut(&Value)) {
         match self.packed.part() {
-            Some(only) => crate::snapshot::append(&only, bytes),
-            None => self.parts.iter().for_each(|part| crate::snapshot::append(part, bytes)),
+            Some(only) => take(&only),
+            None => self.parts.iter().for_each(take),
         }
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use cep_core::arrow_array::{ArrayRef, Int64Array, RecordBatch, TimestampSecondArray};
-use cep_core::{Engine, Error, Options, ProblemKind, RestoreError, Rules};
+use cep_core::{Engine, Error, Keeps, Match, Options, ProblemKind, RestoreError, Rules};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -184,4 +184,83 @@ fn events_that_hundreds_of_rules_take_are_held_once() {
     }
     engine.advance_to(at(9000));
     assert_eq!(ids(&mut engine), [504_299, 503_007]);
+}
+
+/// Each match's rule, key and kind.
+fn told(engine: &mut Engine) -> Value {
+    let kind = |found: &Match| match () {
+        _ if found.is_withdrawal() => "withdrawn",
+        _ if found.is_late() => "late",
+        _ => "",
+    };
+    engine.matches().map(|found| json!([found.rule(), found.key::<Value>().unwrap()["id"], kind(&found)])).collect()
+}
+
+#[test]
+fn a_late_event_is_repaired_if_the_program_asks_for_that() {
+    let options = Options::default().repair(Duration::from_secs(600));
+    let mut engine = Engine::with_options(&Rules::compile(UNPAID).unwrap(), options);
+    engine.push("Order", &json!({ "ts": 1000, "id": 1 })).unwrap();
+    engine.advance_to(at(1100));
+    assert_eq!(told(&mut engine), json!([["Unpaid", 1, ""]]));
+    engine.push("Payment", &json!({ "ts": 1010, "id": 1 })).unwrap();
+    engine.push("Order", &json!({ "ts": 1020, "id": 2 })).unwrap();
+    assert_eq!(told(&mut engine), json!([["Unpaid", 1, "withdrawn"], ["Unpaid", 2, "late"]]));
+    let refused = engine.push("Order", &json!({ "ts": 400, "id": 3 }));
+    assert!(matches!(refused, Err(Error::Input { problems, .. }) if problems[0].kind == ProblemKind::Late));
+    assert_eq!((engine.counts().late, engine.counts().repaired), (3, 2));
+}
+
+#[test]
+fn rules_wait_for_the_slowest_input() {
+    let mut engine =
+        Engine::with_options(&Rules::compile(UNPAID).unwrap(), Options::default().inputs(["shop", "bank"]));
+    for (ts, id) in [(0, 1), (1, 2), (100, 3)] {
+        engine.input("shop").unwrap().push("Order", &json!({ "ts": ts, "id": id })).unwrap();
+    }
+    assert_eq!(told(&mut engine), json!([]));
+    engine.input("bank").unwrap().push("Payment", &json!({ "ts": 5, "id": 1 })).unwrap();
+    engine.input("bank").unwrap().finish();
+    assert_eq!(told(&mut engine), json!([["Unpaid", 2, ""]]));
+    let open = engine.open_keys().map(|it| (it.rule().to_owned(), it.key::<Value>().unwrap(), it.since(), it.due()));
+    assert_eq!(Vec::from_iter(open), [("Unpaid".into(), json!({ "id": 3 }), Some(at(100)), Some(at(130)))]);
+    assert!(matches!(engine.input("till"), Err(Error::UnknownInput { .. })));
+}
+
+#[test]
+fn an_edit_keeps_what_it_can_whether_the_engine_runs_or_was_saved() {
+    let edits = [
+        ("level: 2", "level: 3", Keeps::All, vec![1, 2]),
+        ("Order as o", "Order(id > 0) as o", Keeps::Events, vec![1, 2]),
+        ("30s", "40s", Keeps::Events, vec![1, 2]),
+        ("by id", "by id = id + 0", Keeps::Nothing, vec![2]),
+    ];
+    for (old, new, keeps, unpaid) in edits {
+        let (mut running, edited) = (engine(), Rules::compile(&UNPAID.replace(old, new)).unwrap());
+        running.push("Order", &json!({ "ts": 0, "id": 1 })).unwrap();
+        let restored = Engine::restore(&edited, &running.save()).unwrap();
+        assert_eq!(running.replace_rules(&edited).unwrap(), [("Unpaid".into(), keeps)]);
+        for mut engine in [running, restored] {
+            engine.push("Order", &json!({ "ts": 1, "id": 2 })).unwrap();
+            engine.advance_to(at(50));
+            assert_eq!(ids(&mut engine), unpaid, "{new}");
+        }
+    }
+}
+
+#[test]
+fn a_table_changes_under_open_attempts_and_a_rule_that_goes_resolves_its_episodes() {
+    let hot = "rule Hot { match Order as o  by id  over last 1h  where count(o) > 0  clear when count(o) > 5 }";
+    let rules = |name: &str, more: &str| {
+        let text = format!("table Names from \"n.csv\" {{ id: int, name: string }}{UNPAID}{more}");
+        let builder = Rules::builder().file("r.cep", &text.replace("o.wait, o.ts", "name: Names[id].name"));
+        builder.table("Names", [json!({ "id": 1, "name": name })]).compile().unwrap()
+    };
+    let mut engine = Engine::new(&rules("old", hot));
+    engine.push("Order", &json!({ "ts": 0, "id": 1 })).unwrap();
+    engine.replace_rules(&rules("new", "")).unwrap();
+    engine.advance_to(at(50));
+    let found = Value::from_iter(engine.matches().map(|it| json!([it.rule(), it.fields::<Value>().unwrap()])));
+    let episode = |resolved| json!(["Hot", { "id": 1, "resolved": resolved }]);
+    assert_eq!(found, json!([episode(false), episode(true), ["Unpaid", { "id": 1, "name": "new" }]]));
 }

@@ -14,7 +14,11 @@ struct Following(Child, Receiver<String>);
 
 impl Following {
     fn start(folder: &Folder, arguments: &str) -> Following {
-        let mut command = folder.command(&format!("run rules.cep --follow --lateness 0s {arguments}"));
+        Following::of(folder, &format!("--follow --lateness 0s {arguments}"))
+    }
+
+    fn of(folder: &Folder, arguments: &str) -> Following {
+        let mut command = folder.command(&format!("run rules.cep {arguments}"));
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         let (out, (lines, received)) = (BufReader::new(child.stdout.take().unwrap()), channel());
         std::thread::spawn(move || out.lines().try_for_each(|line| lines.send(line.unwrap())));
@@ -98,5 +102,29 @@ fn a_banner_does_not_settle_a_pipe_s_format() {
         let line = if n == 0 { "ts=1000 n=0".into() } else { json!({"ts": 1000 * (n + 1), "n": n}).to_string() };
         writeln!(following.0.stdin.as_mut().unwrap(), "{line}").unwrap();
         assert_eq!(following.next(), json!([n]));
+    }
+}
+
+#[test]
+fn a_late_event_in_a_pipe_or_a_followed_file_is_repaired() {
+    let rules = "event Order { ts: time, id: int }  event Payment { ts: time, id: int }
+        rule Unpaid { match Order -> not Payment  by id  within 10s  emit { id } }";
+    let event = |kind: &str, id: i64, ts: i64| format!("{}\n", json!({ "type": kind, "id": id, "ts": ts }));
+    for input in ["-", "--follow a.jsonl"] {
+        let folder = Folder::with_rules(rules);
+        let mut following = Following::of(folder.file("a.jsonl", ""), &format!("--format jsonl {input}"));
+        let mut writer: Box<dyn Write> = match input {
+            "-" => Box::new(following.0.stdin.take().unwrap()),
+            _ => Box::new(File::options().append(true).open(folder.path("a.jsonl")).unwrap()),
+        };
+        let next =
+            || serde_json::from_str::<Value>(&following.1.recv_timeout(Duration::from_secs(60)).unwrap()).unwrap();
+        writer.write_all((event("Order", 1, 1000) + &event("Payment", 9, 1500)).as_bytes()).unwrap();
+        let alert = next();
+        writer.write_all((event("Payment", 1, 1001) + &event("Order", 2, 1002)).as_bytes()).unwrap();
+        let told = [next(), next()].map(|it| json!([it["rule"], it["fields"], it["late"]]));
+        let withdrawn = json!(["cep.withdrawn", { "rule": "Unpaid", "id": alert["id"], "revision": 0 }, null]);
+        assert_eq!(told, [withdrawn, json!(["Unpaid", { "id": 2 }, true])]);
+        assert!(following.interrupt().contains("2 late, 2 of those repaired"));
     }
 }

@@ -167,14 +167,15 @@ fn after_its_patience_a_silent_source_is_named_in_the_matches() {
     // Time moves on. What the site found alone is whole, and still comes.
     cluster.at("hub").send("hub", order("Payment", 3, second(60) + 500));
     cluster.at("bank").send("bank", order("Payment", 4, second(61)));
-    let found = cluster
+    let mut found = cluster
         .folder
         .lines("hub.jsonl", 3)
         .lines()
         .map(|line| serde_json::from_str(line).unwrap())
         .map(|it: Value| json!([it["rule"], it["fields"]["id"].as_i64(), it["without"]]))
-        .collect::<Value>();
-    assert_eq!(found, json!([["Unpaid", 101, ["bank"]], ["cep.withdrawn", null, null], ["Big", 101, null]]));
+        .collect::<Vec<_>>();
+    found[1..].sort_by_key(Value::to_string);
+    assert_eq!(json!(found), json!([["Unpaid", 101, ["bank"]], ["Big", 101, null], ["cep.withdrawn", null, null]]));
 }
 
 #[test]

@@ -222,3 +222,32 @@ fn a_backlog_without_times_is_neither_a_silence_nor_a_burst() {
         json!([["Silent", { "id": 3 }]])
     );
 }
+
+#[test]
+fn a_strict_sink_waits_for_a_missing_source_and_gets_the_whole_order() {
+    let more = "[sources.disk]\nfile = \"in.jsonl\"\n[sinks.strict]\nfile = \"strict.jsonl\"\norder = \"strict\"";
+    let (shop, time) = (Shop::start(RULES, &["web"], more), now());
+    let paid = |id: i64| order("Order", id, time + id) + &order("Payment", id, time + id);
+    shop.send("web", &paid(2));
+    assert_eq!((shop.folder.rows("out.jsonl", 1), shop.folder.text("strict.jsonl")), (json!([[2]]), String::new()));
+    shop.folder.append("in.jsonl", &paid(1));
+    assert_eq!(["out.jsonl", "strict.jsonl"].map(|it| shop.folder.rows(it, 2)), [json!([[2], [1]]), json!([[1], [2]])]);
+}
+
+#[test]
+fn a_history_on_disk_repairs_after_a_stop_and_after_a_kill() {
+    let (mut shop, time) = (Shop::start(RULES, &["web"], "clock = \"event\""), now() - 3_000_000);
+    let orders = |ids: std::ops::Range<i64>| {
+        let paid = |id: i64| (id % 500 > 0).then(|| order("Payment", id, time + 20 * id + 9)).unwrap_or_default();
+        ids.map(|id| order("Order", id, time + 20 * id) + &paid(id)).collect::<String>()
+    };
+    for (round, is_killed) in [(0, false), (1, true)] {
+        (0..20).for_each(|at| _ = shop.send("web", &orders(1000 * (20 * round + at)..1000 * (20 * round + at + 1))));
+        shop.service.take().filter(|_| !is_killed).into_iter().for_each(|service| service.process.stop());
+        shop.service = Some(shop.folder.serve());
+        assert_eq!(shop.send("web", &order("Payment", 500 * round, time + 10_000 * round + 1))["repaired"], 1);
+    }
+    assert!(std::fs::read_dir(shop.folder.path("state/history")).unwrap().count() > 0);
+    shop.send("web", &order("Payment", -1, now()));
+    assert_eq!((shop.agrees(), withdrawals(&shop.lines())), (40_000, 2));
+}

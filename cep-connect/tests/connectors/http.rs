@@ -92,6 +92,29 @@ async fn an_alert_fires_through_a_restart_until_it_is_resolved() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn an_alert_ends_once_no_match_stands_behind_it() {
+    let (listener, queue) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), Queue::default());
+    let kind = SinkKind::Alertmanager(parse(&format!("'http://{}'", listener.local_addr().unwrap())).unwrap());
+    let undone = |found| Outgoing { is_undone: true, ..found };
+    let once = || Outgoing { clears: None, ..episode("hall", false, 1) };
+    let (fired, resolved) = (|| episode("attic", false, 1), || episode("attic", true, 1));
+    let task = queue.start(&kind, Path::new(""));
+    for (matches, ends) in [
+        (vec![once(), once(), undone(once()), undone(once())], vec![false, false, true]),
+        (vec![fired(), resolved()], vec![false, true]),
+        (vec![undone(resolved())], vec![false]),
+        (vec![undone(fired())], vec![true]),
+    ] {
+        queue.push(matches);
+        for ends in ends {
+            let posted: Value = serde_json::from_str(&answer(&listener, "200 OK").await.1).unwrap();
+            assert_eq!(posted[0]["endsAt"].is_string(), ends, "{posted}");
+        }
+    }
+    queue.finish(task).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs prometheus-alertmanager"]
 async fn alertmanager_holds_just_the_alerts_that_fire() {
     let (folder, port, queue) = (tempfile::tempdir().unwrap(), free_port(), Queue::default());

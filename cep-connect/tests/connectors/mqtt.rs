@@ -56,8 +56,9 @@ async fn matches_are_published_over_tls_once_the_broker_is_back() {
     let _source = store.start(&SourceKind::Mqtt(keys("out/Hot")), folder);
     store.reaches(Pace::Listening).await;
     let sink = queue.start(&SinkKind::Mqtt(keys("out/{rule}")), folder);
-    let expected: Vec<_> = (0..9).map(|number| outgoing(number).json).collect();
-    queue.push((0..4).map(outgoing));
+    let mut expected: Vec<_> = (0..9).map(|number| outgoing(number).json).collect();
+    expected[3] = r#"{"rule":"cep.withdrawn","fields":{"rule":"Hot","id":"id2"}}"#.into();
+    queue.push((0..4).map(|number| cep_connect::Outgoing { json: expected[number].clone(), ..outgoing(number) }));
     queue.drains().await;
     store.receives(&expected[..4]).await;
     drop(broker);

@@ -68,7 +68,7 @@ fn summary(json: &str) -> String {
 }
 
 #[test]
-fn patterns_go_on_after_a_restart_and_absences_need_no_request() {
+fn patterns_go_on_after_a_restart_with_edited_rules_and_absences_need_no_request() {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("rules.cep"), include_str!("../rules.cep").replace("15m", "200ms")).unwrap();
 
@@ -76,6 +76,8 @@ fn patterns_go_on_after_a_restart_and_absences_need_no_request() {
     service.fail_logins((0..USERS).chain(0..USERS));
     assert_eq!(service.stop(), [""; 0]);
 
+    let edited = fs::read_to_string(folder.path().join("rules.cep")).unwrap().replace("10m", "20m");
+    fs::write(folder.path().join("rules.cep"), edited).unwrap();
     let service = Service::start(folder.path());
     let mut alerts =
         service.ask("GET /alerts", "", "200").filter_map(|line| line.strip_prefix("data: ").map(String::from));

@@ -74,7 +74,7 @@ impl Input<'_> {
         match self {
             Input::Hit(hit, values) => {
                 log.push(EVENT + withdrawn);
-                after_length(log, |log| hit.key(values).append(log));
+                after_length(log, |log| hit.key(values).each_part(|part| append(part, log)));
                 after_length(log, |log| {
                     append(&(place, id, hit.fits.bits()), log);
                     hit.event(place, values).row.iter().for_each(|value| append(value, log));
