@@ -250,7 +250,8 @@ fn an_edit_keeps_what_it_can_whether_the_engine_runs_or_was_saved() {
 
 #[test]
 fn a_table_changes_under_open_attempts_and_a_rule_that_goes_resolves_its_episodes() {
-    let hot = "rule Hot { match Order as o  by id  over last 1h  where count(o) > 0  clear when count(o) > 5 }";
+    let hot =
+        "rule Hot { match Order as o  by id  over last 1h  where count(o) > 0  clear when count(o) > 5  emit { id } }";
     let rules = |name: &str, more: &str| {
         let text = format!("table Names from \"n.csv\" {{ id: int, name: string }}{UNPAID}{more}");
         let builder = Rules::builder().file("r.cep", &text.replace("o.wait, o.ts", "name: Names[id].name"));

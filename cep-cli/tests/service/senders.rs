@@ -238,7 +238,7 @@ fn a_strict_sink_waits_for_a_missing_source_and_gets_the_whole_order() {
 fn a_history_on_disk_repairs_after_a_stop_and_after_a_kill() {
     let (mut shop, time) = (Shop::start(RULES, &["web"], "clock = \"event\""), now() - 3_000_000);
     let orders = |ids: std::ops::Range<i64>| {
-        let paid = |id: i64| (id % 500 > 0).then(|| order("Payment", id, time + 20 * id + 9)).unwrap_or_default();
+        let paid = |id: i64| if id % 500 > 0 { order("Payment", id, time + 20 * id + 9) } else { String::new() };
         ids.map(|id| order("Order", id, time + 20 * id) + &paid(id)).collect::<String>()
     };
     for (round, is_killed) in [(0, false), (1, true)] {
@@ -250,4 +250,15 @@ fn a_history_on_disk_repairs_after_a_stop_and_after_a_kill() {
     assert!(std::fs::read_dir(shop.folder.path("state/history")).unwrap().count() > 0);
     shop.send("web", &order("Payment", -1, now()));
     assert_eq!((shop.agrees(), withdrawals(&shop.lines())), (40_000, 2));
+}
+
+#[test]
+fn a_rule_about_a_missing_source_does_not_wait_for_it_and_records_keep_their_type() {
+    let rules = "event Order { id: int }  event Health { ts: time, name: string, up: bool }
+        rule Seen { match Order as o  emit { o.id } }
+        rule Down { match Health(not up) -> not Health(up)  by name  within 1s  emit { name } }";
+    let shop = Shop::start(rules, &["web"], "[sources.disk]\nfile = \"in.jsonl\"\n[sources.own]\nhealth = true");
+    assert_eq!(shop.send("web", "{\"id\":7}\n{\"type\":\"Health\",\"ts\":1}\n")["rejected"], 1);
+    let rows = shop.folder.rows("out.jsonl", 2);
+    assert!([json!([[7], ["disk"]]), json!([["disk"], [7]])].contains(&rows), "{rows}");
 }

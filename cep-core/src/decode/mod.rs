@@ -136,6 +136,8 @@ pub struct Decoder {
     schema: Arc<Schema>,
     name: Text,
     pub(crate) bound_type: Option<TypeId>,
+    /// The type of records that name none, if only one can be meant.
+    only_type: Option<TypeId>,
     provides: Provides,
     converter: Converter,
     classifier: Classifier,
@@ -161,6 +163,7 @@ impl Decoder {
             schema: Arc::clone(schema),
             name: options.name.clone(),
             bound_type: options.bound_type,
+            only_type: schema.only_type_but(&options.provides.not_types),
             provides: options.provides.clone(),
             converter: Converter { times, mark: DecimalMark::Unknown },
             classifier: Classifier::default(),
@@ -224,10 +227,10 @@ impl Decoder {
             let declared = match &record.slots[self.schema.type_slot] {
                 _ if self.typing == Typing::Not => None,
                 Raw::Text(name) if !name.is_empty() => self.schema.type_of_record(name),
-                Raw::Missing | Raw::Text(_) => return self.schema.only_type,
+                Raw::Missing | Raw::Text(_) => return self.only_type,
                 _ => None,
             };
-            declared.or_else(|| self.schema.only_type.filter(|_| self.typing != Typing::ByName))
+            declared.or_else(|| self.only_type.filter(|_| self.typing != Typing::ByName))
         });
         let has_own_line = self.share_message(record);
         let (copies, events) =

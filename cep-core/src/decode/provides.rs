@@ -14,6 +14,8 @@ use super::time::{TimeReader, Year};
 pub struct Provides {
     /// Unless it is empty: each event has only these types, their ancestors and their descendants.
     pub types: Vec<TypeId>,
+    /// No event has these types or their descendants, which belong to another source.
+    pub not_types: Vec<TypeId>,
     /// The values of the fields of these names, in the types that have them.
     pub values: Vec<(Text, Value)>,
 }
@@ -21,14 +23,17 @@ pub struct Provides {
 impl Provides {
     #[inline]
     pub(super) fn promises_anything(&self) -> bool {
-        !self.types.is_empty() || !self.values.is_empty()
+        !self.types.is_empty() || !self.not_types.is_empty() || !self.values.is_empty()
     }
 
     /// Whether its events may have this type.
     pub fn allows(&self, schema: &Schema, event_type: TypeId) -> bool {
         let extends = |one: TypeId, other: TypeId| schema.types[one].lineage.contains(&other);
-        self.types.is_empty()
-            || self.types.iter().any(|&named| extends(named, event_type) || extends(event_type, named))
+        let is_kin = |&named: &TypeId| extends(named, event_type) || extends(event_type, named);
+        match self.types.is_empty() {
+            true => !self.not_types.iter().any(|&named| extends(event_type, named)),
+            false => self.types.iter().any(is_kin),
+        }
     }
 
     /// The value that it promises for a field, as the field's type has it, or null if that can't have it.

@@ -18,8 +18,6 @@ pub struct Schema {
     by_short_name: HashMap<Packed, TypeId>,
     /// The types that have a `when`, parents first.
     pub(super) conditional: Vec<TypeId>,
-    /// The type of records that name none, if only one can be meant.
-    pub(super) only_type: Option<TypeId>,
     /// If some types read [plain lines](is_plain) and others have fields too: the slot of the record's `message`, and
     /// the one from which the former get theirs.
     pub(super) line_slots: Option<[usize; 2]>,
@@ -145,11 +143,9 @@ impl Schema {
             }
         };
         let types: Vec<_> = declared.iter().enumerate().map(reading).collect();
-        let (mut conditional, plain): (Vec<_>, Vec<_>) = (0..types.len()).partition(|&id| declared[id].when.is_some());
+        let mut conditional = Vec::from_iter((0..types.len()).filter(|&id| declared[id].when.is_some()));
         conditional.sort_by_key(|&id| types[id].lineage.len());
-        let is_root_of_all = |&root: &TypeId| plain.len() == 1 && types.iter().all(|other| other.lineage[0] == root);
         Schema {
-            only_type: plain.first().copied().filter(is_root_of_all),
             by_name: declared.iter().enumerate().map(|(id, event_type)| (event_type.name.clone(), id)).collect(),
             by_short_name: declared
                 .iter()
@@ -184,7 +180,15 @@ impl Schema {
 
     /// The type of records that name none, if only one can be meant.
     pub fn only_type(&self) -> Option<&EventType> {
-        self.only_type.map(|id| &self.types[id].declared)
+        self.only_type_but(&[]).map(|id| &self.types[id].declared)
+    }
+
+    /// Likewise if some types and their descendants cannot be meant.
+    pub(super) fn only_type_but(&self, left_out: &[TypeId]) -> Option<TypeId> {
+        let meant = || self.types.iter().filter(|it| !it.lineage.iter().any(|id| left_out.contains(id)));
+        let root = meant().next()?.lineage[0];
+        let fits = |it: &Reading| it.lineage[0] == root && it.declared.when.is_none() == (it.lineage.len() == 1);
+        meant().all(fits).then_some(root)
     }
 
     /// The types that an input can have, if it is `bound` to one or not.

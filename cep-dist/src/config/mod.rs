@@ -200,7 +200,15 @@ impl Config {
             input.options.provides = self.provides(&format!("{place}.provides"), &program.plan, source)?;
             Ok(input)
         };
-        self.file.sources.iter().map(input).collect()
+        let mut inputs: Vec<_> = self.file.sources.iter().map(input).collect::<Result<_, _>>()?;
+        // If any source could have events of health, a rule about a missing source would wait for that very source.
+        let (own, others): (Vec<_>, Vec<_>) =
+            inputs.iter_mut().zip(self.file.sources.values()).partition(|it| it.1.health);
+        let of_health = Vec::from_iter(own.iter().filter_map(|(input, _)| input.options.bound_type));
+        for (input, _) in others.into_iter().filter(|(_, source)| source.type_name.is_none()) {
+            input.options.provides.not_types.clone_from(&of_health);
+        }
+        Ok(inputs)
     }
 
     /// Whether all that it names is there, in it or in its rules.

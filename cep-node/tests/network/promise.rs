@@ -53,6 +53,7 @@ pub fn random_sources(rng: &mut Rng, program: &Program, case: &Case, nodes: usiz
         let provides = Provides {
             types: event_type.into_iter().collect(),
             values: key.into_iter().map(|key| ("k".into(), key)).collect(),
+            not_types: Vec::new(),
         };
         Source { name: format!("s{number}"), node: rng.usize(..nodes), bound_type: None, provides }
     };
