@@ -1,7 +1,9 @@
 //! What a new version of a rule can take over from the one before.
 
-use cep_lang::Nanos;
+use std::collections::HashMap;
+
 use cep_lang::plan::{Condition, Expr, Mode, Plan, Rule, Shape, Step, Var, Window};
+use cep_lang::{Nanos, Value};
 
 use crate::decode::fields_read;
 use crate::program::Program;
@@ -114,6 +116,16 @@ impl<'p> Version<'p> {
         format!("{:?}", (self.steps(), self.runs(), self.reads(), filters, bounds, stored, rest))
     }
 
+    /// What decides whether its state is a match, and the rows of the tables that it reads after its filters.
+    fn verdicts(self) -> (Vec<String>, Vec<&'p HashMap<Value, Vec<Value>>>) {
+        let Rule { steps, checks, each, clear, aggregates, .. } = self.rule;
+        let of_steps = steps.iter().flat_map(|step| &step.relations).chain(each.iter().flat_map(|each| &each.checks));
+        let judged = Vec::from_iter(checks.iter().map(|check| &check.condition).chain(clear).map(|it| &it.expr));
+        let read = of_steps.map(|it| &it.expr).chain(aggregates.iter().map(|it| &it.argument)).chain(judged.clone());
+        let rows = |part: &'p Expr| if let Expr::Lookup(table, ..) = part { Some(&table.rows) } else { None };
+        (judged.iter().map(|it| it.name(&[])).collect(), read.flat_map(Expr::parts).filter_map(rows).collect())
+    }
+
     fn within(self) -> Nanos {
         self.program.compiled(self.number as u32).analysis.within
     }
@@ -141,6 +153,11 @@ impl<'p> Edit<'p> {
     /// Whether nothing has changed but layout, comments, or what it does not read.
     pub fn is_none(&self) -> bool {
         self.old.text() == self.new.text()
+    }
+
+    /// Whether the new version, given the inputs that the old one has had, would find the same matches.
+    pub fn judges_alike(&self) -> bool {
+        self.keeps == Keeps::All && self.old.verdicts() == self.new.verdicts()
     }
 
     /// Whether the matches of both have the same fields.
@@ -191,6 +208,7 @@ impl<'p> Edit<'p> {
             time,
             warm_from: moved(section.warm_from, old.warmup, new.warmup).filter(|_| self.keeps >= Keeps::Memory),
             keys: keys.collect(),
+            is_of_all_keys: false,
         }
     }
 

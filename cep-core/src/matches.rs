@@ -1,5 +1,6 @@
 //! A match, and its form as JSON.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -146,15 +147,32 @@ pub fn kind(found: &Match) -> RowKind {
     found.kind
 }
 
-/// Whether a reader gets it that takes only what is new.
-pub fn is_new(found: &Match) -> bool {
-    matches!(found.kind, RowKind::InOrder | RowKind::Late)
+/// What a reader gets of it that takes only what is new. If an episode is withdrawn, that is its resolution, and the reverse.
+pub fn news(found: &Match) -> Option<Cow<'_, Match>> {
+    match (found.kind, found.reported.fields.split_last()) {
+        (RowKind::InOrder | RowKind::Late, _) => Some(Cow::Borrowed(found)),
+        (RowKind::Withdrawn, Some((Value::Bool(resolves), others)))
+            if found.program.plan.rules[found.reported.rule as usize].clear.is_some() =>
+        {
+            let (id, fields) = (withdrawal_id(found), [others, &[Value::Bool(!resolves)]].concat());
+            Some(Cow::Owned(corrected(
+                &found.program,
+                Reported { id, fields, ..found.reported.clone() },
+                RowKind::Late,
+                0,
+            )))
+        }
+        _ => None,
+    }
+}
+
+fn withdrawal_id(found: &Match) -> u64 {
+    xxhash_rust::xxh3::xxh3_64(&crate::snapshot::encode(&(WITHDRAWN, found.reported.id, found.revision)))
 }
 
 /// The `id` in its JSON, which for a withdrawal is one of its own.
 pub fn written_id(found: &Match) -> String {
-    let own = || xxhash_rust::xxh3::xxh3_64(&crate::snapshot::encode(&(WITHDRAWN, found.reported.id, found.revision)));
-    if found.is_withdrawal() { format!("{:016x}", own()) } else { found.id() }
+    if found.is_withdrawal() { format!("{:016x}", withdrawal_id(found)) } else { found.id() }
 }
 
 /// The `fields` in the JSON of a withdrawal.

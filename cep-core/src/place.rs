@@ -213,7 +213,7 @@ pub enum RowKind {
     InOrder = 0,
     /// It takes one of them back.
     Withdrawn = 1,
-    /// Likewise, but the same repair has found another for the same key.
+    /// Likewise, but the same repair makes up for it, as with another match for the same key.
     UpdateBefore = 2,
     /// That other one.
     UpdateAfter = 3,

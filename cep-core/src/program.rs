@@ -100,6 +100,20 @@ impl Program {
         }
     }
 
+    /// Whether a rule's matches can rest on events that have no time of their own.
+    pub fn takes_undated(&self, rule: usize) -> bool {
+        let (mut seen, mut left) = (vec![false; self.plan.types.len()], vec![self.plan.match_type(rule)]);
+        while let Some(event_type) = left.pop() {
+            match event_type.checked_sub(self.plan.declared().len()) {
+                _ if std::mem::replace(&mut seen[event_type], true) => {}
+                Some(feeder) => left.extend(self.plan.rules[feeder].steps.iter().map(|step| step.event_type)),
+                None if self.plan.types[event_type].time_field().is_none() => return true,
+                None => {}
+            }
+        }
+        false
+    }
+
     /// For how long an event can bear on a rule's matches, the phase of its attempts aside.
     pub fn span(&self, rule: usize) -> Nanos {
         crate::detect::Reach::of(self.compiled(rule as u32)).after(0)

@@ -9,7 +9,7 @@ use cep_core::program::Program;
 use cep_io::Syntax;
 use cep_lang::Nanos;
 
-use crate::format::frame::{Cut, Cuts, Revision};
+use crate::format::frame::{Cut, Cuts, Mark, Revision};
 use crate::graph::{Network, Timing};
 use crate::tree::NodeId;
 
@@ -103,6 +103,32 @@ fn kept(cut: &Cut) -> Option<Cut> {
 }
 
 impl Deployment {
+    /// Whether a source of an earlier deployment is still on its node, and reads records as it did.
+    pub(crate) fn keeps_history(&self, old: &Deployment, name: &str) -> bool {
+        let reading = |it: &Deployment| {
+            let (network, number) = (&it.network, it.network.source(name)?);
+            let SourceSettings { syntax, options, .. } = &it.sources[number];
+            // A process becomes the root.
+            let site = Some(&network.tree.sites[network.sources[number].node]).filter(|site| site.parent.is_some());
+            let bound = options.bound_type.map(|bound| it.program().plan.types[bound].name.clone());
+            Some((site.map(|site| site.name.clone()), *syntax, options.zone.clone(), options.year, bound))
+        };
+        reading(self) == reading(old)
+    }
+
+    /// Without one source's history, those of the others would tell of absences that were none. So this has the marks of
+    /// an earlier deployment's sources begin after all such events, and gives that time.
+    pub fn cut_histories(&self, old: &Deployment, marks: &mut [Mark]) -> Option<Nanos> {
+        let latest = |name: &String| match marks.iter().find(|mark| mark.source == *name) {
+            Some(mark) => mark.latest,
+            None => marks.iter().map(|other| other.watermark).max(),
+        };
+        let names = old.network.sources.iter().map(|source| &source.name);
+        let from = names.filter(|name| !self.keeps_history(old, name)).filter_map(latest).max()?.saturating_add(1);
+        marks.iter_mut().for_each(|mark| mark.whole_from = mark.whole_from.max(from));
+        Some(from)
+    }
+
     /// One that was stored, or that the root has made, with the numbers that it had there.
     pub(crate) fn restore(loader: &dyn Loader, revision: Revision, cuts: &Cuts) -> Result<Deployment, Refusal> {
         let mut deployment = loader.load(revision, &|_| cuts.rules.iter().map(kept).collect())?;

@@ -99,7 +99,7 @@ fn told(outcome: &Outcome) -> Result<bool, Failure> {
             say(format!("The change is stored, and waits for {}. `cep retire` gives up on a node.", named(waits_for)))?
         }
         Outcome::Changed(change) => {
-            let lists = [("started", &change.started), ("removed", &change.removed)]
+            let lists = [("updated", &change.started), ("removed", &change.removed)]
                 .into_iter()
                 .filter(|(_, names)| !names.is_empty());
             let more: String = lists.map(|(verb, names)| format!("; {verb} {}", named(names))).collect();

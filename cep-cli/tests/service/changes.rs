@@ -33,7 +33,7 @@ fn unchanged_rules_keep_their_state_and_the_others_are_primed() {
         (ran.code, ran.out.as_str()),
         (
             0,
-            "Generation 2: kept 1 rule; started `New`, `Changed`; removed `Removed`.\n\
+            "Generation 2: kept 1 rule; updated `New`, `Changed`; removed `Removed`.\n\
              `New` is new, and is primed from the history.\n\
              `Changed` keeps its attempts or windows, its episodes and what it has seen, and takes the rest from the history.\n\
              `Removed` ends, and resolves its open episodes.\n"

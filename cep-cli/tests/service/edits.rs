@@ -131,7 +131,7 @@ fn a_new_rule_is_primed_with_fields_and_matches_that_no_rule_had_read() {
     let more = "event Login { ts: time, id: int, `by`: string }  event Refund { ts: time, id: int }
         rule Back { match (Paid and Login as l) -> Refund  by id  within 1h  emit { who: l.`by` } }";
     shop.folder.file("rules.cep", format!("{RULES}{more}"));
-    let said = "Generation 2: kept 2 rules; started `Back`.\n`Back` is new, and is primed from the history.\n";
+    let said = "Generation 2: kept 2 rules; updated `Back`.\n`Back` is new, and is primed from the history.\n";
     assert_eq!(
         shop.folder.cep("reload --dry-run c.toml").out,
         format!("This is a dry run, which changes nothing.\n{said}")
@@ -200,4 +200,60 @@ fn a_service_can_be_configured_in_code_and_gives_typed_matches() {
         until("it is delivered", || Some(()).filter(|()| crate::process::Server(service.address().to_string()).get("/v1/status")["nodes"][0]["sinks"][0]["delivered"] == 1));
         service.stop().await.unwrap();
     });
+}
+
+const WARM: &str = "event Heat { ts: time, id: int }
+rule Warm { match Heat as h  over last 1h  where h.id > 8  clear when h.id < 5  emit { degrees: h.id } }";
+
+#[test]
+fn a_late_event_after_an_edit_withdraws_only_what_was_sent() {
+    let (shop, time) = (Shop::start(RULES, &["web"], ""), now() - 9000);
+    shop.send("web", &orders(&[("Order", 1)], time));
+    let alert: Value = serde_json::from_str(&shop.folder.lines("out.jsonl", 1)).unwrap();
+    shop.reload(&RULES.replacen("3s", "4s", 1));
+    shop.send("web", &orders(&[("Payment", 1)], time + 1000));
+    shop.folder.lines("out.jsonl", 3);
+    let withdrawn = shop.lines().into_iter().filter(|line| line["rule"] == "cep.withdrawn");
+    assert_eq!(Value::from_iter(withdrawn.map(|it| it["fields"]["id"].clone())), json!([alert["id"]]));
+    assert_eq!(shop.agrees(), 1);
+}
+
+#[test]
+fn a_late_event_after_an_edit_of_where_leaves_an_episode_to_be_resolved() {
+    let (shop, time) = (Shop::start(WARM, &["web"], ""), now() - 9000);
+    shop.send("web", &orders(&[("Heat", 9)], time));
+    shop.folder.lines("out.jsonl", 1);
+    shop.reload(&WARM.replace("> 8", "> 20"));
+    shop.send("web", &orders(&[("Heat", 7)], time + 500));
+    shop.send("web", &orders(&[("Heat", 1)], now() - 3000));
+    assert_eq!(shop.folder.rows("out.jsonl", 2), json!([[9, false], [1, true]]));
+}
+
+#[test]
+fn a_sink_for_what_is_new_is_told_that_a_false_episode_has_ended() {
+    let rules = "event Heat { ts: time, id: int }
+        rule Warm { match Heat as h  over last 1h  where count(h) > 1 and min(h.id) > 8  clear when h.id < 5  emit { n: count(h) } }";
+    let shop = Shop::start(rules, &["web"], "[sinks.new]\nfile = \"new.jsonl\"\ncorrections = \"new\"");
+    let time = now() - 9000;
+    shop.send("web", &orders(&[("Heat", 9); 2], time));
+    shop.folder.lines("new.jsonl", 1);
+    shop.send("web", &orders(&[("Heat", 7)], time - 500));
+    assert_eq!(shop.folder.rows("new.jsonl", 2), json!([[2, false], [2, true]]));
+}
+
+#[test]
+fn a_source_that_goes_or_changes_its_format_makes_no_edit_forget() {
+    let rules = RULES.replace("3s", "9s");
+    for (old, new) in
+        [("[sources.bank]\nhttp = true\n", ""), ("[sources.bank]\n", "[sources.bank]\nformat = \"csv\"\n")]
+    {
+        let (shop, time) = (Shop::start(&rules, &["web", "bank"], ""), now() - 4500);
+        shop.send("web", &orders(&[("Order", 1)], time));
+        shop.send("bank", &orders(&[("Payment", 1), ("Order", 2)], time + 1));
+        shop.folder.lines("out.jsonl", 1);
+        shop.folder.file("c.toml", shop.folder.text("c.toml").replace(old, new));
+        shop.reload(&rules);
+        assert!(shop.reload(&rules.replace("9s", "10s")).contains("less far back than the rule looks"));
+        assert_eq!(told(&shop, 2), json!([["Paid", { "id": 1 }], ["Unpaid", { "id": 2 }]]));
+    }
 }

@@ -175,7 +175,7 @@ fn retiring_a_node_lets_the_change_through_that_waited_for_it() {
             cluster.write_config();
         }
         assert_eq!(cluster.at("hub").post("/v1/reload", "").0, 202);
-        let told = "Generation 2: kept 1 rule; started `New`.\n`New` is new, and is primed from the history.\n\
+        let told = "Generation 2: kept 1 rule; updated `New`.\n`New` is new, and is primed from the history.\n\
                     Lost: what the source `shop` had not sent on\n";
         assert_eq!(cluster.cep("retire c.toml shop"), told);
     }

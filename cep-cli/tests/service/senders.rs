@@ -57,7 +57,10 @@ fn a_clock_that_is_a_minute_behind_loses_nothing() {
         pause(100);
         (id % 2 == 0).then(|| shop.send("web", &order("Payment", id, now() - 60_000)));
     }
-    assert_eq!((shop.agrees(), problem(&shop)), (40, json!("events have come late, and have been repaired")));
+    assert_eq!(
+        (shop.agrees(), problem(&shop)),
+        (40, json!("events have come late; each rule repairs them as far back as its history goes"))
+    );
 }
 
 #[test]
@@ -261,4 +264,23 @@ fn a_rule_about_a_missing_source_does_not_wait_for_it_and_records_keep_their_typ
     assert_eq!(shop.send("web", "{\"id\":7}\n{\"type\":\"Health\",\"ts\":1}\n")["rejected"], 1);
     let rows = shop.folder.rows("out.jsonl", 2);
     assert!([json!([[7], ["disk"]]), json!([["disk"], [7]])].contains(&rows), "{rows}");
+}
+
+#[test]
+fn an_outage_of_events_without_times_keeps_their_order_and_leaves_other_rules_alone() {
+    let rules = format!(
+        "{RULES}event Fail {{ user: string, ip: string }}  event Ok {{ user: string }}
+        rule Guessed {{ match Fail{{5}} -> Ok  by user  within 1m  emit {{ user }} }}
+        rule Spray {{ match Fail{{50}}  by ip  within 1m  emit {{ ip }} }}"
+    );
+    let mut shop = Shop::start(&rules, &["web"], "");
+    shop.send("web", "{\"type\":\"Ok\",\"user\":\"u\"}\n");
+    shop.service = None;
+    let time = now();
+    pause(5000);
+    shop.service = Some(shop.folder.serve());
+    shop.send("web", &(order("Order", 1, time) + &order("Payment", 1, time + 4000)));
+    let fails = "{\"type\":\"Fail\",\"user\":\"u\",\"ip\":\"i\"}\n".repeat(5);
+    shop.send("web", &(fails + "{\"type\":\"Ok\",\"user\":\"u\"}\n"));
+    assert_eq!(shop.folder.rows("out.jsonl", 2), json!([[1], ["u"]]));
 }

@@ -39,7 +39,7 @@ const CLOCKS: [&str; 4] = ["%I:%M:%S%.f %p", "%I:%M %p", "%H:%M:%S%.f", "%H:%M"]
 const OFFSETS: [&str; 3] = ["%:z", "%z", "%:::z"];
 
 /// Where the year comes from when a time has none.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Year {
     /// From nowhere, so such a time is refused.
     #[default]

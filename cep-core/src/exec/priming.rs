@@ -4,10 +4,11 @@
 //! over. It runs without output up to its *cut-over*, which is as far as the old one has come, and there takes over
 //! what that has told its readers.
 
+use cep_lang::plan::Shape;
 use cep_lang::{Nanos, Value};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::repair::Retention;
+use super::repair::{Retention, ledger};
 use super::shard::{Outputs, Shard};
 use super::stage::{Output, Product, Stage};
 use crate::edit::{Edit, Keeps};
@@ -39,11 +40,11 @@ impl Shard {
     }
 
     /// Likewise a rule in the place of this one, with the keys that it `owns` and with places as they are `moved`. It may begin
-    /// later than `from`.
+    /// later than `from`. `has_waiting` if rows wait for this one, which it will now never take.
     pub fn successor(
         &self,
         stage: Stage,
-        from: Nanos,
+        (from, has_waiting): (Nanos, bool),
         owns: &dyn Fn(&[Value]) -> bool,
         moved: &dyn Fn(&Place) -> Place,
         retention: Retention,
@@ -58,6 +59,7 @@ impl Shard {
         if let Some(memory) = &mut cut_over.memory {
             memory.keys.retain(|it| edit.keeps >= Keeps::Memory && is_owned(&it.key));
         }
+        cut_over.ledger.extend(self.history.ledger(Nanos::MIN, &|key| edit.keeps >= Keeps::Memory && is_owned(key)));
         // Without the old state, the history must hold all that bears on the new version's matches.
         let is_needed = from > Nanos::MIN && from.saturating_add(program.span(rule)) >= cut_over.at.time;
         let begins = self.history.horizon().unwrap_or(Nanos::MAX).max(from);
@@ -72,7 +74,7 @@ impl Shard {
                 stage.remember(&memory, &is_owned);
                 (next.stage, next.position) = (stage, position);
             }
-            if next.position.time < from {
+            if next.position.time < from && has_waiting {
                 next.miss_input(from);
             }
         }
@@ -105,8 +107,24 @@ impl Shard {
             memory: Some(edit.memory(&section, self.position.time)),
             open,
             reported,
-            is_first: false,
+            ..CutOver::default()
         }
+    }
+
+    /// It goes on with all its state, but its `where` or a table has changed, so a replay may differ from what it has sent.
+    pub fn judge_anew(&mut self) {
+        if self.is_priming() || self.history.horizon().is_none() {
+            return;
+        }
+        // Episodes go on as they were told, so those that have passed cannot be corrected.
+        let has_episodes = matches!(&self.stage.rule().shape, Shape::Window(windowing) if windowing.episodic);
+        if has_episodes {
+            let (section, edit) = (self.stage.save(), Edit::between(self.stage.whose(), self.stage.whose()));
+            let memory = Memory { is_of_all_keys: true, ..edit.memory(&section, self.position.time) };
+            self.history.begin_epoch(&self.position, section, Some(&memory));
+        }
+        let cut_over = self.cut_over.get_or_insert_default();
+        (cut_over.at, cut_over.is_first) = ((&self.position).into(), has_episodes);
     }
 
     /// Whether it has yet to come to its cut-over.
@@ -129,6 +147,7 @@ impl Shard {
         let Some(cut_over) = &mut self.cut_over else { return };
         let (Some(memory), at) = (cut_over.memory.take(), Position::from(&cut_over.at)) else { return };
         cut_over.open = Vec::new();
+        let ledger = std::mem::take(&mut cut_over.ledger);
         self.position.advance(at.time, self.stage.as_rule().and(at.last.as_ref()));
         self.stage.as_rule_mut().into_iter().for_each(|stage| stage.task.operators[0].remember_warmup(&memory));
         // Where both versions had come to the same, the old one would have the same repairs too.
@@ -136,6 +155,7 @@ impl Shard {
         if self.history.horizon().is_some() {
             self.history.begin_epoch(&self.position, self.stage.save(), Some(&memory));
         }
+        self.history.log().into_iter().for_each(|log| log.extend(&ledger));
     }
 
     /// Whether its readers are to hear of something. They are not if it is from before a new rule began, or if the old
@@ -152,8 +172,9 @@ impl Shard {
 
     /// What its readers are to make of what it has made.
     pub(super) fn as_rows(&mut self, mut made: Vec<Output>) -> Outputs {
-        let Some(CutOver { memory: Some(_), open, .. }) = self.cut_over.as_deref_mut() else {
+        let Some(CutOver { memory: Some(_), open, ledger, .. }) = self.cut_over.as_deref_mut() else {
             made.retain(|made| self.is_news(made));
+            self.history.log().into_iter().for_each(|log| ledger::note(RowKind::InOrder, &made, log));
             return vec![(RowKind::InOrder, made)];
         };
         // The old version had not come to report these, and now never will.
@@ -161,6 +182,7 @@ impl Shard {
         let (overdue, past): (Vec<_>, _) = made.into_iter().partition(is_open);
         let told = foldhash::HashSet::from_iter(overdue.iter().filter_map(attempt_of));
         open.retain(|attempt| !told.contains(attempt));
+        ledger::note(RowKind::Late, &overdue, ledger);
         vec![(RowKind::Past, past), (RowKind::Late, overdue)]
     }
 

@@ -39,7 +39,9 @@ impl Runtime {
                 (keeps, section.counts) = (edit.keeps, was.counts);
                 (must_finish[old], must_resolve[old]) = (keeps < Keeps::Events, !edit.keeps_episodes());
                 if keeps == Keeps::All {
-                    (section, history) = (was, histories.get_mut(old).map(std::mem::take).unwrap_or_default());
+                    // A runtime keeps no ledger, so it must not replay what would now come out otherwise.
+                    let own = histories.get_mut(old).filter(|_| edit.judges_alike());
+                    (section, history) = (was, own.map(std::mem::take).unwrap_or_default());
                 } else {
                     memories.push((rule as u32, edit.memory(&was, time)));
                     let fits = |it: &_| Stage::of_rule(next, rule, Gating::default()).restore(it, &|_| true).is_some();

@@ -4,7 +4,7 @@ use cep_lang::{Nanos, Value};
 
 use super::inputs::Inputs;
 use super::outage::Postponed;
-use super::repair::{History, Retention, Shelf};
+use super::repair::{History, Retention, Shelf, ledger};
 use super::rule::Limits;
 use super::stage::{Output, Stage, Work};
 use crate::operator::Load;
@@ -103,8 +103,13 @@ impl Shard {
             self.dropped += 1;
             return Default::default();
         };
+        self.cut_over.iter().for_each(|cut_over| repair.corrections.reconcile(&self.history, cut_over.at.time));
         repair.corrections.retain(|made| self.is_news(made) && Postponed::until(&self.stage, outages, made).is_none());
-        (repair.corrections.by_kind(self.stage.rule().clear.is_some()), repair.cost)
+        let rows = repair.corrections.by_kind(self.stage.rule().clear.is_some());
+        if let Some(log) = self.history.log() {
+            rows.iter().for_each(|(kind, made)| ledger::note(*kind, made, log));
+        }
+        (rows, repair.cost)
     }
 
     /// Shows all that it has made as far back as its history goes.

@@ -81,6 +81,9 @@ pub struct Memory {
     pub warm_from: Option<Nanos>,
     #[prost(message, repeated, tag = 4)]
     pub keys: Vec<Remembered>,
+    /// Whether a replay must take it that other keys have nothing.
+    #[prost(bool, tag = 5)]
+    pub is_of_all_keys: bool,
 }
 
 /// That of one key.
@@ -113,9 +116,12 @@ pub struct CutOver {
     /// Likewise those that had been reported, and that the new version would report again at a later deadline.
     #[prost(fixed64, repeated, tag = 4)]
     pub reported: Vec<u64>,
-    /// Whether nothing was reported before it, so that there is nothing to correct either.
+    /// Whether nothing before it is corrected.
     #[prost(bool, tag = 5)]
     pub is_first: bool,
+    /// Until then, the ledger of the earlier versions.
+    #[prost(bytes, tag = 6)]
+    pub ledger: Vec<u8>,
 }
 
 /// All that a shard has beside its section.

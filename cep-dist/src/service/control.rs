@@ -121,9 +121,11 @@ impl Control {
         let mark = |source: &SourceStatus| {
             let watermark = before(now, source.lag_seconds? + source.lateness_seconds);
             let whole_from = source.history_seconds.map_or(Nanos::MIN, |seconds| before(watermark, seconds));
-            Some(Mark { source: source.name.clone(), watermark, whole_from, ..Mark::default() })
+            let latest = (source.records > 0).then_some(watermark);
+            Some(Mark { source: source.name.clone(), watermark, whole_from, latest, ..Mark::default() })
         };
-        let marks: Vec<_> = status.nodes.iter().flat_map(|node| &node.sources).filter_map(mark).collect();
+        let mut marks: Vec<_> = status.nodes.iter().flat_map(|node| &node.sources).filter_map(mark).collect();
+        next.deployment.cut_histories(&setup.deployment, &mut marks);
         let change = blocking(move || Ok(next.network.change_from(&setup.network, &marks))).await?;
         Ok(Reloaded {
             outcome: Outcome::Changed(Change { generation: status.last_change.generation + 1, ..change }),

@@ -6,7 +6,7 @@ mod table;
 use std::io::{self, BufWriter, Write};
 
 use cep_core::Match;
-use cep_core::matches::is_new;
+use cep_core::matches::news;
 use cep_core::program::Program;
 use cep_lang::Type;
 
@@ -108,11 +108,9 @@ impl<W: Write> Rows<W> {
 impl<W: Write> Output for Rows<W> {
     fn write(&mut self, found: &Match) -> io::Result<()> {
         // A table has no row for a withdrawal.
-        if !is_new(found) {
-            return Ok(());
-        }
+        let Some(found) = news(found) else { return Ok(()) };
         self.begin()?;
-        let row = self.shown(self.columns.row(found));
+        let row = self.shown(self.columns.row(&found));
         self.table.as_mut().map_or(Ok(()), |table| table.write(row))
     }
 

@@ -84,17 +84,14 @@ impl Expr {
         format!("{operator}({})", operands.iter().map(|operand| operand.name(fields)).collect::<Vec<_>>().join(", "))
     }
 
-    /// Everything that the expression reads, with repeats.
-    pub fn vars(&self) -> Vec<&Var> {
-        match self {
-            Expr::Const(_) => Vec::new(),
-            Expr::Var(var) => vec![var],
-            Expr::Object(members) => members.iter().flat_map(|(_, member)| member.vars()).collect(),
-            Expr::List(parts) | Expr::And(parts) | Expr::Or(parts) | Expr::Call(_, parts) => {
-                parts.iter().flat_map(Expr::vars).collect()
-            }
+    /// Itself and all expressions within it.
+    pub fn parts(&self) -> Vec<&Expr> {
+        let operands = match self {
+            Expr::Const(_) | Expr::Var(_) => Vec::new(),
+            Expr::Object(members) => members.iter().map(|(_, member)| member).collect(),
+            Expr::List(parts) | Expr::And(parts) | Expr::Or(parts) | Expr::Call(_, parts) => parts.iter().collect(),
             Expr::Compare(_, left, right) | Expr::Among(left, right) | Expr::Arithmetic(_, left, right) => {
-                [left.vars(), right.vars()].concat()
+                vec![&**left, right]
             }
             Expr::Member(inner, _)
             | Expr::Not(inner)
@@ -104,8 +101,14 @@ impl Expr {
             | Expr::Extract(inner, _)
             | Expr::InNetworks(inner, _)
             | Expr::Calendar(_, inner, _)
-            | Expr::Lookup(_, inner, _) => inner.vars(),
-        }
+            | Expr::Lookup(_, inner, _) => vec![&**inner],
+        };
+        std::iter::once(self).chain(operands.into_iter().flat_map(Expr::parts)).collect()
+    }
+
+    /// Everything that the expression reads, with repeats.
+    pub fn vars(&self) -> Vec<&Var> {
+        self.parts().into_iter().filter_map(|part| if let Expr::Var(var) = part { Some(var) } else { None }).collect()
     }
 
     /// The fields that it reads of the event at hand, with repeats.

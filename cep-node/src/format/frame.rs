@@ -537,6 +537,9 @@ pub struct Commit {
     pub past_from: Nanos,
     #[prost(message, repeated, tag = 10)]
     pub resolutions: Vec<Resolutions>,
+    /// If a source has lost its history, the time from which those of all sources together are whole.
+    #[prost(sfixed64, optional, tag = 11)]
+    pub whole_from: Option<Nanos>,
 }
 
 /// What the last change did.
@@ -579,6 +582,9 @@ pub struct Mark {
     /// Whether rules may go on without it.
     #[prost(bool, tag = 4)]
     pub can_be_missed: bool,
+    /// The latest time of its events.
+    #[prost(sfixed64, optional, tag = 5)]
+    pub latest: Option<Nanos>,
 }
 
 /// How far a shard of a rule has come.

@@ -70,9 +70,9 @@ pub enum Entry {
     /// This source has been out, and its senders may hold events. Its watermark stays where it is.
     #[prost(string, tag = 13)]
     BeWary(String),
-    /// They have had the time to send those.
-    #[prost(string, tag = 14)]
-    CaughtUp(String),
+    /// They have had the time to send those. The `time` is how long the outage itself had lasted.
+    #[prost(message, tag = 14)]
+    CaughtUp(Tick),
 }
 
 impl LogBatch {

@@ -144,6 +144,7 @@ fn commit(loader: &dyn Loader, old: Option<&Graph>, from: &mut Reader) -> Option
         placement,
         primings,
         past_from: Nanos::MAX,
+        whole_from: None,
         resolutions: Vec::new(),
         orphans: estate(old, from)?,
         commands: orders(from)?,
@@ -180,7 +181,7 @@ pub fn echo(graph: &Graph, from: &mut Reader) -> Option<BarrierAck> {
 
 /// That of a source that has no history.
 fn mark(source: String, latest: Nanos) -> Mark {
-    Mark { source, watermark: latest, whole_from: latest.saturating_add(1), can_be_missed: true }
+    Mark { source, watermark: latest, whole_from: latest.saturating_add(1), can_be_missed: true, latest: None }
 }
 
 pub fn change(from: &mut Reader) -> Option<Change> {

@@ -55,7 +55,8 @@ fn past_from(network: &Network, primings: &[Priming], ack: &BarrierAck) -> Nanos
 
 impl Processor {
     /// For the root of a network that is at rest.
-    pub(super) fn commit(&mut self, next: Deployment, ack: BarrierAck, intake: &mut Intake) -> Result<(), Refusal> {
+    pub(super) fn commit(&mut self, next: Deployment, mut ack: BarrierAck, intake: &mut Intake) -> Result<(), Refusal> {
+        let whole_from = self.deployment.as_ref().and_then(|old| next.cut_histories(old, &mut ack.marks));
         let (mut placement, mut primings) = (next.placement()?, Vec::new());
         let mut change = Change { started: rule_names(&next.network).collect(), ..Change::default() };
         if let Some(old) = &self.deployment {
@@ -91,6 +92,7 @@ impl Processor {
                 commands,
                 past_from,
                 resolutions,
+                whole_from,
             },
             intake,
         );
@@ -142,7 +144,7 @@ impl Processor {
         // The new node has yet to hear how far its sources are, and they may well stay silent.
         let floor =
             |source| self.node.as_ref().filter(|_| network.terms.is_process)?.passed_by_readers(network, source);
-        let sources = intake.reconfigure(&next, here, floor);
+        let sources = intake.reconfigure(&next, here, commit.whole_from, floor);
         self.node.iter_mut().for_each(|node| node.recall(network));
         for source in sources {
             if self.node.as_ref().is_some_and(|node| node.wants_past(network, source)) {

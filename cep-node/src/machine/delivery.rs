@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use std::borrow::Cow;
+
 use bytes::Bytes;
 use cep_core::Match;
 use cep_core::exec::repair::{self};
-use cep_core::matches::{Reported, WITHDRAWN, corrected, is_new, match_of, reported, withdrawn_fields, written_id};
+use cep_core::matches::{Reported, WITHDRAWN, corrected, match_of, news, reported, withdrawn_fields, written_id};
 use cep_core::place::RowKind;
 use cep_core::snapshot::encode_all;
 use cep_lang::Value;
@@ -116,23 +118,27 @@ impl Processor {
         if self.is_paused(&rule.name) && !resolves && !found.is_withdrawal() {
             return;
         }
-        let mut json = found.to_string();
-        if !without.is_empty() {
-            let names =
-                serde_json::Value::from_iter(without.iter().map(|&source| network.sources[source].name.as_str()));
-            json.insert_str(json.len() - 1, &format!(",\"without\":{names}"));
-        }
+        let written = |found: &Match| {
+            let mut json = found.to_string();
+            if !without.is_empty() {
+                let names = without.iter().map(|&source| network.sources[source].name.as_str());
+                json.insert_str(json.len() - 1, &format!(",\"without\":{}", serde_json::Value::from_iter(names)));
+            }
+            json
+        };
+        let json = written(&found);
         self.effects.matched.extend(is_first.then(|| (found.clone(), json.as_str().into())));
         if is_first && deployment.has_archive {
             let item = Some(Archivable::Match(archived(&deployment.program().plan, &found)));
             self.archive(format::encode(&Archived { arrival: self.state.now, item }).into());
         }
         let is_undone = deployment.corrections[sink] == Corrections::Net && kind == RowKind::Withdrawn;
-        if is_undone {
-            json = match_of(deployment.program(), parts.clone()).to_string();
-        } else if deployment.corrections[sink] != Corrections::All && !is_new(&found) {
-            return;
-        }
+        let json = match (deployment.corrections[sink], news(&found)) {
+            _ if is_undone => match_of(deployment.program(), parts.clone()).to_string(),
+            (Corrections::All, _) | (_, Some(Cow::Borrowed(_))) => json,
+            (_, Some(reverse)) => written(&reverse),
+            (_, None) => return,
+        };
         let id = if revision > 0 && !found.is_withdrawal() {
             format!("{}.{revision}", found.id())
         } else {

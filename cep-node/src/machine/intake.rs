@@ -12,7 +12,7 @@ use cep_core::order::{Progress, SourceBuffer};
 use cep_core::place::Watermark;
 use cep_lang::Nanos;
 
-use super::history::Bounds;
+use super::history::{Bounds, RecordHistory};
 use super::source::{Receipt, Release, SourceState};
 use crate::deployment::Deployment;
 use crate::format::frame::{self, Gap, Mark, Message, PeerMessage};
@@ -109,7 +109,7 @@ impl Intake {
                     }
                     Entry::ShortenLateness(source) => touched.extend(self.shorten_lateness(source, &mut steps)),
                     Entry::BeWary(source) => _ = self.sources.get_mut(source).map(SourceState::be_wary),
-                    Entry::CaughtUp(source) => touched.extend(self.catch_up(source, &mut steps)),
+                    Entry::CaughtUp(Tick { source, time }) => touched.extend(self.catch_up(source, *time, &mut steps)),
                     Entry::Frame(frame) => others.push(Step::Frame(frame.clone(), frame::decode(&frame.bytes))),
                     entry => others.push(Step::Entry(entry.clone())),
                 }
@@ -178,9 +178,9 @@ impl Intake {
         share.max(self.max_history.saturating_sub(others.map(|(_, other)| other.history.bytes()).sum()))
     }
 
-    fn catch_up(&mut self, name: &str, steps: &mut Vec<Step>) -> Option<usize> {
+    fn catch_up(&mut self, name: &str, outage: Nanos, steps: &mut Vec<Step>) -> Option<usize> {
         let (deployment, source) = self.deployment.as_ref().zip(self.sources.get_mut(name))?;
-        steps.extend(source.catch_up(&deployment.program().plan, self.now).map(Step::Gap));
+        steps.extend(source.catch_up(&deployment.program().plan, self.now, outage).map(Step::Gap));
         Some(source.number)
     }
 
@@ -262,7 +262,7 @@ impl Intake {
             source.history.verify();
             let (watermark, whole_from) = (source.progress().watermark, source.history.whole_from);
             let can_be_missed = self.deployment.as_ref()?.sources[source.number].timing().can_be_missed;
-            Some(Mark { source: name.clone(), watermark, whole_from, can_be_missed })
+            Some(Mark { source: name.clone(), watermark, whole_from, can_be_missed, latest: source.latest })
         };
         self.sources.iter_mut().filter_map(mark).collect()
     }
@@ -305,6 +305,7 @@ impl Intake {
         &mut self,
         next: &Arc<Deployment>,
         node: Option<NodeId>,
+        whole_from: Option<Nanos>,
         floor: impl Fn(usize) -> Option<Nanos>,
     ) -> Vec<usize> {
         let (mut stored, plan) = (self.snapshot()(), &next.program().plan);
@@ -328,10 +329,14 @@ impl Intake {
                 }
             };
             let mut state = SourceState::restore(plan, number, stored, self.shelf.as_deref());
+            if old.as_ref().is_some_and(|old| !next.keeps_history(old, &source.name)) {
+                state.history = RecordHistory::after(state.latest);
+            }
+            state.history.whole_from = state.history.whole_from.max(whole_from.unwrap_or(Nanos::MIN));
             state.follow(settings, self.is_in_format_1 == Some(true));
             state.buffer.forget_wall();
             if !settings.keeps_wall_time {
-                state.catch_up(plan, self.now);
+                state.catch_up(plan, self.now, 0);
             }
             self.sources.insert(source.name.clone(), state);
         }

@@ -27,6 +27,8 @@ const KEYS_KEPT: usize = 100_000;
 const REJECTS_KEPT: usize = 1000;
 const REJECT_CHARACTERS: usize = 2000;
 const PROBLEMS_TOLD: usize = 10;
+/// A shorter outage leaves no backlog to speak of, and spreading what follows it could hide a real burst.
+const LEAST_OUTAGE: Nanos = 3 * SECOND;
 
 /// What became of some records, all of which are stored.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -283,10 +285,11 @@ impl SourceState {
         self.buffer.set_frozen(true);
     }
 
-    /// Ends its wariness. If it has events without times, dates their backlog, and gives the outage.
-    pub(super) fn catch_up(&mut self, plan: &Plan, now: Nanos) -> Option<Gap> {
+    /// Ends its wariness after an outage of this length. If it has events without times, dates their backlog, and gives the outage.
+    pub(super) fn catch_up(&mut self, plan: &Plan, now: Nanos, length: Nanos) -> Option<Gap> {
         let (since, watermark) = (self.wary_since.take().filter(|_| self.has_undated), self.progress().watermark);
-        if let Some(from) = since.map(|since| since.max(watermark)).filter(|from| *from < now) {
+        if let Some(from) = since.map(|since| since.max(watermark)).filter(|from| *from < now && length >= LEAST_OUTAGE)
+        {
             self.buffer.replace_waiting(plan, |waiting| {
                 let times = backlog::spread(plan, waiting, from..now);
                 backlog::redate(waiting, &times);

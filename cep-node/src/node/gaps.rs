@@ -71,7 +71,9 @@ impl Node {
     pub(super) fn outages(&self, network: &Network, shard: ShardId) -> Vec<(Nanos, Nanos)> {
         let Work::Rule { rule, .. } = network.graph.unit_of(shard).work else { return Vec::new() };
         let needed = std::cell::LazyCell::new(|| network.graph.sources_of(network.graph.inputs(shard)));
-        let outages = self.gaps.iter().filter(|gap| gap.is_outage && network.graph.program.rests_on_silence(rule));
+        let program = &network.graph.program;
+        let is_exposed = std::cell::LazyCell::new(|| program.rests_on_silence(rule) && program.takes_undated(rule));
+        let outages = self.gaps.iter().filter(|gap| gap.is_outage && *is_exposed);
         outages.filter(|gap| needed.contains(&(gap.source as usize))).map(|gap| (gap.from, gap.until)).collect()
     }
 

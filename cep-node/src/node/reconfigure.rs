@@ -138,10 +138,8 @@ impl Node {
             let successors = succession.shards[shard as usize].iter().filter(|it| next.shards.contains_key(it));
             let is_rule = matches!(old.graph.unit_of(shard).work, Work::Rule { .. });
             let (primed, others): (Vec<_>, Vec<_>) = successors.partition(|it| primings.contains_key(it));
-            for (successor, keyed) in
-                primed.into_iter().zip(running.state.keyed().filter(|_| is_rule).into_iter().cycle())
-            {
-                next.prime(succession, (shard, keyed), primings[successor]);
+            for successor in primed.into_iter().filter(|_| is_rule) {
+                next.prime(succession, (shard, &running.state), primings[successor]);
             }
             !others.is_empty()
         });
@@ -198,14 +196,17 @@ impl Node {
         (unclaimed, inherited)
     }
 
-    fn prime(&mut self, succession: &Succession, (was, old): (ShardId, &exec::Shard), priming: &Priming) {
+    fn prime(&mut self, succession: &Succession, (was, state): (ShardId, &State), priming: &Priming) {
         let (graph, shard) = (&succession.new.graph, priming.shard);
         let is_part = graph.shard(shard).class != succession.old.graph.shard(was).class;
         let (owns, retention) =
             (|key: &[_]| !is_part || graph.owns(shard, key), self.retention(succession.new, shard, Nanos::MIN));
-        if let Some((running, stage)) = self.shards.get_mut(&shard).zip(stage(graph, shard)) {
+        if let (Some(running), Some(stage), Some(old)) =
+            (self.shards.get_mut(&shard), stage(graph, shard), state.keyed())
+        {
+            let from = (priming.from, state.inbox.rows() > 0);
             running.state =
-                State::primed(old.successor(stage, priming.from, &owns, &|place| succession.place(place), retention));
+                State::primed(old.successor(stage, from, &owns, &|place| succession.place(place), retention));
         }
     }
 
@@ -231,6 +232,11 @@ impl Node {
                     .any(|it| it.event_type >= graph.program.plan.declared().len());
                 if is_part || is_renumbered && takes_matches {
                     keyed.rewrite_past(&owns, &|place| place.renumbered(&succession.namesakes));
+                }
+                if let Work::Rule { rule: was, .. } = old.unit_of(stored.shard).work
+                    && succession.edit(was).is_some_and(|edit| !edit.judges_alike())
+                {
+                    keyed.judge_anew();
                 }
                 let own_part = |waiting: &(Tap, Chunk)| {
                     let keyed =

@@ -13,8 +13,8 @@ use crate::snapshot;
 /// The difference between two runs.
 #[derive(Default)]
 pub struct Corrections {
-    withdrawn: Vec<Output>,
-    found: Vec<Output>,
+    pub(super) withdrawn: Vec<Output>,
+    pub(super) found: Vec<Output>,
 }
 
 impl Corrections {
@@ -55,6 +55,15 @@ impl Corrections {
                 {
                     (kinds[0][partner], kinds[1][at]) = (RowKind::UpdateBefore, RowKind::UpdateAfter);
                 }
+            }
+        }
+        // An episode that is withdrawn with its resolution leaves its key as it was.
+        let mut unpaired = HashMap::<_, Vec<_>>::default();
+        for (at, made) in self.withdrawn.iter().enumerate().filter(|_| has_episodes) {
+            let Some((key, resolves)) = subject(made).filter(|_| kinds[0][at] == RowKind::Withdrawn) else { continue };
+            match unpaired.get_mut(&(key.clone(), !resolves)).and_then(Vec::pop) {
+                Some(partner) => [partner, at].into_iter().for_each(|at| kinds[0][at] = RowKind::UpdateBefore),
+                None => unpaired.entry((key, resolves)).or_default().push(at),
             }
         }
         let mut by_kind = BTreeMap::<_, Vec<_>>::new();

@@ -25,6 +25,8 @@ pub const HELD: u8 = 5;
 pub const HEAD: u8 = 6;
 /// What an earlier version of the rule has handed over here.
 pub const MEMORY: u8 = 7;
+/// A match or a withdrawal that has gone out.
+pub const SENT: u8 = 8;
 
 /// Kind, key and body.
 pub type Entry<'e> = (u8, &'e [u8], &'e [u8]);
@@ -40,6 +42,13 @@ pub fn entries(mut bytes: &[u8]) -> impl Iterator<Item = Entry<'_>> {
 pub fn put((kind, key, body): Entry, log: &mut Vec<u8>) {
     log.push(kind);
     [key, body].into_iter().for_each(|part| after_length(log, |log| log.extend(part)));
+}
+
+/// Likewise from a key and a body that are not encoded yet.
+pub fn put_with(kind: u8, key: &[Value], body: &impl serde::Serialize, log: &mut Vec<u8>) {
+    log.push(kind);
+    after_length(log, |log| key.iter().for_each(|part| append(part, log)));
+    after_length(log, |log| append(body, log));
 }
 
 /// Has something written, and then puts its length before it.
@@ -81,9 +90,7 @@ impl Input<'_> {
                 });
             }
             Input::Passage(gate, passage) => {
-                log.push(PASSAGE + withdrawn);
-                after_length(log, |log| passage.key().iter().for_each(|part| append(part, log)));
-                after_length(log, |log| append(&(place, id, gate as u64, passage), log));
+                put_with(PASSAGE + withdrawn, passage.key(), &(place, id, gate as u64, passage), log)
             }
         }
     }

@@ -156,7 +156,7 @@ impl History {
             let mut log = Log::default();
             epoch.log.read(|bytes| {
                 for entry @ (kind, key, _) in entry::entries(bytes) {
-                    match kind < entry::HEAD && !owns(key) {
+                    match !matches!(kind, entry::HEAD | entry::MEMORY) && !owns(key) {
                         true => {}
                         false if entry::is_input(kind) => entry::put_moved(entry, moved, &mut log.tail),
                         false => entry::put(entry, &mut log.tail),

@@ -51,7 +51,7 @@ impl Epoch {
                 match kind {
                     // The state at an epoch's beginning has taken it over already.
                     entry::MEMORY if !is_first => excerpt.memory = Some(snapshot::Memory::decode(body).ok()?),
-                    entry::MEMORY => {}
+                    entry::MEMORY | entry::SENT => {}
                     _ if entry::is_input(kind) && is_wanted() => entry::put(entry, &mut excerpt.inputs),
                     _ if is_first && is_wanted() => excerpt.state.add(entry),
                     _ => {}
@@ -154,9 +154,10 @@ impl History {
                 (was, is) = (restored(like, &state, warm_from)?, restored(like, &state, warm_from)?);
             }
             if let Some(memory) = &memory {
-                let mut own: HashSet<_> = memory.keys.iter().map(|it| &it.key[..]).collect();
-                own.retain(|key| keys.as_ref().is_none_or(|keys| keys.contains(key)));
-                [&mut was, &mut is].into_iter().for_each(|stage| _ = stage.remember(memory, &|key| own.contains(key)));
+                let named: HashSet<_> = memory.keys.iter().map(|it| &it.key[..]).collect();
+                let is_replayed = |key: &[u8]| keys.as_ref().is_none_or(|keys| keys.contains(key));
+                let owns = |key: &[u8]| (memory.is_of_all_keys || named.contains(key)) && is_replayed(key);
+                [&mut was, &mut is].into_iter().for_each(|stage| _ = stage.remember(memory, &owns));
             }
             let (all, end) = (in_order(&inputs, late), self.end_of(at, limits.watermark));
             for slice in slices(&all).chain([&[][..]]) {
@@ -201,7 +202,7 @@ impl History {
     }
 
     /// The number of the epoch that has the inputs of this time, or else of the first.
-    fn epoch_at(&self, time: Nanos) -> usize {
+    pub(super) fn epoch_at(&self, time: Nanos) -> usize {
         let is_before = |epoch: &Epoch| (epoch.begins.time, epoch.begins.last.is_some()) <= (time, false);
         self.epochs.partition_point(is_before).saturating_sub(1)
     }

@@ -57,8 +57,9 @@ pub struct Pacer {
     given_up_at: Option<Instant>,
     /// Since when its senders may have held events.
     doubted_since: Option<Instant>,
-    /// While it is wary: when it was last out, and for how long it had been by then.
-    outage: Option<(Instant, Nanos)>,
+    /// While it is wary, when it was last out; and for how long it had been by then.
+    outage: Option<Instant>,
+    was_out_for: Nanos,
     complained: Option<Instant>,
 }
 
@@ -85,6 +86,7 @@ impl Pacer {
             given_up_at: None,
             doubted_since: None,
             outage: None,
+            was_out_for: 0,
             complained: None,
         }
     }
@@ -97,8 +99,8 @@ impl Pacer {
 
     /// Its source has been out, and its clock stands at this time.
     fn note_outage(&mut self, clock: Option<Nanos>) {
-        let length = clock.map_or(0, |clock| cep_io::now().saturating_sub(clock));
-        (self.doubted_since, self.outage) = (Some(Instant::now()), Some((Instant::now(), length)));
+        self.was_out_for = clock.map_or(0, |clock| cep_io::now().saturating_sub(clock));
+        (self.doubted_since, self.outage) = (Some(Instant::now()), Some(Instant::now()));
     }
 
     /// Whether the rules go on without it.
@@ -155,19 +157,19 @@ impl Driver {
                 continue;
             };
             let (pace, pacer, progress) = (*running.pace.borrow(), &mut running.pacer, state.progress());
-            pacer.outage.take_if(|(last, _)| last.elapsed() > WARINESS.max(span(source.grace)));
+            pacer.outage.take_if(|last| last.elapsed() > WARINESS.max(span(source.grace)));
             match pace {
                 Pace::Behind if pacer.sign.elapsed() > span(STALL) => pacer.note_outage(progress.clock),
                 Pace::Behind => pacer.doubted_since = pacer.outage.and(pacer.doubted_since).or(Some(Instant::now())),
                 Pace::ReadUntil(time) => {
-                    pacer.outage.take_if(|(last, _)| now - time < last.elapsed().as_nanos() as Nanos);
+                    pacer.outage.take_if(|last| now - time < last.elapsed().as_nanos() as Nanos);
                     vouched.push((number, time));
                 }
                 Pace::Listening => {
                     // Senders that batch try again as seldom as they send. Others back off as their outage goes on, and
                     // a backlog without times cannot be repaired.
                     let of_batches = progress.lateness.saturating_sub(source.settings.least_lateness());
-                    let of_backoff = pacer.outage.filter(|_| state.has_undated).map_or(0, |(_, length)| length / 2);
+                    let of_backoff = pacer.outage.filter(|_| state.has_undated).map_or(0, |_| pacer.was_out_for / 2);
                     let grace = source.grace.saturating_add(of_batches).max(of_backoff.min(60 * SECOND));
                     let is_own = source.kind == Some(SourceKind::Health);
                     pacer.doubted_since.take_if(|since| is_own || since.elapsed() >= span(grace));
@@ -193,7 +195,9 @@ impl Driver {
             let needs_it = state.has_undated || *running.pace.borrow() == Pace::Listening;
             match (running.pacer.outage.is_some(), state.is_wary()) {
                 (true, false) if needs_it => before.push(Entry::BeWary(source.name.clone())),
-                (false, true) => after.push(Entry::CaughtUp(source.name.clone())),
+                (false, true) => {
+                    after.push(Entry::CaughtUp(Tick { source: source.name.clone(), time: running.pacer.was_out_for }))
+                }
                 _ => {}
             }
         }

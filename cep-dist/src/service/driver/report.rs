@@ -34,7 +34,7 @@ pub(super) fn trouble(troubles: &Troubles, since: Nanos) -> Option<String> {
                 "events are dated {ahead} ahead of this clock, and wait for their time; is a sender's clock wrong?"
             ),
         ),
-        (troubles.repaired, "events have come late, and have been repaired".into()),
+        (troubles.repaired, "events have come late; each rule repairs them as far back as its history goes".into()),
     ];
     told.into_iter().find(|(at, _)| *at > Some(since)).map(|(_, words)| words)
 }
@@ -118,7 +118,7 @@ impl Worker {
             latency_seconds: self.figures.latency(&name),
             withdrawn: totals.withdrawn,
             problem: (totals.dropped > 0 && totals.dropped_at > cep_io::now() - RECENT)
-                .then(|| "it has dropped state at `max_state`, or events that it could not repair".into()),
+                .then(|| "it has dropped late events that its history does not reach, or state at `max_state`".into()),
             open: load
                 .sample
                 .iter()
