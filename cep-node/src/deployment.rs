@@ -5,6 +5,7 @@ use std::sync::Arc;
 use cep_core::decode::InputOptions;
 use cep_core::edit::successors;
 use cep_core::order::{LEAST_LATENESS, Lateness};
+use cep_core::place::Watermark;
 use cep_core::program::Program;
 use cep_io::Syntax;
 use cep_lang::Nanos;
@@ -121,7 +122,7 @@ impl Deployment {
     pub fn cut_histories(&self, old: &Deployment, marks: &mut [Mark]) -> Option<Nanos> {
         let latest = |name: &String| match marks.iter().find(|mark| mark.source == *name) {
             Some(mark) => mark.latest,
-            None => marks.iter().map(|other| other.watermark).max(),
+            None => marks.iter().map(|other| other.watermark).filter(|time| *time > Watermark::BEGUN.time).max(),
         };
         let names = old.network.sources.iter().map(|source| &source.name);
         let from = names.filter(|name| !self.keeps_history(old, name)).filter_map(latest).max()?.saturating_add(1);

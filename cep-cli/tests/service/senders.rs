@@ -124,6 +124,8 @@ fn a_missing_file_or_broker_mutes_no_other_source_and_is_an_event() {
     let mut expected =
         vec![health("source", "broker", false), health("source", "disk", false), health("source", "disk", true)];
     until("the file is back", || Some(()).filter(|()| of(&shop, "Trouble")[2] != Value::Null));
+    // Either may be found missing first.
+    (of(&shop, "Trouble")[0] != expected[0]).then(|| expected.swap(0, 1));
     assert_eq!(of(&shop, "Trouble"), json!(expected));
     shop.service = None;
     shop.service = Some(shop.folder.serve());

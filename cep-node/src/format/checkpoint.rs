@@ -238,6 +238,8 @@ pub struct Node {
     pub now: Nanos,
     #[prost(sint64, tag = 13)]
     pub uptime: Nanos,
+    #[prost(sint64, tag = 16)]
+    pub repairs_at: Nanos,
     /// The shards that take the rows of the past.
     #[prost(uint32, repeated, tag = 14)]
     pub primed: Vec<u32>,

@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use cep_core::decode::DecimalMark;
 use cep_core::snapshot;
+use cep_core::snapshot::{append, decode_all};
 use cep_io::{Records, Span};
 use cep_lang::Nanos;
 
@@ -105,9 +106,10 @@ pub struct SourceRecords {
 pub struct Block {
     #[prost(bytes = "bytes", tag = 1)]
     pub bytes: Bytes,
-    /// For each record in turn: how far its line is after the last one's, where it begins, and its length.
-    #[prost(uint64, repeated, tag = 2)]
-    pub spans: Vec<u64>,
+    /// For each record in turn: how far its line is after the last one's, where it begins, and its length. These are
+    /// packed varints, which stay encoded since a block is written more than once.
+    #[prost(bytes = "bytes", tag = 2)]
+    pub spans: Bytes,
     /// Which records were cut short.
     #[prost(uint32, repeated, tag = 3)]
     pub too_long: Vec<u32>,
@@ -134,19 +136,20 @@ const MARKS: [(&str, DecimalMark); 2] = [(".", DecimalMark::Point), (",", Decima
 impl Block {
     /// The memory that it takes.
     pub fn weight(&self) -> usize {
-        self.bytes.len() + size_of_val(&self.spans[..]) + self.header.as_ref().map_or(0, |header| header.lines.len())
+        self.bytes.len() + self.spans.len() + self.header.as_ref().map_or(0, |header| header.lines.len())
     }
 }
 
 impl From<Records> for Block {
     fn from(Records { bytes, spans, header }: Records) -> Block {
-        let mut block = Block { bytes, spans: Vec::with_capacity(3 * spans.len()), ..Block::default() };
-        let mut line = 0;
+        let mut block = Block { bytes, ..Block::default() };
+        let (mut packed, mut line) = (Vec::with_capacity(6 * spans.len()), 0);
         for (span, at) in spans.iter().zip(0..) {
-            block.spans.extend([span.line.wrapping_sub(line), span.bytes.start as u64, span.bytes.len() as u64]);
+            append(&(span.line.wrapping_sub(line), span.bytes.start, span.bytes.len()), &mut packed);
             block.too_long.extend(span.too_long.then_some(at));
             line = span.line;
         }
+        block.spans = packed.into();
         match header {
             Some((name, 0, _)) => block.format = String::from_utf8(name).ok(),
             Some((lines, delimiter, mark)) => {
@@ -162,7 +165,7 @@ impl From<Records> for Block {
 impl From<&Block> for Records {
     fn from(block: &Block) -> Records {
         let mut line = 0u64;
-        let span = |(&[lines, start, length], at): (&[u64; 3], u32)| {
+        let span = |([lines, start, length], at): ([u64; 3], u32)| {
             line = line.wrapping_add(lines);
             Span {
                 line,
@@ -175,7 +178,7 @@ impl From<&Block> for Records {
         let header = block.header.as_ref().map(|it| (it.lines.clone(), it.delimiter as u8, mark(&it.decimal_mark)));
         Records {
             bytes: block.bytes.clone(),
-            spans: block.spans.as_chunks().0.iter().zip(0..).map(span).collect(),
+            spans: decode_all(&block.spans).into_iter().flatten().zip(0..).map(span).collect(),
             header: header.or_else(|| Some((block.format.clone()?.into(), 0, DecimalMark::Unknown))),
         }
     }

@@ -63,7 +63,10 @@ impl RecordHistory {
         if let Some(last) = self.stretches.back_mut() {
             (last.began, last.latest) =
                 (if last.began == Nanos::MIN { watermark } else { last.began }, last.latest.max(latest));
-            (bounds.span > 0).then(|| records.encode_length_delimited(&mut last.log.tail));
+            if bounds.span > 0 {
+                last.log.tail.reserve(records.encoded_len() + size_of::<u64>());
+                _ = records.encode_length_delimited(&mut last.log.tail);
+            }
         }
     }
 

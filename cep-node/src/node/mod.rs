@@ -138,6 +138,8 @@ pub struct Node {
     /// The wall clock, and for how long the node has run.
     now: Nanos,
     uptime: Nanos,
+    /// The uptime at which the rests after all its repairs are over.
+    repairs_at: Nanos,
     /// Whether the batch in hand is one of format 1.
     pub is_in_format_1: bool,
     /// A watermark that no shard may pass just now.
@@ -214,6 +216,7 @@ impl Node {
             primed: BTreeSet::new(),
             now: 0,
             uptime: 0,
+            repairs_at: 0,
             is_in_format_1: false,
             lockstep: None,
             news: Vec::new(),

@@ -273,7 +273,11 @@ impl Node {
             self.state_bytes = others + state.bytes();
             match outcome {
                 Ok((outputs, 0)) => made = outputs,
-                Ok((outputs, cost)) => (made, *repairs_at) = (outputs, self.uptime + (REST * cost).min(LONGEST_REST)),
+                Ok((outputs, cost)) => {
+                    // The rests of all shards add up, or a thousand rules could spend all their time on repairs.
+                    self.repairs_at = (self.repairs_at.max(self.uptime) + REST * cost).min(self.uptime + LONGEST_REST);
+                    (made, *repairs_at) = (outputs, self.repairs_at);
+                }
                 Err(_) => self.give_up(network, shard),
             }
             self.take_counts(network, shard);

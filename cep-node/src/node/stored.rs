@@ -208,6 +208,7 @@ impl Node {
             gaps: self.gaps.clone(),
             now: self.now,
             uptime: self.uptime,
+            repairs_at: self.repairs_at,
             primed: self.primed.iter().copied().collect(),
             max_history: Some(self.max_history as u64),
             losses: self.losses.iter().map(|(&rule, &until)| Loss { rule: rule as u32, until }).collect(),
@@ -215,9 +216,18 @@ impl Node {
     }
 
     pub fn restore(network: &Network, id: NodeId, stored: stored::Node, shelf: Option<Arc<dyn Shelf>>) -> Node {
-        let stored::Node { beats, ending, is_closed, is_frozen, gaps, now, uptime, .. } = stored;
-        let mut node =
-            Node { beats, ending, is_closed, is_frozen, gaps, now, uptime, ..Node::empty(network, id, shelf) };
+        let stored::Node { beats, ending, is_closed, is_frozen, gaps, now, uptime, repairs_at, .. } = stored;
+        let mut node = Node {
+            beats,
+            ending,
+            is_closed,
+            is_frozen,
+            gaps,
+            now,
+            uptime,
+            repairs_at,
+            ..Node::empty(network, id, shelf)
+        };
         node.primed = stored.primed.iter().copied().collect();
         node.max_history = stored.max_history.and_then(|most| most.try_into().ok()).unwrap_or(usize::MAX);
         node.holds = stored.holds.iter().map(|hold| (hold.unit as usize, (hold.node as usize, hold.until))).collect();

@@ -13,6 +13,9 @@ use crate::snapshot;
 /// The least size of an epoch's inputs. A repair reads whole epochs, and each costs a copy of the state.
 pub const EPOCH_BYTES: usize = 256 << 10;
 
+/// A rule with few inputs still has about so many epochs within its reach.
+const EPOCHS: Nanos = 16;
+
 /// What is in memory is written with every checkpoint.
 const MOST_IN_MEMORY: usize = 16 << 20;
 
@@ -84,7 +87,7 @@ impl History {
     ) {
         let is_due = |last: &Epoch| {
             let (bytes, age) = (last.log.bytes() - last.state_bytes, position.time.saturating_sub(last.begins.time));
-            bytes > 2 * state_bytes && (bytes >= epoch_bytes || age > reach)
+            bytes > 2 * state_bytes && (bytes >= epoch_bytes || age > reach / EPOCHS)
         };
         if self.epochs.back().map_or(has_room, is_due) {
             self.begin_epoch(position, save(), None);

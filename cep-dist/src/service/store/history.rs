@@ -113,6 +113,9 @@ impl Folder {
         out.write_all(&head)?;
         all.iter().try_for_each(|(_, bytes)| out.write_all(bytes))?;
         out.into_inner()?.sync_data()?;
+        // A piece that goes alone is mostly a source's, which is seldom read. It would only crowd the page cache.
+        #[cfg(target_os = "linux")]
+        (all.len() == 1).then(|| rustix::fs::fadvise(file.as_file(), 0, None, rustix::fs::Advice::DontNeed));
         file.persist(self.file(*next))?;
         lock(&self.index).add(*next, head.len() as u64, &contents);
         all.iter().for_each(|(piece, _)| *lock(&piece.unwritten) = None);
