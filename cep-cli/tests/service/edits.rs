@@ -242,6 +242,16 @@ fn a_sink_for_what_is_new_is_told_that_a_false_episode_has_ended() {
 }
 
 #[test]
+fn a_source_that_is_renamed_in_an_edit_leaves_its_attempts() {
+    let shop = Shop::start(&RULES.replace("3s", "9s"), &["web"], "");
+    shop.send("web", &orders(&[("Order", 1), ("Order", 2), ("Payment", 2)], now() - 4500));
+    shop.folder.lines("out.jsonl", 1);
+    shop.folder.file("c.toml", shop.folder.text("c.toml").replace("sources.web", "sources.shop"));
+    shop.reload(&RULES.replace("3s", "10s"));
+    assert_eq!(told(&shop, 2), json!([["Paid", { "id": 2 }], ["Unpaid", { "id": 1 }]]));
+}
+
+#[test]
 fn a_source_that_goes_or_changes_its_format_makes_no_edit_forget() {
     let rules = RULES.replace("3s", "9s");
     for (old, new) in

@@ -114,8 +114,9 @@ impl Repairs {
         }
         let last = last.cloned().max(Some(Place::of_deadline(time))).map(|last| last.after_its_matches());
         self.position.advance(time, last.as_ref());
-        // This looks at every rule, so there must have been as much work as that.
-        if self.logged >= self.histories.len() && self.logged >= self.settings.epoch_bytes >> 8 && !self.is_due() {
+        // This looks at every rule, so there must have been much more work than that.
+        let enough = (self.settings.epoch_bytes >> 8) * (1 + self.histories.len() / 64);
+        if self.logged >= enough.max(self.histories.len()) && !self.is_due() {
             self.maintain(task);
         }
     }

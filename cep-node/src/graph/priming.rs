@@ -41,7 +41,8 @@ impl Network {
         marks: &[Mark],
     ) -> Vec<Priming> {
         let (graph, shards) = (&self.graph, 0..self.graph.shards.len() as ShardId);
-        let marks = self.by_source(marks);
+        // A rule that goes on may have had events from a source that is gone, even if all its sources are new.
+        let (earliest, marks) = (marks.iter().map(|mark| mark.whole_from).min(), self.by_source(marks));
         let is_stateless =
             |shard| matches!(graph.unit_of(shard).work, Work::Rule { rule, .. } if graph.program.is_stateless(rule));
         // By shard, the time from which it can make its rows again.
@@ -78,7 +79,8 @@ impl Network {
             let is_filter = graph.unit_of(shard).rule().is_none();
             let cut_over =
                 if is_filter { 0 } else { left_off(of_rule).unwrap_or_else(|| self.now_for(of_rule, &marks)) };
-            Priming { shard, from: if is_stateless(shard) { Nanos::MIN } else { whole_from[shard as usize] }, cut_over }
+            let from = whole_from[shard as usize].max(left_off(of_rule).and(earliest).unwrap_or(Nanos::MIN));
+            Priming { shard, from: if is_stateless(shard) { Nanos::MIN } else { from }, cut_over }
         };
         shards.filter(|&shard| is_primed[shard as usize]).map(priming).collect()
     }
