@@ -142,11 +142,27 @@ impl Shard {
         self.cut_over.as_ref().filter(|_| self.is_priming()).map(|cut_over| (&cut_over.at).into())
     }
 
+    /// The places, in order, of the rows before its cut-over that the old version has not had. What they change is news.
+    pub fn unrepaired(&self) -> Vec<Place> {
+        self.cut_over.as_ref().and_then(|cut_over| snapshot::decode_all(&cut_over.unrepaired)).unwrap_or_default()
+    }
+
+    /// Tells one that is being primed of the rows that still waited for the old version. That could not run, as on a node
+    /// without its labels. Withdrawals cannot be told again, and so are dropped.
+    pub fn inherit_waiting(&mut self, rows: impl Iterator<Item = (RowKind, Place)>) {
+        let (Some(at), mut places) = (self.priming_until(), self.unrepaired()) else { return };
+        for (kind, place) in rows.filter(|(kind, place)| *kind != RowKind::Past && at.has_passed(place)) {
+            if kind.is_withdrawal() { self.dropped += 1 } else { places.push(place) }
+        }
+        places.sort();
+        self.cut_over.iter_mut().for_each(|cut_over| cut_over.unrepaired = snapshot::encode_all(&places));
+    }
+
     /// Ends its priming.
     pub fn cut_over(&mut self) {
         let Some(cut_over) = &mut self.cut_over else { return };
         let (Some(memory), at) = (cut_over.memory.take(), Position::from(&cut_over.at)) else { return };
-        cut_over.open = Vec::new();
+        (cut_over.open, cut_over.unrepaired) = Default::default();
         let ledger = std::mem::take(&mut cut_over.ledger);
         self.position.advance(at.time, self.stage.as_rule().and(at.last.as_ref()));
         self.stage.as_rule_mut().into_iter().for_each(|stage| stage.task.operators[0].remember_warmup(&memory));

@@ -35,7 +35,7 @@ pub struct Shard {
     pub(super) cut_over: Option<Box<snapshot::CutOver>>,
     postponed: Postponed,
     /// The inputs that it could not repair, since this was last taken.
-    dropped: u64,
+    pub(super) dropped: u64,
 }
 
 impl Shard {

@@ -122,6 +122,9 @@ pub struct CutOver {
     /// Until then, the ledger of the earlier versions.
     #[prost(bytes, tag = 6)]
     pub ledger: Vec<u8>,
+    /// Likewise the places of the late rows that those had not taken, in order.
+    #[prost(bytes, tag = 7)]
+    pub unrepaired: Vec<u8>,
 }
 
 /// All that a shard has beside its section.

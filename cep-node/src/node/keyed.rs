@@ -45,7 +45,9 @@ impl<'r> Run<'r> {
     pub fn take(&mut self, inbox: &mut Inbox, is_ready: impl Fn(&Place) -> bool, time: Nanos) {
         if let Some(cut_over) = self.shard.priming_until() {
             // The old version has not had the other kinds of rows, so what they change is news.
-            self.run(inbox.take_of(|kind| kind == RowKind::Past, |place| cut_over.has_passed(place)), cut_over.time);
+            let unrepaired = self.shard.unrepaired();
+            let is_known = |place: &Place| cut_over.has_passed(place) && unrepaired.binary_search(place).is_err();
+            self.run(inbox.extract(|kind| kind == RowKind::Past, is_known), cut_over.time);
             self.shard.cut_over();
         }
         let position = self.shard.position.clone();

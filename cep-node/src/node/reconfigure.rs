@@ -205,8 +205,11 @@ impl Node {
             (self.shards.get_mut(&shard), stage(graph, shard), state.keyed())
         {
             let from = (priming.from, state.inbox.rows() > 0);
-            running.state =
-                State::primed(old.successor(stage, from, &owns, &|place| succession.place(place), retention));
+            let mut next = old.successor(stage, from, &owns, &|place| succession.place(place), retention);
+            next.inherit_waiting(state.inbox.waiting.iter().flat_map(|(_, chunk)| {
+                chunk.rows().iter().map(|&row| (chunk.kind(), succession.place(chunk.place(row))))
+            }));
+            running.state = State::primed(next);
         }
     }
 
