@@ -41,7 +41,7 @@ class Arrival:
 
 def net(path: Path) -> dict[str, str]:
     """The matches that stand after all withdrawals."""
-    standing = {}
+    standing: dict[str, str] = {}
     for line in path.read_text().splitlines(keepends=True):
         found = json.loads(line) if line.endswith("\n") else None
         if found and found["rule"] == "cep.withdrawn":
