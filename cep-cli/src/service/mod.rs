@@ -20,6 +20,8 @@ pub enum Command {
     Up(up::Arguments),
     /// Write the config of a node's nats-server, and print its path
     Broker(up::BrokerArguments),
+    #[command(hide = true)]
+    Tied(up::TiedArguments),
     /// Show how a service or a network is doing
     Status(status::Arguments),
     /// Have a service read its config, rules and tables again
@@ -39,6 +41,7 @@ pub fn run(command: &Command) -> Result<bool, Failure> {
         Command::Serve(arguments) => serve::run(arguments),
         Command::Up(arguments) => up::run(arguments),
         Command::Broker(arguments) => up::write_broker_config(arguments),
+        Command::Tied(arguments) => up::run_tied(arguments),
         Command::Status(arguments) => status::run(arguments),
         Command::Reload(arguments) => steer::reload_or_plan(arguments),
         Command::Pause(arguments) => steer::pause(arguments, "pause"),

@@ -1,9 +1,11 @@
 //! `cep up`, and `cep broker`.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::{SocketAddr, TcpListener};
 use std::ops::Range;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::thread;
@@ -54,6 +56,31 @@ pub fn write_broker_config(BrokerArguments { config, node }: &BrokerArguments) -
     let path = service::write_broker_config(&Local::read(config, Some(node))?, Ports::default())?;
     writeln!(io::stdout(), "{}", path.display())?;
     Ok(true)
+}
+
+#[derive(clap::Args)]
+pub struct TiedArguments {
+    parent: i32,
+    program: PathBuf,
+    #[arg(last = true)]
+    arguments: Vec<OsString>,
+}
+
+/// A command that is killed when this process ends, however that happens, on Linux. Only a process itself can ask for that.
+fn tied(program: &Path) -> io::Result<Command> {
+    let mut command = Command::new(std::env::current_exe()?);
+    command.arg("tied").arg(std::process::id().to_string()).arg(program).arg("--");
+    Ok(command)
+}
+
+/// Becomes the program.
+pub fn run_tied(TiedArguments { parent, program, arguments }: &TiedArguments) -> Result<bool, Failure> {
+    #[cfg(target_os = "linux")]
+    rustix::process::set_parent_process_death_signal(Some(Signal::KILL)).map_err(io::Error::from)?;
+    if rustix::process::getppid() != Pid::from_raw(*parent) {
+        return Err(Failure::usage("`cep up` has ended"));
+    }
+    Err(Command::new(program).args(arguments).exec().into())
 }
 
 /// A child that is started again when it dies. It stays in this process's group.
@@ -156,7 +183,7 @@ impl Family {
         let picked = self.pick_ports(2 * locals.len())?;
         for (local, picked) in locals.iter().zip(picked.chunks(2)) {
             let uplink = local.parent.as_ref().and_then(|parent| self.listening.get(parent)).copied();
-            let mut broker = Command::new(nats_server);
+            let mut broker = tied(nats_server)?;
             broker.arg("-c").arg(service::write_broker_config(
                 local,
                 Ports { client: Some(picked[0]), listen: Some(picked[1]), uplink },
@@ -165,7 +192,7 @@ impl Family {
             self.listening.insert(local.name.clone(), picked[1]);
         }
         for local in locals {
-            let mut node = Command::new(std::env::current_exe()?);
+            let mut node = tied(&std::env::current_exe()?)?;
             node.arg("serve").args(["--log", "text", &format!("--node={}", local.name), "--"]).arg(config);
             local.await_broker(PATIENCE / 3);
             self.nodes.push(Kept::start(node, local.name)?);

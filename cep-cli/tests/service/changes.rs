@@ -95,8 +95,11 @@ fn a_reload_takes_up_a_secret_that_has_changed() {
 
 #[test]
 fn a_sink_shares_its_file_with_nothing_however_that_is_spelled() {
-    for file in ["./out.jsonl", "state/store.redb"] {
+    for file in ["./out.jsonl", "state/store.redb", "link", "here/out.jsonl"] {
         let folder = Folder::with_rules(ORDERS);
+        for (link, target) in [("link", "out.jsonl"), ("here", ".")] {
+            std::os::unix::fs::symlink(target, folder.path(link)).unwrap();
+        }
         let refusal =
             folder.file("c.toml", config(&format!("[sinks.more]\nfile = \"{file}\""))).cep("serve c.toml").err;
         assert_eq!(refusal, "error: in c.toml: sinks.more: another sink, a source or the store has the same `file`\n");

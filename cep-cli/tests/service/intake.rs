@@ -157,3 +157,44 @@ fn a_file_s_format_is_found_and_holds_through_a_crash_and_in_the_archive() {
     service.process.stop();
     assert_eq!(folder.run("kept").out, expected.out);
 }
+
+#[test]
+fn a_body_is_unpacked_as_its_encoding_says_or_is_refused_with_its_key_unused() {
+    let folder = Folder::with_rules(ORDERS);
+    let service = folder.file("c.toml", config("")).serve();
+    let paid = |id: i64| (order("Order", id, second(id)) + &order("Payment", id, second(id))).into_bytes();
+    let post = |key: &str, header: (&str, &str), body: &[u8]| {
+        service.ask("POST", "/v1/sources/web", &[("idempotency-key", key), header], body).unwrap().0
+    };
+    let (encoding, packed) = ("content-encoding", |bytes: &[u8]| zstd::encode_all(bytes, 1).unwrap());
+    let mut deflated = flate2::write::ZlibEncoder::new(Vec::new(), flate2::Compression::fast());
+    deflated.write_all(&paid(1)).unwrap();
+    let answers = [
+        post("a", (encoding, "snappy"), &paid(1)),
+        post("a", ("content-type", "application/x-protobuf"), &paid(1)),
+        post("a", (encoding, "deflate"), &paid(1)),
+        post("a", (encoding, "zstd"), &packed(&vec![b'\n'; 17 << 20])),
+        post("a", (encoding, "Deflate"), &deflated.finish().unwrap()),
+        post("b", (encoding, "zstd"), &packed(&paid(2))),
+    ];
+    assert_eq!((answers, folder.rows("out.jsonl", 2)), ([415, 415, 400, 413, 200, 200], json!([[1], [2]])));
+}
+
+#[test]
+fn many_small_uploads_of_unknown_length_are_taken_at_once() {
+    let folder = Folder::with_rules(ORDERS);
+    let service = folder.file("c.toml", config("")).serve();
+    let begin = |id| {
+        let (mut socket, line) = (std::net::TcpStream::connect(&service.0).unwrap(), order("Order", id, second(0)));
+        let head = "POST /v1/sources/web HTTP/1.1\r\nhost: localhost\r\ntransfer-encoding: chunked\r\n\r\n";
+        write!(socket, "{head}{:x}\r\n{line}\r\n", line.len()).unwrap();
+        socket
+    };
+    let uploads = Vec::from_iter((0..40).map(begin));
+    service.send("web", order("Payment", 0, second(0)));
+    for mut socket in uploads {
+        let mut answer = [0; 12];
+        socket.write_all(b"0\r\n\r\n").and_then(|()| std::io::Read::read_exact(&mut socket, &mut answer)).unwrap();
+        assert_eq!(&answer, b"HTTP/1.1 200");
+    }
+}

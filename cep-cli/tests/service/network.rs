@@ -178,3 +178,18 @@ fn a_program_embeds_a_node() {
     });
     assert_eq!(cluster.folder.rows("shop.jsonl", 1), json!([[7]]));
 }
+
+#[test]
+#[ignore = "needs nats-server"]
+fn the_children_of_up_end_when_it_is_killed() {
+    let folder = Folder::with_rules(RULES);
+    folder.file("c.toml", format!("rules = [\"rules.cep\"]\n[nodes.hub]\n{}", source("hub", "")));
+    let up = Process::start(&folder, "log", &mut folder.command("up c.toml"));
+    folder.node("hub");
+    let family = children(up.0.id());
+    assert_eq!(family.len(), 2);
+    up.signal(Signal::KILL);
+    // One that nobody has waited for is still listed, but without its arguments.
+    let has_ended = |pid: &String| std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default().is_empty();
+    until("they have ended", || Some(()).filter(|()| family.iter().all(has_ended)));
+}

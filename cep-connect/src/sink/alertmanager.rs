@@ -28,6 +28,8 @@ type Firing = BTreeMap<(String, Vec<(String, String)>), (u64, Alert)>;
 #[derive(Deserialize)]
 struct Match {
     rule: String,
+    #[serde(default)]
+    id: String,
     fields: Map<String, Value>,
     meta: Map<String, Value>,
     #[serde(default)]
@@ -49,8 +51,16 @@ impl Alert {
         outgoing.key.iter().for_each(|(name, value)| add(&mut labels, name, value.clone()));
         let scalars =
             found.meta.iter().filter(|(_, value)| !(value.is_array() || value.is_object() || value.is_null()));
-        scalars.for_each(|(name, value)| add(&mut labels, name, text(value)));
         add(&mut annotations, "id", outgoing.id.clone());
+        for (name, value) in scalars {
+            // Alertmanager's templates look for these among the annotations.
+            let is_prose = ["summary", "description"].contains(&name.as_str()) || name.ends_with("_url");
+            add(if is_prose { &mut annotations } else { &mut labels }, name, text(value));
+        }
+        // Equal labels are one alert, which notifies once.
+        if outgoing.key.is_empty() && outgoing.clears.is_none() {
+            add(&mut labels, "id", found.id.clone());
+        }
         if !found.without.is_empty() {
             add(&mut annotations, "without", found.without.join(", "));
         }

@@ -1,9 +1,11 @@
 //! Publishing to a NATS server, with or without JetStream.
 
+use std::error::Error;
 use std::sync::Arc;
 
 use async_nats::header::{NATS_EXPECTED_STREAM, NATS_MESSAGE_ID};
-use async_nats::jetstream::context::PublishErrorKind as StreamErrorKind;
+use async_nats::jetstream::ErrorCode;
+use async_nats::jetstream::context::{PublishError, PublishErrorKind as StreamErrorKind};
 use async_nats::{Client, ConnectOptions, HeaderMap, PublishErrorKind, jetstream};
 
 use super::{Backlog, address, give_up};
@@ -57,10 +59,17 @@ async fn attempt(
     }
 }
 
-fn headers(outgoing: &Outgoing) -> HeaderMap {
+fn headers(id: &str) -> HeaderMap {
     let mut headers = HeaderMap::new();
-    headers.insert(NATS_MESSAGE_ID, outgoing.id.as_str());
+    headers.insert(NATS_MESSAGE_ID, id);
     headers
+}
+
+/// Whether the server or the stream will never take a message of this size.
+fn is_too_large(cause: &PublishError) -> bool {
+    let of_stream = cause.source().and_then(|source| source.downcast_ref::<jetstream::Error>());
+    cause.kind() == StreamErrorKind::MaxPayloadExceeded
+        || of_stream.is_some_and(|error| error.error_code() == ErrorCode::STREAM_MESSAGE_EXCEEDS_MAXIMUM)
 }
 
 async fn to_stream(
@@ -70,11 +79,13 @@ async fn to_stream(
     outgoing: &Outgoing,
     health: &Health,
 ) -> Result<(), Problem> {
-    let mut headers = headers(outgoing);
+    // A stream drops repeats across all its subjects, and another sink may send it the same match.
+    let subject = address(subject, outgoing);
+    let mut headers = headers(&format!("{}@{subject}", outgoing.id));
     headers.insert(NATS_EXPECTED_STREAM, stream);
-    match context.publish_with_headers(address(subject, outgoing), headers, outgoing.json.clone().into()).await {
-        Err(cause) if cause.kind() == StreamErrorKind::MaxPayloadExceeded => give_up(health, &outgoing.id, cause),
-        acknowledgement => _ = acknowledgement?.await?,
+    match async { context.publish_with_headers(subject, headers, outgoing.json.clone().into()).await?.await }.await {
+        Err(cause) if is_too_large(&cause) => give_up(health, &outgoing.id, cause),
+        acknowledgement => _ = acknowledgement?,
     }
     Ok(())
 }
@@ -88,8 +99,11 @@ async fn to_subscribers(
 ) -> Result<usize, Problem> {
     let matches = &matches[..matches.len().min(PER_ROUND_TRIP)];
     for outgoing in matches {
-        let sending =
-            client.publish_with_headers(address(subject, outgoing), headers(outgoing), outgoing.json.clone().into());
+        let sending = client.publish_with_headers(
+            address(subject, outgoing),
+            headers(&outgoing.id),
+            outgoing.json.clone().into(),
+        );
         match in_time(sending).await? {
             Err(cause) if cause.kind() == PublishErrorKind::MaxPayloadExceeded => give_up(health, &outgoing.id, cause),
             sent => sent?,

@@ -4,6 +4,7 @@
 use std::convert::Infallible;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use async_nats::jetstream::consumer::{AckPolicy, DeliverPolicy, PullConsumer, pull};
@@ -113,6 +114,16 @@ async fn consumer_after(
     {
         tracing::warn!(part = health.name, "the stream was made anew, and is read from its beginning");
         position.sequence = 0;
+    }
+    let gone = state.first_sequence.saturating_sub(position.sequence + 1);
+    if gone > 0 && position.sequence > 0 {
+        health.given_up.fetch_add(gone, Relaxed);
+        tracing::warn!(
+            part = health.name,
+            messages = gone,
+            "the stream has let messages go that were not read; some may be of other subjects"
+        );
+        position.sequence += gone;
     }
     let config = pull::Config {
         deliver_policy: DeliverPolicy::ByStartSequence { start_sequence: position.sequence + 1 },

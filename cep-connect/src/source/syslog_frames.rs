@@ -1,6 +1,6 @@
 //! Cutting a TCP stream into syslog messages, as in RFC 6587. Each message may be framed either way.
 
-use memchr::memchr;
+use memchr::memchr2;
 
 use cep_io::RECORD_BYTES;
 
@@ -44,7 +44,7 @@ impl Frames {
                         continue;
                     }
                 },
-                Framing::Line => memchr(b'\n', bytes).map_or((bytes.len(), false), |at| (at + 1, true)),
+                Framing::Line => memchr2(b'\n', 0, bytes).map_or((bytes.len(), false), |at| (at + 1, true)),
                 Framing::Counted(left) => {
                     let length = bytes.len().min(*left);
                     *left -= length;

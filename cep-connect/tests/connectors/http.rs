@@ -115,6 +115,22 @@ async fn an_alert_ends_once_no_match_stands_behind_it() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn each_match_without_a_key_is_an_alert_of_its_own_and_a_runbook_is_an_annotation() {
+    let (listener, queue) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), Queue::default());
+    let kind = SinkKind::Alertmanager(parse(&format!("'http://{}'", listener.local_addr().unwrap())).unwrap());
+    let task = queue.start(&kind, Path::new(""));
+    for id in ["a", "b"] {
+        let json =
+            json!({"rule": "Hot", "id": id, "fields": {}, "meta": {"team": "t", "runbook_url": "u"}}).to_string();
+        queue.push([Outgoing { json, id: id.into(), key: Vec::new(), clears: None, is_undone: false }]);
+        let posted: Value = serde_json::from_str(&answer(&listener, "200 OK").await.1).unwrap();
+        let labels = json!({"alertname": "Hot", "team": "t", "id": id});
+        assert_eq!(posted, json!([{"labels": labels, "annotations": {"id": id, "runbook_url": "u"}}]));
+    }
+    queue.finish(task).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs prometheus-alertmanager"]
 async fn alertmanager_holds_just_the_alerts_that_fire() {
     let (folder, port, queue) = (tempfile::tempdir().unwrap(), free_port(), Queue::default());

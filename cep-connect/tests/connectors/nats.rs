@@ -105,3 +105,33 @@ async fn a_forbidden_subject_is_reported() {
     })
     .await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs nats-server"]
+async fn sinks_share_a_stream_and_what_its_limits_cost_is_counted() {
+    let (folder, port) = (tempfile::tempdir().unwrap(), free_port());
+    let (folder, store) = (folder.path(), Store::new(Format::Jsonl));
+    let _server = nats_server(folder, port, "-js -sd .").await;
+    let context = jetstream::new(async_nats::connect(format!("127.0.0.1:{port}")).await.unwrap());
+    let limits = stream::Config { max_messages: 2, max_message_size: 1000, ..Default::default() };
+    context.create_stream(stream::Config { name: "S".into(), subjects: vec!["out.>".into()], ..limits }).await.unwrap();
+    let keys = |subject| -> Nats {
+        parse(&format!("{{ url = 'nats://127.0.0.1:{port}', subject = '{subject}', stream = 'S' }}")).unwrap()
+    };
+    let send = async |subject, matches: Vec<Outgoing>| {
+        let queue = Queue::default();
+        queue.push(matches);
+        let sink = queue.start(&SinkKind::Nats(keys(subject)), folder);
+        queue.drains().await;
+        sink.health.given_up.load(Relaxed)
+    };
+    let large = Outgoing { json: " ".repeat(2000), ..outgoing(9) };
+    assert_eq!([send("out.a", vec![large, outgoing(0)]).await, send("out.b", vec![outgoing(0)]).await], [1, 0]);
+    let source = store.start(&SourceKind::Nats(keys("out.>")), folder);
+    store.catches_up_with(&[0, 0].map(|number| outgoing(number).json)).await;
+    source.kill().await;
+    send("out.a", (1..6).map(outgoing).collect()).await;
+    let source = store.start(&SourceKind::Nats(keys("out.>")), folder);
+    store.catches_up_with(&[0, 0, 4, 5].map(|number| outgoing(number).json)).await;
+    assert_eq!(source.health.given_up.load(Relaxed), 3);
+}

@@ -22,7 +22,7 @@ fn listen() -> (Store, Task, u16) {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn both_framings_are_read_in_any_pieces() {
-    let text = b"<1>one\r\n10 <1>two\ntwo6 <1>six\n2026 was a year\n<1>last";
+    let text = b"<1>one\r\n10 <1>two\ntwo6 <1>six\n2026 was a year\n<1>nul\0<1>both\n\0<1>last";
     for piece in [1, 4, text.len()] {
         let (store, _task, port) = listen();
         let mut stream = TcpStream::connect(("127.0.0.1", port)).await.unwrap();
@@ -32,7 +32,7 @@ async fn both_framings_are_read_in_any_pieces() {
             tokio::time::sleep(std::time::Duration::from_millis(1)).await;
         }
         drop(stream);
-        store.receives(&["<1>one", "<1>two\ntwo", "<1>six", "2026 was a year", "<1>last"]).await;
+        store.receives(&["<1>one", "<1>two\ntwo", "<1>six", "2026 was a year", "<1>nul", "<1>both", "<1>last"]).await;
     }
 }
 

@@ -5,7 +5,7 @@ mod loader;
 mod local;
 mod revision;
 
-use std::path::{PathBuf, absolute};
+use std::path::{Path, PathBuf, absolute};
 use std::sync::Arc;
 
 use cep_connect::{SinkKind, SourceKind};
@@ -100,13 +100,13 @@ impl Setup {
                 .map_err(named(format!("sources.{}", source.name)))?;
         }
         let sinks = || self.sinks.iter().filter(|sink| sink.node == local.name);
-        let whole = |path: &PathBuf| absolute(local.folder.join(path)).ok();
+        let whole = |path: &PathBuf| resolved(&local.folder.join(path), MOST_LINKS);
         let written = sinks().filter_map(|sink| if let SinkKind::File(path) = &sink.kind { Some(path) } else { None });
         let read = self
             .sources_at(&local.name)
             .filter_map(|(_, source)| if let Some(SourceKind::File(path)) = &source.kind { Some(path) } else { None });
         let files: Vec<_> =
-            written.chain(read).map(whole).chain([absolute(local.state.join(local::STORE)).ok()]).collect();
+            written.chain(read).map(whole).chain([resolved(&local.state.join(local::STORE), MOST_LINKS)]).collect();
         for sink in sinks() {
             sink.kind.check(&local.folder).map_err(named(format!("sinks.{}", sink.name)))?;
             if let SinkKind::File(path) = &sink.kind
@@ -135,5 +135,19 @@ impl Setup {
 
     pub fn max_backlog(&self) -> u64 {
         self.network.terms.max_backlog as u64
+    }
+}
+
+/// So many symbolic links are followed, and no more in a circle of them.
+const MOST_LINKS: usize = 16;
+
+/// A path without symbolic links, whether or not its file is there yet.
+fn resolved(path: &Path, links: usize) -> Option<PathBuf> {
+    let path = absolute(path).ok()?;
+    let Some((folder, name)) = path.parent().zip(path.file_name()) else { return path.canonicalize().ok() };
+    let folder = resolved(folder, links)?;
+    match folder.join(name).read_link() {
+        Ok(target) if links > 0 => resolved(&folder.join(target), links - 1),
+        _ => Some(folder.join(name)),
     }
 }

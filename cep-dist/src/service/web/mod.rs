@@ -6,6 +6,7 @@ mod page;
 mod routes;
 mod tree;
 mod trial;
+mod upload;
 
 use std::net::{SocketAddr, TcpListener};
 use std::time::Duration;

@@ -1,9 +1,8 @@
 //! What each route does.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use axum::body::{Body, HttpBody};
+use axum::body::Body;
 use axum::extract::{Path, Query, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{Html, IntoResponse, Response};
@@ -14,16 +13,12 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
+use super::upload::{Refused, Share, WAITING_BYTES};
 use super::{Refusal, metrics, page, refusal, trial};
 use crate::service::Error;
-use crate::service::control::{BATCH_BYTES, Control, too_large};
+use crate::service::control::Control;
 use crate::service::driver::Driver;
 use crate::service::status::{Outcome, Reloaded, Status};
-
-/// Of all batches that are not stored yet. Each counts as a few kilobytes at least.
-const WAITING_BYTES: usize = 256 << 20;
-const LEAST_BYTES: usize = 16 << 10;
-const UPLOAD: Duration = Duration::from_secs(60);
 
 type Answer<T> = Result<T, Refusal>;
 
@@ -70,21 +65,22 @@ async fn take(
     body: Body,
     room: Arc<Semaphore>,
 ) -> Answer<Response> {
-    let busy = || {
-        control.driver.tell(Driver::doubt_sources);
-        Ok(refusal(StatusCode::TOO_MANY_REQUESTS, "too many batches wait to be stored"))
+    let refuse = |(code, reason): Refused| {
+        (code == StatusCode::TOO_MANY_REQUESTS).then(|| control.driver.tell(Driver::doubt_sources));
+        Ok(refusal(code, reason))
     };
-    let size = body.size_hint().upper().map_or(BATCH_BYTES, |size| size.try_into().unwrap_or(usize::MAX));
-    if size > BATCH_BYTES {
-        return Err(too_large().into());
+    let reading = async {
+        let mut share = Share::of(&room)?;
+        share.read(&headers, body).await.map(|whole| (share, whole))
+    };
+    let (mut share, whole) = match reading.await {
+        Ok(read) => read,
+        Err(refused) => return refuse(refused),
+    };
+    let records = control.cut(&name, whole).await?;
+    if let Err(refused) = share.grow_to(records.iter().map(Block::weight).sum()) {
+        return refuse(refused);
     }
-    let Ok(_held) = room.try_acquire_many(size.max(LEAST_BYTES) as u32) else { return busy() };
-    let Ok(read) = tokio::time::timeout(UPLOAD, axum::body::to_bytes(body, BATCH_BYTES)).await else {
-        return Ok(refusal(StatusCode::REQUEST_TIMEOUT, "the batch took too long to arrive"));
-    };
-    let records = control.cut(&name, read.map_err(|_| too_large())?).await?;
-    let weight: usize = records.iter().map(Block::weight).sum();
-    let Ok(_grown) = room.try_acquire_many(weight.saturating_sub(size) as u32) else { return busy() };
     let key = headers.get("idempotency-key").map(|key| key.as_bytes()).filter(|key| !key.is_empty());
     Ok(Json(control.store(&name, records, key).await?).into_response())
 }
