@@ -286,3 +286,18 @@ fn an_outage_of_events_without_times_keeps_their_order_and_leaves_other_rules_al
     shop.send("web", &(fails + "{\"type\":\"Ok\",\"user\":\"u\"}\n"));
     assert_eq!(shop.folder.rows("out.jsonl", 2), json!([[1], ["u"]]));
 }
+
+#[test]
+fn a_sender_that_is_dated_1970_gives_its_year_to_no_other() {
+    let rules = "event Line { timestamp: time, message: string }  rule Seen { match Line as l  emit { l.message } }";
+    let shop = Shop::start(rules, &["web"], "format = \"syslog\"");
+    let now = jiff::Timestamp::now();
+    let wild = format!(
+        "<13>1 1970-{}Z old app - - - old\n",
+        now.strftime("%m-%dT%H:%M:%S").to_string().replace("02-29", "02-28")
+    );
+    shop.send("web", &(wild.repeat(2) + &format!("<13>{} new app: new\n", now.strftime("%b %e %H:%M:%S"))));
+    shop.folder.lines("out.jsonl", 3);
+    let new = shop.lines().into_iter().find(|line| line["fields"]["message"] == "new").unwrap();
+    assert_eq!(new["end"], now.strftime("%FT%TZ").to_string());
+}

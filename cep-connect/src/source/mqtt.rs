@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rumqttc::{AsyncClient, Event, EventLoop, MqttOptions, Packet, Publish, QoS, SubscribeReasonCode};
 use serde::{Deserialize, Serialize};
@@ -74,6 +75,13 @@ async fn attempt(
     let (client, mut events) = mqtt_connection(options);
     if !matches!(events.poll().await?, Event::Incoming(Packet::ConnAck(answer)) if answer.session_present) {
         position.recent.clear();
+        if !position.topic.is_empty() {
+            retry.health.given_up.fetch_add(1, Relaxed);
+            tracing::warn!(
+                part = retry.health.name,
+                "the broker has lost the session, and any messages that it kept for it"
+            );
+        }
     }
     if position.topic != topic && !position.topic.is_empty() {
         client.unsubscribe(&position.topic).await?;
@@ -108,6 +116,9 @@ async fn receive(
                 }
                 slot.put(Received::Subscribed, 0).await;
                 retry.succeed();
+                if answer.return_codes.contains(&SubscribeReasonCode::Success(QoS::AtMostOnce)) {
+                    retry.health.fail("the broker grants only QoS 0, so what is published during an outage is lost");
+                }
                 listening.set_connected(true);
             }
             Event::Incoming(Packet::Publish(message)) => {

@@ -41,6 +41,17 @@ async fn each_message_is_stored_once_through_restarts() {
     store.reaches(Pace::Listening).await;
     publish("-m [{},");
     store.receives(&["retained", "same", "same", "{}", "{}", "[{},"]).await;
+    assert_eq!(task.health.given_up.load(std::sync::atomic::Ordering::Relaxed), 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs mosquitto"]
+async fn a_grant_of_qos_0_is_a_problem() {
+    let (folder, port, store) = (tempfile::tempdir().unwrap(), free_port(), Store::new(Format::Jsonl));
+    let _broker = mosquitto(folder.path(), port, "max_qos 0").await;
+    let kind = SourceKind::Mqtt(parse(&format!("{{ url = 'mqtt://127.0.0.1:{port}', topic = 't' }}")).unwrap());
+    let told = store.start(&kind, folder.path()).has_failed().await;
+    assert_eq!(told, "the broker grants only QoS 0, so what is published during an outage is lost");
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -48,6 +48,8 @@ pub enum Year {
     BeginsIn(i16),
     /// The input begins in the twelve months before it is read.
     Recent,
+    /// Each time is in the twelve months before it arrives, whatever came before it. Many senders share such an input.
+    OfArrival,
 }
 
 /// A time as written.
@@ -173,11 +175,14 @@ impl TimeReader {
         let first_year = match self.year {
             Year::Required => return Err("has no year: give one with --year"),
             Year::BeginsIn(year) => year,
-            Year::Recent => {
+            Year::Recent | Year::OfArrival => {
                 let tomorrow = self.date_of(self.arrival.saturating_add(DAY));
                 tomorrow.year() - i16::from((month, day) > (tomorrow.month(), tomorrow.day()))
             }
         };
+        if self.year == Year::OfArrival {
+            return Ok(first_year);
+        }
         self.has_leaned.set(true);
         // Within six months of an earlier date. A straggler from December may come after January has begun.
         let around =

@@ -190,6 +190,10 @@ impl Config {
                 return Err(self.mistake(format!("{place}: the `year` must be from 1678 to 2261")));
             }
             let mut input = reading.input(name, path);
+            let is_live = source.file.is_none() && source.clock == file::Clock::Wall;
+            if is_live && reading.year.is_none() && reading.format == Some(Format::Syslog) {
+                input.options.year = Year::OfArrival;
+            }
             let declare = |cause: Mistake| match source.health && source.type_name.is_none() {
                 true => self.mistake(format!("{place}: its events need a type; add this to a rule file: {HEALTH}")),
                 false => cause,
