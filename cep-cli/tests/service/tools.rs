@@ -69,7 +69,7 @@ fn syslog_and_mqtt_fire_and_resolve_an_alert_through_a_crash() {
     let folder = Folder::with_rules(
         "event Down when message == \"down\" { timestamp: time, app: string, message: string }
          event Heat when celsius > 0 { room: string, celsius: int }
-         rule Crashed { match Down as d  emit { d.app } }
+         rule Crashed { match Down  by app  emit { app } }
          rule Hot { match Heat as h  by room  over last 1 events  where max(h.celsius) > 30  clear when max(h.celsius) < 25  emit { room } }",
     );
     let [syslog, mqtt, manager] = [(); 3].map(|()| free_address());
@@ -129,13 +129,13 @@ fn syslog_and_mqtt_fire_and_resolve_an_alert_through_a_crash() {
         });
     };
     run("logger", &["--tcp", "--server", "127.0.0.1", "--port", &port(&syslog), "--tag", "backup", "down"]);
-    firing(json!([{ "alertname": "Crashed" }]));
+    firing(json!([{ "alertname": "Crashed", "app": "backup" }]));
     heat(35);
-    firing(json!([{ "alertname": "Crashed" }, { "alertname": "Hot", "room": "lab" }]));
+    firing(json!([{ "alertname": "Crashed", "app": "backup" }, { "alertname": "Hot", "room": "lab" }]));
     drop(service);
     heat(20);
     let _service = folder.serve();
-    firing(json!([{ "alertname": "Crashed" }]));
+    firing(json!([{ "alertname": "Crashed", "app": "backup" }]));
 }
 
 #[test]
