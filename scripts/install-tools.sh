@@ -30,6 +30,9 @@ need openssl openssl
 need systemd-analyze systemd
 need mosquitto mosquitto
 need mosquitto_pub mosquitto-clients
+need kcat kcat
+need rsyslogd rsyslog
+need logrotate logrotate
 need promtool prometheus
 need prometheus-alertmanager prometheus-alertmanager
 [[ -f ${JACKSON:-/usr/share/java/jackson-core.jar} ]] || missing+=(libjackson2-core-java)
@@ -38,7 +41,7 @@ if ((${#missing[@]})); then
     # The tests start their own servers on loopback, so the packages' are neither started nor left enabled.
     as_root DEBIAN_FRONTEND=noninteractive SYSTEMD_OFFLINE=1 apt-get -qq install --no-install-recommends "${missing[@]}"
     for package in "${missing[@]}"; do
-        case $package in mosquitto | prometheus*) as_root systemctl --quiet disable "$package" ;; esac
+        case $package in mosquitto | prometheus* | rsyslog) as_root systemctl --quiet disable "$package" ;; esac
     done
 fi
 

@@ -12,7 +12,7 @@ cargo fmt --all --check
 # The README's `cargo run` names no program. Its test has the built one stand in, which saves a second build.
 cargo metadata --locked --no-deps --format-version 1 | grep '"default_run":"cep"' >/dev/null
 "$tools/bin/shellcheck" scripts/*.sh .ci/run
-python_code=(benches examples cep-cli/tests/lsp_client.py)
+python_code=(benches examples cep-cli/tests/*.py)
 "$tools/bin/ruff" check --no-cache --config benches/ruff.toml "${python_code[@]}"
 "$tools/bin/ruff" format --no-cache --config benches/ruff.toml --check "${python_code[@]}"
 "$tools/bin/mypy" --strict --cache-dir target/mypy "${python_code[@]}"

@@ -1,14 +1,14 @@
 //! What a connector asks of its host.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use cep_core::decode::Schema;
 use cep_lang::Nanos;
+use jiff::tz::TimeZone;
 
-use cep_io::{Records, Syntax};
+use cep_io::{RecordReader, Records, Syntax};
 
 /// Takes a source's records.
 pub trait Inlet: Clone + Send + Sync + 'static {
@@ -20,6 +20,10 @@ pub trait Inlet: Clone + Send + Sync + 'static {
     fn bound_type(&self) -> Option<&str> {
         None
     }
+    /// Reads its records as the host will, so that they can be merged by their times.
+    fn record_reader(&self) -> RecordReader;
+    /// If its events are live, the zone of the times that name none.
+    fn live_zone(&self) -> Option<TimeZone>;
     /// The `position` that had last been stored when the source was started. It is empty if there is none.
     fn position(&self) -> Bytes;
     /// Returns once the records and the source's position after them are on disk, both or neither. It waits
@@ -48,6 +52,9 @@ pub trait Outlet<T>: Send + 'static {
     /// So many of the oldest items are dealt with. That is stored soon, together with the `memo`. After a restart
     /// the items come again that follow the last such call that was stored.
     fn done(&mut self, count: usize, memo: Bytes);
+    /// One of the items cannot be delivered as things are; 0 is the oldest that is not done. Once it is done, the host
+    /// keeps it aside, and hands it out again when it is told to.
+    fn refuse(&mut self, item: usize, reason: String);
     /// Returns once the last call of `done` is stored.
     fn flush(&mut self) -> impl Future<Output = ()> + Send;
     /// The memo that goes with the first item that is not done. It is empty if there is none.
@@ -55,7 +62,7 @@ pub trait Outlet<T>: Send + 'static {
 }
 
 /// A match on its way to a sink.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Outgoing {
     /// The line that `cep run` prints for it, without the line break.
     pub json: String,
@@ -68,49 +75,9 @@ pub struct Outgoing {
     pub clears: Option<u64>,
     /// Whether a repair has shown it to be false. Only Alertmanager is told so in this way.
     pub is_undone: bool,
+    /// The wall clock when it was found.
+    pub found_at: Option<Nanos>,
 }
 
 /// The rules that run, each with a number that changes when it begins anew and so forgets its episodes.
 pub type InForce = BTreeMap<String, u64>;
-
-/// How a connector fares.
-#[derive(Debug)]
-pub struct Health {
-    /// What logs call it, such as `sink alerts`.
-    pub name: String,
-    problem: Mutex<Option<String>>,
-    /// How often something had to be tried again.
-    pub failures: AtomicU64,
-    /// How many messages or matches were given up, since they could never be taken.
-    pub given_up: AtomicU64,
-}
-
-impl Health {
-    /// One that has had no trouble.
-    pub fn new(name: String) -> Arc<Health> {
-        Arc::new(Health { name, problem: Mutex::default(), failures: AtomicU64::new(0), given_up: AtomicU64::new(0) })
-    }
-
-    /// What is wrong just now.
-    pub fn problem(&self) -> Option<String> {
-        self.problem.lock().unwrap_or_else(PoisonError::into_inner).clone()
-    }
-
-    /// Logs a problem, unless it is the same as before. It must hold no secret.
-    pub fn fail(&self, problem: impl ToString) {
-        self.failures.fetch_add(1, Relaxed);
-        let problem = problem.to_string();
-        if self.problem.lock().unwrap_or_else(PoisonError::into_inner).replace(problem.clone()).as_ref()
-            != Some(&problem)
-        {
-            tracing::warn!(part = self.name, problem, "failed, and keeps trying");
-        }
-    }
-
-    /// All is well.
-    pub fn recover(&self) {
-        if self.problem.lock().unwrap_or_else(PoisonError::into_inner).take().is_some() {
-            tracing::info!(part = self.name, "works again");
-        }
-    }
-}

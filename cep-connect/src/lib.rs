@@ -4,7 +4,9 @@
 #[cfg(feature = "connectors")]
 pub mod archive;
 #[cfg(feature = "connectors")]
-mod brokers;
+mod client;
+#[cfg(feature = "connectors")]
+mod health;
 #[cfg(feature = "connectors")]
 mod host;
 #[cfg(feature = "connectors")]
@@ -17,15 +19,15 @@ mod sink;
 #[cfg(feature = "connectors")]
 mod source;
 #[cfg(feature = "connectors")]
-mod tls;
-mod written;
+pub mod telemetry;
 
 #[cfg(feature = "connectors")]
-pub use host::{Health, InForce, Inlet, Outgoing, Outlet, Pace};
+pub use health::Health;
+#[cfg(feature = "connectors")]
+pub use host::{InForce, Inlet, Outgoing, Outlet, Pace};
 #[cfg(feature = "connectors")]
 pub use open::{open_sink, open_source};
-pub use settings::{Endpoint, Mqtt, Nats, Syslog};
-pub use settings::{Secret, SinkKind, SourceKind};
+pub use settings::{Endpoint, Kafka, Mqtt, Nats, Secret, SinkKind, SourceKind, Syslog};
 
 /// Makes ready the cryptography that TLS needs. It may be called any number of times.
 #[cfg(feature = "connectors")]

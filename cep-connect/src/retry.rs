@@ -18,17 +18,23 @@ pub type Problem = Box<dyn Error + Send + Sync>;
 /// Reports failures, and spaces out the attempts.
 pub struct Retry {
     pub health: Arc<Health>,
+    part: String,
     pause: Duration,
 }
 
 impl Retry {
     pub fn new(health: Arc<Health>) -> Retry {
-        Retry { health, pause: FIRST_PAUSE }
+        Retry::in_part(health, String::new())
+    }
+
+    /// For one of several things that fail apart.
+    pub fn in_part(health: Arc<Health>, part: String) -> Retry {
+        Retry { health, part, pause: FIRST_PAUSE }
     }
 
     pub fn succeed(&mut self) {
         self.pause = FIRST_PAUSE;
-        self.health.recover();
+        self.health.recover_in(&self.part);
     }
 
     /// Gives the time to wait, which varies so that the clients of one server do not all return at once.
@@ -39,7 +45,7 @@ impl Retry {
                 text = format!("{text}: {cause}");
             }
         }
-        self.health.fail(text);
+        self.health.fail_in(&self.part, text);
         let pause = self.pause.mul_f64(0.5 + fastrand::f64() / 2.0);
         self.pause = LONGEST_PAUSE.min(self.pause * 2);
         pause

@@ -47,6 +47,10 @@ impl Outlet<Archived> for Fake {
         *stored = (stored.0 + count, memo);
     }
 
+    fn refuse(&mut self, _: usize, reason: String) {
+        panic!("an archive takes all, but: {reason}");
+    }
+
     async fn flush(&mut self) {}
 
     fn memo(&self) -> Bytes {

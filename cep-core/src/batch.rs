@@ -104,6 +104,11 @@ impl Batch {
         self.events.iter().map(|(time, _)| *time)
     }
 
+    /// Each event's written record, and its time.
+    pub fn times_by_record(&self) -> impl Iterator<Item = (usize, Nanos)> {
+        self.events.iter().map(|&(time, record)| (self.written(record as usize), time))
+    }
+
     /// The latest time among the events.
     pub fn latest_time(&self) -> Option<Nanos> {
         self.times().max()

@@ -94,7 +94,8 @@ pub fn stop_listening() -> bool {
 }
 
 fn create_rejects(path: &Path, inputs: &[Input], also_read: &[PathBuf]) -> Result<BufWriter<File>, Failure> {
-    let read = inputs.iter().map(|input| input.path.as_ref()).chain(also_read.iter().map(Some));
+    let fitting = Vec::from_iter(inputs.iter().flat_map(|input| &input.pattern).flat_map(|it| it.files().flatten()));
+    let read = inputs.iter().map(|input| input.path.as_ref()).chain(also_read.iter().chain(&fitting).map(Some));
     // Opening a named pipe would wait for its writer.
     let files = read.filter(|read| read.is_none_or(|read| read.is_file()));
     let mut handles = files.flat_map(|read| read.map_or_else(Handle::stdin, Handle::from_path));

@@ -30,6 +30,8 @@ pub enum Command {
     Pause(steer::RuleArguments),
     /// Deliver a paused rule's matches again
     Resume(steer::RuleArguments),
+    /// Send again the matches that a sink's server has refused
+    Resend(steer::ResendArguments),
     /// Move or pin a unit, or empty a node
     Move(steer::MoveArguments),
     /// Go on without a node that is gone for good
@@ -46,6 +48,7 @@ pub fn run(command: &Command) -> Result<bool, Failure> {
         Command::Reload(arguments) => steer::reload_or_plan(arguments),
         Command::Pause(arguments) => steer::pause(arguments, "pause"),
         Command::Resume(arguments) => steer::pause(arguments, "resume"),
+        Command::Resend(arguments) => steer::resend(arguments),
         Command::Move(arguments) => steer::send(arguments),
         Command::Retire(arguments) => steer::retire(arguments),
     }

@@ -4,6 +4,7 @@ use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
 use cep_dist::{Reload, Service};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
@@ -41,6 +42,9 @@ pub fn run(arguments: &Arguments) -> Result<bool, Failure> {
         false => lines.json().flatten_event(true).boxed(),
     };
     tracing_subscriber::registry().with(lines).with(ours).init();
+    // The usual soft limit of 1,024 open files is for programs that use `select`. Patterns and senders need more.
+    let files = getrlimit(Resource::Nofile);
+    _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
     let runtime = tokio::runtime::Runtime::new()?;
     let outcome = runtime.block_on(serve(arguments));
     // A sink may be stuck in a write to a pipe.

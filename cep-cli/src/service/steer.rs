@@ -1,9 +1,10 @@
-//! `cep pause`, `resume`, `move` and `retire`.
+//! `cep pause`, `resume`, `resend`, `move` and `retire`.
 
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
 use cep_dist::service::status::{NodeStatus, Outcome, Reloaded, RuleChange, Status};
+use serde_json::Value;
 
 use super::ask::{Remote, Target};
 use crate::failure::Failure;
@@ -53,6 +54,20 @@ pub struct MoveArguments {
     /// Have it take units again
     #[arg(long, value_name = "NODE", conflicts_with = "unit")]
     reopen: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct ResendArguments {
+    #[command(flatten)]
+    target: Target,
+    /// The sink
+    sink: String,
+    /// Print the oldest hundred with their reasons, and send nothing
+    #[arg(long)]
+    list: bool,
+    /// Give them up
+    #[arg(long, conflicts_with = "list")]
+    discard: bool,
 }
 
 #[derive(clap::Args)]
@@ -138,6 +153,24 @@ fn tell_reloaded(Reloaded { outcome, needs_restart }: Reloaded) -> Result<bool, 
 
 pub fn pause(RuleArguments { target, rule }: &RuleArguments, action: &str) -> Result<bool, Failure> {
     target.connect()?.order(&["rules", rule, action], "")?;
+    Ok(true)
+}
+
+pub fn resend(ResendArguments { target, sink, list, discard }: &ResendArguments) -> Result<bool, Failure> {
+    let remote = target.connect()?;
+    if *list {
+        let answer: Value = remote.get(&["sinks", sink, "refused"], None)?;
+        answer["refused"].as_array().into_iter().flatten().try_for_each(say)?;
+        return Ok(true);
+    }
+    let answer: Value = remote.post(&["sinks", sink, if *discard { "discard" } else { "resend" }], "")?;
+    match (answer["matches"].as_u64().unwrap_or(0), discard) {
+        (0, _) => say(format!("`{sink}` keeps no refused match."))?,
+        (count, true) => say(format!("Gave up {}.", counted(count, "match")))?,
+        (count, false) => {
+            say(format!("Sending {} again; `cep status` shows what is still refused.", counted(count, "match")))?
+        }
+    }
     Ok(true)
 }
 

@@ -33,6 +33,10 @@ impl Outlet<Archived> for Once {
 
     fn done(&mut self, _: usize, _: Bytes) {}
 
+    fn refuse(&mut self, _: usize, reason: String) {
+        panic!("an archive takes all, but: {reason}");
+    }
+
     async fn flush(&mut self) {}
 
     fn memo(&self) -> Bytes {

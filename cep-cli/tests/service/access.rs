@@ -2,6 +2,7 @@
 
 use crate::folder::Folder;
 use crate::intake::config;
+use crate::process::{Process, Server, free_address};
 use crate::workload::{ORDERS, order, second};
 
 const TOKEN: &str = "token = { file = \"token\" }\n";
@@ -69,4 +70,16 @@ fn tls_is_spoken_in_place_of_plain_http() {
     assert_eq!(service.ask("GET", "/healthz", &[], b""), None);
     let ran = folder.cep("status c.toml");
     assert!(ran.code == 0 && ran.out.contains("Paid"), "{}", ran.err);
+}
+
+#[test]
+fn idle_connections_make_room_for_senders() {
+    let (folder, server) = (Folder::echoing("id: int"), Server(free_address()));
+    folder.file("c.toml", format!("rules = [\"rules.cep\"]\nhttp = \"{}\"\n[sources.web]\nhttp = true", server.0));
+    let mut limited = std::process::Command::new("sh");
+    limited.args(["-c", "ulimit -n 256 && exec \"$0\" serve c.toml", env!("CARGO_BIN_EXE_cep")]);
+    let _service = Process::listening(&folder, "log", &mut limited, &server.0);
+    let _idle = Vec::from_iter((0..400).map(|_| std::net::TcpStream::connect(&server.0).unwrap()));
+    assert_eq!(server.send("web", "{\"id\": 1}")["records"], 1);
+    assert_eq!(folder.text("log").matches("128 connections are open, so each new one closes").count(), 1);
 }

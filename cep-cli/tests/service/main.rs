@@ -6,6 +6,7 @@ mod cluster;
 #[allow(dead_code, reason = "it also serves the tests of the other commands")]
 #[path = "../cli/folder.rs"]
 mod folder;
+mod hook;
 #[path = "../../../cep-core/tests/properties/net.rs"]
 mod net;
 mod process;
@@ -16,12 +17,15 @@ mod access;
 mod budget;
 mod changes;
 mod edits;
+#[cfg(all(feature = "kafka", feature = "otlp", feature = "remote-write"))]
+mod guides;
 mod intake;
 mod live_time;
 mod network;
 mod network_changes;
 mod network_faults;
 mod recovery;
+mod refusals;
 mod released;
 mod senders;
 mod tools;

@@ -1,4 +1,4 @@
-//! The service beside the programs that its users have. `cep-io` tests each connector further.
+//! The service beside the programs that its users have. `cep-connect` tests each connector further.
 
 use std::process::Command;
 
@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::folder::Folder;
 use crate::intake::config;
-use crate::process::{ALONE, Process, Server, free_address, until};
+use crate::process::{ALONE, Process, Server, TO_FILE, free_address, now, until};
 
 const HOSTILE: &str = "<script>document.title='run'</script>\"}\n\\";
 
@@ -153,4 +153,42 @@ fn the_systemd_units_are_sound() {
     let checked =
         Command::new("systemd-analyze").arg("verify").args(names.map(|name| folder.path(name))).output().unwrap();
     assert_eq!((checked.status.success(), String::from_utf8_lossy(&checked.stderr).as_ref()), (true, ""));
+}
+
+#[test]
+#[ignore = "needs rsyslog"]
+fn rsyslog_in_any_zone_gives_true_times_through_a_crash() {
+    let folder = Folder::echoing("timestamp: time, host: string, message: string");
+    let address = free_address();
+    let service = folder.file("c.toml", format!("{ALONE}[sources.log]\nsyslog = \"{address}\"\n{TO_FILE}")).serve();
+    let zones = [("east", "<+0530>-5:30"), ("west", "<-08>8"), ("here", "UTC")];
+    let _relays = zones.map(|(host, zone)| {
+        let (path, port) = (folder.path(host).display().to_string(), &address[10..]);
+        let config = format!(
+            "global(localHostname=\"{host}\" workDirectory=\"{}\")\nmodule(load=\"imfile\")\ninput(type=\"imfile\" file=\"{path}\" tag=\"app:\")\n\
+             if $programname == 'app' then action(type=\"omfwd\" target=\"127.0.0.1\" port=\"{port}\" protocol=\"tcp\" \
+             action.resumeRetryCount=\"-1\" action.resumeInterval=\"1\" queue.type=\"linkedList\")",
+            folder.path("").display()
+        );
+        folder.file(host, "").file(&format!("{host}.conf"), config);
+        let flags = ["-n", "-f", &format!("{path}.conf"), "-i", "NONE"];
+        Process::start(&folder, "rsyslog.log", Command::new("rsyslogd").args(flags).env("TZ", zone))
+    });
+    let began = now();
+    zones.iter().for_each(|(host, _)| folder.append(host, "before\n"));
+    folder.lines("out.jsonl", 3);
+    drop(service);
+    zones.iter().for_each(|(host, _)| folder.append(host, "meanwhile\n"));
+    let _service = folder.serve();
+    let mut found = Vec::new();
+    for row in folder.rows("out.jsonl", 6).as_array().unwrap() {
+        let time = row[0].as_str().unwrap().parse::<jiff::Timestamp>().unwrap().as_millisecond();
+        assert!((began - 1000..now()).contains(&time), "{row}");
+        found.push(format!("{} {}", row[2].as_str().unwrap(), row[1].as_str().unwrap()));
+    }
+    found.sort();
+    assert_eq!(
+        found,
+        ["before east", "before here", "before west", "meanwhile east", "meanwhile here", "meanwhile west"]
+    );
 }

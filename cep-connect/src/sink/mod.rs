@@ -1,47 +1,58 @@
-//! The sinks.
+//! The sinks. Those that speak `http` put a match into words by its `wording`.
 
 pub mod alertmanager;
 pub mod file;
-pub mod http;
+mod http;
+#[cfg(feature = "kafka")]
+pub mod kafka;
 pub mod mqtt;
 pub mod nats;
+mod ready;
 pub mod stdout;
 pub mod webhook;
+mod wording;
 
 use std::collections::VecDeque;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
 use cep_core::matches::WITHDRAWN;
 use serde::Deserialize;
+use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Health, Outgoing, Outlet};
+use super::{Outgoing, Outlet};
 
 fn lines(matches: &[Outgoing]) -> Vec<u8> {
     matches.iter().flat_map(|outgoing| [outgoing.json.as_bytes(), b"\n"]).collect::<Vec<_>>().concat()
 }
 
-/// The topic or subject for a match. A withdrawal goes where its match went.
-fn address(template: &str, outgoing: &Outgoing) -> String {
-    #[derive(Deserialize)]
+/// The rule and the id of a match, or of the one that it withdraws.
+fn subject_of(outgoing: &Outgoing) -> (String, String) {
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
     struct Named {
         rule: String,
+        id: String,
         fields: serde_json::Value,
     }
+    let Named { rule, id, fields } = serde_json::from_str(&outgoing.json).unwrap_or_default();
+    let withdrawn = fields["rule"].as_str().zip(fields["id"].as_str()).filter(|_| rule == WITHDRAWN);
+    withdrawn.map_or((rule, id), |(rule, id)| (rule.into(), id.into()))
+}
+
+/// The topic or subject for a match. A withdrawal goes where its match went.
+fn address(template: &str, outgoing: &Outgoing) -> String {
     if !template.contains("{rule}") {
         return template.into();
     }
-    let of = |named: Named| {
-        named.fields["rule"].as_str().filter(|_| named.rule == WITHDRAWN).map_or(named.rule.clone(), String::from)
-    };
-    let rule = serde_json::from_str(&outgoing.json).map_or_else(|_| "_".into(), of);
-    template.replace("{rule}", &rule.replace(|c: char| !c.is_alphanumeric(), "_"))
+    template.replace("{rule}", &subject_of(outgoing).0.replace(|c: char| !c.is_alphanumeric(), "_"))
 }
 
-fn give_up(health: &Health, id: &str, reason: impl ToString) {
-    health.given_up.fetch_add(1, Relaxed);
-    tracing::warn!(part = health.name, id, reason = reason.to_string(), "gave up a match that can never be taken");
+/// Is the same for matches that must keep their order: those of one rule and key, and a match and its withdrawal.
+fn strand(outgoing: &Outgoing) -> u64 {
+    let (rule, id) = subject_of(outgoing);
+    let alone = (outgoing.key.is_empty() && outgoing.clears.is_none()).then_some(id);
+    xxh3_64(&postcard::to_stdvec(&(rule, &outgoing.key, alone)).unwrap_or_default())
 }
 
 /// The matches that are handed out and not done. They outlast a connection.

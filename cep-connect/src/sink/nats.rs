@@ -8,8 +8,8 @@ use async_nats::jetstream::ErrorCode;
 use async_nats::jetstream::context::{PublishError, PublishErrorKind as StreamErrorKind};
 use async_nats::{Client, ConnectOptions, HeaderMap, PublishErrorKind, jetstream};
 
-use super::{Backlog, address, give_up};
-use crate::brokers::{nats_connection, nats_round_trip};
+use super::{Backlog, address};
+use crate::client::nats::{nats_connection, nats_round_trip};
 use crate::retry::{Problem, Retry, in_time};
 use crate::settings::NatsKeys;
 use crate::{Health, Outgoing, Outlet};
@@ -39,13 +39,15 @@ async fn attempt(
     let publish = async {
         while backlog.has_more().await {
             let matches = &*backlog.matches.make_contiguous();
-            let count = match &keys.stream {
+            let (count, refused) = match &keys.stream {
                 // One at a time, since a later match could be taken where an earlier one is refused.
-                Some(stream) => {
-                    to_stream(&context, stream, &keys.subject, &matches[0], &retry.health).await.map(|()| 1)?
-                }
-                None => to_subscribers(&client, &keys.subject, matches, &retry.health).await?,
+                Some(stream) => (
+                    1,
+                    Vec::from_iter(to_stream(&context, stream, &keys.subject, &matches[0]).await?.map(|it| (0, it))),
+                ),
+                None => to_subscribers(&client, &keys.subject, matches).await?,
             };
+            refused.into_iter().for_each(|(at, reason)| backlog.outlet.refuse(at, reason));
             backlog.done(count);
             retry.succeed();
         }
@@ -72,45 +74,43 @@ fn is_too_large(cause: &PublishError) -> bool {
         || of_stream.is_some_and(|error| error.error_code() == ErrorCode::STREAM_MESSAGE_EXCEEDS_MAXIMUM)
 }
 
+/// Gives the reason if it is refused.
 async fn to_stream(
     context: &jetstream::Context,
     stream: &str,
     subject: &str,
     outgoing: &Outgoing,
-    health: &Health,
-) -> Result<(), Problem> {
+) -> Result<Option<String>, Problem> {
     // A stream drops repeats across all its subjects, and another sink may send it the same match.
     let subject = address(subject, outgoing);
     let mut headers = headers(&format!("{}@{subject}", outgoing.id));
     headers.insert(NATS_EXPECTED_STREAM, stream);
     match async { context.publish_with_headers(subject, headers, outgoing.json.clone().into()).await?.await }.await {
-        Err(cause) if is_too_large(&cause) => give_up(health, &outgoing.id, cause),
-        acknowledgement => _ = acknowledgement?,
+        Err(cause) if is_too_large(&cause) => Ok(Some(cause.to_string())),
+        acknowledgement => Ok(acknowledgement.map(|_| None)?),
     }
-    Ok(())
 }
 
-/// Gives how many of the matches are dealt with.
+/// Gives how many of the matches are dealt with, and which of those are refused.
 async fn to_subscribers(
     client: &Client,
     subject: &str,
     matches: &[Outgoing],
-    health: &Health,
-) -> Result<usize, Problem> {
-    let matches = &matches[..matches.len().min(PER_ROUND_TRIP)];
-    for outgoing in matches {
+) -> Result<(usize, Vec<(usize, String)>), Problem> {
+    let (matches, mut refused) = (&matches[..matches.len().min(PER_ROUND_TRIP)], Vec::new());
+    for (at, outgoing) in matches.iter().enumerate() {
         let sending = client.publish_with_headers(
             address(subject, outgoing),
             headers(&outgoing.id),
             outgoing.json.clone().into(),
         );
         match in_time(sending).await? {
-            Err(cause) if cause.kind() == PublishErrorKind::MaxPayloadExceeded => give_up(health, &outgoing.id, cause),
+            Err(cause) if cause.kind() == PublishErrorKind::MaxPayloadExceeded => refused.push((at, cause.to_string())),
             sent => sent?,
         }
     }
     nats_round_trip(client).await?;
     // The client passes on a complaint through a task of its own, which the first echo can overtake.
     nats_round_trip(client).await?;
-    Ok(matches.len())
+    Ok((matches.len(), refused))
 }

@@ -4,7 +4,6 @@
 use std::convert::Infallible;
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use async_nats::jetstream::consumer::{AckPolicy, DeliverPolicy, PullConsumer, pull};
@@ -13,16 +12,18 @@ use async_nats::{Client, ConnectOptions};
 use cep_lang::Nanos;
 use futures::StreamExt;
 use serde::{Deserialize, Serialize};
-use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
+use tokio::time::{Instant, sleep};
 
 use super::{encode, fill_store, stored_position};
-use crate::brokers::nats_connection;
-use crate::retry::{PATIENCE, Problem, Retry, in_time};
+use crate::client::nats::nats_connection;
+use crate::retry::{PATIENCE, Problem, Retry};
 use crate::settings::NatsKeys;
 use crate::{Health, Inlet, Pace};
 use cep_io::now;
 
-const PULLED_MESSAGES: usize = 256;
+const PULLED_MESSAGES: usize = 4096;
+/// A server hangs up on a client that falls far behind.
+const PULLED_BYTES: usize = 8 << 20;
 /// How often the server is asked whether anything is pending.
 const ASKING: Duration = Duration::from_millis(100);
 /// How long the server keeps a consumer that is not used.
@@ -56,12 +57,24 @@ async fn attempt(
     retry: &mut Retry,
 ) -> Result<Infallible, Problem> {
     let (client, lost) = nats_connection(keys, options, &retry.health).await?;
-    let mut lost = pin!(lost);
+    let (mut lost, largest) = (pin!(lost), client.server_info().max_payload);
     let consumer = consumer_after(position, client, &keys.subject, &retry.health).await?;
-    let messages = consumer.stream().max_messages_per_batch(PULLED_MESSAGES).messages().await?;
+    let messages = consumer
+        .stream()
+        .max_messages_per_batch(PULLED_MESSAGES)
+        .max_bytes_per_batch(PULLED_BYTES.max(2 * largest))
+        .messages()
+        .await?;
     let mut messages = messages.ready_chunks(PULLED_MESSAGES);
-    let mut asking = interval(ASKING);
-    asking.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    // The answer waits behind the messages that are on their way, so those must be taken meanwhile.
+    let ask = || {
+        let consumer = &consumer;
+        Box::pin(async move {
+            sleep(ASKING).await;
+            (now(), consumer.get_info().await)
+        })
+    };
+    let mut answer = ask();
     let (mut received, mut last_heard) = (0, Instant::now());
     // All that there was at this time is among so many of the consumer's messages.
     let mut end: Option<(Nanos, u64)> = None;
@@ -78,15 +91,19 @@ async fn attempt(
                 }
                 store(&ready, position, inlet).await?;
                 last_heard = Instant::now();
+                retry.succeed();
             }
-            _ = asking.tick() => {
-                let asked = now();
-                let about = in_time(consumer.get_info()).await??;
+            (asked, about) = &mut answer => {
+                answer = ask();
+                let about = match about {
+                    Err(_) if last_heard.elapsed() < PATIENCE / 2 => continue,
+                    about => about?,
+                };
                 let sent = about.delivered.consumer_sequence;
                 if about.num_pending == 0 {
                     end = end.or(Some((asked, sent)));
                 }
-                if about.num_pending == 0 && sent == received {
+                if about.num_pending == 0 && sent <= received {
                     last_heard = Instant::now();
                 } else if last_heard.elapsed() > PATIENCE {
                     return Err("pending messages do not come".into());
@@ -117,12 +134,7 @@ async fn consumer_after(
     }
     let gone = state.first_sequence.saturating_sub(position.sequence + 1);
     if gone > 0 && position.sequence > 0 {
-        health.given_up.fetch_add(gone, Relaxed);
-        tracing::warn!(
-            part = health.name,
-            messages = gone,
-            "the stream has let messages go that were not read; some may be of other subjects"
-        );
+        health.lose(gone, "the stream has let messages go that were not read; some may be of other subjects");
         position.sequence += gone;
     }
     let config = pull::Config {
@@ -139,7 +151,7 @@ async fn consumer_after(
 
 async fn store(mut messages: &[Message], position: &mut Position, inlet: &impl Inlet) -> Result<(), Problem> {
     while !messages.is_empty() {
-        let (records, taken) = fill_store(messages.iter().map(|message| &message.payload), inlet);
+        let (records, taken) = fill_store(messages.iter().map(|it| (it.subject.as_bytes(), &it.payload)), inlet);
         let last = messages[taken - 1].info()?;
         (position.sequence, position.published) = (last.stream_sequence, last.published.unix_timestamp_nanos());
         inlet.store(records, encode(position)).await;

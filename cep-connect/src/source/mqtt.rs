@@ -1,168 +1,191 @@
 //! A subscription to an MQTT broker, which keeps the messages that are not yet acknowledged.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
-use rumqttc::{AsyncClient, Event, EventLoop, MqttOptions, Packet, Publish, QoS, SubscribeReasonCode};
 use serde::{Deserialize, Serialize};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::inbox::{Inbox, Listening, Slot, inbox};
 use super::{encode, fill_store, stored_position};
-use crate::brokers::{mqtt_connection, new_client_id};
+use crate::client::mqtt::{Connection, Incoming, Message, Options, Receiver, Sender, new_client_id};
 use crate::retry::{Problem, Retry};
 use crate::settings::MqttKeys;
 use crate::{Health, Inlet};
 
-const STORE_MESSAGES: usize = 256;
-/// More than one call stores, since the acknowledgements for earlier calls may be lost too.
-const REMEMBERED: usize = 2 * STORE_MESSAGES;
+const STORE_MESSAGES: usize = 16_384;
+
+/// A message's packet id, and a hash of the rest.
+type Mark = (u16, u32);
 
 #[derive(Default, Serialize, Deserialize)]
 struct Position {
     /// Drawn once, so that it outlasts restarts and no other service has it.
     default_client_id: String,
-    /// The last one subscribed to.
+    /// The last one whose retained messages have all come.
     topic: String,
-    /// The packet ids and hashes of the last messages stored.
-    recent: VecDeque<(u16, u32)>,
+    /// The messages that are stored, and whose acknowledgements the broker may not have. Once it has one, it may use
+    /// that id for a new message with the same payload.
+    unconfirmed: VecDeque<Mark>,
 }
 
-impl Position {
-    fn has(&self, message: &Publish) -> bool {
-        message.dup && self.recent.contains(&mark(message))
-    }
-
-    fn remember(&mut self, message: &Publish) {
-        if message.qos != QoS::AtMostOnce {
-            // A broker uses an id again only when it is done with the message that had it.
-            self.recent.retain(|&(id, _)| id != message.pkid);
-            self.recent.push_back(mark(message));
-            self.recent.drain(..self.recent.len().saturating_sub(REMEMBERED));
-        }
-    }
+fn mark(message: &Message) -> Mark {
+    (message.id, xxh3_64_with_seed(&message.payload, xxh3_64_with_seed(&message.topic, 0)) as u32)
 }
 
-fn mark(message: &Publish) -> (u16, u32) {
-    (message.pkid, xxh3_64_with_seed(&message.payload, xxh3_64_with_seed(message.topic.as_bytes(), 0)) as u32)
-}
-
-pub async fn run(keys: MqttKeys, mut options: MqttOptions, inlet: impl Inlet, health: Arc<Health>) {
+pub async fn run(keys: MqttKeys, options: Options, inlet: impl Inlet, health: Arc<Health>) {
     let mut position: Position = stored_position(&inlet);
     if position.default_client_id.is_empty() {
         position.default_client_id = new_client_id();
         inlet.store(Vec::new(), encode(&position)).await;
     }
-    options.set_client_id(keys.client_id.clone().unwrap_or_else(|| position.default_client_id.clone()));
-    options.set_clean_session(false).set_manual_acks(true);
     let (listening, mut retry) = (Listening::new(inlet), Retry::new(health));
     loop {
-        let Err(problem) = attempt(&keys.topic, &options, &mut position, &listening, &mut retry).await;
+        let Err(problem) = attempt(&keys, &options, &mut position, &listening, &mut retry).await;
         sleep(retry.fail(&keys.url, &problem)).await;
     }
 }
 
 async fn attempt(
-    topic: &str,
-    options: &MqttOptions,
+    keys: &MqttKeys,
+    options: &Options,
     position: &mut Position,
     listening: &Listening<impl Inlet>,
     retry: &mut Retry,
 ) -> Result<Infallible, Problem> {
-    let (client, mut events) = mqtt_connection(options);
-    if !matches!(events.poll().await?, Event::Incoming(Packet::ConnAck(answer)) if answer.session_present) {
-        position.recent.clear();
+    let client_id = keys.client_id.as_ref().unwrap_or(&position.default_client_id);
+    let Connection { terms, receiver, sender, writer } = options.connect(client_id, true).await?;
+    if !terms.has_session {
+        position.unconfirmed.clear();
         if !position.topic.is_empty() {
-            retry.health.given_up.fetch_add(1, Relaxed);
-            tracing::warn!(
-                part = retry.health.name,
-                "the broker has lost the session, and any messages that it kept for it"
-            );
+            retry.health.lose(1, "the broker has lost the session, and any messages that it kept for it");
         }
     }
-    if position.topic != topic && !position.topic.is_empty() {
-        client.unsubscribe(&position.topic).await?;
+    if position.topic != keys.topic && !position.topic.is_empty() {
+        sender.unsubscribe(&position.topic)?;
     }
-    client.subscribe(topic, QoS::AtLeastOnce).await?;
+    sender.subscribe(&keys.topic)?;
     let (slot, inbox) = inbox();
     let receiving = async {
-        let outcome = receive(events, slot, listening, retry).await;
+        let outcome = tokio::select! {
+            outcome = receive(receiver, slot, listening, retry) => outcome,
+            outcome = writer.run(&sender) => outcome,
+        };
         listening.set_connected(false);
         outcome
     };
-    // Neither may be cut short, so the one ends the other by dropping the slot.
-    tokio::join!(receiving, store(inbox, &client, topic, position, listening)).0
-}
-
-enum Received {
-    Subscribed,
-    Message(Publish),
+    let earlier = position.unconfirmed.iter().copied().collect();
+    let session =
+        Session { topic: &keys.topic, sender: &sender, position, earlier, pings: VecDeque::new(), quiet_ping: None };
+    // Storing may not be cut short, so it ends when the slot is dropped.
+    tokio::join!(receiving, session.run(inbox, listening)).0
 }
 
 async fn receive(
-    mut events: EventLoop,
-    slot: Slot<Received>,
+    mut receiver: Receiver,
+    slot: Slot<Incoming>,
     listening: &Listening<impl Inlet>,
     retry: &mut Retry,
 ) -> Result<Infallible, Problem> {
     loop {
-        match events.poll().await? {
-            Event::Incoming(Packet::SubAck(answer)) => {
-                if answer.return_codes.contains(&SubscribeReasonCode::Failure) {
-                    return Err("the broker refuses the subscription".into());
-                }
-                slot.put(Received::Subscribed, 0).await;
-                retry.succeed();
-                if answer.return_codes.contains(&SubscribeReasonCode::Success(QoS::AtMostOnce)) {
-                    retry.health.fail("the broker grants only QoS 0, so what is published during an outage is lost");
-                }
-                listening.set_connected(true);
+        let incoming = receiver.next().await?;
+        if let Incoming::Subscribed(is_kept) = incoming {
+            retry.succeed();
+            if !is_kept {
+                retry.health.fail("the broker grants only QoS 0, so what is published during an outage is lost");
             }
-            Event::Incoming(Packet::Publish(message)) => {
-                let size = message.topic.len() + message.payload.len();
-                slot.put(Received::Message(message), size).await;
-            }
-            _ => {}
+            listening.set_connected(true);
         }
+        let size = if let Incoming::Message(it) = &incoming { it.topic.len() + it.payload.len() } else { 0 };
+        slot.put(incoming, size).await;
     }
 }
 
-async fn store(
-    mut inbox: Inbox<Received>,
-    client: &AsyncClient,
-    topic: &str,
-    position: &mut Position,
-    listening: &Listening<impl Inlet>,
-) {
-    // The broker sends its retained messages at each subscription.
-    let takes_retained = position.topic != topic;
-    while let Some((received, came)) = inbox.take(STORE_MESSAGES, listening).await {
-        let mut messages = Vec::new();
-        for received in received {
-            match received {
-                Received::Message(message) => messages.push(message),
-                Received::Subscribed if takes_retained => {
-                    position.topic = topic.into();
-                    listening.store(Vec::new(), encode(position), came).await;
+/// Stores and acknowledges the messages of one connection.
+struct Session<'s> {
+    topic: &'s str,
+    sender: &'s Sender,
+    position: &'s mut Position,
+    /// The unconfirmed messages of earlier connections, which the broker sends again before any others.
+    earlier: BTreeSet<Mark>,
+    /// Each ping that follows some acknowledgements, and how many of the unconfirmed its answer will confirm.
+    pings: VecDeque<(u64, usize)>,
+    /// A ping whose answer shows that all retained messages have come, since none has come after it was sent.
+    quiet_ping: Option<u64>,
+}
+
+impl Session<'_> {
+    async fn run(mut self, mut inbox: Inbox<Incoming>, listening: &Listening<impl Inlet>) -> Result<(), Problem> {
+        // The broker sends its retained messages at each subscription.
+        let (takes_retained, mut is_subscribed) = (self.position.topic != self.topic, false);
+        let mut unpinged = self.position.unconfirmed.len();
+        while let Some((received, came)) = inbox.take(STORE_MESSAGES, listening).await {
+            let (mut messages, mut has_moved, mut needs_ping) = (Vec::new(), false, false);
+            for incoming in received {
+                match incoming {
+                    Incoming::Message(message) => {
+                        self.quiet_ping.take_if(|_| message.is_retained);
+                        needs_ping |= message.id != 0 || message.is_retained;
+                        messages.push(message);
+                    }
+                    Incoming::Subscribed(_) => (is_subscribed, needs_ping) = (true, true),
+                    Incoming::Pong(number) => has_moved |= self.confirm(number),
+                    Incoming::Acknowledged(..) => {}
                 }
-                Received::Subscribed => {}
+            }
+            let mut new = Vec::new();
+            for message in &messages {
+                if message.id != 0 && !message.is_redelivery {
+                    self.earlier.clear();
+                }
+                if self.earlier.remove(&mark(message)) {
+                    // Its earlier mark may go before this acknowledgement is confirmed.
+                    self.position.unconfirmed.push_back(mark(message));
+                    unpinged += 1;
+                } else if takes_retained || !message.is_retained {
+                    new.push(message);
+                }
+            }
+            unpinged += self.store(&new, has_moved, listening, came).await;
+            self.sender.acknowledge(messages.iter().map(|message| message.id).filter(|id| *id != 0))?;
+            if needs_ping && is_subscribed {
+                let ping = self.sender.ping()?;
+                self.pings.push_back((ping, std::mem::take(&mut unpinged)));
+                self.quiet_ping.get_or_insert(ping);
             }
         }
-        let is_new = |message: &&Publish| !position.has(message) && (takes_retained || !message.retain);
-        let new: Vec<_> = messages.iter().filter(is_new).collect();
-        let mut rest = new.as_slice();
-        while !rest.is_empty() {
-            let (records, taken) = fill_store(rest.iter().map(|message| &message.payload), &listening.inlet);
-            rest[..taken].iter().for_each(|message| position.remember(message));
-            listening.store(records, encode(position), came).await;
-            rest = &rest[taken..];
+        Ok(())
+    }
+
+    /// Says whether the position has changed.
+    fn confirm(&mut self, pong: u64) -> bool {
+        let mut has_moved = self.quiet_ping.is_some_and(|ping| ping <= pong) && self.position.topic != self.topic;
+        if has_moved {
+            self.position.topic = self.topic.into();
         }
-        for message in &messages {
-            // If the connection is gone, the message comes again and is known.
-            _ = client.ack(message).await;
+        while let Some((_, count)) = self.pings.pop_front_if(|(ping, _)| *ping <= pong) {
+            has_moved |= self.position.unconfirmed.drain(..count).len() > 0;
         }
+        has_moved
+    }
+
+    /// Gives how many more are unconfirmed.
+    async fn store(
+        &mut self,
+        mut new: &[&Message],
+        mut has_moved: bool,
+        listening: &Listening<impl Inlet>,
+        came: Instant,
+    ) -> usize {
+        let before = self.position.unconfirmed.len();
+        while std::mem::take(&mut has_moved) || !new.is_empty() {
+            let (records, taken) = fill_store(new.iter().map(|it| (&it.topic[..], &it.payload)), &listening.inlet);
+            self.position.unconfirmed.extend(new[..taken].iter().filter(|it| it.id != 0).map(|it| mark(it)));
+            listening.store(records, encode(self.position), came).await;
+            new = &new[taken..];
+        }
+        self.position.unconfirmed.len() - before
     }
 }

@@ -4,14 +4,14 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use async_nats::ConnectOptions;
+use async_nats::{ConnectOptions, Subject};
 use bytes::Bytes;
 use futures::StreamExt;
 use tokio::time::sleep;
 
 use super::fill_store;
 use super::inbox::{Listening, Slot, inbox};
-use crate::brokers::{nats_connection, nats_round_trip};
+use crate::client::nats::{nats_connection, nats_round_trip};
 use crate::retry::{Problem, Retry};
 use crate::settings::NatsKeys;
 use crate::{Health, Inlet};
@@ -20,7 +20,7 @@ const STORE_MESSAGES: usize = 4096;
 
 pub async fn run(keys: NatsKeys, options: ConnectOptions, inlet: impl Inlet, health: Arc<Health>) {
     let (listening, mut retry) = (Listening::new(inlet), Retry::new(health));
-    let (slot, mut inbox) = inbox();
+    let (slot, mut inbox) = inbox::<(Subject, Bytes)>();
     let receive = async {
         loop {
             let Err(problem) = attempt(&keys, &options, &slot, &listening, &mut retry).await;
@@ -32,7 +32,7 @@ pub async fn run(keys: NatsKeys, options: ConnectOptions, inlet: impl Inlet, hea
         while let Some((payloads, came)) = inbox.take(STORE_MESSAGES, &listening).await {
             let mut rest = payloads.as_slice();
             while !rest.is_empty() {
-                let (records, taken) = fill_store(rest.iter(), &listening.inlet);
+                let (records, taken) = fill_store(rest.iter().map(|it| (it.0.as_bytes(), &it.1)), &listening.inlet);
                 listening.store(records, Bytes::new(), came).await;
                 rest = &rest[taken..];
             }
@@ -44,7 +44,7 @@ pub async fn run(keys: NatsKeys, options: ConnectOptions, inlet: impl Inlet, hea
 async fn attempt(
     keys: &NatsKeys,
     options: &ConnectOptions,
-    slot: &Slot<Bytes>,
+    slot: &Slot<(Subject, Bytes)>,
     listening: &Listening<impl Inlet>,
     retry: &mut Retry,
 ) -> Result<Infallible, Problem> {
@@ -57,8 +57,8 @@ async fn attempt(
         while let Some(message) = messages.next().await {
             // The server cannot be asked to wait, and the client's own queue is not bounded in bytes.
             let size = message.payload.len();
-            if !slot.offer(message.payload, size) {
-                retry.health.given_up.fetch_add(1, Relaxed);
+            if !slot.offer((message.subject, message.payload), size) {
+                retry.health.lost.fetch_add(1, Relaxed);
             }
         }
         Err("disconnected".into())

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use arrow_array::{ArrayRef, RecordBatch, StringArray};
+use arrow_array::builder::{ListBuilder, StringBuilder};
+use arrow_array::{ArrayRef, RecordBatch, StringArray, StructArray};
 use cep_connect::{Pace, SourceKind};
 use cep_io::{Format, Syntax};
 use flate2::write::GzEncoder;
@@ -12,18 +13,44 @@ use tempfile::TempDir;
 
 use crate::host::{Store, Task};
 
-struct Log(TempDir, Store);
+/// A folder `logs`, in one of its own, with a source of this `file`.
+pub struct Log(TempDir, pub Store, &'static str);
 
 impl Log {
-    fn new(syntax: impl Into<Syntax>) -> Log {
-        Log(tempfile::tempdir().unwrap(), Store::new(syntax))
+    pub fn new(syntax: impl Into<Syntax>) -> Log {
+        Log::of("app.log", syntax)
     }
 
-    fn path(&self, ending: &str) -> PathBuf {
-        self.0.path().join(format!("app.log{ending}"))
+    pub fn of(file: &'static str, syntax: impl Into<Syntax>) -> Log {
+        Log(tempfile::tempdir().unwrap(), Store::new(syntax), file)
     }
 
-    fn append(&self, ending: &str, bytes: impl AsRef<[u8]>) {
+    /// An ending of `app.log`, or another name.
+    pub fn path(&self, name: &str) -> PathBuf {
+        let is_ending = name.is_empty() || name.starts_with('.') && !name.starts_with("..");
+        let path = self.0.path().join("logs").join(if is_ending { format!("app.log{name}") } else { name.into() });
+        fs::create_dir_all(self.0.path().join("logs"))
+            .and_then(|()| fs::create_dir_all(path.parent().unwrap()))
+            .unwrap();
+        path
+    }
+
+    /// Has the real logrotate rotate `app.log` with these directives, and then writes a line.
+    pub fn rotate(&self, directives: &str, line: &str) {
+        let folder = self.path("x").with_file_name("");
+        fs::write(
+            folder.join("../conf"),
+            format!("{} {{\nrotate 9\ncreate\n{directives}\n}}", self.path("").display()),
+        )
+        .unwrap();
+        // A file's time is only as fine as the kernel's tick.
+        std::thread::sleep(Duration::from_millis(20));
+        crate::programs::run("logrotate --force --state ../state ../conf", &folder);
+        std::thread::sleep(Duration::from_millis(20));
+        self.append("", format!("{line}\n"));
+    }
+
+    pub fn append(&self, ending: &str, bytes: impl AsRef<[u8]>) {
         OpenOptions::new()
             .append(true)
             .create(true)
@@ -33,11 +60,11 @@ impl Log {
             .unwrap();
     }
 
-    fn start(&self) -> Task {
-        self.1.start(&SourceKind::File("app.log".into()), self.0.path())
+    pub fn start(&self) -> Task {
+        self.1.start(&SourceKind::File(self.2.into()), &self.0.path().join("logs"))
     }
 
-    async fn run_until(&self, texts: &[impl AsRef<str>]) {
+    pub async fn run_until(&self, texts: &[impl AsRef<str>]) {
         let task = self.start();
         self.1.catches_up_with(texts).await;
         task.kill().await;
@@ -51,8 +78,10 @@ fn packed(text: &str) -> Vec<u8> {
 }
 
 fn parquet(users: &[&str]) -> Vec<u8> {
-    let batch =
-        RecordBatch::try_from_iter([("user", Arc::new(StringArray::from(users.to_vec())) as ArrayRef)]).unwrap();
+    parquet_of(RecordBatch::try_from_iter([("user", Arc::new(StringArray::from(users.to_vec())) as ArrayRef)]).unwrap())
+}
+
+fn parquet_of(batch: RecordBatch) -> Vec<u8> {
     let mut writer = parquet::arrow::ArrowWriter::try_new(Vec::new(), batch.schema(), None).unwrap();
     writer.write(&batch).unwrap();
     writer.into_inner().unwrap()
@@ -175,4 +204,97 @@ async fn a_position_that_counted_the_lines_of_an_object_is_still_good() {
     log.1.get().position = position;
     log.append("", "{\"ts\":3}\n");
     log.run_until(&["{\"ts\":3}"]).await;
+}
+
+/// The kubelet packs what it rotated the time before, and then renames the log.
+fn rotate_as_kubelet(log: &Log, number: usize) {
+    let named = |number: usize, ending| log.path(&format!("pod/0.log.20260101-12000{number}{ending}"));
+    std::thread::sleep(Duration::from_millis(20));
+    if let Ok(older) = fs::read_to_string(named(number - 1, "")) {
+        fs::write(named(number - 1, ".gz"), packed(&older)).unwrap();
+        fs::remove_file(named(number - 1, "")).unwrap();
+    }
+    fs::rename(log.path("pod/0.log"), named(number, "")).unwrap();
+    log.append("pod/0.log", format!("{}\n", number + 1));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_kubelet_s_rotation_is_followed_through_its_link() {
+    for file in ["app.log", "*.log"] {
+        let (log, lines) = (Log::of(file, Format::Lines), Vec::from_iter((1..=9).map(|line| line.to_string())));
+        log.append("pod/0.log", "1\n");
+        std::os::unix::fs::symlink("pod/0.log", log.path("")).unwrap();
+        let task = log.start();
+        for number in 1..=3 {
+            log.1.catches_up_with(&lines[..number]).await;
+            rotate_as_kubelet(&log, number);
+        }
+        log.1.catches_up_with(&lines[..4]).await;
+        task.kill().await;
+        (4..=6).for_each(|number| rotate_as_kubelet(&log, number));
+        log.run_until(&lines[..7]).await;
+        // It keeps only so many, and the one that was being read may be gone too.
+        std::thread::sleep(Duration::from_secs(1));
+        (7..=8).for_each(|number| rotate_as_kubelet(&log, number));
+        (1..=7).for_each(|number| fs::remove_file(log.path(&format!("pod/0.log.20260101-12000{number}.gz"))).unwrap());
+        log.run_until(&lines).await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs logrotate"]
+async fn logrotate_loses_no_line_wherever_it_puts_its_files() {
+    for directives in
+        ["olddir old", "olddir ../old\ncompress", "extension .log", "extension .log\ncompress\ncopytruncate"]
+    {
+        let log = Log::new(Format::Lines);
+        _ = (log.path("old/x"), log.path("../old/x"));
+        log.append("", "1\n");
+        log.run_until(&["1"]).await;
+        log.append("", "2\n");
+        ["3", "4", "5"].iter().for_each(|line| log.rotate(directives, line));
+        log.run_until(&["1", "2", "3", "4", "5"]).await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_link_to_the_log_of_the_day_loses_no_day() {
+    let log = Log::new(Format::Lines);
+    for day in 1..=3 {
+        log.append(&format!("days/2026010{day}.log"), format!("{day}\n"));
+        _ = fs::remove_file(log.path(""));
+        std::os::unix::fs::symlink(format!("days/2026010{day}.log"), log.path("")).unwrap();
+        if day == 1 {
+            log.run_until(&["1"]).await;
+        }
+        std::thread::sleep(Duration::from_millis(20));
+    }
+    log.run_until(&["1", "2", "3"]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn another_program_s_log_is_no_rotated_one() {
+    let log = Log::new(Format::Lines);
+    log.append("", "1\n");
+    log.run_until(&["1"]).await;
+    fs::rename(log.path(""), log.path(".1")).unwrap();
+    log.append("app-2.log", "other\n");
+    log.append("../other/app.log.1", "other\n");
+    log.append("", "2\n");
+    log.run_until(&["1", "2"]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn parquet_s_nulls_structs_and_long_items_are_stored_whole() {
+    let (log, long) = (Log::new(Format::Parquet), "x".repeat(100));
+    let mut lists = ListBuilder::new(StringBuilder::new());
+    lists.append_value([Some(&long)]);
+    let members = StructArray::try_from(vec![("name", Arc::new(StringArray::from(vec!["ann"])) as ArrayRef)]).unwrap();
+    let columns: [(_, ArrayRef); 3] = [
+        ("user", Arc::new(StringArray::new_null(1))),
+        ("owner", Arc::new(members)),
+        ("tags", Arc::new(lists.finish())),
+    ];
+    log.append("", parquet_of(RecordBatch::try_from_iter(columns).unwrap()));
+    log.run_until(&[format!(r#"{{"user":null,"owner":{{"name":"ann"}},"tags":["{long}"]}}"#)]).await;
 }

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use cep_connect::{Health, Inlet, Outgoing, Outlet, Pace, SinkKind, SourceKind, open_sink, open_source};
-use cep_core::decode::Schema;
-use cep_io::{Records, Syntax, now};
+use cep_core::decode::{InputOptions, Schema};
+use cep_io::{RecordReader, Records, Syntax, now};
 use cep_lang::SourceFile;
 use serde::de::DeserializeOwned;
 use tokio::task::JoinHandle;
@@ -54,6 +54,8 @@ impl Task {
 
 pub struct Stored {
     pub texts: Vec<String>,
+    /// Of the records that have one.
+    pub envelopes: Vec<String>,
     pub position: Bytes,
     pub pace: Pace,
     /// While set, `store` does its work and does not return.
@@ -69,6 +71,7 @@ impl Store {
             syntax.into(),
             Arc::new(Mutex::new(Stored {
                 texts: Vec::new(),
+                envelopes: Vec::new(),
                 position: Bytes::new(),
                 pace: Pace::Behind,
                 hangs: false,
@@ -109,8 +112,19 @@ impl Inlet for Store {
     }
 
     fn schema(&self) -> Arc<Schema> {
-        let file = SourceFile { name: "rules".into(), text: "event Login { ts: time, user: string }".into() };
+        let file = SourceFile {
+            name: "rules".into(),
+            text: "event Login { ts: time, user: string, owner.name: string, tags: [string] }".into(),
+        };
         Arc::new(Schema::of_all_fields(&cep_lang::compile(&[file], &mut |_| Ok(Vec::new())).unwrap()))
+    }
+
+    fn record_reader(&self) -> RecordReader {
+        RecordReader::new(self.0.format, &InputOptions::named("test"), &self.schema())
+    }
+
+    fn live_zone(&self) -> Option<jiff::tz::TimeZone> {
+        None
     }
 
     fn position(&self) -> Bytes {
@@ -121,6 +135,9 @@ impl Inlet for Store {
         {
             let mut stored = self.get();
             stored.texts.extend(records.iter().flat_map(|some| (0..some.count()).map(|at| some.text(at).into())));
+            let envelopes =
+                records.iter().flat_map(|some| some.spans.iter().flat_map(|span| span.envelope_in(&some.envelopes)));
+            stored.envelopes.extend(envelopes.map(|envelope| envelope.parts().1.into()));
             stored.position = position;
         }
         until("it may return", || !self.get().hangs).await;
@@ -133,7 +150,7 @@ impl Inlet for Store {
 
 pub fn outgoing(number: usize) -> Outgoing {
     let json = format!(r#"{{"rule":"Hot","id":"id{number}","fields":{{"n":{number}}},"meta":{{}}}}"#);
-    Outgoing { is_undone: false, json, id: format!("id{number}"), key: Vec::new(), clears: None }
+    Outgoing { json, id: format!("id{number}"), ..Outgoing::default() }
 }
 
 #[derive(Default)]
@@ -144,6 +161,8 @@ pub struct Queued {
     /// How many are done, and the memo.
     done: (usize, Bytes),
     flushed: (usize, Bytes),
+    /// Ids and reasons.
+    refused: Vec<(String, String)>,
 }
 
 #[derive(Clone, Default)]
@@ -160,6 +179,10 @@ impl Queue {
 
     pub fn done_count(&self) -> usize {
         self.get().done.0
+    }
+
+    pub fn refused(&self) -> Vec<(String, String)> {
+        self.get().refused.clone()
     }
 
     /// As in a crash.
@@ -212,6 +235,12 @@ impl Outlet<Outgoing> for Queue {
         let mut queued = self.get();
         queued.done = (queued.done.0 + count, memo);
         assert!(queued.done.0 <= queued.handed_out);
+    }
+
+    fn refuse(&mut self, item: usize, reason: String) {
+        let mut queued = self.get();
+        let id = queued.items[queued.done.0 + item].id.clone();
+        queued.refused.push((id, reason));
     }
 
     async fn flush(&mut self) {

@@ -83,7 +83,7 @@ async fn a_plain_subject_works_with_tls_and_a_token() {
         queue.drains().await;
         store.receives(&texts(end)).await;
     }
-    assert_eq!(sink.health.given_up.load(Relaxed), 2);
+    assert_eq!(queue.refused().len(), 2);
     queue.finish(sink).await;
 }
 
@@ -121,9 +121,8 @@ async fn sinks_share_a_stream_and_what_its_limits_cost_is_counted() {
     let send = async |subject, matches: Vec<Outgoing>| {
         let queue = Queue::default();
         queue.push(matches);
-        let sink = queue.start(&SinkKind::Nats(keys(subject)), folder);
-        queue.drains().await;
-        sink.health.given_up.load(Relaxed)
+        queue.finish(queue.start(&SinkKind::Nats(keys(subject)), folder)).await;
+        queue.refused().len()
     };
     let large = Outgoing { json: " ".repeat(2000), ..outgoing(9) };
     assert_eq!([send("out.a", vec![large, outgoing(0)]).await, send("out.b", vec![outgoing(0)]).await], [1, 0]);
@@ -133,5 +132,37 @@ async fn sinks_share_a_stream_and_what_its_limits_cost_is_counted() {
     send("out.a", (1..6).map(outgoing).collect()).await;
     let source = store.start(&SourceKind::Nats(keys("out.>")), folder);
     store.catches_up_with(&[0, 0, 4, 5].map(|number| outgoing(number).json)).await;
-    assert_eq!(source.health.given_up.load(Relaxed), 3);
+    assert_eq!(source.health.lost.load(Relaxed), 3);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs nats-server"]
+async fn a_stream_is_caught_up_with_over_a_slow_link() {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    let (folder, port, store) = (tempfile::tempdir().unwrap(), free_port(), Store::new(Format::Jsonl));
+    let _server = nats_server(folder.path(), port, "-js -sd .").await;
+    make_stream_anew(port).await;
+    let context = jetstream::new(async_nats::connect(format!("127.0.0.1:{port}")).await.unwrap());
+    let payloads = Vec::from_iter((0..130).map(|number| format!("{number:010000}")));
+    for payload in &payloads {
+        context.publish("out.a", payload.clone().into()).await.unwrap().await.unwrap();
+    }
+    // At 100 kB a second, an answer waits behind the messages for longer than any request is given.
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let keys = format!("{{ url = 'nats://{}', subject = 'out.*', stream = 'S' }}", listener.local_addr().unwrap());
+    let task = store.start(&SourceKind::Nats(parse(&keys).unwrap()), folder.path());
+    let (mut from_client, mut to_client) = listener.accept().await.unwrap().0.into_split();
+    let (mut from_server, mut to_server) =
+        tokio::net::TcpStream::connect(("127.0.0.1", port)).await.unwrap().into_split();
+    tokio::spawn(async move { tokio::io::copy(&mut from_client, &mut to_server).await });
+    tokio::spawn(async move {
+        let mut buffer = [0; 2000];
+        while let Ok(count @ 1..) = from_server.read(&mut buffer).await {
+            _ = to_client.write_all(&buffer[..count]).await;
+            tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+        }
+    });
+    store.catches_up_with(&payloads).await;
+    assert_eq!((task.health.failures.load(Relaxed), store.get().envelopes[0].as_str()), (0, "out.a"));
 }

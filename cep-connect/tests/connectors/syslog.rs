@@ -42,7 +42,7 @@ async fn a_message_past_the_limit_spoils_only_itself() {
     let long = "<".repeat(2 * RECORD_BYTES);
     let mut stream = TcpStream::connect(("127.0.0.1", port)).await.unwrap();
     stream.write_all(format!("{long}\n{} {long}<1>next\n", long.len()).as_bytes()).await.unwrap();
-    store.receives(&[&long[..RECORD_BYTES + 3], &long[..RECORD_BYTES + 3], "<1>next"]).await;
+    store.receives(&[&long[..1000], &long[..1000], "<1>next"]).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -56,7 +56,7 @@ async fn datagrams_that_find_no_room_are_counted() {
     store.reaches(Pace::Behind).await;
     until("one is dropped", || {
         (0..3).for_each(|_| _ = socket.send_to(&[b'x'; 60_000], ("127.0.0.1", port)));
-        task.health.given_up.load(Relaxed) > 0
+        task.health.lost.load(Relaxed) > 0
     })
     .await;
     store.get().hangs = false;

@@ -43,7 +43,7 @@ pub use self::provides::Provides;
 pub use self::record::{Raw, Record, Target};
 pub use self::schema::{Schema, fields_read};
 pub use self::text::text_of;
-pub use self::time::{TimeContext, Year, timestamp};
+pub use self::time::{TimeContext, Year, local_time, timestamp};
 use self::{classify::Classifier, convert::Converter, name_cache::NameCache, schema::Reading, time::TimeReader};
 use crate::batch::{Batch, ColumnBuilder, EventTable, Repeat};
 use crate::limits::COPIES_IN_A_BLOCK;
@@ -152,6 +152,8 @@ pub struct Decoder {
     first_time: Option<Nanos>,
     /// What a record's `type` says.
     pub typing: Typing,
+    /// The slots that get a text unless the record fills them.
+    defaults: Vec<(usize, Text)>,
     decoded: Decoded,
 }
 
@@ -174,6 +176,7 @@ impl Decoder {
             keeps_own_time: options.keeps_own_time && schema.may_have(options.bound_type, true),
             first_time: options.first_time,
             typing: Typing::ByName,
+            defaults: Vec::new(),
             decoded: Decoded::default(),
         }
     }
@@ -186,6 +189,17 @@ impl Decoder {
     /// Has the events rejected that are dated after this.
     pub fn set_latest(&mut self, time: Nanos) {
         self.latest = time;
+    }
+
+    /// Gives the next records a field, unless they have their own of that name.
+    pub fn set_default(&mut self, field: Option<(&Target, &str)>) {
+        self.defaults.clear();
+        self.defaults.extend(field.iter().flat_map(|(target, text)| target.slots().map(|slot| (slot, (*text).into()))));
+    }
+
+    /// Says in which zone the next times are that name none.
+    pub fn set_zone(&mut self, zone: TimeZone) {
+        self.converter.times.zone = zone;
     }
 
     /// Says, before a batch, whether it will be just one record.
@@ -223,6 +237,11 @@ impl Decoder {
     /// Takes the next record so many times, and empties it.
     #[inline]
     pub fn take_times(&mut self, record: &mut Record, times: u32) {
+        for (slot, text) in &self.defaults {
+            if record.slots[*slot] == Raw::Missing {
+                record.slots[*slot] = text.to_string().into();
+            }
+        }
         let named = self.bound_type.or_else(|| {
             let declared = match &record.slots[self.schema.type_slot] {
                 _ if self.typing == Typing::Not => None,

@@ -227,6 +227,13 @@ impl TimeReader {
     }
 }
 
+/// What a clock in `zone` meant by a recent time, unless the text names a zone itself.
+pub fn local_time(text: &str, zone: &TimeZone, arrival: Nanos) -> Option<Nanos> {
+    let read_in = |zone| TimeReader::new(zone, Year::OfArrival, arrival).detect(text).ok();
+    let is_local = read_in(TimeZone::UTC)? != read_in(TimeZone::fixed(Offset::constant(1)))?;
+    read_in(zone.clone()).filter(|_| is_local)
+}
+
 /// A date in `layout`, then perhaps a time of day, then perhaps a zone. The year may come last, as `date` prints it.
 fn spelled<'t>(layout: &str, text: &'t str) -> Option<Written<'t>> {
     let (date, used) = BrokenDownTime::parse_prefix(layout, text).ok()?;

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use cep_connect::{Endpoint, Mqtt, Nats, Secret, SinkKind, SourceKind, Syslog};
+use cep_connect::{Endpoint, Kafka, Mqtt, Nats, Secret, SinkKind, SourceKind, Syslog};
 use indexmap::IndexMap;
 use serde::Deserialize;
 
@@ -80,6 +80,7 @@ pub struct Source {
     pub syslog: Option<Syslog>,
     pub mqtt: Option<Mqtt>,
     pub nats: Option<Nats>,
+    pub kafka: Option<Kafka>,
     #[serde(rename = "type")]
     pub type_name: Option<String>,
     pub format: Option<NamedFormat>,
@@ -116,6 +117,7 @@ impl Source {
             self.syslog.clone().map(SourceKind::Syslog),
             self.mqtt.clone().map(SourceKind::Mqtt),
             self.nats.clone().map(SourceKind::Nats),
+            self.kafka.clone().map(SourceKind::Kafka),
             self.health.then_some(SourceKind::Health),
         ];
         fetched.into_iter().filter(Option::is_some).chain(self.http.then_some(None)).collect()
@@ -135,6 +137,7 @@ pub struct Sink {
     pub alertmanager: Option<Endpoint>,
     pub mqtt: Option<Mqtt>,
     pub nats: Option<Nats>,
+    pub kafka: Option<Kafka>,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
@@ -155,10 +158,11 @@ impl Sink {
     pub fn kinds(&self) -> Vec<SinkKind> {
         let named = [
             self.file.clone().map(|path| if path == *"-" { SinkKind::Stdout } else { SinkKind::File(path) }),
-            self.webhook.clone().map(SinkKind::Webhook),
+            self.webhook.clone().map(|endpoint| SinkKind::Webhook(endpoint.with_order(self.order.is_some()))),
             self.alertmanager.clone().map(SinkKind::Alertmanager),
             self.mqtt.clone().map(SinkKind::Mqtt),
             self.nats.clone().map(SinkKind::Nats),
+            self.kafka.clone().map(SinkKind::Kafka),
         ];
         named.into_iter().flatten().collect()
     }

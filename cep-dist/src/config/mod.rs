@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use cep_core::decode::{InputOptions, Provides, Year};
 use cep_core::program::Program;
-use cep_io::{Encoding, Format, Input, Lateness, Syntax};
+use cep_io::{Encoding, Format, Input, Lateness, Pattern, Syntax};
 use cep_lang::plan::Plan;
 use cep_lang::{Nanos, Value, closest};
 use encoding_rs_io::DecodeReaderBytes;
@@ -117,11 +117,11 @@ impl Config {
         let config = Config { path: path.into(), file };
         if let Some((name, _)) = config.file.sources.iter().find(|(_, source)| source.kinds().len() != 1) {
             return Err(config.mistake(format!(
-                "`sources.{name}` needs one of `file`, `http`, `syslog`, `mqtt`, `nats` and `health`"
+                "`sources.{name}` needs one of `file`, `http`, `syslog`, `mqtt`, `nats`, `kafka` and `health`"
             )));
         } else if let Some((name, _)) = config.file.sinks.iter().find(|(_, sink)| sink.kinds().len() > 1) {
             return Err(config.mistake(format!(
-                "`sinks.{name}` can have only one of `file`, `webhook`, `alertmanager`, `mqtt` and `nats`"
+                "`sinks.{name}` can have only one of `file`, `webhook`, `alertmanager`, `mqtt`, `nats` and `kafka`"
             )));
         }
         Ok(config)
@@ -190,6 +190,12 @@ impl Config {
                 return Err(self.mistake(format!("{place}: the `year` must be from 1678 to 2261")));
             }
             let mut input = reading.input(name, path);
+            let pattern = source.file.as_ref().map(|path| Pattern::new(&self.beside(Path::new("")), path)).transpose();
+            input.pattern = pattern.map_err(|cause| self.mistake(format!("{place}: {cause}")))?.flatten();
+            if input.pattern.is_some() {
+                // Its files are read one after another, whatever their times.
+                input.lateness = Lateness::Any;
+            }
             let is_live = source.file.is_none() && source.clock == file::Clock::Wall;
             if is_live && reading.year.is_none() && reading.format == Some(Format::Syslog) {
                 input.options.year = Year::OfArrival;

@@ -4,11 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use cep_io::Records;
+use cep_connect::telemetry::{self, Protocol};
+use cep_io::{Format, Records};
 use cep_lang::Nanos;
 use cep_node::Network;
+use cep_node::format::decode;
 use cep_node::format::frame::{Command, Mark, Names, Revision, Verb};
 use cep_node::format::journal::{Block, Entry, SourceRecords};
+use cep_node::format::queue::Delivery;
 use cep_node::graph::Work;
 use cep_node::machine::Receipt;
 use tokio::sync::{Semaphore, oneshot};
@@ -22,6 +25,7 @@ use super::status::{Change, Outcome, Reloaded, SourceStatus};
 /// Of one batch, after any unpacking.
 pub const BATCH_BYTES: usize = 16 << 20;
 const BATCH_RECORDS: usize = 1_000_000;
+const REFUSALS_SHOWN: usize = 100;
 /// A small body may unpack to a large batch, so only a few are cut at once.
 static CUTTING: Semaphore = Semaphore::const_new(4);
 /// How long a change is waited for before it is reported as pending, and a node's first setup before it refuses.
@@ -60,8 +64,8 @@ impl Control {
         answer.await.map_err(|_| Error::stopped())?
     }
 
-    /// The records of a batch for a source.
-    pub async fn cut(&self, name: &str, body: Bytes) -> Result<Vec<Block>, Error> {
+    /// The records of a batch for a source. Unless it is in a `protocol`, it is in the source's format.
+    pub async fn cut(&self, name: &str, body: Bytes, protocol: Option<Protocol>) -> Result<Vec<Block>, Error> {
         let setup = self.setup().await?;
         let names = setup.sources.iter().map(|source| source.name.as_str());
         let source = &setup.sources[setup.source(name).ok_or_else(|| Error::not_found("source", name, names))?];
@@ -75,14 +79,46 @@ impl Control {
             std::io::ErrorKind::FileTooLarge => too_large(),
             _ => Error::Invalid(format!("nothing is stored, since the batch cannot be read: {cause}")),
         };
+        let cut = move || match protocol {
+            None => Records::of_document(body, syntax, &schema, BATCH_BYTES, BATCH_RECORDS).map_err(refusal),
+            Some(_) if syntax.format != Format::Jsonl => {
+                Err(Error::Invalid("OTLP and remote write need a source without a `format`".into()))
+            }
+            Some(protocol) => protocol.records(&body).map_err(|cause| match cause {
+                telemetry::Error::TooLarge => Error::TooLarge(format!("nothing is stored, since {cause}")),
+                cause => refusal(std::io::Error::other(cause)),
+            }),
+        };
         let _turn = CUTTING.acquire().await;
-        let cut = move || Records::of_document(body, syntax, &schema, BATCH_BYTES, BATCH_RECORDS).map_err(refusal);
         blocking(move || Ok(cut()?.into_iter().map(Block::from).collect())).await
     }
 
     pub async fn store(&self, name: &str, blocks: Vec<Block>, key: Option<&[u8]>) -> Result<Receipt, Error> {
         let key = key.map(|key| xxhash_rust::xxh3::xxh3_128(key).to_le_bytes().into()).unwrap_or_default();
         self.submit(Entry::Records(SourceRecords { source: name.into(), blocks, key, position: Bytes::new() })).await
+    }
+
+    /// The oldest matches that a sink has had refused, each as its reason and its JSON.
+    pub async fn refused(&self, sink: String) -> Result<Vec<(String, String)>, Error> {
+        let queue = self.driver.ask(move |driver| driver.queue_of(&sink).map(|(queue, _)| queue)).await??;
+        let kept =
+            blocking(move || queue.refusals(REFUSALS_SHOWN).map_err(|cause| Error::State(cause.to_string()))).await?;
+        Ok(kept.into_iter().filter_map(|it| Some((it.reason, decode::<Delivery>(&it.item)?.json))).collect())
+    }
+
+    /// Has all of them sent again, or given up. Gives how many they are.
+    pub async fn settle_refused(&self, sink: String, resends: bool) -> Result<u64, Error> {
+        let settle = move |driver: &mut Driver| {
+            let (queue, running) = driver.queue_of(&sink)?;
+            let (count, _) = queue.kept();
+            match resends {
+                true if running.is_removed => Err(Error::Invalid(format!("add `{sink}` to the config again first")))?,
+                true => queue.resend_refused(),
+                false => queue.discard_refused(),
+            }
+            Ok(count)
+        };
+        self.driver.ask(settle).await?
     }
 
     pub async fn last_change(&self) -> Result<Change, Error> {

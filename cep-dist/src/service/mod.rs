@@ -156,7 +156,7 @@ impl Service {
     /// # Errors
     /// [`Error::NotFound`], [`Error::Invalid`], [`Error::TooLarge`], or [`Error::Unavailable`] while there is no room.
     pub async fn send(&self, source: &str, records: impl Into<Vec<u8>>) -> Result<Receipt, Error> {
-        self.control.store(source, self.control.cut(source, Bytes::from(records.into())).await?, None).await
+        self.control.store(source, self.control.cut(source, Bytes::from(records.into()), None).await?, None).await
     }
 
     /// Likewise, but records whose `key` has been seen are not taken again, even after a restart.
@@ -164,7 +164,7 @@ impl Service {
     /// # Errors
     /// As for [`Service::send`].
     pub async fn send_once(&self, source: &str, key: &str, records: impl Into<Vec<u8>>) -> Result<Receipt, Error> {
-        let records = self.control.cut(source, Bytes::from(records.into())).await?;
+        let records = self.control.cut(source, Bytes::from(records.into()), None).await?;
         self.control.store(source, records, Some(key.as_bytes())).await
     }
 

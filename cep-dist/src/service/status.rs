@@ -90,7 +90,7 @@ pub struct SourceStatus {
     pub late: u64,
     pub repaired: u64,
     pub bad_values: u64,
-    /// Messages that came while there was no room, and could not be asked for again.
+    /// Messages that will never be read, as far as it knows.
     pub lost: u64,
     pub failures: u64,
     /// How far its time is behind the wall clock, once it has one.
@@ -114,8 +114,10 @@ pub struct SinkStatus {
     pub delivered: u64,
     pub waiting: u64,
     pub waiting_bytes: u64,
-    /// Matches that its server would never take.
+    /// Matches that could not be delivered as things were, and how many of those are still kept.
     pub refused: u64,
+    #[serde(default)]
+    pub kept: u64,
     pub failures: u64,
     pub problem: Option<String>,
     /// The sources that hold it up.

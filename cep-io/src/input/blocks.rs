@@ -12,6 +12,7 @@ use same_file::Handle;
 use super::folder::Folder;
 use super::follow::{Pausing, Tail};
 use super::open::Opening;
+use super::pattern::Files;
 use super::{Block, Bodies, Body, Gauge, Input, now};
 use crate::Error;
 
@@ -39,7 +40,10 @@ pub fn stdin_file() -> Option<&'static File> {
 
 impl Blocks {
     pub fn open(input: &Input, schema: &Arc<Schema>, follow: bool) -> Result<Blocks, Error> {
-        let file = input.path.as_ref().filter(|_| !input.is_in_folder).map(File::open);
+        if follow && input.pattern.is_some() {
+            return Err(input.error(io::Error::other("only `cep serve` follows the files of a pattern")));
+        }
+        let file = input.path.as_ref().filter(|_| !input.is_in_folder && input.pattern.is_none()).map(File::open);
         let can_grow = |path: &PathBuf| {
             path.is_file() && !input.syntax.format.is_binary() && path.extension().is_none_or(|ending| ending != "gz")
         };
@@ -64,6 +68,7 @@ impl Blocks {
     fn begin_file(&mut self) -> io::Result<Box<dyn Bodies>> {
         let opening = self.opening.clone();
         let live: Box<dyn io::Read + Send> = match (&self.input.path, self.file.take()) {
+            _ if let Some(pattern) = &self.input.pattern => return Ok(Box::new(Files::open(pattern, opening)?)),
             (Some(path), _) if path.is_dir() => {
                 return Ok(Box::new(Folder::open(path, &self.input, &opening.schema, &opening.gauge)?));
             }

@@ -19,7 +19,8 @@ pub const PAUSE: Duration = Duration::from_millis(500);
 
 /// Waits at the end of a file, and ends only when that file is cut back or replaced.
 pub struct Tail {
-    path: PathBuf,
+    /// The name that it follows.
+    pub path: PathBuf,
     file: Handle,
     /// The last bytes read. If they are no longer there, the file was cut back or written over.
     last: Vec<u8>,
@@ -32,6 +33,11 @@ impl Tail {
     pub fn new(path: &Path, open: Option<File>) -> io::Result<Tail> {
         let file = open.map_or_else(|| Handle::from_path(path), Handle::from_file)?;
         Ok(Tail { path: path.into(), file, last: Vec::new(), is_cut_back: false })
+    }
+
+    /// That of the file that it reads.
+    pub fn metadata(&self) -> io::Result<std::fs::Metadata> {
+        self.file.as_file().metadata()
     }
 
     fn is_rewritten(&mut self) -> io::Result<bool> {

@@ -4,8 +4,8 @@ use std::io::{self, Read};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use cep_core::decode::{DecimalMark, Next, Splitter, ValueEnd};
-use memchr::{memchr, memchr_iter};
+use cep_core::decode::{DecimalMark, Next, Schema, Splitter, ValueEnd};
+use memchr::{memchr, memchr_iter, memchr3};
 
 use super::open::Opening;
 use super::{Bodies, Body, RECORD_BYTES, SAMPLE_BYTES, Span, Text};
@@ -14,7 +14,7 @@ use crate::input::sniff::{FEW_LINES, NoText, Sample};
 use crate::parse::{Header, csv, w3c, zeek};
 
 /// Small enough that a block and its columns stay in a core's cache.
-const BLOCK_BYTES: usize = 256 << 10;
+pub const BLOCK_BYTES: usize = 256 << 10;
 /// A message from a broker is a text of its own, and mostly shorter than this.
 const FIRST_READ: usize = 4 << 10;
 /// How far past a line of JSON to look for more of its object.
@@ -262,6 +262,7 @@ impl Framer {
                     line: self.line,
                     bytes: at..at + if too_long { SAMPLE_BYTES } else { record.len() },
                     too_long,
+                    envelope: 0,
                 }),
             }
             if found.is_none() && too_long {
@@ -289,6 +290,21 @@ fn cut_by_crash(line: &[u8]) -> Option<usize> {
 
 fn directive_in(line: &[u8]) -> Option<&[u8]> {
     Some(line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line)).filter(|line| line.starts_with(b"#"))
+}
+
+/// Whether a short text of JSON would be framed as just one record, which is all of it. It may say no in doubt.
+pub fn is_one_record(text: &[u8], schema: &Schema) -> bool {
+    let is_line = text.len() <= RECORD_BYTES && memchr3(b'\n', b'\r', 0, text).is_none();
+    is_line
+        && match text {
+            [b'{', inside @ .., b'}'] => {
+                memchr3(b'{', b'}', b'[', inside).is_none()
+                    || ValueEnd::default().find(text) == Some(text.len())
+                        && matches!(Splitter::default().next(text, true, schema), Next::Record)
+            }
+            [first, ..] => first.is_ascii_alphanumeric() || matches!(first, b'-' | b'"'),
+            [] => false,
+        }
 }
 
 /// Nothing, if more of the text is needed to tell.

@@ -9,9 +9,11 @@ mod evtx;
 mod folder;
 pub mod follow;
 mod frame;
+mod gather;
 mod join;
 mod open;
 mod parquet;
+mod pattern;
 mod records;
 pub(crate) mod sniff;
 pub(crate) mod transcode;
@@ -30,8 +32,10 @@ use crate::parse::Parser;
 pub use crate::parse::{Block, Body, RECORD_BYTES, SAMPLE_BYTES, Span, Text};
 use crate::{Error, Syntax};
 pub use blocks::Blocks;
+pub use gather::Gatherer;
 pub use join::begins_with_time;
 pub use open::guarded;
+pub use pattern::Pattern;
 pub use records::{RecordReader, Records};
 
 /// Something to read.
@@ -39,6 +43,8 @@ pub use records::{RecordReader, Records};
 pub struct Input {
     /// Its file or its folder of Parquet files, unless it is standard input.
     pub path: Option<PathBuf>,
+    /// If its path stands for many files, which.
+    pub pattern: Option<Pattern>,
     /// How its bytes become records.
     pub syntax: Syntax,
     /// Its name, and how to read its records.
@@ -74,7 +80,7 @@ impl Lateness {
 impl Input {
     /// A file or a folder; or, without a path, standard input.
     pub fn new(path: Option<PathBuf>, syntax: impl Into<Syntax>, options: InputOptions) -> Input {
-        Input { path, syntax: syntax.into(), options, lateness: Lateness::Usual, is_in_folder: false }
+        Input { path, pattern: None, syntax: syntax.into(), options, lateness: Lateness::Usual, is_in_folder: false }
     }
 
     /// What messages call it.
@@ -87,7 +93,8 @@ impl Input {
 
     /// Whether it has an end that is already there, and can be read again.
     pub fn is_finite(&self) -> bool {
-        self.path.as_ref().map_or_else(|| blocks::stdin_file().is_some(), |path| path.is_file() || path.is_dir())
+        self.pattern.is_some()
+            || self.path.as_ref().map_or_else(|| blocks::stdin_file().is_some(), |path| path.is_file() || path.is_dir())
     }
 
     /// How far out of order it may be, unless any distance.

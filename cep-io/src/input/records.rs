@@ -9,7 +9,7 @@ use cep_lang::Nanos;
 
 use super::open::{Opening, unpacked};
 use super::{Body, Span};
-use crate::parse::{Header, Parser, StoredHeader};
+use crate::parse::{Envelope, Header, Parser, StoredHeader};
 use crate::{Format, Syntax};
 
 /// Some records as they were written.
@@ -21,6 +21,8 @@ pub struct Records {
     pub spans: Vec<Span>,
     /// How to read them.
     pub header: Option<StoredHeader>,
+    /// Those that their spans name.
+    pub envelopes: Vec<Envelope>,
 }
 
 impl Records {
@@ -58,9 +60,10 @@ impl Records {
         for (text, line) in texts.into_iter().zip(1..) {
             let start = bytes.len();
             bytes.extend_from_slice(text.as_ref());
-            spans.push(Span { line, bytes: start..bytes.len(), too_long: bytes.len() - start > super::RECORD_BYTES });
+            let too_long = bytes.len() - start > super::RECORD_BYTES;
+            spans.push(Span { line, bytes: start..bytes.len(), too_long, envelope: 0 });
         }
-        Records { bytes: bytes.into(), spans, header: None }
+        Records { bytes: bytes.into(), spans, ..Records::default() }
     }
 
     /// Rows of Parquet become JSON.
@@ -70,10 +73,17 @@ impl Records {
                 header: Header::store(text.header.as_deref(), text.format),
                 bytes: text.bytes.into(),
                 spans: text.records,
+                envelopes: text.envelopes,
             }),
             Body::Rows(rows, _) => Ok(Records::of_texts(row_texts(&rows))),
             Body::Broken(_, reason) => Err(reason),
         }
+    }
+
+    /// The same, all in one envelope.
+    pub fn within(mut self, envelope: Envelope) -> Records {
+        self.spans.iter_mut().for_each(|span| span.envelope = 1);
+        Records { envelopes: vec![envelope], ..self }
     }
 
     /// How many there are.
@@ -121,8 +131,17 @@ impl RecordReader {
         parser.decoder.set_arrival(arrival);
         parser.decoder.set_latest(latest);
         parser.decoder.set_context(TimeContext { previous: *previous, earlier: None, arrival });
-        let decoded = parser.parse_text(&records.bytes, &records.spans, header.as_ref());
+        let decoded = parser.parse_text(&records.bytes, (&records.spans, &records.envelopes), header.as_ref());
         *previous = parser.decoder.context().previous;
         decoded
+    }
+
+    /// The time of each record that is an event and has one of its own.
+    pub fn times(&mut self, records: &Records, previous: &mut Option<Nanos>) -> Vec<Option<Nanos>> {
+        let (mut times, arrival) = (vec![None; records.count()], super::now());
+        for (record, time) in self.read(records, arrival, Nanos::MAX, previous).batch.times_by_record() {
+            times[record] = Some(time).filter(|time| *time != arrival);
+        }
+        times
     }
 }

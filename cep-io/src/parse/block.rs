@@ -8,7 +8,7 @@ use arrow_array::RecordBatch;
 use cep_core::decode::{row_texts, text_of};
 use cep_lang::Nanos;
 
-use super::{Header, ReadAs};
+use super::{Envelope, Header, ReadAs};
 use crate::Format;
 
 /// The longest line, CSV row or element of a JSON array.
@@ -30,10 +30,28 @@ pub enum Body {
     Broken(u64, io::Error),
 }
 
+impl Body {
+    /// The same, with all its records in one envelope. Rows become JSON, as they do in a service.
+    pub fn within(self, envelope: Envelope) -> Body {
+        let mut text = match self {
+            Body::Text(text) => text,
+            Body::Rows(rows, before) => {
+                let mut text = Text { format: Some(Format::Jsonl), ..Text::default() };
+                row_texts(&rows).zip(before + 1..).for_each(|(row, line)| text.push(line, row.as_bytes(), false));
+                text
+            }
+            Body::Broken(..) => return self,
+        };
+        text.records.iter_mut().for_each(|span| span.envelope = 1);
+        Body::Text(Text { envelopes: vec![envelope], ..text })
+    }
+}
+
 #[derive(Default)]
 pub struct Text {
     pub bytes: Vec<u8>,
     pub records: Vec<Span>,
+    pub envelopes: Vec<Envelope>,
     /// Its format, if that was found and not given.
     pub format: Option<Format>,
     /// Whether a record of several lines was joined from what could also be read line by line.
@@ -53,7 +71,7 @@ impl Text {
     pub fn push(&mut self, line: u64, record: &[u8], too_long: bool) {
         let (start, too_long) = (self.bytes.len(), too_long || record.len() > RECORD_BYTES);
         self.bytes.extend(if too_long { &record[..record.len().min(SAMPLE_BYTES)] } else { record });
-        self.records.push(Span { line, bytes: start..self.bytes.len(), too_long });
+        self.records.push(Span { line, bytes: start..self.bytes.len(), too_long, envelope: 0 });
     }
 }
 
@@ -66,6 +84,15 @@ pub struct Span {
     pub bytes: Range<usize>,
     /// It is past the limit, and `bytes` is only how it begins.
     pub too_long: bool,
+    /// Which of the block's envelopes it has, from 1, or else 0.
+    pub envelope: u32,
+}
+
+impl Span {
+    /// Its envelope among its block's.
+    pub fn envelope_in<'e>(&self, envelopes: &'e [Envelope]) -> Option<&'e Envelope> {
+        envelopes.get((self.envelope as usize).wrapping_sub(1))
+    }
 }
 
 impl Block {

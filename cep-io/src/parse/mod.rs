@@ -9,6 +9,7 @@ pub mod cef;
 pub mod clf;
 pub mod cri;
 pub mod csv;
+mod envelope;
 mod header;
 pub mod logfmt;
 mod parser;
@@ -29,6 +30,7 @@ use nom::{IResult, Parser as _};
 
 use crate::Format;
 pub use block::{Block, Body, RECORD_BYTES, SAMPLE_BYTES, Span, Text};
+pub use envelope::Envelope;
 pub use header::{Dialect, Header, StoredHeader};
 pub use parser::{Parser, ReadAs, year_of};
 

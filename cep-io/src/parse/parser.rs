@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use cep_core::decode::{Decoded, Decoder, InputOptions, Raw, Record, Schema, Typing, Year, text_of};
+use cep_core::decode::{Decoded, Decoder, InputOptions, Raw, Record, Schema, Target, Typing, Year, text_of};
 
 use super::{Block, Body, RECORD_BYTES, Span};
-use super::{Dialect, Fields, Header, csv, without_mark};
+use super::{Dialect, Envelope, Fields, Header, csv, without_mark};
 use crate::Format;
 
 /// Reads one input's blocks.
@@ -17,6 +17,10 @@ pub struct Parser {
     current: (Arc<ReadAs>, Format),
     /// Whether a format was found in what would otherwise be plain lines, and some types still read those.
     is_also_plain: bool,
+    /// Where `topic`, `file` and `value` lead, once some record has had an envelope.
+    enveloped: Option<[Target; 3]>,
+    /// Whether the record at hand is a broker's message, which may be a bare value.
+    may_be_bare: bool,
 }
 
 /// A format, with the options for its records.
@@ -31,6 +35,8 @@ impl Parser {
             current: (Arc::clone(&given), format),
             given,
             is_also_plain: false,
+            enveloped: None,
+            may_be_bare: false,
         }
     }
 
@@ -61,12 +67,14 @@ impl Parser {
         match &block.body {
             Body::Rows(batch, _) => self.decoder.take_arrow(batch),
             Body::Broken(_, reason) => self.decoder.reject(reason.to_string()),
-            Body::Text(text) => return self.parse_text(&text.bytes, &text.records, text.header.as_deref()),
+            Body::Text(text) => {
+                return self.parse_text(&text.bytes, (&text.records, &text.envelopes), text.header.as_deref());
+            }
         }
         self.decoder.finish()
     }
 
-    pub fn parse_text(&mut self, text: &[u8], records: &[Span], header: Option<&Header>) -> Decoded {
+    pub fn parse_text(&mut self, text: &[u8], records: (&[Span], &[Envelope]), header: Option<&Header>) -> Decoded {
         let before = self.decoder.context();
         let decoded = self.take_all(text, records, header);
         let Some(context) = self.decoder.context_for_beginning(decoded.dating, before) else { return decoded };
@@ -74,12 +82,20 @@ impl Parser {
         self.take_all(text, records, header)
     }
 
-    fn take_all(&mut self, text: &[u8], records: &[Span], header: Option<&Header>) -> Decoded {
-        let mut record = self.decoder.record();
+    fn take_all(
+        &mut self,
+        text: &[u8],
+        (records, envelopes): (&[Span], &[Envelope]),
+        header: Option<&Header>,
+    ) -> Decoded {
+        let (mut record, mut opened) = (self.decoder.record(), 0);
         header.inspect(|header| self.decoder.set_decimal_mark(header.decimal_mark));
         // Checking the whole block is far quicker than checking each record.
         let whole = str::from_utf8(text).ok();
         for span in records {
+            if std::mem::replace(&mut opened, span.envelope) != span.envelope {
+                self.open(span.envelope_in(envelopes));
+            }
             let bytes = &text[span.bytes.clone()];
             match whole.and_then(|whole| whole.get(span.bytes.clone())).or_else(|| str::from_utf8(bytes).ok()) {
                 _ if span.too_long => self.decoder.reject(format!("it is longer than {} MiB", RECORD_BYTES >> 20)),
@@ -92,7 +108,26 @@ impl Parser {
                 }
             }
         }
+        if opened != 0 {
+            self.open(None);
+        }
         self.decoder.finish()
+    }
+
+    /// Has the next records read as their envelope says.
+    fn open(&mut self, envelope: Option<&Envelope>) {
+        let targets = || ["topic", "file", "value"].map(|name| self.schema.find(name));
+        let [topic, file, value] = &*self.enveloped.get_or_insert_with(targets);
+        let (default, zone) = match envelope {
+            Some(Envelope::Topic(text)) => (Some((topic, text.as_str())), None),
+            Some(Envelope::File(text)) => (Some((file, text.as_str())), None),
+            Some(Envelope::Zone(offset)) => (None, crate::zone(offset).ok()),
+            None => (None, None),
+        };
+        self.decoder.set_default(default);
+        self.decoder.set_zone(zone.unwrap_or_else(|| self.current.0.1.zone.clone()));
+        // To rules that know of neither field, a bare payload is bad JSON.
+        self.may_be_bare = matches!(envelope, Some(Envelope::Topic(_))) && (topic.is_read() || value.is_read());
     }
 
     #[inline]
@@ -110,6 +145,10 @@ impl Parser {
             }
             // In place of a record that it cannot read, the reader of event logs gives the reason.
             (Format::Evtx, _) if !line.starts_with('{') => return decoder.reject(line.into()),
+            (Format::Jsonl, _) if self.may_be_bare && !line.trim_start().starts_with(['{', '[']) => {
+                Slots { decoder, record, given: 0, times: &mut times }.set("value", bare_value(line.trim()));
+                Ok(None)
+            }
             (Format::Jsonl | Format::Evtx, _) => return decoder.take_json(line, record),
             (_, Some(header @ Header { dialect: Dialect::Csv, .. })) => {
                 csv::read(header, line, |at, cell| record.set(&header.columns[at], cell))
@@ -129,6 +168,12 @@ impl Parser {
             }
         }
     }
+}
+
+/// A number is read from its text, as in CSV, so that a string keeps its digits.
+fn bare_value(text: &str) -> Raw<'_> {
+    let unquoted = || serde_json::from_str::<String>(text).ok();
+    text.starts_with('"').then(unquoted).flatten().map_or(text.into(), Raw::from)
 }
 
 fn decoder(format: Format, options: &InputOptions, schema: &Arc<Schema>) -> Decoder {

@@ -1,5 +1,6 @@
 //! Syslog: RFC 5424, RFC 3164, the files that syslog daemons write, and the dialects of devices.
 
+use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use cep_core::decode::Raw;
@@ -91,6 +92,12 @@ fn read_plain<'a>(line: &'a str, fields: &mut dyn Fields<'a>) -> Outcome {
     }
     pairs.into_iter().filter(|(name, _)| is_free(name)).for_each(|(name, value)| fields.set(&name, value));
     Ok(None)
+}
+
+/// What a syslog message's header has of these, if it has a time.
+pub fn host_and_time(line: &str) -> Option<(Option<&str>, Cow<'_, str>)> {
+    let Entry { host, timestamp: Raw::Text(time), .. } = header(line)? else { return None };
+    Some((host, time))
 }
 
 /// The parts of a line that has no colour codes.

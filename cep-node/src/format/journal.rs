@@ -3,9 +3,9 @@
 use bytes::Bytes;
 use cep_core::decode::DecimalMark;
 use cep_core::snapshot;
-use cep_core::snapshot::{append, decode_all};
-use cep_io::{Records, Span};
-use cep_lang::Nanos;
+use cep_core::snapshot::{append, decode_all, encode_all};
+use cep_io::{Envelope, Records, Span};
+use cep_lang::{Nanos, Text};
 
 use super::frame::{Command, Names, Numbers, Revision};
 
@@ -118,6 +118,9 @@ pub struct Block {
     /// The one that was found for them, if they have no header.
     #[prost(string, optional, tag = 5)]
     pub format: Option<String>,
+    /// If they have any, in postcard's encoding: the names and texts of their envelopes, and each record's number among those.
+    #[prost(bytes = "bytes", tag = 6)]
+    pub envelopes: Bytes,
 }
 
 /// The lines above a table's rows.
@@ -136,12 +139,15 @@ const MARKS: [(&str, DecimalMark); 2] = [(".", DecimalMark::Point), (",", Decima
 impl Block {
     /// The memory that it takes.
     pub fn weight(&self) -> usize {
-        self.bytes.len() + self.spans.len() + self.header.as_ref().map_or(0, |header| header.lines.len())
+        self.bytes.len()
+            + self.spans.len()
+            + self.envelopes.len()
+            + self.header.as_ref().map_or(0, |header| header.lines.len())
     }
 }
 
 impl From<Records> for Block {
-    fn from(Records { bytes, spans, header }: Records) -> Block {
+    fn from(Records { bytes, spans, header, envelopes }: Records) -> Block {
         let mut block = Block { bytes, ..Block::default() };
         let (mut packed, mut line) = (Vec::with_capacity(6 * spans.len()), 0);
         for (span, at) in spans.iter().zip(0..) {
@@ -150,6 +156,10 @@ impl From<Records> for Block {
             line = span.line;
         }
         block.spans = packed.into();
+        if !envelopes.is_empty() {
+            let (named, numbers) = (envelopes.iter().map(Envelope::parts), spans.iter().map(|span| span.envelope));
+            block.envelopes = encode_all([(Vec::from_iter(named), Vec::from_iter(numbers))]).into();
+        }
         match header {
             Some((name, 0, _)) => block.format = String::from_utf8(name).ok(),
             Some((lines, delimiter, mark)) => {
@@ -164,13 +174,16 @@ impl From<Records> for Block {
 
 impl From<&Block> for Records {
     fn from(block: &Block) -> Records {
-        let mut line = 0u64;
+        let enveloped = decode_all::<(Vec<(Text, Text)>, Vec<u32>)>(&block.envelopes).and_then(|mut one| one.pop());
+        let (envelopes, numbers) = enveloped.unwrap_or_default();
+        let (mut line, mut numbers) = (0u64, numbers.into_iter());
         let span = |([lines, start, length], at): ([u64; 3], u32)| {
             line = line.wrapping_add(lines);
             Span {
                 line,
                 bytes: start as usize..(start + length) as usize,
                 too_long: block.too_long.binary_search(&at).is_ok(),
+                envelope: numbers.next().unwrap_or(0),
             }
         };
         let mark =
@@ -179,6 +192,7 @@ impl From<&Block> for Records {
         Records {
             bytes: block.bytes.clone(),
             spans: decode_all(&block.spans).into_iter().flatten().zip(0..).map(span).collect(),
+            envelopes: envelopes.into_iter().map_while(|(name, text)| Envelope::of_parts(&name, &text)).collect(),
             header: header.or_else(|| Some((block.format.clone()?.into(), 0, DecimalMark::Unknown))),
         }
     }

@@ -31,6 +31,9 @@ pub struct Delivery {
     /// Whether it is a match that is taken back, for a sink that must undo what it did for that.
     #[prost(bool, tag = 6)]
     pub is_undone: bool,
+    /// The wall clock when it was found.
+    #[prost(sfixed64, optional, tag = 7)]
+    pub found_at: Option<Nanos>,
 }
 
 /// Something for the archive.

@@ -84,10 +84,11 @@ fn entry(from: &mut Reader) -> Option<Entry> {
 /// `Records`.
 fn block(from: &mut Reader) -> Option<Block> {
     let bytes: Bytes = from.get()?;
-    let spans = from.list(|from| Some(Span { line: from.get()?, bytes: from.get()?, too_long: from.get()? }))?;
+    let spans =
+        from.list(|from| Some(Span { line: from.get()?, bytes: from.get()?, too_long: from.get()?, envelope: 0 }))?;
     let marks = [DecimalMark::Unknown, DecimalMark::Point, DecimalMark::Comma];
     let header = from.option(|from| Some((from.get()?, from.get()?, *marks.get(from.get::<usize>()?)?)))?;
-    Some(Records { bytes, spans, header }.into())
+    Some(Records { bytes, spans, header, envelopes: Vec::new() }.into())
 }
 
 fn revision(from: &mut Reader) -> Option<Revision> {

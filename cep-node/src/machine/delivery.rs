@@ -146,7 +146,8 @@ impl Processor {
         };
         let (key_names, key_values) =
             rule.key.iter().zip(&parts.key).map(|(name, value)| (name.to_string(), value.to_string())).unzip();
-        let item = format::encode(&Delivery { json, id, key_names, key_values, clears, is_undone });
+        let found_at = Some(self.state.now);
+        let item = format::encode(&Delivery { json, id, key_names, key_values, clears, is_undone, found_at });
         self.effects.queued.entry(sink_queue(&network.sinks[sink].name)).or_default().push(item.into());
     }
 

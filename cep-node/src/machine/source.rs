@@ -249,8 +249,11 @@ impl SourceState {
         add([&mut receipt.late, &mut totals.late], decoded.repaired);
         add([&mut receipt.repaired, &mut totals.repaired], decoded.repaired);
         troubles.repaired = troubles.repaired.max((decoded.repaired > 0).then_some(now));
-        let is_old = deployment.sources[self.number].keeps_wall_time
-            && decoded.batch.latest_time().is_some_and(|time| time < now - 60 * SECOND);
+        let age = decoded
+            .batch
+            .latest_time()
+            .filter(|_| deployment.sources[self.number].keeps_wall_time)
+            .map(|time| now.saturating_sub(time));
         for (at, problem) in decoded.problems.iter().enumerate() {
             let (counts, trouble) = match problem.kind {
                 ProblemKind::Late => ([&mut receipt.late, &mut totals.late], Some(&mut troubles.unrepaired)),
@@ -259,9 +262,10 @@ impl SourceState {
             };
             add(counts, 1);
             trouble.into_iter().for_each(|at| *at = Some(now));
-            let cure = match is_old && problem.kind == ProblemKind::Late {
-                true => "; for events of the past, give the source clock = \"event\"",
-                false => "",
+            let cure = match age.filter(|_| problem.kind == ProblemKind::Late) {
+                Some(age) if is_like_a_zone(age) => "; if its sender writes a local time, give the source its `tz`",
+                Some(age) if age > 60 * SECOND => "; for events of the past, give the source clock = \"event\"",
+                _ => "",
             };
             if receipt.problems.len() < PROBLEMS_TOLD {
                 let line = records.line(problem.record);
@@ -331,6 +335,12 @@ impl SourceState {
             self.buffer.replace_waiting(plan, |known| *known = waiting);
         }
     }
+}
+
+/// Whether an age is about a whole number of half hours, and no more than zones differ by.
+fn is_like_a_zone(age: Nanos) -> bool {
+    let minutes = age / (60 * SECOND);
+    (28..=26 * 60).contains(&minutes) && (minutes + 2) % 30 < 4
 }
 
 /// All rows are of the `kind`, if one is given.

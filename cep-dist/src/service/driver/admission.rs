@@ -154,7 +154,7 @@ impl Driver {
             but_for.is_none_or(|peer| peer.queue != **name)
                 && !self.parts.sinks.get(*name).is_some_and(|it| it.is_removed)
         });
-        counted.map(|(_, queue)| queue.backlog().1).sum::<u64>() > setup.max_backlog()
+        counted.map(|(_, queue)| queue.backlog().1 + queue.kept().1).sum::<u64>() > setup.max_backlog()
     }
 
     /// Roughly how much memory the events take that wait: out their lateness, for the worker, or for other sources.

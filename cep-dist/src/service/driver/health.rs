@@ -32,7 +32,7 @@ impl Driver {
         };
         parts.sources.iter().for_each(|(name, source)| add("source", name, source.problem()));
         for (queue, sink) in &parts.sinks {
-            add("sink", queue.strip_prefix("sink ").unwrap_or(queue), sink.task.health.problem());
+            add("sink", queue.strip_prefix("sink ").unwrap_or(queue), sink.problem(&self.store.queue(queue)));
         }
         for (peer, link) in
             parts.links.iter().filter(|(peer, _)| !self.gauges.peers.get(*peer).is_some_and(|it| it.has_left))

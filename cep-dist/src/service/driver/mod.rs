@@ -8,6 +8,7 @@ mod admission;
 mod checkpoints;
 mod figures;
 mod health;
+mod inlet;
 mod pacing;
 mod parts;
 mod recovery;
@@ -209,6 +210,7 @@ impl Driver {
         let is_stale = self.stored_at.elapsed() > CURSORS;
         let is_due = !batch.entries.is_empty()
             || self.failure.is_some()
+            || is_stale && !self.store.counters.changed().is_empty()
             || self.store.queues().values().any(|queue| queue.is_awaited() || is_stale && queue.has_moved());
         if !is_due {
             return Ok(false);

@@ -7,27 +7,26 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
 use cep_connect::archive;
-use cep_connect::{Health, InForce, Inlet, Pace, SinkKind, SourceKind, open_sink, open_source};
-use cep_core::decode::Schema;
-use cep_io::{Records, Syntax};
+use cep_connect::{Health, InForce, Pace, SinkKind, SourceKind, open_sink, open_source};
+use cep_io::Syntax;
 use cep_lang::SECOND;
 use cep_node::format::checkpoint::Peer;
-use cep_node::format::journal::{Entry, SourceRecords};
+use cep_node::format::journal::Entry;
 use cep_node::format::queue::{ARCHIVE, sink_queue};
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use tokio::sync::{oneshot, watch};
+use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
+use super::inlet::SourceInlet;
 use super::pacing::{PAST_PATIENCE, Pacer};
-use super::{Driver, Handle, Pending, Reply};
+use super::{Driver, Pending, Reply};
 use crate::config::file::Archive;
 use crate::service::error::Error;
 use crate::service::net::{Broker, LinkTask, Urgency};
 use crate::service::setup::{Setup, former_sink};
-use crate::service::store::Reader;
+use crate::service::store::{Queue, Reader};
 
 const REOPEN: Duration = Duration::from_secs(1);
 
@@ -90,6 +89,15 @@ impl RunningSource {
     }
 }
 
+impl RunningSink {
+    /// Why it delivers nothing, or else that it has not delivered all.
+    pub fn problem(&self, queue: &Queue) -> Option<String> {
+        let matches = |count| if count == 1 { "1 match was".into() } else { format!("{count} matches were") };
+        let refused = |reason| format!("{} refused, and kept for `cep resend`: {reason}", matches(queue.kept().0));
+        self.task.health.problem().or_else(|| queue.last_refusal().map(refused))
+    }
+}
+
 impl Drop for Task {
     fn drop(&mut self) {
         self.handle.iter().for_each(JoinHandle::abort);
@@ -99,11 +107,10 @@ impl Drop for Task {
 impl Task {
     /// It begins once `earlier` has let go of its port, file or queue.
     fn start(
-        name: String,
+        health: Arc<Health>,
         earlier: Option<Task>,
         open: impl Fn(Arc<Health>) -> io::Result<BoxFuture<'static, ()>> + Send + 'static,
     ) -> Task {
-        let health = Health::new(name);
         let earlier = earlier.and_then(|mut earlier| earlier.handle.take()).inspect(JoinHandle::abort);
         let own = Arc::clone(&health);
         let attempt =
@@ -124,50 +131,6 @@ impl Task {
             }
         };
         Task { health, handle: Some(tokio::spawn(run)), refusal }
-    }
-}
-
-/// A connector's way in.
-#[derive(Clone)]
-struct SourceInlet {
-    driver: Handle,
-    source: String,
-    setup: Arc<Setup>,
-    syntax: Syntax,
-    position: Bytes,
-    pace: watch::Sender<Pace>,
-    is_current: Arc<AtomicBool>,
-}
-
-impl Inlet for SourceInlet {
-    fn syntax(&self) -> Syntax {
-        self.syntax
-    }
-
-    fn bound_type(&self) -> Option<&str> {
-        self.setup.config.file.sources.get(&self.source)?.type_name.as_deref()
-    }
-
-    fn schema(&self) -> Arc<Schema> {
-        Arc::clone(&self.driver.setup.borrow().as_ref().unwrap_or(&self.setup).program.schema)
-    }
-
-    fn position(&self) -> Bytes {
-        self.position.clone()
-    }
-
-    async fn store(&self, records: Vec<Records>, position: Bytes) {
-        let ((reply, stored), blocks) = (oneshot::channel(), records.into_iter().map(Into::into).collect());
-        let entry = Entry::Records(SourceRecords { source: self.source.clone(), blocks, key: Vec::new(), position });
-        self.driver.submit(Pending::new(entry, Reply::Connector(reply, Arc::clone(&self.is_current))));
-        if stored.await.is_err() {
-            // They are not stored, so the connector must never acknowledge them. It is about to be ended.
-            std::future::pending::<()>().await;
-        }
-    }
-
-    fn set_pace(&self, pace: Pace) {
-        self.pace.send_replace(pace);
     }
 }
 
@@ -236,6 +199,20 @@ impl Driver {
         Ok(has_changed)
     }
 
+    /// The queue of one of this node's sinks.
+    pub fn queue_of(&self, sink: &str) -> Result<(Arc<Queue>, &RunningSink), Error> {
+        let elsewhere = self.setup.iter().flat_map(|setup| &setup.sinks).find(|known| known.name == sink);
+        match (self.parts.sinks.get(&sink_queue(sink)), elsewhere) {
+            (Some(running), _) => Ok((self.store.queue(&sink_queue(sink)), running)),
+            (None, Some(known)) => Err(Error::NotFound(format!("the sink `{sink}` is on the node `{}`", known.node))),
+            _ => Err(Error::not_found(
+                "sink",
+                sink,
+                self.parts.sinks.keys().filter_map(|name| name.strip_prefix("sink ")),
+            )),
+        }
+    }
+
     /// Starts anew those whose settings or secrets have changed.
     pub fn follow_connectors(&mut self) {
         if let Some(setup) = self.setup.clone().filter(|_| self.is_taking) {
@@ -277,8 +254,11 @@ impl Driver {
                         way.as_ref()
                             .map_or(Ok(async {}.boxed()), |way| open_source(way, &folder, inlet.clone(), health))
                     };
-                    let task =
-                        Task::start(format!("source {}", source.name), earlier.map(|earlier| earlier.task), open);
+                    let task = Task::start(
+                        self.store.counters.health(&format!("source {}", source.name)),
+                        earlier.map(|earlier| earlier.task),
+                        open,
+                    );
                     RunningSource { task, kind, is_current, pace, pacer: Pacer::new() }
                 }
             };
@@ -292,8 +272,7 @@ impl Driver {
             (sink_queue(&sink.name), Destination::Sink(sink.kind.clone(), sink.kind.secrets(&self.local.folder)))
         });
         let archive = setup.config.file.archive.clone().map(|archive| (ARCHIVE.into(), Destination::Archive(archive)));
-        let former =
-            self.parts.former_sinks.iter().filter(|(name, _)| self.store.queue(&sink_queue(name)).backlog().0 > 0);
+        let former = self.parts.former_sinks.iter().filter(|(name, _)| !self.store.queue(&sink_queue(name)).is_empty());
         let former = former.filter_map(|(name, config)| {
             let kind = former_sink(&self.local, name, config)?;
             Some((sink_queue(name), Destination::Sink(kind.clone(), kind.secrets(&self.local.folder))))
@@ -331,7 +310,11 @@ impl Driver {
                     Ok(archive::write(settings, Reader::new(&queue, closing.clone()), health).boxed())
                 }
             };
-            let task = Task::start(name.clone(), self.parts.sinks.remove(&name).map(|earlier| earlier.task), open);
+            let task = Task::start(
+                self.store.counters.health(&name),
+                self.parts.sinks.remove(&name).map(|earlier| earlier.task),
+                open,
+            );
             self.parts.sinks.insert(name, RunningSink { task, destination, is_closing, is_removed });
         }
     }
@@ -383,7 +366,7 @@ impl Driver {
     /// Ends the removed sinks that are done, and gives up what waits for a neighbour that is no more.
     fn drop_leftovers(&mut self) {
         let Parts { sinks, links, .. } = &mut self.parts;
-        sinks.retain(|name, sink| !sink.is_removed || self.store.queue(name).backlog().0 > 0);
+        sinks.retain(|name, sink| !sink.is_removed || !self.store.queue(name).is_empty());
         let is_read = |name: &String| sinks.contains_key(name) || links.values().any(|link| link.queue == *name);
         for (name, queue) in self.store.queues().iter().filter(|(name, queue)| queue.backlog().0 > 0 && !is_read(name))
         {

@@ -160,7 +160,7 @@ impl Driver {
                 rejected: totals.rejected,
                 late: totals.late,
                 bad_values: totals.bad_values,
-                lost: health.given_up.load(Relaxed),
+                lost: health.lost.load(Relaxed),
                 failures: health.failures.load(Relaxed),
                 lag_seconds: progress.clock.map(|clock| seconds(cep_io::now().saturating_sub(clock).max(0))),
                 past_patience,
@@ -179,16 +179,17 @@ impl Driver {
     fn sinks(&self) -> Vec<SinkStatus> {
         let status = |(name, sink): (&String, &super::parts::RunningSink)| {
             let (queue, health) = (self.store.queue(name), &sink.task.health);
-            let ((waiting, waiting_bytes), refused) = (queue.backlog(), health.given_up.load(Relaxed));
+            let ((waiting, waiting_bytes), (kept, _), cursor) = (queue.backlog(), queue.kept(), queue.cursor());
             Some(SinkStatus {
                 name: name.strip_prefix("sink ").map_or_else(|| format!("[{name}]"), String::from),
                 removed: sink.is_removed,
-                delivered: queue.cursor().done,
+                delivered: cursor.done.saturating_sub(kept + cursor.tally.discarded),
                 waiting,
                 waiting_bytes,
-                refused,
+                refused: cursor.tally.refused,
+                kept,
                 failures: health.failures.load(Relaxed),
-                problem: health.problem(),
+                problem: sink.problem(&queue),
                 waits_for: Vec::new(),
             })
         };

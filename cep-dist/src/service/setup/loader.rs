@@ -79,12 +79,15 @@ fn deploy(
             .mistake(format!("sinks.{name}: a sink can name its `sources` only in a network of [nodes]"))
             .into());
     }
-    if let Some((name, _)) =
-        file.sinks.iter().find(|(_, it)| it.alertmanager.is_some() && it.corrections == Some(file::Corrections::All))
-    {
-        let fault =
-            format!("sinks.{name}: Alertmanager has no place for a withdrawal; a false alert is resolved anyway");
-        return Err(config.mistake(fault).into());
+    for (name, sink) in file.sinks.iter().filter(|(_, sink)| sink.corrections == Some(file::Corrections::All)) {
+        let fault = match &sink.webhook {
+            Some(webhook) if webhook.has_ready_body() => "a ready `template` has no place for a withdrawal",
+            _ if sink.alertmanager.is_some() => {
+                "Alertmanager has no place for a withdrawal; a false alert is resolved anyway"
+            }
+            _ => continue,
+        };
+        return Err(config.mistake(format!("sinks.{name}: {fault}")).into());
     }
     let settings = |(source, input): (&file::Source, &Input)| SourceSettings {
         connector: source.kinds().pop().flatten().map_or("http", |kind| kind.name()),

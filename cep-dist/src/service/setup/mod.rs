@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use cep_connect::{SinkKind, SourceKind};
 use cep_core::program::Program;
+use cep_io::Pattern;
 use cep_lang::{Nanos, SECOND};
 use cep_node::Network;
 use cep_node::deployment::{Deployment, SourceSettings};
@@ -105,12 +106,20 @@ impl Setup {
         let read = self
             .sources_at(&local.name)
             .filter_map(|(_, source)| if let Some(SourceKind::File(path)) = &source.kind { Some(path) } else { None });
+        let patterns = Vec::from_iter(read.clone().filter_map(|path| Pattern::new(&local.folder, path).ok()?));
+        let is_read = |path: &Path| absolute(path).is_ok_and(|path| patterns.iter().any(|pattern| pattern.fits(&path)));
+        if is_read(&local.state.join(local::STORE)) {
+            return Err(self
+                .config
+                .mistake("a source's `file` is a pattern that fits the service's own `state`")
+                .into());
+        }
         let files: Vec<_> =
             written.chain(read).map(whole).chain([resolved(&local.state.join(local::STORE), MOST_LINKS)]).collect();
         for sink in sinks() {
             sink.kind.check(&local.folder).map_err(named(format!("sinks.{}", sink.name)))?;
             if let SinkKind::File(path) = &sink.kind
-                && files.iter().filter(|file| **file == whole(path)).count() > 1
+                && (files.iter().filter(|file| **file == whole(path)).count() > 1 || is_read(&local.folder.join(path)))
             {
                 let fault = format!("sinks.{}: another sink, a source or the store has the same `file`", sink.name);
                 return Err(self.config.mistake(fault).into());
@@ -129,7 +138,7 @@ impl Setup {
     }
 
     /// The sources of a node, with their numbers.
-    pub fn sources_at(&self, node: &str) -> impl Iterator<Item = (usize, &Source)> {
+    pub fn sources_at(&self, node: &str) -> impl Iterator<Item = (usize, &Source)> + Clone {
         self.sources.iter().enumerate().filter(move |(_, source)| source.node == node)
     }
 

@@ -4,11 +4,14 @@
 //! What batches put into a `queue` is made again by a replay, so it is written only with a checkpoint. Whatever
 //! is delivered before that never touches the disk.
 
+mod counters;
 mod disk;
 mod history;
 mod migration;
 mod outlet;
 mod queue;
+mod reader;
+mod refused;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,13 +19,15 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use cep_node::deployment::Loader;
+use counters::{COUNTERS, Counters};
 use disk::{
     CHECKPOINT, CURSORS, Disk, ENDS, FORMAT, ITEMS, JOURNAL, NEXT_CHECKPOINT, NUMBERS, Outcome, PIECE_BYTES,
     join_pieces, put_batch, put_pieces,
 };
 use history::HistoryFolder;
+pub use queue::Queue;
 use queue::{Cursor, Snapshot};
-pub use queue::{Queue, Reader};
+pub use reader::Reader;
 use redb::{ReadableTable, WriteTransaction};
 use tokio::sync::watch;
 
@@ -49,6 +54,7 @@ impl Local {
 pub struct Store {
     disk: Arc<Disk>,
     pub history: Arc<HistoryFolder>,
+    pub counters: Counters,
     queues: watch::Sender<Arc<BTreeMap<String, Arc<Queue>>>>,
 }
 
@@ -59,7 +65,12 @@ impl Store {
         let folder = local.state.join("history");
         let history = HistoryFolder::open(folder.clone())
             .map_err(|cause| Error::State(format!("{} cannot be opened: {cause}", folder.display())))?;
-        let store = Store { disk: Arc::clone(&disk), history: history.into(), queues: watch::Sender::default() };
+        let store = Store {
+            disk: Arc::clone(&disk),
+            history: history.into(),
+            counters: Counters::default(),
+            queues: watch::Sender::default(),
+        };
         let format = || {
             if !disk.path.exists() {
                 disk.create()?;
@@ -77,7 +88,16 @@ impl Store {
             }
             _ => return Err(store.damaged("it has no format")),
         }
+        let make_tables = |writing: &WriteTransaction| {
+            _ = (writing.open_table(COUNTERS)?, writing.open_table(refused::REFUSED)?);
+            Ok(())
+        };
+        // Written only if they are missing, so that it starts on a full disk.
+        if disk.read(|reading| Ok(reading.open_table(COUNTERS).map(drop)?)).is_err() {
+            disk.write(make_tables).map_err(|cause| store.refusal(cause))?;
+        }
         let read = disk.read(|reading| {
+            store.counters.read(reading)?;
             let (items, cursors, ends) =
                 (reading.open_table(ITEMS)?, reading.open_table(CURSORS)?, reading.open_table(ENDS)?);
             for row in cursors.iter()? {
@@ -90,7 +110,9 @@ impl Store {
                 if count != end.saturating_sub(done) {
                     return Err(redb::Error::Corrupted(format!("the queue `{name}` lacks items")));
                 }
-                store.add_queue(name, || Queue::new(&disk, name, (done, Bytes::copy_from_slice(memo)), end, bytes));
+                let (tally, kept) = refused::read(reading, name)?;
+                let cursor = Cursor::new(done, Bytes::copy_from_slice(memo), tally);
+                store.add_queue(name, || Queue::new(&disk, name, cursor, (end, bytes), kept));
             }
             let first = reading.open_table(NUMBERS)?.get(disk::COVERED)?.map_or(0, |batches| batches.value());
             Ok((join_pieces(reading.open_table(CHECKPOINT)?.iter()?)?, first))
@@ -132,7 +154,7 @@ impl Store {
 
     pub fn queue(&self, name: &str) -> Arc<Queue> {
         if !self.queues.borrow().contains_key(name) {
-            self.add_queue(name, || Queue::new(&self.disk, name, (0, Bytes::new()), 0, 0));
+            self.add_queue(name, || Queue::new(&self.disk, name, Cursor::default(), (0, 0), Default::default()));
         }
         Arc::clone(&self.queues.borrow()[name])
     }
@@ -198,16 +220,19 @@ impl Store {
 
     /// `work` gives the cursors to store. It reads them within the transaction, so that none ever goes back on disk.
     fn commit(&self, work: impl FnOnce(&WriteTransaction) -> Outcome<Vec<(String, Cursor)>>) -> Outcome<()> {
-        let mut moved = Vec::new();
+        let (mut moved, mut counted) = (Vec::new(), Vec::new());
         self.disk.write(|writing| {
-            moved = work(writing)?;
+            (moved, counted) = (work(writing)?, self.counters.changed());
+            Counters::write(writing, &counted)?;
             let (mut cursors, mut items) = (writing.open_table(CURSORS)?, writing.open_table(ITEMS)?);
             for (name, cursor) in moved.iter().map(|(name, cursor)| (name.as_str(), cursor)) {
                 cursors.insert(name, (cursor.done, &cursor.memo[..]))?;
                 items.retain_in((name, 0)..(name, cursor.done), |_, _| false)?;
+                refused::write(writing, name, &cursor.tally)?;
             }
             Ok(())
         })?;
+        self.counters.stored(counted);
         moved.iter().for_each(|(name, cursor)| self.queue(name).stored(cursor));
         Ok(())
     }

@@ -9,7 +9,7 @@ use cep_io::archive::Origin;
 use cep_node::format::decode;
 use cep_node::format::queue::{self as stored, Archivable, ArchivedMatch, ArchivedRecords, Delivery};
 
-use super::queue::Reader;
+use super::reader::Reader;
 
 pub trait Item: Sized {
     fn read(bytes: &Bytes) -> Option<Self>;
@@ -17,8 +17,8 @@ pub trait Item: Sized {
 
 impl Item for Outgoing {
     fn read(bytes: &Bytes) -> Option<Outgoing> {
-        let Delivery { json, id, key_names, key_values, clears, is_undone } = decode(bytes)?;
-        Some(Outgoing { json, id, key: key_names.into_iter().zip(key_values).collect(), clears, is_undone })
+        let Delivery { json, id, key_names, key_values, clears, is_undone, found_at } = decode(bytes)?;
+        Some(Outgoing { json, id, key: key_names.into_iter().zip(key_values).collect(), clears, is_undone, found_at })
     }
 }
 
@@ -54,6 +54,10 @@ impl<T: Item> Outlet<T> for Reader {
 
     fn done(&mut self, count: usize, memo: Bytes) {
         self.finish(count, memo);
+    }
+
+    fn refuse(&mut self, item: usize, reason: String) {
+        self.set_refused(item, reason);
     }
 
     async fn flush(&mut self) {

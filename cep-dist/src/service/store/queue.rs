@@ -2,29 +2,33 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::sync::watch;
 
-use super::disk::Disk;
-
-/// About how much a reader is handed at once.
-const BATCH_BYTES: usize = 1 << 20;
+use super::disk::{Disk, Outcome};
+use super::refused::{self, Kept, Refusal, Tally};
 
 pub struct Queue {
     pub(super) name: String,
-    disk: Arc<Disk>,
-    state: watch::Sender<State>,
+    pub(super) disk: Arc<Disk>,
+    pub(super) state: watch::Sender<State>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Cursor {
     /// How many items are dealt with.
     pub done: u64,
     pub memo: Bytes,
+    pub tally: Tally,
     /// How often it has been set.
-    version: u64,
+    pub(super) version: u64,
+}
+
+impl Cursor {
+    pub(super) fn new(done: u64, memo: Bytes, tally: Tally) -> Cursor {
+        Cursor { done, memo, tally, version: 0 }
+    }
 }
 
 /// What a checkpoint holds of a queue.
@@ -34,24 +38,49 @@ pub(super) struct Snapshot {
     pub fresh: VecDeque<Bytes>,
 }
 
-struct State {
-    cursor: Cursor,
+pub(super) struct State {
+    pub cursor: Cursor,
     /// The version of the cursor that is on disk, and the one that its reader waits to see there.
-    stored: u64,
-    awaited: u64,
+    pub stored: u64,
+    pub awaited: u64,
     /// How many items it has ever had. During a replay, more may be done.
-    end: u64,
+    pub end: u64,
     /// The last of those, which are not on disk.
-    fresh: VecDeque<Bytes>,
+    pub fresh: VecDeque<Bytes>,
     fresh_bytes: u64,
     /// The size of all that are not done.
     bytes: u64,
+    pub kept: Kept,
+}
+
+impl State {
+    /// Moves on past so many items, of this size.
+    pub fn advance(&mut self, count: u64, bytes: u64, memo: Bytes) {
+        let Cursor { done, version, .. } = self.cursor;
+        (self.cursor.done, self.cursor.memo, self.cursor.version) = (self.end.min(done + count), memo, version + 1);
+        self.bytes = self.bytes.saturating_sub(bytes);
+        let delivered = self.fresh.len().saturating_sub((self.end - self.cursor.done) as usize);
+        self.fresh_bytes -= self.fresh.drain(..delivered).map(|item| item.len() as u64).sum::<u64>();
+    }
+
+    /// Keeps an item aside, or no longer.
+    pub fn set_refused(&mut self, number: u64, refusal: Option<Refusal>) {
+        let was_kept = self.kept.set(number, refusal.as_ref().map(|it| (it.reason.as_str(), it.item.len())));
+        self.cursor.tally.refused += u64::from(refusal.is_some() && !was_kept);
+        self.cursor.version += 1;
+        self.cursor.tally.changes.insert(number, (self.cursor.version, refusal));
+    }
 }
 
 impl Queue {
-    pub(super) fn new(disk: &Arc<Disk>, name: &str, (done, memo): (u64, Bytes), end: u64, bytes: u64) -> Arc<Queue> {
-        let cursor = Cursor { done, memo, version: 0 };
-        let state = State { cursor, stored: 0, awaited: 0, end, fresh: VecDeque::new(), fresh_bytes: 0, bytes };
+    pub(super) fn new(
+        disk: &Arc<Disk>,
+        name: &str,
+        cursor: Cursor,
+        (end, bytes): (u64, u64),
+        kept: Kept,
+    ) -> Arc<Queue> {
+        let state = State { cursor, stored: 0, awaited: 0, end, fresh: VecDeque::new(), fresh_bytes: 0, bytes, kept };
         Arc::new(Queue { name: name.into(), disk: Arc::clone(disk), state: watch::Sender::new(state) })
     }
 
@@ -98,21 +127,57 @@ impl Queue {
     /// Gives up all that waits.
     pub fn discard(&self) {
         let (count, bytes) = self.backlog();
-        self.advance(count, bytes, Bytes::new());
+        self.state.send_modify(|state| state.advance(count, bytes, Bytes::new()));
     }
 
-    fn advance(&self, count: u64, bytes: u64, memo: Bytes) {
+    /// How many refused items are kept, and their size.
+    pub fn kept(&self) -> (u64, u64) {
+        let state = self.state.borrow();
+        (state.kept.sizes.len() as u64, state.kept.bytes)
+    }
+
+    /// Whether nothing waits and nothing is kept.
+    pub fn is_empty(&self) -> bool {
+        self.backlog().0 == 0 && self.kept().0 == 0
+    }
+
+    pub fn last_refusal(&self) -> Option<String> {
+        let state = self.state.borrow();
+        (!state.kept.sizes.is_empty()).then(|| state.kept.last_reason.clone())
+    }
+
+    /// The oldest few of those. It may read the disk.
+    pub fn refusals(&self, most: usize) -> Outcome<Vec<Refusal>> {
+        let numbers = Vec::from_iter(self.state.borrow().kept.sizes.keys().copied().take(most));
+        numbers.into_iter().filter_map(|number| self.refusal(number).transpose()).collect()
+    }
+
+    pub(super) fn refusal(&self, number: u64) -> Outcome<Option<Refusal>> {
+        let unstored = self.state.borrow().cursor.tally.changes.get(&number).map(|(_, refusal)| refusal.clone());
+        unstored.map_or_else(|| self.disk.read(|reading| refused::get(reading, &self.name, number)), Ok)
+    }
+
+    /// Has them handed out again.
+    pub fn resend_refused(&self) {
+        self.state.send_modify(|state| state.kept.due = state.kept.sizes.keys().copied().collect());
+    }
+
+    pub fn discard_refused(&self) {
         self.state.send_modify(|state| {
-            state.cursor =
-                Cursor { done: state.end.min(state.cursor.done + count), memo, version: state.cursor.version + 1 };
-            state.bytes = state.bytes.saturating_sub(bytes);
-            let delivered = state.fresh.len().saturating_sub((state.end - state.cursor.done) as usize);
-            state.fresh_bytes -= state.fresh.drain(..delivered).map(|item| item.len() as u64).sum::<u64>();
+            state.kept.due.clear();
+            while let Some((&number, _)) = state.kept.sizes.first_key_value() {
+                state.set_refused(number, None);
+                state.cursor.tally.discarded += 1;
+            }
+            state.awaited = state.cursor.version;
         });
     }
 
     pub(super) fn stored(&self, cursor: &Cursor) {
-        self.state.send_modify(|state| state.stored = state.stored.max(cursor.version));
+        self.state.send_modify(|state| {
+            state.stored = state.stored.max(cursor.version);
+            state.cursor.tally.changes.retain(|_, (version, _)| *version > cursor.version);
+        });
     }
 
     /// In one piece, since its reader goes on: what that finishes is dropped, and an older cursor would miss it.
@@ -123,78 +188,5 @@ impl Queue {
 
     pub(super) fn forget_fresh(&self) {
         self.state.send_modify(|state| (state.fresh, state.fresh_bytes) = Default::default());
-    }
-}
-
-/// The one reader that a queue has at a time.
-pub struct Reader {
-    pub(super) queue: Arc<Queue>,
-    changes: watch::Receiver<State>,
-    /// Turns true when it is to end with the items that there are.
-    is_closing: watch::Receiver<bool>,
-    /// The sizes of the items that have been handed out and are not done.
-    handed: VecDeque<u64>,
-}
-
-impl Reader {
-    pub fn new(queue: &Arc<Queue>, is_closing: watch::Receiver<bool>) -> Reader {
-        Reader { queue: Arc::clone(queue), changes: queue.state.subscribe(), is_closing, handed: VecDeque::new() }
-    }
-
-    /// Waits for more items, and gives them with the number of the first.
-    pub async fn next_bytes(&mut self) -> Option<(u64, Vec<Bytes>)> {
-        loop {
-            let is_closing = *self.is_closing.borrow_and_update();
-            let (next, in_memory) = {
-                let state = self.changes.borrow_and_update();
-                let (next, mut bytes) = (state.cursor.done + self.handed.len() as u64, 0);
-                let fits = |item: &&Bytes| {
-                    bytes += item.len();
-                    bytes - item.len() < BATCH_BYTES
-                };
-                let skipped = next.checked_sub(state.end - state.fresh.len() as u64);
-                (
-                    next,
-                    skipped
-                        .map(|skipped| state.fresh.iter().skip(skipped as usize).take_while(fits).cloned().collect()),
-                )
-            };
-            let items: Vec<Bytes> = match in_memory {
-                Some(items) => items,
-                None => self.read_disk(next).await,
-            };
-            if !items.is_empty() {
-                self.handed.extend(items.iter().map(|item| item.len() as u64));
-                return Some((next, items));
-            } else if is_closing {
-                return None;
-            }
-            tokio::select! {
-                _ = self.changes.changed() => {}
-                closed = self.is_closing.changed() => closed.ok()?,
-            }
-        }
-    }
-
-    /// The store says what is wrong with the disk, and opens it again.
-    async fn read_disk(&self, from: u64) -> Vec<Bytes> {
-        loop {
-            let queue = Arc::clone(&self.queue);
-            match tokio::task::spawn_blocking(move || queue.disk.items(&queue.name, from, BATCH_BYTES)).await {
-                Ok(Ok(items)) if !items.is_empty() => return items,
-                _ => tokio::time::sleep(Duration::from_millis(200)).await,
-            }
-        }
-    }
-
-    pub fn finish(&mut self, count: usize, memo: Bytes) {
-        let bytes = self.handed.drain(..count.min(self.handed.len())).sum();
-        self.queue.advance(count as u64, bytes, memo);
-    }
-
-    /// Returns once its cursor is stored.
-    pub(super) async fn await_stored(&mut self) {
-        self.queue.state.send_modify(|state| state.awaited = state.cursor.version);
-        _ = self.changes.wait_for(|state| state.stored >= state.awaited).await;
     }
 }

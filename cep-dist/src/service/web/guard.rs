@@ -1,6 +1,7 @@
 //! Who may ask.
 
 use std::net::{IpAddr, SocketAddr};
+use std::path::Path;
 use std::sync::Arc;
 
 use axum::extract::{Request, State};
@@ -8,16 +9,19 @@ use axum::http::uri::Authority;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use axum_server::tls_rustls::RustlsConfig;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use subtle::ConstantTimeEq;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::ServerConfig;
+use tokio_rustls::rustls::crypto::CryptoProvider;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 
 use super::refusal;
 use crate::service::{Error, Local};
 
 pub struct Guard {
     pub address: SocketAddr,
-    pub tls: Option<RustlsConfig>,
+    pub tls: Option<TlsAcceptor>,
     token: Option<String>,
 }
 
@@ -32,16 +36,20 @@ impl Guard {
                 "others can reach {address}, so it needs a token: add token = {{ env = \"CEP_TOKEN\" }}"
             )));
         }
-        let tls = match &local.tls {
-            Some((certificate, key)) => Some(
-                RustlsConfig::from_pem_file(certificate, key)
-                    .await
-                    .map_err(|cause| mistake(format!("tls: {cause}")))?,
-            ),
-            None => None,
-        };
+        let tls = local.tls.as_ref().map(|(certificate, key)| acceptor(certificate, key));
+        let tls = tls.transpose().map_err(|cause| mistake(format!("tls: {cause}")))?;
         Ok(Guard { address, tls, token })
     }
+}
+
+fn acceptor(certificate: &Path, key: &Path) -> Result<TlsAcceptor, Box<dyn std::error::Error>> {
+    let chain = CertificateDer::pem_file_iter(certificate)?.collect::<Result<_, _>>()?;
+    let provider = CryptoProvider::get_default().ok_or("it is not available")?;
+    let config = ServerConfig::builder_with_provider(Arc::clone(provider))
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(chain, PrivateKeyDer::from_pem_file(key)?)?;
+    Ok(Arc::new(config).into())
 }
 
 /// A bearer's token, or the password that a browser has asked for.

@@ -81,13 +81,14 @@ pub fn exposition(node: &NodeStatus) -> String {
         .counter("late", "Events older than the lateness allows.", |source| source.late)
         .counter("repaired", "Those of them that were repaired.", |source| source.repaired)
         .counter("bad_values", "Values that were not of their type.", |source| source.bad_values)
-        .counter("lost", "Messages that came while there was no room.", |source| source.lost)
+        .counter("lost", "Messages that it knows it has missed.", |source| source.lost)
         .counter("failures", "Failed attempts to connect or to read.", |source| source.failures)
         .gauge("lag_seconds", "How far its time is behind the wall clock.", |source| source.lag_seconds);
     Family { text, label: "sink", things: &node.sinks, name_of: |sink| &sink.name }
         .up(|sink| &sink.problem)
-        .counter("delivered", "Matches that it is done with.", |sink| sink.delivered)
-        .counter("refused", "Matches that its server would never take.", |sink| sink.refused)
+        .counter("delivered", "Matches that it has delivered.", |sink| sink.delivered)
+        .counter("refused", "Matches that its server has refused.", |sink| sink.refused)
+        .gauge("kept", "Those of them that are kept to be sent again.", |sink| Some(sink.kept as f64))
         .counter("failures", "Failed attempts to deliver.", |sink| sink.failures)
         .gauge("waiting", "Matches that wait for it.", |sink| Some(sink.waiting as f64))
         .gauge("waiting_bytes", "Their size.", |sink| Some(sink.waiting_bytes as f64));

@@ -1,5 +1,6 @@
-//! The HTTP server: `routes` behind a `guard`, with `metrics`, the `page`, and `trial`s of rules.
+//! The HTTP server: its `connections`, and `routes` behind a `guard`, with `metrics`, the `page`, and `trial`s of rules.
 
+mod connections;
 mod guard;
 mod metrics;
 mod page;
@@ -8,15 +9,15 @@ mod tree;
 mod trial;
 mod upload;
 
-use std::net::{SocketAddr, TcpListener};
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use axum::Json;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use axum_server::accept::NoDelayAcceptor;
-use axum_server::tls_rustls::RustlsAcceptor;
 pub use guard::Guard;
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use super::Error;
@@ -27,47 +28,45 @@ const LAST_CALL: Duration = Duration::from_secs(2);
 
 pub struct Server {
     pub address: SocketAddr,
-    handle: axum_server::Handle<SocketAddr>,
-    task: JoinSet<std::io::Result<()>>,
+    stops: watch::Sender<bool>,
+    task: JoinSet<()>,
 }
 
 impl Server {
     pub fn start(control: &Control, mut guard: Guard) -> Result<Server, Error> {
         let failed = |cause| Error::Config(format!("cannot listen at {}: {cause}", control.local.http));
-        let listener = TcpListener::bind(guard.address).map_err(failed)?;
-        let address = listener.set_nonblocking(true).and(listener.local_addr()).map_err(failed)?;
+        let listener = listen(guard.address).map_err(failed)?;
+        let address = listener.local_addr().map_err(failed)?;
         if guard.address.port() == 0
             && let Err(cause) = control.local.note_address("http", address)
         {
             tracing::warn!(%cause, "commands will find this service only by its URL");
         }
-        let (handle, tls, mut task) = (axum_server::Handle::new(), guard.tls.take(), JoinSet::new());
+        let (stops, tls, mut task) = (watch::Sender::new(false), guard.tls.take(), JoinSet::new());
         tracing::info!(
             node = control.local.name,
             "serving {}://{address}",
             if tls.is_some() { "https" } else { "http" }
         );
         let routes = routes::all(control.clone())
-            .layer(axum::middleware::from_fn_with_state(std::sync::Arc::new(guard), guard::check))
-            .into_make_service();
-        let server = axum_server::from_tcp(listener).map_err(failed)?.handle(handle.clone());
-        match tls {
-            Some(tls) => task.spawn(server.acceptor(RustlsAcceptor::new(tls).acceptor(NoDelayAcceptor)).serve(routes)),
-            None => task.spawn(server.acceptor(NoDelayAcceptor).serve(routes)),
-        };
-        Ok(Server { address, handle, task })
+            .layer(axum::middleware::from_fn_with_state(std::sync::Arc::new(guard), guard::check));
+        task.spawn(connections::serve(listener, tls, routes, stops.subscribe()));
+        Ok(Server { address, stops, task })
     }
 
     pub async fn stop(&mut self) {
-        self.handle.graceful_shutdown(Some(LAST_CALL));
-        self.task.join_next().await;
+        self.stops.send_replace(true);
+        _ = tokio::time::timeout(LAST_CALL, self.task.join_next()).await;
+        self.task.shutdown().await;
     }
 }
 
-impl Drop for Server {
-    fn drop(&mut self) {
-        self.handle.shutdown();
-    }
+/// With room for a fleet of senders that all come back at once.
+fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(1024)
 }
 
 fn refusal(code: StatusCode, message: impl ToString) -> Response {

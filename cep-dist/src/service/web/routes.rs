@@ -8,12 +8,13 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
+use cep_connect::telemetry::{Protocol, Signal};
 use cep_node::format::journal::Block;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
-use super::upload::{Refused, Share, WAITING_BYTES};
+use super::upload::{self, Refused, Share, WAITING_BYTES};
 use super::{Refusal, metrics, page, refusal, trial};
 use crate::service::Error;
 use crate::service::control::Control;
@@ -38,13 +39,23 @@ struct Move {
     pin: bool,
 }
 
+#[derive(Deserialize)]
+struct Intake {
+    name: String,
+    signal: Option<Signal>,
+}
+
 pub fn all(control: Control) -> Router {
     let (room, trials) = (Arc::new(Semaphore::new(WAITING_BYTES)), Arc::new(Semaphore::new(trial::AT_ONCE)));
+    let take = post(move |control, place, headers, body| take(control, place, headers, body, room));
     Router::new()
         .route("/", get(show))
         .route("/healthz", get(health))
         .route("/metrics", get(measure))
-        .route("/v1/sources/{name}", post(move |control, name, headers, body| take(control, name, headers, body, room)))
+        .route("/v1/sources/{name}", take.clone())
+        .route("/v1/sources/{name}/v1/{signal}", take)
+        .route("/v1/sinks/{name}/refused", get(refused))
+        .route("/v1/sinks/{name}/{action}", post(act_on_sink))
         .route("/v1/status", get(status))
         .route("/v1/matches", get(matches))
         .route("/v1/rejects", get(rejects))
@@ -60,29 +71,57 @@ pub fn all(control: Control) -> Router {
 
 async fn take(
     State(control): State<Control>,
-    Path(name): Path<String>,
+    Path(Intake { name, signal }): Path<Intake>,
     headers: HeaderMap,
     body: Body,
     room: Arc<Semaphore>,
 ) -> Answer<Response> {
     let refuse = |(code, reason): Refused| {
-        (code == StatusCode::TOO_MANY_REQUESTS).then(|| control.driver.tell(Driver::doubt_sources));
-        Ok(refusal(code, reason))
+        if code != StatusCode::TOO_MANY_REQUESTS {
+            return Ok(refusal(code, reason));
+        }
+        control.driver.tell(Driver::doubt_sources);
+        // Prometheus and some exporters drop what is refused with 429.
+        let is_telemetry = upload::protocol(&headers, signal).is_ok_and(|it| it.is_some());
+        Ok(refusal(if is_telemetry { StatusCode::SERVICE_UNAVAILABLE } else { code }, reason))
     };
     let reading = async {
-        let mut share = Share::of(&room)?;
-        share.read(&headers, body).await.map(|whole| (share, whole))
+        let (protocol, mut share) = (upload::protocol(&headers, signal)?, Share::of(&room)?);
+        share.read(&headers, protocol, body).await.map(|whole| (protocol, share, whole))
     };
-    let (mut share, whole) = match reading.await {
+    let (protocol, mut share, whole) = match reading.await {
         Ok(read) => read,
         Err(refused) => return refuse(refused),
     };
-    let records = control.cut(&name, whole).await?;
+    // Those senders give no key. But all that they send has its time in it, so the same body is the same batch.
+    let own_key = protocol.map(|_| xxhash_rust::xxh3::xxh3_128(&whole).to_le_bytes());
+    let records = control.cut(&name, whole, protocol).await?;
     if let Err(refused) = share.grow_to(records.iter().map(Block::weight).sum()) {
         return refuse(refused);
     }
     let key = headers.get("idempotency-key").map(|key| key.as_bytes()).filter(|key| !key.is_empty());
-    Ok(Json(control.store(&name, records, key).await?).into_response())
+    let receipt = control.store(&name, records, key.or(own_key.as_ref().map(|key| &key[..]))).await?;
+    Ok(match protocol {
+        Some(Protocol::Otlp { is_json: true, .. }) => Json(json!({})).into_response(),
+        Some(Protocol::Otlp { .. }) => [(header::CONTENT_TYPE, "application/x-protobuf")].into_response(),
+        Some(Protocol::RemoteWrite) => StatusCode::NO_CONTENT.into_response(),
+        None => Json(receipt).into_response(),
+    })
+}
+
+async fn refused(State(control): State<Control>, Path(sink): Path<String>) -> Answer<Json<Value>> {
+    let shown = |(reason, json): (String, String)| json!({ "reason": reason, "match": json.parse::<Value>().ok() });
+    Ok(Json(json!({ "refused": Value::from_iter(control.refused(sink).await?.into_iter().map(shown)) })))
+}
+
+async fn act_on_sink(
+    State(control): State<Control>,
+    Path((sink, action)): Path<(String, String)>,
+) -> Answer<Json<Value>> {
+    match action.as_str() {
+        "resend" | "discard" => Ok(Json(json!({ "matches": control.settle_refused(sink, action == "resend").await? }))),
+        _ => Err(Error::NotFound("a sink can be told to `resend` or to `discard`".into()).into()),
+    }
 }
 
 async fn health(State(control): State<Control>) -> Answer<&'static str> {

@@ -8,7 +8,7 @@ use arrow_array::{Array, RecordBatch, StringArray};
 use cep_core::decode::{DecimalMark, Schema};
 
 use crate::input::{Span, Text};
-use crate::parse::Header;
+use crate::parse::{Envelope, Header};
 
 const ARRIVED: &str = "arrived";
 const RECORD: &str = "record";
@@ -51,6 +51,12 @@ pub fn batches<'r>(
             (DELIMITER, Arc::new(delimiters), true),
             (DECIMAL_MARK, Arc::new(marks), true),
         ];
+        let enveloped = Envelope::NAMES.map(|name| {
+            let parts = rows.iter().map(|(_, records, span)| span.envelope_in(&records.envelopes).map(Envelope::parts));
+            let texts: StringArray = parts.map(|parts| parts.filter(|it| it.0 == name).map(|it| it.1)).collect();
+            (name, Arc::new(texts) as ArrayRef, true)
+        });
+        let columns = columns.into_iter().chain(enveloped);
         Some(RecordBatch::try_from_iter_with_nullable(columns).expect("the columns are equally long"))
     })
 }
@@ -64,6 +70,7 @@ pub fn texts(batch: &RecordBatch, first_line: u64, schema: &Schema) -> Option<Ve
     let bytes = batch.column_by_name(BYTES)?.as_binary_opt::<i32>()?;
     let too_long = batch.column_by_name(TOO_LONG)?.as_boolean_opt()?;
     let headers = batch.column_by_name(HEADER)?.as_dictionary_opt::<Int32Type>()?.downcast_dict::<StringArray>()?;
+    let enveloped = Vec::from_iter(Envelope::NAMES.iter().filter_map(|name| Some((name, strings(name)?))));
 
     let (mut texts, mut last) = (Vec::<Text>::new(), None);
     for (row, ((header, delimiter), sign)) in headers.into_iter().zip(delimiters).zip(marks).enumerate() {
@@ -83,7 +90,10 @@ pub fn texts(batch: &RecordBatch, first_line: u64, schema: &Schema) -> Option<Ve
         let start = text.bytes.len();
         text.bytes.extend(if bytes.is_valid(row) { bytes.value(row) } else { records.value(row).as_bytes() });
         let (line, too_long) = (first_line + row as u64, too_long.value(row));
-        text.records.push(Span { line, bytes: start..text.bytes.len(), too_long });
+        let envelope = enveloped.iter().find(|(_, texts)| texts.is_valid(row));
+        let envelope = envelope.and_then(|(name, texts)| Envelope::of_parts(name, texts.value(row)));
+        let envelope = Envelope::number_in(envelope.as_ref(), &mut text.envelopes);
+        text.records.push(Span { line, bytes: start..text.bytes.len(), too_long, envelope });
     }
     Some(texts)
 }

@@ -18,7 +18,7 @@ pub struct Reader {
     bodies: Box<dyn Bodies>,
     /// How many records it has had. One that was joined from lines counts as those, so that the count does not depend
     /// on where a pause, or an earlier release, ended a record.
-    pub seen: u64,
+    seen: u64,
 }
 
 impl Reader {
@@ -51,8 +51,8 @@ impl Reader {
         Opening::new(syntax, schema).file(file).map(|bodies| Reader { bodies, seen: 0 })
     }
 
-    /// The next records, less those among the first that are `stored`.
-    pub fn next_block(&mut self, stored: u64) -> io::Result<Option<Records>> {
+    /// The next records, less those among the first that are `stored`, and how many it has had after each.
+    pub fn next_block(&mut self, stored: u64) -> io::Result<Option<(Records, Vec<u64>)>> {
         let Some(body) = self.bodies.next_body()? else { return Ok(None) };
         let is_joined = matches!(&body, Body::Text(text) if text.is_joined);
         let mut records = match body {
@@ -60,14 +60,15 @@ impl Reader {
             Body::Broken(_, reason) => Records::of_texts([reason.to_string()]),
             body => Records::of_body(body)?,
         };
-        let Records { bytes, spans, .. } = &mut records;
+        let (Records { bytes, spans, .. }, mut counts) = (&mut records, Vec::new());
         spans.retain(|span| {
             let lines =
                 || bytes[span.bytes.clone()].split(|&byte| byte == b'\n').filter(|it| !it.trim_ascii().is_empty());
             let is_new = self.seen >= stored;
             self.seen += if is_joined { lines().count().max(1) as u64 } else { 1 };
+            counts.extend(is_new.then_some(self.seen));
             is_new
         });
-        Ok(Some(records))
+        Ok(Some((records, counts)))
     }
 }

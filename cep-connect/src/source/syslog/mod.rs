@@ -1,25 +1,32 @@
 //! Syslog over UDP and TCP.
 
+mod frames;
+mod zones;
+
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use bytes::Bytes;
+use frames::{Frames, trimmed};
 use tokio::io::AsyncReadExt;
 use tokio::net::{TcpListener, TcpSocket, TcpStream, UdpSocket};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
+use zones::Zones;
 
 use super::inbox::{Listening, Slot, inbox};
-use super::syslog_frames::{Frames, trimmed};
+use super::{encode, stored_position};
 use crate::retry::Retry;
 use crate::{Health, Inlet, Syslog};
-use cep_io::as_utf8;
-use cep_io::{Encoding, Records};
+use cep_io::{Encoding, Gatherer, as_utf8, now};
+use cep_lang::Nanos;
 
 const CONNECTIONS: usize = 512;
 const STORE_MESSAGES: usize = 8192;
+
+/// With its sender, and when it came.
+type Message = (Vec<u8>, IpAddr, Nanos);
 
 pub struct Listener {
     udp: Option<UdpSocket>,
@@ -32,19 +39,21 @@ impl Listener {
     }
 
     pub async fn run(self, inlet: impl Inlet, health: Arc<Health>) {
-        let (slot, mut inbox) = inbox::<Vec<u8>>();
-        let encoding = inlet.syntax().encoding;
+        let (slot, mut inbox) = inbox::<Message>();
+        let (encoding, mut zones) = (inlet.syntax().encoding, stored_position::<Zones>(&inlet));
         let listening = Listening::new(inlet);
         listening.set_connected(true);
         let store = async {
             while let Some((messages, came)) = inbox.take(STORE_MESSAGES, &listening).await {
-                let texts = messages.iter().filter_map(|message| trimmed(message));
-                let records = match encoding {
-                    Some(encoding) => Records::of_texts(texts.map(|bytes| transcoded(bytes, encoding))),
-                    None => Records::of_texts(texts),
-                };
-                if records.count() > 0 {
-                    listening.store(vec![records], Bytes::new(), came).await;
+                let (mut all, usual) = (Gatherer::default(), listening.inlet.live_zone());
+                for (bytes, sender, arrival) in &messages {
+                    let Some(bytes) = trimmed(bytes) else { continue };
+                    let transcoded = encoding.map(|encoding| transcoded(bytes, encoding));
+                    let text = transcoded.as_deref().unwrap_or(bytes);
+                    all.push(text, usual.as_ref().and_then(|usual| zones.of(text, *sender, *arrival, usual)).as_ref());
+                }
+                if all.count() > 0 {
+                    listening.store(all.finish(), encode(&zones), came).await;
                 }
             }
         };
@@ -86,17 +95,17 @@ fn bind_tcp(address: SocketAddr) -> io::Result<TcpListener> {
     socket.listen(1024)
 }
 
-async fn receive(socket: Option<UdpSocket>, slot: &Slot<Vec<u8>>, mut retry: Retry) {
+async fn receive(socket: Option<UdpSocket>, slot: &Slot<Message>, mut retry: Retry) {
     let Some(socket) = socket else { return };
     let (mut buffer, mut has_failed) = (vec![0; 1 << 16], false);
     loop {
-        match socket.recv(&mut buffer).await {
-            Ok(size) => {
+        match socket.recv_from(&mut buffer).await {
+            Ok((size, sender)) => {
                 if std::mem::take(&mut has_failed) {
                     retry.succeed();
                 }
-                if !slot.offer(buffer[..size].to_vec(), size) {
-                    retry.health.given_up.fetch_add(1, Relaxed);
+                if !slot.offer((buffer[..size].to_vec(), sender.ip(), now()), size) {
+                    retry.health.lost.fetch_add(1, Relaxed);
                 }
             }
             Err(cause) => {
@@ -109,7 +118,7 @@ async fn receive(socket: Option<UdpSocket>, slot: &Slot<Vec<u8>>, mut retry: Ret
 
 async fn accept(
     listener: Option<TcpListener>,
-    slot: &Slot<Vec<u8>>,
+    slot: &Slot<Message>,
     mut retry: Retry,
     listening: &Listening<impl Inlet>,
 ) {
@@ -119,7 +128,7 @@ async fn accept(
         let accepted = listener.accept().await;
         while connections.try_join_next().is_some() {}
         match accepted {
-            Ok((stream, _)) => {
+            Ok((stream, sender)) => {
                 if connections.len() >= CONNECTIONS {
                     listening.set_connected(false);
                     retry.health.fail(format!("{CONNECTIONS} connections are open, and more must wait"));
@@ -127,7 +136,7 @@ async fn accept(
                 }
                 retry.succeed();
                 listening.set_connected(true);
-                connections.spawn(read(stream, slot.clone()));
+                connections.spawn(read(stream, sender.ip(), slot.clone()));
             }
             Err(cause) if cause.kind() == io::ErrorKind::ConnectionAborted => {}
             Err(cause) => {
@@ -138,16 +147,16 @@ async fn accept(
     }
 }
 
-async fn read(mut stream: TcpStream, slot: Slot<Vec<u8>>) {
+async fn read(mut stream: TcpStream, sender: IpAddr, slot: Slot<Message>) {
     let (mut frames, mut buffer) = (Frames::default(), vec![0; 16 << 10]);
     while let Ok(count @ 1..) = stream.read(&mut buffer).await {
         let mut bytes = &buffer[..count];
         while let Some(message) = frames.next(&mut bytes) {
             let size = message.capacity();
-            slot.put(message, size).await;
+            slot.put((message, sender, now()), size).await;
         }
     }
     let rest = frames.rest();
     let size = rest.capacity();
-    slot.put(rest, size).await;
+    slot.put((rest, sender, now()), size).await;
 }

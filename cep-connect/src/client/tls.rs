@@ -22,7 +22,7 @@ pub fn client_config(ca: Option<&Path>, folder: &Path) -> io::Result<ClientConfi
     } else {
         roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
     }
-    super::prepare_tls();
+    crate::prepare_tls();
     let provider = CryptoProvider::get_default().ok_or_else(|| io::Error::other("TLS is not available"))?;
     let builder = ClientConfig::builder_with_provider(Arc::clone(provider)).with_safe_default_protocol_versions();
     Ok(builder.map_err(io::Error::other)?.with_root_certificates(roots).with_no_client_auth())

@@ -1,53 +1,21 @@
-//! Connecting to brokers, for sources and sinks alike. A connection serves one attempt: the libraries' own
-//! reconnecting would hide what may have been lost in between.
+//! A connection to a NATS server.
 
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
 use async_nats::{Client, ConnectOptions};
 use futures::StreamExt;
-use rumqttc::{AsyncClient, EventLoop, MqttOptions, Transport};
 use tokio::sync::mpsc;
 
-use super::retry::{PATIENCE, Problem, in_time};
-use super::settings::{MqttKeys, NatsKeys};
-use super::{Health, tls};
+use super::{PING, tls};
+use crate::Health;
+use crate::retry::{Problem, in_time};
+use crate::settings::NatsKeys;
 
-/// A connection that dies without a word is noticed after two or three of these.
-const PING: Duration = Duration::from_secs(5);
-/// The protocol's own limit. With a lower one, a large message would end each connection that it is sent on.
-const MQTT_PACKET_BYTES: usize = 256 << 20;
-/// How many messages a NATS subscription holds before it drops some.
+/// How many messages a subscription holds before it drops some.
 const NATS_BACKLOG: usize = 16_384;
-
-/// They lack a client id.
-pub fn mqtt_options(keys: &MqttKeys, folder: &Path) -> io::Result<MqttOptions> {
-    let mut options = MqttOptions::new("", &keys.url.host, keys.url.port);
-    options.set_keep_alive(PING).set_max_packet_size(MQTT_PACKET_BYTES, MQTT_PACKET_BYTES);
-    if let Some(user) = &keys.user {
-        let password = keys.password.as_ref().map(|secret| secret.read(folder)).transpose()?;
-        options.set_credentials(user, password.unwrap_or_default());
-    }
-    if keys.url.is_tls {
-        options.set_transport(Transport::tls_with_config(tls::client_config(keys.ca.as_deref(), folder)?.into()));
-    }
-    Ok(options)
-}
-
-/// Every broker must take an id of up to 23 letters and digits.
-pub fn new_client_id() -> String {
-    format!("cep{:016x}", fastrand::u64(..))
-}
-
-pub fn mqtt_connection(options: &MqttOptions) -> (AsyncClient, EventLoop) {
-    // With room for a request for each packet id, acknowledging never waits for the event loop.
-    let (client, mut events) = AsyncClient::new(options.clone(), 1 << 17);
-    events.network_options.set_connection_timeout(PATIENCE.as_secs()).set_tcp_nodelay(true);
-    (client, events)
-}
 
 pub fn nats_options(keys: &NatsKeys, folder: &Path) -> io::Result<ConnectOptions> {
     let mut options = ConnectOptions::new().name("cep").ping_interval(PING).subscription_capacity(NATS_BACKLOG);
@@ -79,7 +47,7 @@ pub async fn nats_connection(
     let options = options.clone().event_callback(move |event| {
         match event {
             async_nats::Event::Connected | async_nats::Event::LameDuckMode => {}
-            async_nats::Event::SlowConsumer(_) => _ = health.given_up.fetch_add(1, Relaxed),
+            async_nats::Event::SlowConsumer(_) => _ = health.lost.fetch_add(1, Relaxed),
             trouble => _ = report.try_send(trouble.to_string()),
         }
         async {}

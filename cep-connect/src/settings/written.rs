@@ -4,11 +4,11 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::net::Ipv6Addr;
 
-use serde::de::value::MapAccessDeserializer;
-use serde::de::{Error, MapAccess, Visitor};
+use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
+use serde::de::{Error, IntoDeserializer, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
-use super::settings::{Secret, SecretLocation};
+use super::secret::{Secret, SecretLocation};
 
 /// Unlike an untagged enum, it keeps the table's own messages.
 pub enum TextOr<T> {
@@ -53,8 +53,57 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for Either<T> {
     }
 }
 
-/// The part of a URL that may be shown.
+/// A value, or a list of them that is not empty.
 #[derive(Clone, Debug, PartialEq)]
+pub struct OneOrMore<T>(pub Vec<T>);
+
+impl<T> Default for OneOrMore<T> {
+    fn default() -> Self {
+        OneOrMore(Vec::new())
+    }
+}
+
+impl<T> std::ops::Deref for OneOrMore<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        &self.0
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for OneOrMore<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(OneOrMore::default())
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Visitor<'de> for OneOrMore<T> {
+    type Value = Self;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("a string, a table or a list")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Self, A::Error> {
+        let all = Vec::deserialize(SeqAccessDeserializer::new(list))?;
+        if all.is_empty() { Err(Error::custom("the list is empty")) } else { Ok(OneOrMore(all)) }
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Self, A::Error> {
+        Ok(OneOrMore(vec![T::deserialize(MapAccessDeserializer::new(map))?]))
+    }
+
+    fn visit_str<E: Error>(self, text: &str) -> Result<Self, E> {
+        Ok(OneOrMore(vec![T::deserialize(text.into_deserializer())?]))
+    }
+
+    fn visit_i64<E: Error>(self, number: i64) -> Result<Self, E> {
+        self.visit_str(&number.to_string())
+    }
+}
+
+/// The part of a URL that may be shown.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Server {
     pub is_tls: bool,
     /// An IPv6 address keeps its brackets.
@@ -95,25 +144,38 @@ impl fmt::Display for Server {
     }
 }
 
-fn broker<'de, D: Deserializer<'de>>(deserializer: D, schemes: Schemes) -> Result<Server, D::Error> {
-    match Server::of_url(&String::deserialize(deserializer)?, schemes).map_err(Error::custom)? {
+fn broker<E: Error>(url: &str, schemes: Schemes) -> Result<Server, E> {
+    match Server::of_url(url, schemes).map_err(Error::custom)? {
         (server, "" | "/") => Ok(server),
         _ => Err(Error::custom("a broker's URL ends with its host or port")),
     }
 }
 
 pub fn mqtt_server<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Server, D::Error> {
-    broker(deserializer, [("mqtt", 1883), ("mqtts", 8883)])
+    broker(&String::deserialize(deserializer)?, [("mqtt", 1883), ("mqtts", 8883)])
 }
 
 pub fn nats_server<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Server, D::Error> {
-    broker(deserializer, [("nats", 4222), ("tls", 4222)])
+    broker(&String::deserialize(deserializer)?, [("nats", 4222), ("tls", 4222)])
+}
+
+/// Other clients take `one:9092,two:9092`, so that is read too.
+pub fn kafka_servers<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Server>, D::Error> {
+    let mut all = Vec::new();
+    for list in OneOrMore::<String>::deserialize(deserializer)?.iter() {
+        let first_scheme = list.split_once("://").map_or("kafka", |(scheme, _)| scheme);
+        for url in list.split(',').map(str::trim) {
+            let url = if url.contains("://") { url.into() } else { format!("{first_scheme}://{url}") };
+            all.push(broker(&url, [("kafka", 9092), ("kafkas", 9093)])?);
+        }
+    }
+    Ok(all)
 }
 
 /// An HTTP URL. Its path is often all that guards a webhook.
 #[derive(Clone, PartialEq, Deserialize)]
 #[serde(try_from = "TextOr<SecretLocation>")]
-pub(super) enum WebAddress {
+pub(crate) enum WebAddress {
     Written(String),
     Secret(Secret),
 }

@@ -1,0 +1,315 @@
+//! Reading the files that have one name, one after another.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Seek};
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use cep_io::follow::stored::{Reader, unpacked};
+use cep_io::follow::{PAUSE, Tail};
+use cep_io::{Envelope, Records, now};
+use xxhash_rust::xxh3::Xxh3;
+
+use super::Position;
+use super::ledger::{Hold, Ledger, identity};
+use super::rotation::{Mark, first_after, written};
+use crate::retry::Retry;
+use crate::source::STORE_BYTES;
+use crate::source::lanes::{Chunk, Feed, Step};
+use crate::{Health, Inlet, Pace};
+
+const POLL: Duration = Duration::from_millis(20);
+/// A writer may go on with a file that has lost its name. Under a pattern, it is given so long.
+const NAMELESS: Duration = Duration::from_secs(300);
+
+/// What goes with a follower's records: their position but for its count, and its hold on their file.
+pub type Tag = (Position, Hold);
+
+/// What a follower and its open file both know. Once the task is gone every call fails, which ends the thread.
+#[derive(Clone)]
+struct Context {
+    feed: Feed<Tag>,
+    /// Under a pattern, its name there.
+    member: Option<(String, Ledger)>,
+    health: Arc<Health>,
+}
+
+impl Context {
+    fn check(&self) -> io::Result<()> {
+        if self.feed.is_wanted() { Ok(()) } else { Err(io::ErrorKind::BrokenPipe.into()) }
+    }
+
+    fn send(&self, step: Step<Tag>) -> io::Result<()> {
+        if self.feed.send_blocking(step) { Ok(()) } else { Err(io::ErrorKind::BrokenPipe.into()) }
+    }
+
+    fn part(&self) -> &str {
+        self.member.as_ref().map_or("", |(name, _)| name)
+    }
+
+    /// Many files are each asked more seldom.
+    fn pause(&self) {
+        let followers = self.member.as_ref().map_or(1, |(_, ledger)| ledger.entries().followers);
+        thread::sleep(Duration::from_millis(followers as u64).clamp(POLL, 50 * POLL));
+    }
+}
+
+pub struct Follower<I> {
+    path: PathBuf,
+    position: Position,
+    hold: Hold,
+    inlet: I,
+    context: Context,
+}
+
+impl<I: Inlet> Follower<I> {
+    pub fn start(
+        path: PathBuf,
+        position: Position,
+        feed: Feed<Tag>,
+        member: Option<(String, Ledger)>,
+        inlet: I,
+        health: &Arc<Health>,
+    ) {
+        let (context, place) = (Context { feed, member, health: Arc::clone(health) }, path.clone());
+        let follower = Follower { path, position, hold: Hold::default(), inlet, context };
+        if let Err(cause) = thread::Builder::new().spawn(move || follower.run()) {
+            health.fail(format!("cannot begin to follow {}: {cause}", place.display()));
+        }
+    }
+
+    fn run(mut self) {
+        let mut retry = Retry::in_part(Arc::clone(&self.context.health), self.context.part().into());
+        let mut before = self.position.file.map(|mark| mark.hash);
+        while let Err(cause) = self.follow() {
+            if self.context.send(Step::Pace(Pace::Behind)).is_err() {
+                return;
+            }
+            let reached = self.position.file.map(|mark| mark.hash);
+            if std::mem::replace(&mut before, reached) != reached {
+                retry.succeed();
+            }
+            if cause.get_ref().is_some_and(|cause| cause.is::<CutBack>()) {
+                continue;
+            }
+            let pause = retry.fail(self.path.display(), &cause.into());
+            for _ in (0..pause.div_duration_f64(POLL) as u32).take_while(|_| self.context.check().is_ok()) {
+                thread::sleep(POLL);
+            }
+        }
+        retry.succeed();
+    }
+
+    /// Goes on from the position until something fails, or a pattern's name needs no follower.
+    fn follow(&mut self) -> io::Result<()> {
+        let context = self.context.clone();
+        let wanted = || context.check();
+        let (mut last, mut is_first) = (None, self.position.file.is_none());
+        // Each new file under a name such as `app.log.1` may be a copy, which the pattern's watcher must judge.
+        let is_made_by_rotation =
+            || context.member.as_ref().is_some_and(|it| it.1.entries().live_name(&it.0).is_some());
+        if let Some(mark) = self.position.file {
+            last = match mark.find(&self.path, &wanted)? {
+                Some(file) => Some((self.read(&file, self.position.records)?.unwrap_or(mark), file)),
+                None => self.go_on_without(mark)?,
+            };
+        }
+        loop {
+            // Opened first, so that it is not passed over if it is rotated just now.
+            let named = self.open_named()?.filter(|_| std::mem::take(&mut is_first) || !is_made_by_rotation());
+            let rotated = last.as_ref().map(|(mark, file)| mark.successor(file, &self.path, &wanted));
+            last = match (rotated.transpose()?.flatten(), named) {
+                (Some(file), _) => Some((self.read(&file, 0)?.map_or_else(|| Mark::of_unread(&file), Ok)?, file)),
+                (None, Some(file)) => match self.read(&file, 0)? {
+                    Some(mark) => Some((mark, file)),
+                    None => return Ok(()),
+                },
+                (None, None) if context.member.is_some() => return Ok(()),
+                (None, None) => {
+                    self.wait_for_file()?;
+                    continue;
+                }
+            };
+        }
+    }
+
+    /// The file of the position is no more. Reads the oldest that was rotated after it, if there is one.
+    fn go_on_without(&mut self, mark: Mark) -> io::Result<Option<(Mark, File)>> {
+        let next = self.position.written.map(|written| first_after(written, &self.path)).transpose()?.flatten();
+        if self.context.member.is_none() || next.is_some() || self.path.exists() {
+            let (part, file, read) = (&self.context.health.name, self.path.display(), mark.length);
+            tracing::warn!(part, %file, read, "the file read before is gone, with whatever was added to it since");
+        }
+        self.position.file = None;
+        let Some(file) = next else { return Ok(None) };
+        Ok(Some((self.read(&file, 0)?.map_or_else(|| Mark::of_unread(&file), Ok)?, file)))
+    }
+
+    fn open_named(&self) -> io::Result<Option<File>> {
+        // Opening a pipe could block for ever, and it could not be read again after a restart.
+        let open = |about: fs::Metadata| match about.is_file() {
+            true => File::open(&self.path),
+            false => Err(io::Error::other("it is not a plain file")),
+        };
+        match fs::metadata(&self.path).and_then(open) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
+            file => file.map(Some),
+        }
+    }
+
+    fn wait_for_file(&self) -> io::Result<()> {
+        self.context.health.fail(format!("{} is not there yet", self.path.display()));
+        self.context.send(Step::Pace(Pace::Behind))?;
+        while self.open_named()?.is_none() {
+            self.context.check()?;
+            thread::sleep(POLL);
+        }
+        Ok(())
+    }
+
+    /// Hands on the records after those that are `stored`, until another file has taken this one's place. Gives nothing if
+    /// another follower has the file.
+    fn read(&mut self, mut file: &File, mut stored: u64) -> io::Result<Option<Mark>> {
+        let context = self.context.clone();
+        if let Some((_, ledger)) = &context.member {
+            let Some((hold, known)) = ledger.claim(file, stored, &self.hold, &|| context.check())? else {
+                return Ok(None);
+            };
+            self.hold = hold;
+            if let Some(known) = known {
+                (stored, self.position) = (known.records, known);
+            }
+        }
+        let (syntax, schema, inode) = (self.inlet.syntax(), self.inlet.schema(), file.metadata()?.ino());
+        let growing = || -> io::Result<Growing> {
+            Ok(Growing {
+                tail: Tail::new(&self.path, Some(file.try_clone()?))?,
+                context: context.clone(),
+                pauses: syntax.multiline && !syntax.format.is_binary(),
+                line_ended: None,
+                nameless_since: None,
+            })
+        };
+        let digest = Arc::new(Mutex::new((0, Xxh3::new())));
+        let mark = || {
+            let (length, hash) = &*digest.lock().unwrap_or_else(PoisonError::into_inner);
+            Mark { inode, length: *length, hash: hash.digest() }
+        };
+        let (mut reader, rest) = if syntax.format.is_binary() {
+            let mut whole = Hashing(unpacked(file.try_clone()?)?, Arc::clone(&digest));
+            while io::copy(&mut whole.by_ref().take(STORE_BYTES as u64), &mut io::sink())? > 0 {
+                context.check()?;
+            }
+            (Reader::of_binary(file.try_clone()?, syntax, &schema)?, Some(growing()?))
+        } else {
+            let text = Hashing(unpacked(growing()?)?, Arc::clone(&digest));
+            let types = (&schema, self.inlet.bound_type().and_then(|name| schema.type_named(name).ok()));
+            (Reader::of_text(text, syntax, types, self.position.header.as_ref(), stored > 0)?, None)
+        };
+        while let Some((records, counts)) = reader.next_block(stored)? {
+            context.check()?;
+            if let Some(&count) = counts.last() {
+                let header = records.header.clone();
+                self.position =
+                    Position { file: Some(mark()), records: count, header, written: written(&file.metadata()?) };
+                let records = match &context.member {
+                    Some((name, _)) => records.within(Envelope::File(name.as_str().into())),
+                    None => records,
+                };
+                self.hand_on(vec![records], (1..).zip(counts).collect())?;
+            }
+        }
+        // A copy may have had nothing new, and must be known by its own inode all the same.
+        if stored > 0 && self.position.file.is_some_and(|known| known.inode != inode) {
+            self.position.file = Some(mark());
+            self.hand_on(Vec::new(), vec![(0, self.position.records)])?;
+        }
+        // A binary file does not grow. This waits for another file, and notices if this one is written over.
+        if let Some(mut rest) = rest {
+            file.rewind()?;
+            io::copy(&mut rest, &mut io::sink())?;
+        }
+        Ok(Some(mark()))
+    }
+
+    fn hand_on(&self, blocks: Vec<Records>, cuts: Vec<(usize, u64)>) -> io::Result<()> {
+        self.context.health.recover_in(self.context.part());
+        self.context.send(Step::Records(Chunk { blocks, cuts, tag: (self.position.clone(), Arc::clone(&self.hold)) }))
+    }
+}
+
+/// The rest of the file, and of a line that was half read, may be in a copy beside it.
+#[derive(Debug, thiserror::Error)]
+#[error("it was cut back")]
+struct CutBack;
+
+/// A file's bytes. Whoever asks for more has handed on all whole records, so at the end the source has caught up.
+struct Growing {
+    tail: Tail,
+    context: Context,
+    /// Whether it tells of a [`PAUSE`] after a line, and when the last line came that it has not told of.
+    pauses: bool,
+    line_ended: Option<Instant>,
+    nameless_since: Option<Instant>,
+}
+
+impl Growing {
+    /// Whether a pattern's file has lost its name, and is removed, fits under another, or is no longer written.
+    fn is_abandoned(&mut self) -> io::Result<bool> {
+        let Some((_, ledger)) = self.context.member.as_ref().filter(|_| !self.tail.path.exists()) else {
+            self.nameless_since = None;
+            return Ok(false);
+        };
+        let (about, since) = (self.tail.metadata()?, self.nameless_since.get_or_insert_with(Instant::now).elapsed());
+        let is_quiet = since > NAMELESS && about.modified()?.elapsed().is_ok_and(|idle| idle > NAMELESS);
+        // The last look may be from before it lost its name, and a writer may have some last words.
+        Ok(is_quiet
+            || since > Duration::from_secs(2)
+                && (about.nlink() == 0 || ledger.entries().listed.contains(&identity(&about))))
+    }
+}
+
+impl Read for Growing {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            self.context.check()?;
+            // Asked before reading, so that its last lines are not missed.
+            let (asked, is_abandoned) = (now(), self.is_abandoned()?);
+            match self.tail.read_now(buffer)? {
+                _ if self.tail.is_cut_back => return Err(io::Error::other(CutBack)),
+                Some(count) => {
+                    let ends_line = self.pauses && buffer[..count].contains(&b'\n');
+                    self.line_ended = ends_line.then(Instant::now).or(self.line_ended);
+                    return Ok(count);
+                }
+                None if is_abandoned => return Ok(0),
+                None if self.line_ended.take_if(|ended| ended.elapsed() >= PAUSE).is_some() => {
+                    return Err(io::ErrorKind::WouldBlock.into());
+                }
+                // A record is still held back.
+                None if self.line_ended.is_some() => thread::sleep(POLL),
+                None => {
+                    self.context.health.recover_in(self.context.part());
+                    self.context.send(Step::Pace(Pace::ReadUntil(asked)))?;
+                    self.context.pause();
+                }
+            }
+        }
+    }
+}
+
+/// Counts and hashes what passes.
+struct Hashing<R>(R, Arc<Mutex<(u64, Xxh3)>>);
+
+impl<R: Read> Read for Hashing<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.0.read(buffer)?;
+        let (length, hash) = &mut *self.1.lock().unwrap_or_else(PoisonError::into_inner);
+        *length += count as u64;
+        hash.update(&buffer[..count]);
+        Ok(count)
+    }
+}

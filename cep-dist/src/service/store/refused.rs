@@ -1,0 +1,82 @@
+//! The matches that a sink could not deliver as things were. They are kept beside its queue, under their numbers there,
+//! until somebody has them sent again or gives them up.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bytes::Bytes;
+use redb::{ReadTransaction, ReadableTable, TableDefinition, WriteTransaction};
+
+use super::disk::{NUMBERS, Outcome};
+
+/// By queue and number: the reason, and the item.
+pub const REFUSED: TableDefinition<(&str, u64), (&str, &[u8])> = TableDefinition::new("refused");
+
+#[derive(Clone)]
+pub struct Refusal {
+    pub reason: String,
+    pub item: Bytes,
+}
+
+/// What is stored together with a queue's cursor.
+#[derive(Clone, Default)]
+pub struct Tally {
+    /// How many items have ever been refused, and how many of those were given up.
+    pub refused: u64,
+    pub discarded: u64,
+    /// What is not stored yet, each with the cursor's version. Nothing stands for one that is kept no longer.
+    pub changes: BTreeMap<u64, (u64, Option<Refusal>)>,
+}
+
+/// What is known of them without the disk.
+#[derive(Default)]
+pub struct Kept {
+    pub sizes: BTreeMap<u64, u64>,
+    pub bytes: u64,
+    pub last_reason: String,
+    /// Those that are to be handed out again.
+    pub due: BTreeSet<u64>,
+}
+
+impl Kept {
+    /// Keeps an item, or keeps it no longer. Says whether it was kept before.
+    pub fn set(&mut self, number: u64, refusal: Option<(&str, usize)>) -> bool {
+        let before = self.sizes.remove(&number).inspect(|size| self.bytes -= size);
+        if let Some((reason, size)) = refusal {
+            self.sizes.insert(number, size as u64);
+            (self.bytes, self.last_reason) = (self.bytes + size as u64, reason.into());
+        }
+        before.is_some()
+    }
+}
+
+pub fn read(reading: &ReadTransaction, queue: &str) -> Outcome<(Tally, Kept)> {
+    let (numbers, mut kept) = (reading.open_table(NUMBERS)?, Kept::default());
+    for row in reading.open_table(REFUSED)?.range((queue, 0)..(queue, u64::MAX))? {
+        let (key, value) = row?;
+        kept.set(key.value().1, Some((value.value().0, value.value().1.len())));
+    }
+    let count = |what| numbers.get(&*format!("{what} of {queue}")).map(|found| found.map_or(0, |it| it.value()));
+    Ok((Tally { refused: count("refused")?, discarded: count("discarded")?, ..Tally::default() }, kept))
+}
+
+pub fn write(writing: &WriteTransaction, queue: &str, tally: &Tally) -> Outcome<()> {
+    if tally.changes.is_empty() {
+        return Ok(());
+    }
+    let (mut numbers, mut table) = (writing.open_table(NUMBERS)?, writing.open_table(REFUSED)?);
+    numbers.insert(&*format!("refused of {queue}"), tally.refused)?;
+    numbers.insert(&*format!("discarded of {queue}"), tally.discarded)?;
+    for (&number, (_, refusal)) in &tally.changes {
+        match refusal {
+            Some(Refusal { reason, item }) => table.insert((queue, number), (reason.as_str(), &item[..]))?,
+            None => table.remove((queue, number))?,
+        };
+    }
+    Ok(())
+}
+
+pub fn get(reading: &ReadTransaction, queue: &str, number: u64) -> Outcome<Option<Refusal>> {
+    let table = reading.open_table(REFUSED)?;
+    let row = table.get((queue, number))?;
+    Ok(row.map(|row| Refusal { reason: row.value().0.into(), item: Bytes::copy_from_slice(row.value().1) }))
+}
