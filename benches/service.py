@@ -10,6 +10,7 @@ from pathlib import Path
 
 import catalog
 import service_alone
+import service_brokers
 import service_network
 import service_repair
 from engines import RELEASE, Cep, java_peer
@@ -18,6 +19,8 @@ from sections import Bench
 SECTIONS = {
     "intake": service_alone.intake,
     "latency": service_alone.latency,
+    "mqtt": service_brokers.mqtt,
+    "kafka": service_brokers.kafka,
     "repair": service_repair.repair,
     "node": service_network.node,
     "chain": service_network.chain,

@@ -140,7 +140,7 @@ impl Inlet for Store {
             stored.envelopes.extend(envelopes.map(|envelope| envelope.parts().1.into()));
             stored.position = position;
         }
-        until("it may return", || !self.get().hangs).await;
+        until("it may return", || records.is_empty() || !self.get().hangs).await;
     }
 
     fn set_pace(&self, pace: Pace) {
