@@ -27,7 +27,7 @@ pub trait Inlet: Clone + Send + Sync + 'static {
     /// The `position` that had last been stored when the source was started. It is empty if there is none.
     fn position(&self) -> Bytes;
     /// Returns once the records and the source's position after them are on disk, both or neither. It waits
-    /// for as long as the host has no room.
+    /// for as long as the host has no room. An empty position leaves the last one in force.
     fn store(&self, records: Vec<Records>, position: Bytes) -> impl Future<Output = ()> + Send;
     /// Says how far the source is from having stored all there is. It begins as [`Pace::Behind`].
     fn set_pace(&self, pace: Pace);

@@ -187,7 +187,7 @@ fn a_mistake_in_a_config_is_named() {
         (
             "file = \"east.csv\", ",
             "",
-            "`sources.east` needs one of `file`, `http`, `syslog`, `mqtt`, `nats` and `health`",
+            "`sources.east` needs one of `file`, `http`, `syslog`, `mqtt`, `nats`, `kafka` and `health`",
         ),
         (
             "{ site = \"e\" }",

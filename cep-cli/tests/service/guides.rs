@@ -103,6 +103,7 @@ fn sensors() {
     };
     let broker = start_broker();
     publish("zigbee2mqtt/bridge/state", "online");
+    publish("zigbee2mqtt/hall", r#"{"topic": "its own", "temperature": 99}"#);
     publish("zigbee2mqtt/kitchen", r#"{"temperature": 60, "linkquality": 99}"#);
     publish("homeassistant/sensor/attic_temperature/state", "unavailable");
     let service = folder.serve();

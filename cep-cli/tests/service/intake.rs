@@ -170,7 +170,7 @@ fn a_body_is_unpacked_as_its_encoding_says_or_is_refused_with_its_key_unused() {
     let mut deflated = flate2::write::ZlibEncoder::new(Vec::new(), flate2::Compression::fast());
     deflated.write_all(&paid(1)).unwrap();
     let answers = [
-        post("a", (encoding, "snappy"), &paid(1)),
+        post("a", (encoding, "br"), &paid(1)),
         post("a", ("content-type", "application/x-protobuf"), &paid(1)),
         post("a", (encoding, "deflate"), &paid(1)),
         post("a", (encoding, "zstd"), &packed(&vec![b'\n'; 17 << 20])),

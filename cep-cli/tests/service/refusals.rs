@@ -78,3 +78,20 @@ fn failures_are_counted_on_after_a_crash() {
     assert!(failures >= Some(2));
     assert_eq!(sink(&folder.serve())["failures"].as_u64(), failures);
 }
+
+#[test]
+fn an_episode_that_is_sent_again_is_followed_by_the_latest_word_on_its_key() {
+    let rules = "event Heat { n: int }  rule Hot { match Heat as it  over last 1h  where it.n > 9  clear when it.n < 5  emit { it.n } }";
+    let (folder, hook) = (Folder::with_rules(rules), Hook::start());
+    let service = folder.file("c.toml", config(&hook.url)).serve();
+    hook.refuse(Some("\"n\":10"));
+    [10, 1, 20, 2].iter().for_each(|n| _ = service.send("web", json!({ "n": n })));
+    counts(&service, [3, 1, 1]);
+    service.process.stop();
+    let (service, hook) = (folder.serve(), Hook::start());
+    folder.file("c.toml", config(&hook.url)).cep("reload c.toml");
+    folder.cep("resend c.toml hook");
+    counts(&service, [4, 1, 0]);
+    service.send("web", json!({ "n": 30 }));
+    assert_eq!(Value::from_iter(hook.bodies(3).iter().map(|body| body["fields"]["n"].clone())), json!([10, 2, 30]));
+}

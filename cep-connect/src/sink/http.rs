@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimeParser;
-use reqwest::header::{CONTENT_TYPE, HeaderMap, RETRY_AFTER};
+use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, RETRY_AFTER};
 use reqwest::{Client, Response, StatusCode, Url, redirect};
 
 use crate::Health;
@@ -17,6 +17,8 @@ use crate::retry::{PATIENCE, Problem, Retry};
 use crate::settings::{EndpointKeys, WebAddress};
 
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
+/// So much of a refusal is kept, for its cause.
+const ANSWER_CHARACTERS: usize = 200;
 /// Answers that fault the body itself.
 const REFUSALS: [StatusCode; 3] =
     [StatusCode::BAD_REQUEST, StatusCode::PAYLOAD_TOO_LARGE, StatusCode::UNPROCESSABLE_ENTITY];
@@ -28,6 +30,17 @@ pub struct Poster {
     part: String,
     client: Client,
     headers: HeaderMap,
+    /// What an answer must not bring into a status.
+    secrets: Vec<String>,
+    /// Each request that has failed and is tried again holds this too.
+    retrying: Arc<()>,
+}
+
+/// How a request was taken.
+pub struct Taken {
+    pub took: Duration,
+    /// Whether it was told to slow down first.
+    pub was_throttled: bool,
 }
 
 impl Poster {
@@ -65,12 +78,40 @@ impl Poster {
             .build()
             .map_err(|_| io::Error::other("`token` or `content_type` holds a character that a header cannot"))?;
         let part = if member == 0 { String::new() } else { member.to_string() };
-        Ok(Poster { url: sample.url().clone(), headers: sample.headers().clone(), health, part, client })
+        let (url, headers) = (sample.url().clone(), sample.headers().clone());
+        let in_url = [url.path(), url.query().unwrap_or_default()]
+            .into_iter()
+            .flat_map(|it| it.split(['/', '?', '&', '=']))
+            .filter(|part| part.len() > 3);
+        let in_header = headers.get(AUTHORIZATION).and_then(|it| it.to_str().ok()?.split(' ').next_back());
+        let given = keys.secrets().flatten().filter_map(|secret| secret.read(folder).ok());
+        let secrets = given.chain(in_url.chain(in_header).map(String::from)).collect();
+        Ok(Poster { url, headers, health, part, client, secrets, retrying: Arc::default() })
     }
 
-    /// Gives how long the answer took. Fails, with the reason, only if the body itself is refused.
-    pub async fn post(&self, body: Bytes, idempotency_key: Option<&str>) -> Result<Duration, String> {
+    pub fn is_retrying(&self) -> bool {
+        Arc::strong_count(&self.retrying) > 1
+    }
+
+    /// Makes a refusal a problem, until the next answer.
+    pub fn report(&self, reason: &str) {
+        self.health.fail_in(&self.part, format!("{}: {reason}", self.url.origin().ascii_serialization()));
+    }
+
+    fn reason(&self, status: StatusCode, answer: &[u8]) -> String {
+        let answer = self
+            .secrets
+            .iter()
+            .fold(String::from_utf8_lossy(answer).into_owned(), |text, secret| text.replace(secret, "…"));
+        let cause: String =
+            Vec::from_iter(answer.split_whitespace()).join(" ").chars().take(ANSWER_CHARACTERS).collect();
+        if cause.is_empty() { format!("it answers {status}") } else { format!("it answers {status}: {cause}") }
+    }
+
+    /// Fails, with the reason, only if the body itself is refused.
+    pub async fn post(&self, body: Bytes, idempotency_key: Option<&str>) -> Result<Taken, String> {
         let mut retry = Retry::in_part(Arc::clone(&self.health), self.part.clone());
+        let (mut retrying, mut was_throttled) = (None, false);
         loop {
             let began = Instant::now();
             let mut request = self.client.post(self.url.clone()).headers(self.headers.clone()).body(body.clone());
@@ -79,14 +120,19 @@ impl Poster {
             }
             let (problem, asked_for): (Problem, _) = match request.send().await {
                 Ok(response) if response.status().is_success() || REFUSALS.contains(&response.status()) => {
-                    retry.succeed();
-                    let status = response.status();
-                    drain(response).await;
-                    return if status.is_success() { Ok(began.elapsed()) } else { Err(format!("it answers {status}")) };
+                    drop(retrying);
+                    (!self.is_retrying()).then(|| retry.succeed());
+                    let (status, answer) = (response.status(), beginning(response).await);
+                    let taken = Taken { took: began.elapsed(), was_throttled };
+                    return if status.is_success() { Ok(taken) } else { Err(self.reason(status, &answer)) };
                 }
-                Ok(response) => (format!("it answers {}", response.status()).into(), retry_after(response.headers())),
+                Ok(response) => {
+                    was_throttled |= response.status() == StatusCode::TOO_MANY_REQUESTS;
+                    (format!("it answers {}", response.status()).into(), retry_after(response.headers()))
+                }
                 Err(cause) => (cause.without_url().into(), None),
             };
+            retrying.get_or_insert_with(|| Arc::clone(&self.retrying));
             let pause = retry.fail(self.url.origin().ascii_serialization(), &problem);
             tokio::time::sleep(pause.max(asked_for.unwrap_or_default().min(LONGEST_RETRY_AFTER))).await;
         }
@@ -94,8 +140,12 @@ impl Poster {
 }
 
 /// A connection is used again only if the answer was read to its end.
-async fn drain(mut response: Response) {
-    while let Ok(Some(_)) = response.chunk().await {}
+async fn beginning(mut response: Response) -> Vec<u8> {
+    let mut answer = Vec::new();
+    while let Ok(Some(chunk)) = response.chunk().await {
+        answer.extend(if answer.len() < 64 << 10 { &chunk[..] } else { &[] });
+    }
+    answer
 }
 
 /// The header holds seconds or a date.

@@ -17,7 +17,9 @@ const DETAILS_BYTES: usize = 256 << 10;
 /// What keeps a target from reading a text as markup.
 pub fn markup(target: Option<Target>) -> fn(&str) -> String {
     match target {
-        Some(Target::Slack) => |text| text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"),
+        Some(Target::Slack) => {
+            |text| without_mentions(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+        }
         Some(Target::Teams) => |text| {
             text.chars().flat_map(|c| "\\`*_[]()<>#{}".contains(c).then_some('\\').into_iter().chain([c])).collect()
         },
@@ -25,8 +27,17 @@ pub fn markup(target: Option<Target>) -> fn(&str) -> String {
     }
 }
 
+/// In its blocks, Slack finds a plain `@here` too. An address keeps its `@` as it is.
+fn without_mentions(text: &str) -> String {
+    let parts = text.split_inclusive('@').map(|part| match part.strip_suffix('@') {
+        Some(before) if !before.ends_with(char::is_alphanumeric) => [part, "\u{200b}"],
+        _ => [part, ""],
+    });
+    parts.flatten().collect()
+}
+
 /// On one line, so that it cannot pass for several.
-fn shortened(text: &str, most: usize) -> String {
+pub fn shortened(text: &str, most: usize) -> String {
     let mut all = text.chars().map(|c| if c.is_control() { ' ' } else { c });
     let kept: String = all.by_ref().take(most).collect();
     if all.next().is_some() { kept + "…" } else { kept }

@@ -3,16 +3,17 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 
 use minijinja::value::{Serde, ValueKind};
-use minijinja::{AutoEscape, Environment, HtmlEscape, UndefinedBehavior};
+use minijinja::{AutoEscape, Environment, ErrorKind, HtmlEscape, UndefinedBehavior};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::ready;
-use crate::Outgoing;
 use crate::settings::{EndpointKeys, Target};
+use crate::{Health, Outgoing};
 
 /// How many steps a template may take for one match.
 const FUEL: u64 = 1_000_000;
@@ -65,6 +66,7 @@ pub struct Wording {
     body: Option<(Environment<'static>, bool)>,
     target: Option<Target>,
     routing_key: Option<String>,
+    health: Arc<Health>,
 }
 
 pub fn text(value: &Value) -> String {
@@ -83,7 +85,10 @@ impl Match {
 
     /// What its rule says under a name, as a field or else as `meta`.
     fn said(&self, name: &str) -> Option<String> {
-        [&self.fields, &self.meta].into_iter().find_map(|all| all.get(name).filter(|it| !it.is_null())).map(text)
+        [&self.fields, &self.meta]
+            .into_iter()
+            .find_map(|all| all.get(name).filter(|it| !it.is_null() && **it != ""))
+            .map(text)
     }
 
     fn usual_summary(&self) -> String {
@@ -92,21 +97,31 @@ impl Match {
     }
 }
 
-/// Everything that it inserts goes through `escape`, but for what the filters `tojson` and `safe` give.
-fn environment(escape: impl Fn(&str) -> String + Send + Sync + 'static) -> Environment<'static> {
+type Escape = fn(&str) -> String;
+
+/// What it inserts is escaped for a target's `markup`, and then for the `syntax` around it.
+fn environment(markup: Escape, syntax: Escape, is_json: bool) -> Environment<'static> {
     let mut environment = Environment::new();
     environment.set_fuel(Some(FUEL));
     // One sink may take many rules, whose matches have different fields.
     environment.set_undefined_behavior(UndefinedBehavior::Chainable);
-    environment.set_auto_escape_callback(|_| AutoEscape::None);
+    environment.set_auto_escape_callback(|_| AutoEscape::Custom("cep".into()));
     environment.set_formatter(move |output, _, value| {
         let text = match value.kind() {
             ValueKind::Undefined | ValueKind::None => String::new(),
             ValueKind::String => value.to_string(),
             _ => serde_json::to_string(value).unwrap_or_default(),
         };
-        Ok(output.write_str(&if value.is_safe() { text } else { escape(&text) })?)
+        Ok(output.write_str(&if value.is_safe() { text } else { syntax(&markup(&text)) })?)
     });
+    environment.add_filter("tojson", move |value: minijinja::Value| {
+        let json = escaped(serde_json::to_value(&value).unwrap_or_default(), markup).to_string();
+        minijinja::Value::from_safe_string(if is_json { json } else { syntax(&json) })
+    });
+    environment
+        .add_filter("truncate", |text: String, most: Option<usize>| ready::shortened(&text, most.unwrap_or(255)));
+    // All is escaped anyway, and these would do it for HTML in place of that.
+    ["e", "escape"].into_iter().for_each(|name| environment.add_filter(name, |value: minijinja::Value| value));
     environment
 }
 
@@ -115,9 +130,15 @@ fn add(environment: &mut Environment<'static>, key: String, source: &str, known:
     environment.add_template_owned(key.clone(), source.to_owned()).map_err(|cause| mistake(cause.to_string()))?;
     let used = environment.get_template(&key).map(|it| it.undeclared_variables(false)).unwrap_or_default();
     let is_known = |name: &String| known.contains(&name.as_str()) || environment.globals().any(|(own, _)| own == name);
-    match used.into_iter().filter(|name| !is_known(name)).min() {
-        Some(name) => Err(mistake(format!("there is no `{name}`; a match's field is `fields.{name}`"))),
-        None => Ok(()),
+    if let Some(name) = used.into_iter().filter(|name| !is_known(name)).min() {
+        return Err(mistake(format!("there is no `{name}`; a match's field is `fields.{name}`")));
+    }
+    // Filters and tests are looked up only when they are used.
+    match environment.get_template(&key).and_then(|template| template.render(Serde(Match::default()))) {
+        Err(cause) if matches!(cause.kind(), ErrorKind::UnknownFilter | ErrorKind::UnknownTest) => {
+            Err(mistake(cause.to_string()))
+        }
+        _ => Ok(()),
     }
 }
 
@@ -127,7 +148,7 @@ fn in_json(text: &str) -> String {
 }
 
 /// The same, with each text in it escaped.
-fn escaped(value: Value, escape: fn(&str) -> String) -> Value {
+fn escaped(value: Value, escape: Escape) -> Value {
     match value {
         Value::String(text) => escape(&text).into(),
         Value::Array(items) => items.into_iter().map(|item| escaped(item, escape)).collect(),
@@ -139,7 +160,7 @@ fn escaped(value: Value, escape: fn(&str) -> String) -> Value {
 fn body_environment(keys: &EndpointKeys, source: &str) -> io::Result<(Environment<'static>, bool)> {
     let (markup, kind) = (ready::markup(keys.template), keys.content_type.as_deref().unwrap_or("json").to_lowercase());
     let is_of = |ending: &str| kind.split(';').next().is_some_and(|kind| kind.trim().ends_with(ending));
-    let syntax: fn(&str) -> String = match () {
+    let syntax: Escape = match () {
         () if is_of("json") => in_json,
         () if is_of("urlencoded") => |text| utf8_percent_encode(text, NON_ALPHANUMERIC).to_string(),
         () if is_of("xml") || is_of("html") => |text| HtmlEscape(text).to_string(),
@@ -150,11 +171,7 @@ fn body_environment(keys: &EndpointKeys, source: &str) -> io::Result<(Environmen
             ));
         }
     };
-    let (mut environment, is_json) = (environment(move |text| syntax(&markup(text))), is_of("json"));
-    environment.add_filter("tojson", move |value: minijinja::Value| {
-        let json = escaped(serde_json::to_value(&value).unwrap_or_default(), markup).to_string();
-        minijinja::Value::from_safe_string(if is_json { json } else { syntax(&json) })
-    });
+    let (mut environment, is_json) = (environment(markup, syntax, is_of("json")), is_of("json"));
     add(&mut environment, "body".into(), source, &[&OF_A_MATCH[..], &OF_A_BODY].concat())?;
     Ok((environment, is_json))
 }
@@ -165,8 +182,8 @@ fn render(environment: &Environment, key: &str, context: &impl Serialize) -> Res
 }
 
 impl Wording {
-    pub fn new(keys: &EndpointKeys, folder: &Path) -> io::Result<Wording> {
-        let mut plain = environment(str::to_owned);
+    pub fn new(keys: &EndpointKeys, folder: &Path, health: Arc<Health>) -> io::Result<Wording> {
+        let mut plain = environment(str::to_owned, str::to_owned, false);
         let named = [("summary", &keys.summary), ("severity", &keys.severity)];
         let named = named.into_iter().filter_map(|(key, source)| Some((key.into(), source.as_ref()?)));
         for (key, source) in named.chain(keys.labels.iter().map(|(name, source)| (format!("labels.{name}"), source))) {
@@ -176,28 +193,36 @@ impl Wording {
             plain,
             body: keys.body.as_ref().map(|source| body_environment(keys, source)).transpose()?,
             target: keys.template,
+            health,
             routing_key: keys.routing_key.as_ref().map(|secret| secret.read(folder)).transpose()?,
         })
     }
 
-    /// A template that gives nothing is left out.
-    pub fn words(&self, found: &Match) -> Result<Words, String> {
+    /// A template that gives nothing is left out. So is one that fails, since a plain page is better than none.
+    pub fn words(&self, found: &Match) -> Words {
         let mut words = Words { summary: None, severity: None, labels: BTreeMap::new() };
         for (key, _) in self.plain.templates() {
-            let text = Some(render(&self.plain, key, found)?.trim().to_owned()).filter(|text| !text.is_empty());
+            let (part, text) = (format!("{key} of {}", found.rule), render(&self.plain, key, found));
+            match &text {
+                Ok(_) => self.health.recover_in(&part),
+                Err(cause) => self
+                    .health
+                    .fail_in(&part, format!("a match of `{}` was sent without `{key}`, since {cause}", found.rule)),
+            }
+            let text = text.ok().map(|text| text.trim().to_owned()).filter(|text| !text.is_empty());
             match key.strip_prefix("labels.") {
                 Some(name) => words.labels.extend(text.map(|text| (name.into(), text))),
                 None if key == "summary" => words.summary = text,
                 None => words.severity = text,
             }
         }
-        Ok(words)
+        words
     }
 
     /// What a webhook is sent.
     pub fn body(&self, outgoing: &Outgoing) -> Result<String, String> {
         let found = Match::of(outgoing)?;
-        let words = self.words(&found)?;
+        let words = self.words(&found);
         if self.body.is_none() && self.target.is_none() {
             let more =
                 serde_json::to_string(&words).ok().filter(|more| more != "{}").zip(outgoing.json.strip_suffix('}'));

@@ -135,8 +135,8 @@ async fn attempt(
         }
     });
     loop {
-        let round = lanes.take(inlet);
-        if !round.ended.is_empty() {
+        let (before, round) = (lanes.count(), lanes.take(inlet));
+        if lanes.count() < before {
             // The other lanes may have gone on without one that has failed, so this round does not count.
             let Err(problem) = fetchers.join_next().await.ok_or("it has stopped")??;
             return Err(problem);
@@ -264,7 +264,12 @@ impl<I: Inlet> Fetcher<I> {
 impl Partition {
     fn skip_to(&mut self, offset: i64) {
         self.next = offset;
-        self.feed.send(Step::Records(Chunk { blocks: Vec::new(), cuts: vec![(0, offset as u64)], tag: () }));
+        self.feed.send(Step::Records(Chunk {
+            blocks: Vec::new(),
+            cuts: vec![(0, offset as u64)],
+            written: None,
+            tag: (),
+        }));
     }
 
     /// Hands on the messages that are committed, and says whether it has moved.
@@ -299,7 +304,7 @@ impl Partition {
             }
         }
         let has_moved = !cuts.is_empty();
-        has_moved.then(|| self.feed.send(Step::Records(Chunk { blocks: all.finish(), cuts, tag: () })));
+        has_moved.then(|| self.feed.send(Step::Records(Chunk { blocks: all.finish(), cuts, written: None, tag: () })));
         Ok(has_moved)
     }
 }

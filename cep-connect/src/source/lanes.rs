@@ -5,6 +5,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use cep_io::{Gatherer, RecordReader, Records, now};
 use cep_lang::{Nanos, SECOND};
@@ -17,11 +18,18 @@ use crate::{Inlet, Pace};
 /// For so long a lane that has read all there was is not waited for. It is well within the least lateness.
 const TRUSTED: Nanos = 2 * SECOND;
 
+/// For so long time stands still for a lane that has failed.
+const FAILING: Duration = Duration::from_secs(10);
+/// A record that is dated further ahead is rejected by default, and must not hold up its lane until then.
+const AHEAD: Nanos = 300 * SECOND;
+
 /// Some records of a lane.
 pub struct Chunk<T> {
     pub blocks: Vec<Records>,
     /// Where it may be cut, its end included: after how many records, and the lane's offset there.
     pub cuts: Vec<(usize, u64)>,
+    /// When they were written, if that is known. It orders those without a time.
+    pub written: Option<Nanos>,
     /// The rest of the lane's position.
     pub tag: T,
 }
@@ -87,6 +95,7 @@ struct Lane<T> {
     steps: mpsc::Receiver<Step<T>>,
     open: Option<Open<T>>,
     pace: Pace,
+    failed_at: Option<Instant>,
     /// Whether it has yet to say its pace after its last records.
     is_reading: bool,
     has_ended: bool,
@@ -104,8 +113,6 @@ pub struct Round<K, T> {
     pub blocks: Vec<Records>,
     /// The lanes' positions after them. Of one lane's, the last counts.
     pub reached: Vec<(K, T, u64)>,
-    /// The lanes that are no more.
-    pub ended: Vec<K>,
     /// Whether there may be more at once.
     pub is_full: bool,
 }
@@ -118,7 +125,10 @@ impl<T: Clone> Lane<T> {
                     self.open = Some(Open { chunk, times: Vec::new(), taken: 0, told: 0, block: (0, 0) });
                     self.is_reading = true;
                 }
-                Ok(Step::Pace(pace)) => (self.pace, self.is_reading) = (pace, false),
+                Ok(Step::Pace(pace)) => {
+                    self.failed_at = (pace == Pace::Behind).then(|| self.failed_at.unwrap_or_else(Instant::now));
+                    (self.pace, self.is_reading) = (pace, false);
+                }
                 Err(cause) => {
                     self.has_ended = cause == TryRecvError::Disconnected;
                     return;
@@ -137,7 +147,9 @@ impl<T: Clone> Lane<T> {
     fn next_time(&mut self, reader: &mut RecordReader) -> Option<Nanos> {
         let Open { chunk, times, taken, .. } = self.open.as_mut()?;
         if times.is_empty() {
-            let all = Vec::from_iter(chunk.blocks.iter().flat_map(|block| reader.times(block, &mut self.previous)));
+            let all = Vec::from_iter(
+                chunk.blocks.iter().flat_map(|block| reader.times(block, now() + AHEAD, &mut self.previous)),
+            );
             let starts = std::iter::once(0).chain(chunk.cuts.iter().map(|cut| cut.0));
             let first = |(start, cut): (usize, &(usize, u64))| all[start..cut.0].iter().find_map(|time| *time);
             times.extend(starts.zip(&chunk.cuts).map(|piece| first(piece).unwrap_or(Nanos::MIN)));
@@ -187,7 +199,15 @@ impl<K: Ord + Clone, T: Clone> Lanes<K, T> {
     /// The lane holds so many steps before its feed must wait.
     pub fn add(&mut self, key: K, room: usize) -> Feed<T> {
         let (sender, steps) = mpsc::channel(room);
-        let lane = Lane { steps, open: None, pace: Pace::Behind, is_reading: true, has_ended: false, previous: None };
+        let lane = Lane {
+            steps,
+            open: None,
+            pace: Pace::Behind,
+            failed_at: None,
+            is_reading: true,
+            has_ended: false,
+            previous: None,
+        };
         self.lanes.insert(key, lane);
         Feed { steps: sender, bell: self.bell.clone() }
     }
@@ -200,10 +220,10 @@ impl<K: Ord + Clone, T: Clone> Lanes<K, T> {
         self.lanes.get(key).map(|lane| lane.pace)
     }
 
-    /// That of the slowest, as of the last round, but no later than `until`.
+    /// That of the slowest that has not failed for long, as of the last round, but no later than `until`.
     pub fn pace(&self, until: Nanos) -> Pace {
-        let times =
-            self.lanes.values().map(|lane| if let Pace::ReadUntil(time) = lane.pace { Some(time) } else { None });
+        let counted = self.lanes.values().filter(|lane| lane.failed_at.is_none_or(|since| since.elapsed() < FAILING));
+        let times = counted.map(|lane| if let Pace::ReadUntil(time) = lane.pace { Some(time) } else { None });
         times.chain([Some(until)]).min().flatten().map_or(Pace::Behind, Pace::ReadUntil)
     }
 
@@ -226,10 +246,10 @@ impl<K: Ord + Clone, T: Clone> Lanes<K, T> {
             let mut reader = (lanes.len() > 1).then(|| inlet.record_reader());
             let mut head = |lane: &mut Lane<T>, at: usize| {
                 let time = reader.as_mut().map_or(lane.open.as_ref().map(|_| 0), |reader| lane.next_time(reader));
-                Some(Reverse((time?, at)))
+                Some(Reverse((time?, lane.open.as_ref()?.chunk.written, at)))
             };
             let mut heads: BinaryHeap<_> = lanes.iter_mut().zip(0..).filter_map(|(it, at)| head(it.1, at)).collect();
-            while let Some(Reverse((_, at))) = heads.pop().filter(|_| all.size() < STORE_BYTES) {
+            while let Some(Reverse((.., at))) = heads.pop().filter(|_| all.size() < STORE_BYTES) {
                 let (key, lane) = &mut lanes[at];
                 lane.take_until(heads.peek().map_or(Nanos::MAX, |next| next.0.0), &mut all);
                 if lane.is_spent() {
@@ -243,7 +263,7 @@ impl<K: Ord + Clone, T: Clone> Lanes<K, T> {
             reached
                 .extend(lanes.iter_mut().filter_map(|(key, lane)| lane.tell().map(|it| ((*key).clone(), it.0, it.1))));
         }
-        let ended = self.lanes.extract_if(.., |_, lane| lane.has_ended).map(|(key, _)| key).collect();
-        Round { is_full: all.size() >= STORE_BYTES, blocks: all.finish(), reached, ended }
+        self.lanes.retain(|_, lane| !lane.has_ended);
+        Round { is_full: all.size() >= STORE_BYTES, blocks: all.finish(), reached }
     }
 }

@@ -6,6 +6,7 @@ mod otlp;
 #[cfg(feature = "remote-write")]
 mod remote_write;
 
+use bytes::Bytes;
 use cep_io::{Gatherer, Records};
 
 /// What a request holds.
@@ -44,8 +45,8 @@ const RECORDS: usize = 1_000_000;
 
 impl Protocol {
     /// The records of a body that has been unpacked.
-    pub fn records(self, body: &[u8]) -> Result<Vec<Records>, Error> {
-        type Reader = fn(Protocol, &[u8], &mut Gatherer) -> Result<(), Error>;
+    pub fn records(self, body: Bytes) -> Result<Vec<Records>, Error> {
+        type Reader = fn(Protocol, Bytes, &mut Gatherer) -> Result<(), Error>;
         let read: Reader = match self {
             #[cfg(feature = "otlp")]
             Protocol::Otlp { .. } => otlp::read,

@@ -1,5 +1,6 @@
 //! Prometheus Remote-Write 1.0. The messages have only the fields that are read.
 
+use bytes::Bytes;
 use cep_io::Gatherer;
 use prost::Message;
 use serde_json::{Map, json};
@@ -11,8 +12,9 @@ const STALE: u64 = 0x7ff0_0000_0000_0002;
 
 #[derive(Message)]
 struct WriteRequest {
-    #[prost(message, repeated, tag = 1)]
-    series: Vec<Series>,
+    /// Each is a [`Series`], which takes far more room once it is decoded.
+    #[prost(bytes = "bytes", repeated, tag = 1)]
+    series: Vec<Bytes>,
 }
 
 #[derive(Message)]
@@ -53,8 +55,10 @@ struct Histogram {
     milliseconds: i64,
 }
 
-pub fn read(body: &[u8], all: &mut Gatherer) -> Result<(), Error> {
-    for series in WriteRequest::decode(body).map_err(|cause| Error::Unreadable(cause.to_string()))?.series {
+pub fn read(body: Bytes, all: &mut Gatherer) -> Result<(), Error> {
+    let unreadable = |cause: prost::DecodeError| Error::Unreadable(cause.to_string());
+    for series in WriteRequest::decode(body).map_err(unreadable)?.series {
+        let series = Series::decode(series).map_err(unreadable)?;
         let mut labels = Map::from_iter(series.labels.into_iter().map(|label| (label.name, label.value.into())));
         let name = labels.shift_remove("__name__").ok_or_else(|| Error::Unreadable("a series has no name".into()))?;
         let shared = json!({ "name": name, "labels": labels }).to_string();

@@ -22,7 +22,6 @@ async fn files_come_and_go() {
     log.1.catches_up_with(&["one", "two"]).await;
     fs::remove_dir_all(log.path("b")).unwrap();
     log.1.receives(&["one", "two", "without a line break"]).await;
-    until("the file is forgotten", || !log.1.get().position.windows(7).any(|name| name == b"b/0.log")).await;
     task.kill().await;
     fs::rename(log.path("a"), log.path("c")).unwrap();
     log.append("c/0.log", "three\n");
@@ -34,12 +33,14 @@ async fn files_come_and_go() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn backlogs_are_merged_by_time_through_crashes() {
-    let (log, lines) = (Log::of("*.log", Format::Jsonl), Vec::from_iter((0..20_000).map(login)));
+    let (log, mut lines) = (Log::of("*.log", Format::Jsonl), Vec::from_iter((0..20_000).map(login)));
+    // This one is dated far ahead, and holds up no other.
+    lines[1] = login(4_000_000_000);
     let file_of = |second: usize| if second % 100 == 7 { "rare.log" } else { ["a.log", "b.log"][second / 3 % 2] };
     for name in ["rare.log", "a.log", "b.log"] {
         log.append(
             name,
-            String::from_iter((0..lines.len()).filter(|at| file_of(*at) == name).map(|at| login(at) + "\n")),
+            String::from_iter((0..lines.len()).filter(|at| file_of(*at) == name).map(|at| format!("{}\n", lines[at]))),
         );
     }
     log.1.get().hangs = true;
@@ -104,4 +105,51 @@ async fn a_path_that_becomes_a_pattern_is_not_read_again() {
     pattern.1 = path.1;
     pattern.append("", "2\n");
     pattern.run_until(&["1", "2"]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_new_log_that_is_named_like_a_rotated_one_is_merged_too() {
+    let log = Log::of("*.log", Format::Jsonl);
+    log.append("worker.log", login(0) + "\n");
+    log.run_until(&[login(0)]).await;
+    (1..9).for_each(|second| log.append(["worker.log", "worker-2.log"][second % 2], login(second) + "\n"));
+    log.run_until(&Vec::from_iter((0..9).map(login))).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_file_that_cannot_be_read_or_never_pauses_stops_time_for_no_other() {
+    let log = Log::of("*", cep_io::Syntax { multiline: true, ..Format::Lines.into() });
+    log.append("bad.gz", [0x1f, 0x8b, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0]);
+    log.append("busy", "10:00:00 begins\n");
+    log.append("good", "10:00:01 one\n");
+    let task = log.start();
+    let writing = async {
+        loop {
+            log.append("busy", "  goes on\n");
+            tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+        }
+    };
+    let is_moving = || log.1.get().pace != Pace::Behind && log.1.get().texts.contains(&"10:00:01 one".into());
+    tokio::select! {
+        () = writing => {}
+        () = until("time moves on", is_moving) => assert!(task.has_failed().await.contains("bad.gz")),
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_file_that_is_packed_is_not_read_again() {
+    for (name, packed_name) in [("app-20260101.log", "app-20260101.log.gz"), ("app.log", "app.log.1.gz")] {
+        let log = Log::of("*", Format::Lines);
+        log.append(name, "1\n");
+        log.run_until(&["1"]).await;
+        log.append(packed_name, crate::file_source::packed("1\n2\n"));
+        fs::remove_file(log.path(name)).unwrap();
+        for _ in 0..2 {
+            let task = log.start();
+            log.1.receives(&["1", "2"]).await;
+            tokio::time::sleep(std::time::Duration::from_secs(3)).await;
+            log.1.catches_up_with(&["1", "2"]).await;
+            task.kill().await;
+        }
+    }
 }

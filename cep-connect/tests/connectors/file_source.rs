@@ -71,7 +71,7 @@ impl Log {
     }
 }
 
-fn packed(text: &str) -> Vec<u8> {
+pub fn packed(text: &str) -> Vec<u8> {
     let mut packer = GzEncoder::new(Vec::new(), flate2::Compression::fast());
     packer.write_all(text.as_bytes()).unwrap();
     packer.finish().unwrap()
@@ -297,4 +297,35 @@ async fn parquet_s_nulls_structs_and_long_items_are_stored_whole() {
     ];
     log.append("", parquet_of(RecordBatch::try_from_iter(columns).unwrap()));
     log.run_until(&[format!(r#"{{"user":null,"owner":{{"name":"ann"}},"tags":["{long}"]}}"#)]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_file_that_was_empty_or_not_there_is_read_whole_after_its_rotation() {
+    for (file, was_there) in [("app.log", true), ("*.log", true), ("*.log", false)] {
+        let log = Log::of(file, Format::Lines);
+        log.append(if was_there { "" } else { "other.log" }, "");
+        log.run_until(&[""; 0]).await;
+        std::thread::sleep(Duration::from_millis(20));
+        log.append(".1", "1\n");
+        log.append("", "2\n");
+        log.run_until(&["1", "2"]).await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_file_that_comes_back_or_is_replaced_by_a_longer_copy_is_not_read_again() {
+    for file in ["disk/app.log", "disk/*.log"] {
+        let log = Log::of(file, Format::Lines);
+        log.append("disk/app.log", "1\n");
+        log.run_until(&["1"]).await;
+        fs::rename(log.path("disk"), log.path("../away")).unwrap();
+        let _task = log.start();
+        tokio::time::sleep(Duration::from_millis(1500)).await;
+        log.append("../away/app.log", "2\n");
+        fs::rename(log.path("../away"), log.path("disk")).unwrap();
+        log.1.receives(&["1", "2"]).await;
+        log.append("copy", "1\n2\n3\n");
+        fs::rename(log.path("copy"), log.path("disk/app.log")).unwrap();
+        log.1.receives(&["1", "2", "3"]).await;
+    }
 }

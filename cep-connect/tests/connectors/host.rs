@@ -138,7 +138,9 @@ impl Inlet for Store {
             let envelopes =
                 records.iter().flat_map(|some| some.spans.iter().flat_map(|span| span.envelope_in(&some.envelopes)));
             stored.envelopes.extend(envelopes.map(|envelope| envelope.parts().1.into()));
-            stored.position = position;
+            if !position.is_empty() {
+                stored.position = position;
+            }
         }
         until("it may return", || records.is_empty() || !self.get().hangs).await;
     }

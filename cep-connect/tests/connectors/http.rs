@@ -20,7 +20,8 @@ fn alertmanager(port: u16) -> String {
 /// Gives the head and the body of the next request.
 pub async fn answer(listener: &TcpListener, status: &str) -> (String, String) {
     let (mut stream, head, body) = request(listener).await;
-    stream.write_all(format!("HTTP/1.1 {status}\r\nconnection: close\r\n\r\n").as_bytes()).await.unwrap();
+    let (status, text) = status.split_once("\r\n\r\n").unwrap_or((status, ""));
+    stream.write_all(format!("HTTP/1.1 {status}\r\nconnection: close\r\n\r\n{text}").as_bytes()).await.unwrap();
     (head, body)
 }
 
@@ -55,16 +56,20 @@ async fn a_webhook_is_tried_until_it_takes_or_refuses_a_match() {
     let task = queue.start(&SinkKind::Webhook(endpoint), folder.path());
     answer(&listener, "503 Busy\r\nretry-after: 1").await;
     assert_eq!(task.has_failed().await, format!("{origin}: it answers 503 Service Unavailable"));
-    for (status, number) in
-        [("307 Moved\r\nlocation: /other", 0), ("200 OK", 0), ("422 No", 1), ("401 Who", 2), ("204 OK", 2)]
-    {
+    for (status, number) in [
+        ("307 Moved\r\nlocation: /other", 0),
+        ("200 OK", 0),
+        ("422 No\r\n\r\nsesame is no\ttoken for /hidden", 1),
+        ("401 Who", 2),
+        ("204 OK", 2),
+    ] {
         let (head, body) = answer(&listener, status).await;
         assert!(head.starts_with("POST /hidden ") && head.contains("authorization: Bearer sesame\r\n"), "{head}");
         assert!(head.contains(&format!("idempotency-key: id{number}\r\n")), "{head}");
         assert_eq!(body, outgoing(number).json);
     }
     queue.drains().await;
-    assert_eq!(queue.refused(), [("id1".into(), "it answers 422 Unprocessable Entity".into())]);
+    assert_eq!(queue.refused(), [("id1".into(), "it answers 422 Unprocessable Entity: … is no token for /…".into())]);
     assert_eq!(task.health.problem(), None);
     drop(listener);
     queue.push([outgoing(3)]);
@@ -236,6 +241,8 @@ async fn an_episode_from_a_backlog_notifies_and_a_week_old_match_does_not() {
         aged(episode("over", true, 1), now, week - 10),
         aged(episode("backlog", false, 1), now, 20),
         aged(episode("backlog", true, 1), now, 10),
+        aged(episode("backlog", false, 1), now, 5),
+        aged(episode("backlog", true, 1), now, 5),
         aged(once("recent"), now, 0),
     ]);
     let _task =
@@ -272,4 +279,36 @@ async fn each_member_of_a_cluster_gets_each_alert_and_one_that_is_down_holds_up_
     assert!(task.has_failed().await.starts_with(&format!("http://127.0.0.1:{port}: ")));
     gets_both(&TcpListener::bind(("127.0.0.1", port)).await.unwrap()).await;
     crate::host::until("all is well", || task.health.problem().is_none()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn nothing_more_is_sent_while_a_request_is_told_to_wait() {
+    let (listener, queue) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), Queue::default());
+    let pause = |milliseconds| tokio::time::sleep(std::time::Duration::from_millis(milliseconds));
+    queue.push((0..40).map(outgoing));
+    let task = queue.start(
+        &SinkKind::Webhook(parse(&format!("'http://{}'", listener.local_addr().unwrap())).unwrap()),
+        Path::new(""),
+    );
+    for _ in 0..3 {
+        pause(200).await;
+        answer(&listener, "200 OK").await;
+    }
+    let mut open = Vec::new();
+    while open.len() < 16 {
+        open.push(request(&listener).await.0);
+    }
+    open.pop()
+        .unwrap()
+        .write_all(b"HTTP/1.1 429 Slowly\r\nretry-after: 600\r\nconnection: close\r\n\r\n")
+        .await
+        .unwrap();
+    let problem = task.has_failed().await;
+    for mut stream in open {
+        stream.write_all(b"HTTP/1.1 204 OK\r\nconnection: close\r\n\r\n").await.unwrap();
+    }
+    tokio::select! {
+        _ = listener.accept() => panic!("another request has come"),
+        () = pause(500) => assert_eq!(task.health.problem(), Some(problem)),
+    }
 }

@@ -4,7 +4,7 @@ use cep_connect::telemetry::{Error, Protocol, Signal};
 use serde_json::{Value, json};
 
 fn records(signal: Signal, body: Value) -> Result<Value, Error> {
-    let blocks = Protocol::Otlp { signal, is_json: true }.records(body.to_string().as_bytes())?;
+    let blocks = Protocol::Otlp { signal, is_json: true }.records(body.to_string().into())?;
     Ok(blocks.iter().flat_map(|block| (0..block.count()).map(|at| block.text(at).parse::<Value>().unwrap())).collect())
 }
 
@@ -52,7 +52,7 @@ fn a_body_of_another_kind_is_an_error_and_not_an_empty_batch() {
     assert!(
         records(Signal::Metrics, json!({ "resourceMetrics": [{ "scopeMetrics": [{ "metrics": metrics }] }] })).is_err()
     );
-    assert!(Protocol::RemoteWrite.records(b"{\"ts\": 1}").is_err());
+    assert!(Protocol::RemoteWrite.records("{\"ts\": 1}".into()).is_err());
 }
 
 #[test]
@@ -61,4 +61,32 @@ fn records_that_repeat_a_large_resource_are_bounded() {
     let logs =
         json!({ "resourceLogs": [{ "resource": resource, "scopeLogs": [{ "logRecords": vec![json!({}); 200] }] }] });
     assert!(matches!(records(Signal::Logs, logs), Err(Error::TooLarge)));
+}
+
+#[test]
+fn json_may_leave_out_what_is_empty_and_write_floats_as_texts() {
+    assert_eq!(records(Signal::Logs, json!({})).unwrap(), json!([]));
+    let values = [
+        json!({ "arrayValue": {} }),
+        json!({ "kvlistValue": {} }),
+        json!({ "doubleValue": "NaN" }),
+        json!({ "doubleValue": "3.5" }),
+    ];
+    let attributes = Value::from_iter(
+        ["a", "b", "c", "d"].iter().zip(values).map(|(key, value)| json!({ "key": key, "value": value })),
+    );
+    let span = json!({ "parentSpanId": null, "status": { "code": 2, "message": null }, "attributes": attributes });
+    let found = records(
+        Signal::Traces,
+        json!({ "resourceSpans": [{ "resource": null, "scopeSpans": [{ "spans": [span] }] }] }),
+    )
+    .unwrap();
+    assert_eq!(
+        [&found[0]["status"], &found[0]["attributes"]],
+        [&json!("error"), &json!({ "a": [], "b": {}, "c": null, "d": 3.5 })]
+    );
+    let metrics = json!([{ "name": "unused" }, { "name": "a", "gauge": { "dataPoints": [{ "asDouble": "3.5" }] } }]);
+    let found =
+        records(Signal::Metrics, json!({ "resourceMetrics": [{ "scopeMetrics": [{ "metrics": metrics }] }] })).unwrap();
+    assert_eq!(Vec::from_iter(found.as_array().unwrap().iter().map(|it| &it["value"])), [3.5]);
 }

@@ -116,6 +116,10 @@ async fn a_bad_template_is_told_at_once_or_else_keeps_its_match() {
         "`summary` is no good template: there is no `host`; a match's field is `fields.host`"
     );
     assert!(mistake("body = '{{ rule'").starts_with("`body` is no good template: syntax error"));
+    assert!(mistake("summary = '{{ rule | shout }}'").starts_with("`summary` is no good template: unknown filter"));
+    let failing =
+        json_body("template = 'pagerduty', routing_key = { file = 'key' }, summary = '{{ fields.n | length }}'").await;
+    assert_eq!(failing["payload"]["summary"], "Hot: room lab");
     let queue = Queue::default();
     queue.push([found(false)]);
     queue.finish(queue.start(&kind("body = '{{ rule }}'"), "".as_ref())).await;
@@ -123,4 +127,45 @@ async fn a_bad_template_is_told_at_once_or_else_keeps_its_match() {
         queue.refused(),
         [("m1".into(), "its `body` does not come out as JSON: expected value at line 1 column 1".into())]
     );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn text_is_escaped_just_once_and_mentions_nobody() {
+    let template = r#"body = '{% set it %}{{ fields.text }}{% endset %}["{{ it }}", "{{ fields.text | e }}", "{{ [fields.text] | join }}", "{{ fields.text | truncate(2) }}"]'"#;
+    assert_eq!(json_body(template).await, json!([HOSTILE, HOSTILE, HOSTILE, "<!…"]));
+    let mention = r#"template = 'slack', body = '"{{ "@here, ann@example.com" }}"'"#;
+    assert_eq!(json_body(mention).await, "@\u{200b}here, ann@example.com");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_earlier_episode_that_is_found_late_closes_no_open_incident() {
+    let at = |resolved, minute: &str| Outgoing {
+        json: found(resolved).json.replace("00:00:00", &format!("00:{minute}:00")),
+        ..found(resolved)
+    };
+    let (folder, listener, queue) =
+        (tempfile::tempdir().unwrap(), TcpListener::bind("127.0.0.1:0").await.unwrap(), Queue::default());
+    std::fs::write(folder.path().join("key"), "sesame").unwrap();
+    let keys = format!(
+        "{{ url = 'http://{}', template = 'pagerduty', routing_key = {{ file = 'key' }} }}",
+        listener.local_addr().unwrap()
+    );
+    for (matches, expected) in [
+        (vec![at(false, "30")], "trigger 30"),
+        (vec![at(false, "10"), at(true, "20")], "trigger 10"),
+        (vec![at(true, "40")], "resolve 40"),
+    ] {
+        queue.push(matches);
+        let task = queue.start(&SinkKind::Webhook(parse(&keys).unwrap()), folder.path());
+        let sent: Value = answer(&listener, "202 OK").await.1.parse().unwrap();
+        assert_eq!(
+            format!(
+                "{} {}",
+                sent["event_action"].as_str().unwrap(),
+                &sent["payload"]["timestamp"].as_str().unwrap()[14..16]
+            ),
+            expected
+        );
+        queue.finish(task).await;
+    }
 }

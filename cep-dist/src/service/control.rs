@@ -84,7 +84,7 @@ impl Control {
             Some(_) if syntax.format != Format::Jsonl => {
                 Err(Error::Invalid("OTLP and remote write need a source without a `format`".into()))
             }
-            Some(protocol) => protocol.records(&body).map_err(|cause| match cause {
+            Some(protocol) => protocol.records(body).map_err(|cause| match cause {
                 telemetry::Error::TooLarge => Error::TooLarge(format!("nothing is stored, since {cause}")),
                 cause => refusal(std::io::Error::other(cause)),
             }),

@@ -295,16 +295,11 @@ fn directive_in(line: &[u8]) -> Option<&[u8]> {
 /// Whether a short text of JSON would be framed as just one record, which is all of it. It may say no in doubt.
 pub fn is_one_record(text: &[u8], schema: &Schema) -> bool {
     let is_line = text.len() <= RECORD_BYTES && memchr3(b'\n', b'\r', 0, text).is_none();
+    let [b'{', inside @ .., b'}'] = text else { return false };
     is_line
-        && match text {
-            [b'{', inside @ .., b'}'] => {
-                memchr3(b'{', b'}', b'[', inside).is_none()
-                    || ValueEnd::default().find(text) == Some(text.len())
-                        && matches!(Splitter::default().next(text, true, schema), Next::Record)
-            }
-            [first, ..] => first.is_ascii_alphanumeric() || matches!(first, b'-' | b'"'),
-            [] => false,
-        }
+        && (memchr3(b'{', b'}', b'[', inside).is_none()
+            || ValueEnd::default().find(text) == Some(text.len())
+                && matches!(Splitter::default().next(text, true, schema), Next::Record))
 }
 
 /// Nothing, if more of the text is needed to tell.

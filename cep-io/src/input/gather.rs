@@ -34,7 +34,7 @@ impl Gatherer {
     /// Adds the records of a broker's message. One that cannot be cut becomes one record, so that it is rejected where
     /// that can be seen.
     pub fn push_payload(&mut self, payload: &Bytes, topic: &Envelope, syntax: Syntax, schema: &Arc<Schema>) {
-        if syntax == Format::Jsonl.into() && is_one_record(payload, schema) {
+        if syntax == Format::Jsonl.into() && (is_one_record(payload, schema) || is_bare(payload)) {
             return self.push(payload, Some(topic));
         }
         match Records::of_document(payload.clone(), syntax, schema, PAYLOAD_BYTES, usize::MAX) {
@@ -89,5 +89,18 @@ impl Gatherer {
     pub fn finish(&mut self) -> Vec<Records> {
         self.cut();
         std::mem::take(self).full
+    }
+}
+
+/// Whether a payload is neither JSON's objects, perhaps below a banner, nor packed, nor has a byte order mark.
+fn is_bare(payload: &[u8]) -> bool {
+    match payload.trim_ascii_start() {
+        []
+        | [b'{' | b'[' | 0, ..]
+        | [0x1f, 0x8b, ..]
+        | [0xef, 0xbb, 0xbf, ..]
+        | [0xff, 0xfe, ..]
+        | [0xfe, 0xff, ..] => false,
+        rest => !str::from_utf8(rest).is_ok_and(|text| text.contains("\n{")),
     }
 }

@@ -136,10 +136,10 @@ impl RecordReader {
         decoded
     }
 
-    /// The time of each record that is an event and has one of its own.
-    pub fn times(&mut self, records: &Records, previous: &mut Option<Nanos>) -> Vec<Option<Nanos>> {
+    /// The time of each record that is an event and has one of its own, which is no later than `latest`.
+    pub fn times(&mut self, records: &Records, latest: Nanos, previous: &mut Option<Nanos>) -> Vec<Option<Nanos>> {
         let (mut times, arrival) = (vec![None; records.count()], super::now());
-        for (record, time) in self.read(records, arrival, Nanos::MAX, previous).batch.times_by_record() {
+        for (record, time) in self.read(records, arrival, latest, previous).batch.times_by_record() {
             times[record] = Some(time).filter(|time| *time != arrival);
         }
         times

@@ -146,7 +146,8 @@ impl Parser {
             // In place of a record that it cannot read, the reader of event logs gives the reason.
             (Format::Evtx, _) if !line.starts_with('{') => return decoder.reject(line.into()),
             (Format::Jsonl, _) if self.may_be_bare && !line.trim_start().starts_with(['{', '[']) => {
-                Slots { decoder, record, given: 0, times: &mut times }.set("value", bare_value(line.trim()));
+                Slots { decoder, record, given: 0, times: &mut times }
+                    .set("value", bare_value(line.trim_end_matches('\0').trim()));
                 Ok(None)
             }
             (Format::Jsonl | Format::Evtx, _) => return decoder.take_json(line, record),

@@ -96,7 +96,7 @@ pub struct SourceRecords {
     /// The hash of their `Idempotency-Key`, if they have one.
     #[prost(bytes, tag = 3)]
     pub key: Vec<u8>,
-    /// The connector's, after them.
+    /// The connector's, after them. It is empty if that has not changed.
     #[prost(bytes = "bytes", tag = 4)]
     pub position: Bytes,
 }

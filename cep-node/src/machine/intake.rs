@@ -149,7 +149,9 @@ impl Intake {
         let (deployment, source) = self.deployment.as_ref().zip(self.sources.get(&entry.source))?;
         let bounds = bounds(deployment, source.number, self.history_share(&entry.source), self.shelf.as_deref());
         let source = self.sources.get_mut(&entry.source)?;
-        source.position = Bytes::copy_from_slice(&entry.position);
+        if !entry.position.is_empty() {
+            source.position = Bytes::copy_from_slice(&entry.position);
+        }
         receipt.duplicate = entry.key[..].try_into().is_ok_and(|key| source.has_had(key));
         let settings = &deployment.sources[source.number];
         for block in if receipt.duplicate { &[] } else { &entry.blocks[..] } {

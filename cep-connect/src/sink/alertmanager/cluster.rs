@@ -8,7 +8,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use crate::sink::http::Poster;
+use crate::sink::http::{Poster, Taken};
 
 /// For so long a member is offered what another has taken, and so many requests may wait for it.
 const OFFERED: Duration = Duration::from_secs(60);
@@ -16,7 +16,7 @@ const WAITING: usize = 10_000;
 const LAST_CALL: Duration = Duration::from_secs(1);
 
 /// A body, when it was first sent, and where its outcome goes.
-type Request = (Bytes, Instant, mpsc::Sender<Result<Duration, String>>);
+type Request = (Bytes, Instant, mpsc::Sender<Result<Taken, String>>);
 
 pub struct Cluster {
     queues: Vec<mpsc::Sender<Request>>,
@@ -25,10 +25,10 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn new(posters: Vec<Poster>) -> Cluster {
-        let mut members = JoinSet::new();
+        let (mut members, is_alone) = (JoinSet::new(), posters.len() == 1);
         let start = |poster| {
             let (queue, requests) = mpsc::channel(WAITING);
-            members.spawn(serve(poster, requests));
+            members.spawn(serve(poster, requests, is_alone));
             queue
         };
         Cluster { queues: posters.into_iter().map(start).collect(), members }
@@ -54,14 +54,18 @@ impl Cluster {
     }
 }
 
-async fn serve(mut poster: Poster, mut requests: mpsc::Receiver<Request>) {
+async fn serve(mut poster: Poster, mut requests: mpsc::Receiver<Request>, is_alone: bool) {
     let base = poster.url.path().trim_end_matches('/').trim_end_matches("/api/v2/alerts").to_owned();
     poster.url.set_path(&format!("{base}/api/v2/alerts"));
     while let Some((body, sent, outcomes)) = requests.recv().await {
         tokio::select! {
             biased;
             _ = futures::future::join(outcomes.closed(), sleep_until(sent + OFFERED)) => {}
-            outcome = poster.post(body, None) => drop(outcomes.try_send(outcome)),
+            outcome = poster.post(body, None) => {
+                // If another member takes it, nothing else would show this.
+                outcome.as_ref().err().filter(|_| !is_alone).inspect(|reason| poster.report(reason));
+                _ = outcomes.try_send(outcome);
+            }
         }
     }
 }

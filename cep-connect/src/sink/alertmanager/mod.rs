@@ -108,6 +108,8 @@ struct Alerter {
     firing: Firing,
     /// For those that came since this task began: when they came, and the time of their first match.
     begun: BTreeMap<Episode, (Timestamp, Timestamp)>,
+    /// Until when those fire that have ended, and are held.
+    held: BTreeMap<Episode, Timestamp>,
     /// For the other alerts that may still fire, by their labels, when each of their matches was sent.
     standing: BTreeMap<Pairs, Vec<Instant>>,
     in_force: watch::Receiver<InForce>,
@@ -119,7 +121,11 @@ impl Alertmanager {
         if keys.template.is_some() || keys.body.is_some() {
             return Err(io::Error::other("only a webhook has a `template` or a `body`"));
         }
-        Ok(Alertmanager { members: Poster::all(keys, folder, &health)?, wording: Wording::new(keys, folder)?, health })
+        Ok(Alertmanager {
+            members: Poster::all(keys, folder, &health)?,
+            wording: Wording::new(keys, folder, Arc::clone(&health))?,
+            health,
+        })
     }
 
     pub async fn run(self, mut outlet: impl Outlet<Outgoing>, in_force: watch::Receiver<InForce>) {
@@ -129,6 +135,7 @@ impl Alertmanager {
             health: self.health,
             firing: postcard::from_bytes(&outlet.memo()).unwrap_or_default(),
             begun: BTreeMap::new(),
+            held: BTreeMap::new(),
             standing: BTreeMap::new(),
             in_force,
             resend_at: Instant::now(),
@@ -173,7 +180,7 @@ fn net(matches: &[Outgoing], firing: &Firing) -> Vec<usize> {
 impl Alerter {
     async fn send(&mut self, outgoing: &Outgoing) -> Result<(), String> {
         let (found, now) = (Match::of(outgoing)?, Timestamp::now());
-        let mut alert = Alert::new(&found, self.wording.words(&found)?, outgoing);
+        let mut alert = Alert::new(&found, self.wording.words(&found), outgoing);
         let happened = found.end.parse().map_or(now, |end: Timestamp| end.min(now));
         let is_stale = outgoing.found_at.is_some_and(|at| timestamp(at).duration_since(happened) > STALE);
         let ends = match outgoing.clears {
@@ -207,7 +214,9 @@ impl Alerter {
             let lasts_until = |(noted, began): (Timestamp, Timestamp)| {
                 noted + began.duration_until(happened).clamp(SignedDuration::ZERO, HELD)
             };
-            let ends_at = begun.map(lasts_until).filter(|until| *until > now + JITTER).unwrap_or(now);
+            let held = begun.map(lasts_until).max(self.held.remove(&episode)).filter(|until| *until > now + JITTER);
+            self.held.extend(held.map(|until| (episode, until)));
+            let ends_at = held.unwrap_or(now);
             let mut ended = alert.since(Some(happened));
             ended["endsAt"] = ends_at.to_string().into();
             return self.cluster.post(json!([ended])).await;
@@ -235,6 +244,7 @@ impl Alerter {
         self.standing.values_mut().for_each(|sent| sent.retain(|at| at.elapsed() < RESOLVE_TIMEOUT));
         self.standing.retain(|_, sent| !sent.is_empty());
         self.firing.retain(|(rule, _), (number, _)| self.in_force.borrow().get(rule) == Some(number));
+        self.held.retain(|_, until| *until > Timestamp::now());
         self.begun.retain(|episode, _| self.firing.contains_key(episode));
         let is_settled = |episode| self.begun.get(episode).is_none_or(|(noted, _)| *noted + JITTER < Timestamp::now());
         let firing = self.firing.iter().filter(|(episode, _)| is_settled(*episode));

@@ -14,7 +14,7 @@ use cep_io::{Envelope, Records, now};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::Position;
-use super::ledger::{Hold, Ledger, identity};
+use super::ledger::{Hold, Identity, Ledger, identity};
 use super::rotation::{Mark, first_after, written};
 use crate::retry::Retry;
 use crate::source::STORE_BYTES;
@@ -28,12 +28,20 @@ const NAMELESS: Duration = Duration::from_secs(300);
 /// What goes with a follower's records: their position but for its count, and its hold on their file.
 pub type Tag = (Position, Hold);
 
+/// A follower's place under a pattern.
+#[derive(Clone)]
+pub struct Member {
+    pub name: String,
+    pub ledger: Ledger,
+    /// The file that it is to read even if that looks like a copy of another.
+    pub judged: Option<Identity>,
+}
+
 /// What a follower and its open file both know. Once the task is gone every call fails, which ends the thread.
 #[derive(Clone)]
 struct Context {
     feed: Feed<Tag>,
-    /// Under a pattern, its name there.
-    member: Option<(String, Ledger)>,
+    member: Option<Member>,
     health: Arc<Health>,
 }
 
@@ -47,12 +55,12 @@ impl Context {
     }
 
     fn part(&self) -> &str {
-        self.member.as_ref().map_or("", |(name, _)| name)
+        self.member.as_ref().map_or("", |member| &member.name)
     }
 
     /// Many files are each asked more seldom.
     fn pause(&self) {
-        let followers = self.member.as_ref().map_or(1, |(_, ledger)| ledger.entries().followers);
+        let followers = self.member.as_ref().map_or(1, |member| member.ledger.entries().followers);
         thread::sleep(Duration::from_millis(followers as u64).clamp(POLL, 50 * POLL));
     }
 }
@@ -70,7 +78,7 @@ impl<I: Inlet> Follower<I> {
         path: PathBuf,
         position: Position,
         feed: Feed<Tag>,
-        member: Option<(String, Ledger)>,
+        member: Option<Member>,
         inlet: I,
         health: &Arc<Health>,
     ) {
@@ -84,6 +92,11 @@ impl<I: Inlet> Follower<I> {
     fn run(mut self) {
         let mut retry = Retry::in_part(Arc::clone(&self.context.health), self.context.part().into());
         let mut before = self.position.file.map(|mark| mark.hash);
+        if self.position.file.is_none() {
+            // Even an empty file, or none, may be written to and rotated while the service is down.
+            self.position.written.get_or_insert_with(now);
+            _ = self.hand_on(Vec::new(), vec![(0, 0)]);
+        }
         while let Err(cause) = self.follow() {
             if self.context.send(Step::Pace(Pace::Behind)).is_err() {
                 return;
@@ -107,45 +120,63 @@ impl<I: Inlet> Follower<I> {
     fn follow(&mut self) -> io::Result<()> {
         let context = self.context.clone();
         let wanted = || context.check();
-        let (mut last, mut is_first) = (None, self.position.file.is_none());
-        // Each new file under a name such as `app.log.1` may be a copy, which the pattern's watcher must judge.
-        let is_made_by_rotation =
-            || context.member.as_ref().is_some_and(|it| it.1.entries().live_name(&it.0).is_some());
-        if let Some(mark) = self.position.file {
-            last = match mark.find(&self.path, &wanted)? {
-                Some(file) => Some((self.read(&file, self.position.records)?.unwrap_or(mark), file)),
-                None => self.go_on_without(mark)?,
-            };
-        }
+        let mut last = self.resume()?;
         loop {
             // Opened first, so that it is not passed over if it is rotated just now.
-            let named = self.open_named()?.filter(|_| std::mem::take(&mut is_first) || !is_made_by_rotation());
+            let named = self.open_named()?;
             let rotated = last.as_ref().map(|(mark, file)| mark.successor(file, &self.path, &wanted));
             last = match (rotated.transpose()?.flatten(), named) {
-                (Some(file), _) => Some((self.read(&file, 0)?.map_or_else(|| Mark::of_unread(&file), Ok)?, file)),
-                (None, Some(file)) => match self.read(&file, 0)? {
+                (Some(file), _) => Some(self.read_rotated(file, 0)?),
+                (None, Some(file)) if self.is_left_to_watcher(&file)? => return Ok(()),
+                (None, Some(file)) => match self.read(&file, self.records_kept_by(&file, last.as_ref())?)? {
                     Some(mark) => Some((mark, file)),
                     None => return Ok(()),
                 },
                 (None, None) if context.member.is_some() => return Ok(()),
                 (None, None) => {
                     self.wait_for_file()?;
-                    continue;
+                    // What comes may be the very file of the position, as when a disk is mounted late.
+                    if last.is_none() { self.resume()? } else { last }
                 }
             };
         }
     }
 
-    /// The file of the position is no more. Reads the oldest that was rotated after it, if there is one.
-    fn go_on_without(&mut self, mark: Mark) -> io::Result<Option<(Mark, File)>> {
-        let next = self.position.written.map(|written| first_after(written, &self.path)).transpose()?.flatten();
-        if self.context.member.is_none() || next.is_some() || self.path.exists() {
-            let (part, file, read) = (&self.context.health.name, self.path.display(), mark.length);
-            tracing::warn!(part, %file, read, "the file read before is gone, with whatever was added to it since");
+    /// Finishes the file of the position; or, if that is no more, the oldest that was rotated after it.
+    fn resume(&mut self) -> io::Result<Option<(Mark, File)>> {
+        let found = self.position.file.map(|mark| mark.find(&self.path, &|| self.context.check()));
+        if let Some(file) = found.transpose()?.flatten() {
+            return self.read_rotated(file, self.position.records).map(Some);
         }
-        self.position.file = None;
-        let Some(file) = next else { return Ok(None) };
-        Ok(Some((self.read(&file, 0)?.map_or_else(|| Mark::of_unread(&file), Ok)?, file)))
+        let next = self.position.written.map(|written| first_after(written, &self.path)).transpose()?.flatten();
+        if self.position.file.is_some() && (next.is_some() || self.path.exists()) {
+            let (part, file) = (&self.context.health.name, self.path.display());
+            tracing::warn!(part, %file, "the file read before is gone, with whatever was added to it since");
+        }
+        next.map(|file| self.read_rotated(file, 0)).transpose()
+    }
+
+    /// Another follower may have it, and it leads to the next all the same.
+    fn read_rotated(&mut self, file: File, stored: u64) -> io::Result<(Mark, File)> {
+        Ok((self.read(&file, stored)?.map_or_else(|| Mark::of_unread(&file), Ok)?, file))
+    }
+
+    /// Whether a new file under its name may be a copy of another log, which only the pattern's watcher can judge.
+    fn is_left_to_watcher(&self, file: &File) -> io::Result<bool> {
+        let Some(Member { name, ledger, judged }) = &self.context.member else { return Ok(false) };
+        Ok(*judged != Some(identity(&file.metadata()?))
+            && ledger.original_of(name, &self.path, &|| self.context.check())?.is_some())
+    }
+
+    /// How many stored records a new file begins with, if it is a longer copy that has replaced the last, as rsync makes.
+    fn records_kept_by(&self, file: &File, last: Option<&(Mark, File)>) -> io::Result<u64> {
+        let Some((mark, old)) = last.filter(|(mark, _)| self.position.file.is_some_and(|own| own.inode == mark.inode))
+        else {
+            return Ok(0);
+        };
+        let (new, old) = (file.metadata()?, old.metadata()?);
+        let is_copy = old.nlink() == 0 && new.len() > old.len() && mark.fits(file, &|| self.context.check())?;
+        Ok(if is_copy { self.position.records } else { 0 })
     }
 
     fn open_named(&self) -> io::Result<Option<File>> {
@@ -174,7 +205,7 @@ impl<I: Inlet> Follower<I> {
     /// another follower has the file.
     fn read(&mut self, mut file: &File, mut stored: u64) -> io::Result<Option<Mark>> {
         let context = self.context.clone();
-        if let Some((_, ledger)) = &context.member {
+        if let Some(Member { ledger, .. }) = &context.member {
             let Some((hold, known)) = ledger.claim(file, stored, &self.hold, &|| context.check())? else {
                 return Ok(None);
             };
@@ -190,6 +221,7 @@ impl<I: Inlet> Follower<I> {
                 context: context.clone(),
                 pauses: syntax.multiline && !syntax.format.is_binary(),
                 line_ended: None,
+                paced: Instant::now(),
                 nameless_since: None,
             })
         };
@@ -214,9 +246,9 @@ impl<I: Inlet> Follower<I> {
             if let Some(&count) = counts.last() {
                 let header = records.header.clone();
                 self.position =
-                    Position { file: Some(mark()), records: count, header, written: written(&file.metadata()?) };
+                    Position { file: Some(mark()), records: count, header, written: Some(written(&file.metadata()?)) };
                 let records = match &context.member {
-                    Some((name, _)) => records.within(Envelope::File(name.as_str().into())),
+                    Some(Member { name, .. }) => records.within(Envelope::File(name.as_str().into())),
                     None => records,
                 };
                 self.hand_on(vec![records], (1..).zip(counts).collect())?;
@@ -236,8 +268,15 @@ impl<I: Inlet> Follower<I> {
     }
 
     fn hand_on(&self, blocks: Vec<Records>, cuts: Vec<(usize, u64)>) -> io::Result<()> {
-        self.context.health.recover_in(self.context.part());
-        self.context.send(Step::Records(Chunk { blocks, cuts, tag: (self.position.clone(), Arc::clone(&self.hold)) }))
+        if !blocks.is_empty() {
+            self.context.health.recover_in(self.context.part());
+        }
+        self.context.send(Step::Records(Chunk {
+            blocks,
+            cuts,
+            written: self.position.written,
+            tag: (self.position.clone(), Arc::clone(&self.hold)),
+        }))
     }
 }
 
@@ -253,13 +292,15 @@ struct Growing {
     /// Whether it tells of a [`PAUSE`] after a line, and when the last line came that it has not told of.
     pauses: bool,
     line_ended: Option<Instant>,
+    /// When it last said that it had caught up.
+    paced: Instant,
     nameless_since: Option<Instant>,
 }
 
 impl Growing {
     /// Whether a pattern's file has lost its name, and is removed, fits under another, or is no longer written.
     fn is_abandoned(&mut self) -> io::Result<bool> {
-        let Some((_, ledger)) = self.context.member.as_ref().filter(|_| !self.tail.path.exists()) else {
+        let Some(Member { ledger, .. }) = self.context.member.as_ref().filter(|_| !self.tail.path.exists()) else {
             self.nameless_since = None;
             return Ok(false);
         };
@@ -289,9 +330,10 @@ impl Read for Growing {
                 None if self.line_ended.take_if(|ended| ended.elapsed() >= PAUSE).is_some() => {
                     return Err(io::ErrorKind::WouldBlock.into());
                 }
-                // A record is still held back.
-                None if self.line_ended.is_some() => thread::sleep(POLL),
+                // A record is still held back. But a writer that never pauses must not stop time.
+                None if self.line_ended.is_some() && self.paced.elapsed() < 2 * PAUSE => thread::sleep(POLL),
                 None => {
+                    self.paced = Instant::now();
                     self.context.health.recover_in(self.context.part());
                     self.context.send(Step::Pace(Pace::ReadUntil(asked)))?;
                     self.context.pause();

@@ -3,12 +3,16 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{File, Metadata};
-use std::io;
+use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use super::rotation::{Wanted, live_names};
 use super::{Position, Positions};
+
+/// Two files that begin with so many equal bytes may be one.
+const BEGINNING: u64 = 4096;
 
 /// A device and an inode.
 pub type Identity = (u64, u64);
@@ -34,6 +38,22 @@ pub fn identity(about: &Metadata) -> Identity {
 impl Ledger {
     pub fn entries(&self) -> MutexGuard<'_, Entries> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The name of which a file may be a copy, whole or in the making, as `app.1.log` of `app.log`.
+    pub fn original_of(&self, name: &str, path: &Path, wanted: Wanted) -> io::Result<Option<String>> {
+        let stored = |live: String| Some((self.entries().stored.by_name.get(&live)?.file, live));
+        let Some((mark, live)) = live_names(name).find_map(stored) else { return Ok(None) };
+        let beginning = |path: &Path| {
+            let mut bytes = Vec::new();
+            File::open(path)?.take(BEGINNING).read_to_end(&mut bytes).map(|_| bytes)
+        };
+        // In this order: once the log is cut back, its copy is whole.
+        let theirs =
+            beginning(&path.with_file_name(Path::new(&live).file_name().unwrap_or_default())).unwrap_or_default();
+        let is_copy = theirs.starts_with(&beginning(path)?)
+            || mark.map_or(Ok(false), |mark| mark.fits(&File::open(path)?, wanted))?;
+        Ok(is_copy.then_some(live))
     }
 
     /// Gives nothing if another holds the file. Otherwise it also gives the position in it, if one is stored that is
@@ -74,12 +94,7 @@ impl Entries {
         self.held.get(&file).is_some_and(|hold| hold.strong_count() > 0)
     }
 
-    /// The name whose rotation may have made this one, if something of that is stored.
-    pub fn live_name(&self, name: &str) -> Option<String> {
-        live_names(name).find(|live| self.stored.by_name.contains_key(live))
-    }
-
-    /// Notes how far a name is stored, or that it is no longer followed.
+    /// Notes how far a name is stored, or that it is forgotten.
     pub fn advance(&mut self, name: String, position: Option<Position>) {
         let inode = position.as_ref().and_then(Position::inode);
         let before = match position {

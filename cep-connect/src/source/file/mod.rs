@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use super::lanes::Lanes;
 use super::{encode, stored_position};
-use crate::{Health, Inlet};
+use crate::{Health, Inlet, Pace};
 
 const BLOCKS_AHEAD: usize = 8;
 
@@ -30,8 +30,8 @@ struct Position {
     records: u64,
     /// For a CSV file that begins again without one.
     header: Option<StoredHeader>,
-    /// When the file had last been written, in seconds.
-    written: Option<u64>,
+    /// When the file had last been written; or, before it has had a record, since when its name is followed.
+    written: Option<Nanos>,
 }
 
 /// A source's position. An edit may turn a path into a pattern, or back.
@@ -41,6 +41,8 @@ struct Positions {
     by_name: BTreeMap<String, Position>,
     /// Those of files that have lost their names, and may fit the pattern under others.
     renamed: Vec<Position>,
+    /// When it last looked for new names.
+    looked: Option<Nanos>,
 }
 
 /// Follows one path. `name` is how the config has it.
@@ -54,7 +56,7 @@ pub async fn run(path: PathBuf, name: String, inlet: impl Inlet, health: Arc<Hea
             let of_path = Position { records, ..position };
             inlet.store(round.blocks, encode(&Positions { of_path, ..Positions::default() })).await;
         }
-        inlet.set_pace(if lanes.count() == 0 { crate::Pace::Behind } else { lanes.pace(Nanos::MAX) });
+        inlet.set_pace(lanes.pace_of(&()).unwrap_or(Pace::Behind));
         if !round.is_full {
             lanes.changed().await;
         }

@@ -7,6 +7,7 @@ use std::io::{self, Read, Seek};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use cep_lang::{Nanos, SECOND};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3;
 
@@ -30,6 +31,8 @@ enum Naming {
     Infix,
     /// As in `app-20260101.log`, to which the link `current` once led.
     Target,
+    /// As in `app.log.gz`.
+    Packed,
 }
 
 type Listed = (PathBuf, Metadata);
@@ -110,7 +113,11 @@ impl Mark {
             place = self.locate(path, wanted)?.map(|(place, _)| place);
             folders.extend(place.as_deref().map(folder_of).filter(|folder| !folders.contains(folder)));
         }
-        let naming = place.as_deref().and_then(|place| names.naming(place)).unwrap_or(Naming::Suffix);
+        let naming = place
+            .as_deref()
+            .and_then(|place| names.naming(place))
+            .filter(|it| *it != Naming::Packed)
+            .unwrap_or(Naming::Suffix);
         // A file that is packed long after it was written has the time of its packing, so a time in the name counts first.
         let (moment, mut files) =
             (place.as_deref().and_then(|place| names.moment(place)), rotated_in(&folders, &names, naming));
@@ -128,16 +135,16 @@ impl Mark {
     }
 }
 
-/// When a file was last written, in seconds.
-pub fn written(about: &Metadata) -> Option<u64> {
-    about.mtime().try_into().ok()
+/// When a file was last written.
+pub fn written(about: &Metadata) -> Nanos {
+    about.mtime().saturating_mul(SECOND).saturating_add(about.mtime_nsec())
 }
 
-/// The oldest rotated file that was written after this second.
-pub fn first_after(second: u64, path: &Path) -> io::Result<Option<File>> {
+/// The oldest rotated file that was written after this time.
+pub fn first_after(time: Nanos, path: &Path) -> io::Result<Option<File>> {
     let names = Names::of(path);
     let mut files = rotated_in(&Vec::from_iter(names.folders()), &names, Naming::Suffix).into_iter();
-    files.find(|(_, about)| written(about) > Some(second)).map(|(other, _)| File::open(other)).transpose()
+    files.find(|(_, about)| written(about) > time).map(|(other, _)| File::open(other)).transpose()
 }
 
 /// From the oldest on. `app-2.log` may be another program's log, so it counts only if rotation is known to name so.
@@ -225,14 +232,19 @@ pub fn live_names(name: &str) -> impl Iterator<Item = String> {
 
 /// Each way to read a name as another with a number or a date in it.
 fn stamps(name: &str) -> impl Iterator<Item = (String, &str, Naming)> {
+    let packed = name.strip_suffix(".gz").map(|plain| (plain.to_owned(), "", Naming::Packed));
     let name = name.strip_suffix(".gz").unwrap_or(name);
     let before_ending = name.rfind('.').map(|dot| (name.split_at(dot), Naming::Infix));
-    [((name, ""), Naming::Suffix)].into_iter().chain(before_ending).flat_map(|((stem, ending), naming)| {
-        let is_stamp = |stamp: &str| {
-            stamp.ends_with(|c: char| c.is_ascii_digit())
-                && stamp.chars().all(|c| c.is_ascii_digit() || ".-_T".contains(c))
-        };
-        let starts = stem.match_indices(['.', '-', '_']).map(|(at, _)| at).filter(move |&at| is_stamp(&stem[at..]));
-        starts.map(move |at| ([&stem[..at], ending].concat(), &stem[at..], naming))
-    })
+    [((name, ""), Naming::Suffix)]
+        .into_iter()
+        .chain(before_ending)
+        .flat_map(|((stem, ending), naming)| {
+            let is_stamp = |stamp: &str| {
+                stamp.ends_with(|c: char| c.is_ascii_digit())
+                    && stamp.chars().all(|c| c.is_ascii_digit() || ".-_T".contains(c))
+            };
+            let starts = stem.match_indices(['.', '-', '_']).map(|(at, _)| at).filter(move |&at| is_stamp(&stem[at..]));
+            starts.map(move |at| ([&stem[..at], ending].concat(), &stem[at..], naming))
+        })
+        .chain(packed)
 }

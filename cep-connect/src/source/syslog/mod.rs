@@ -8,6 +8,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use bytes::Bytes;
 use frames::{Frames, trimmed};
 use tokio::io::AsyncReadExt;
 use tokio::net::{TcpListener, TcpSocket, TcpStream, UdpSocket};
@@ -53,7 +54,8 @@ impl Listener {
                     all.push(text, usual.as_ref().and_then(|usual| zones.of(text, *sender, *arrival, usual)).as_ref());
                 }
                 if all.count() > 0 {
-                    listening.store(all.finish(), encode(&zones), came).await;
+                    let position = if std::mem::take(&mut zones.has_changed) { encode(&zones) } else { Bytes::new() };
+                    listening.store(all.finish(), position, came).await;
                 }
             }
         };

@@ -23,8 +23,10 @@ const ODD_OFFSETS: [i32; 13] = [-570, -210, -150, 210, 270, 330, 345, 390, 525, 
 /// Senders go by a hash of their host name, or else of their address.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Zones {
-    /// In minutes, for those that are not in the source's zone.
-    offsets: BTreeMap<u64, i32>,
+    /// In minutes, or nothing for one that is in the source's zone.
+    offsets: BTreeMap<u64, Option<i32>>,
+    #[serde(skip)]
+    pub has_changed: bool,
     #[serde(skip)]
     heard: HashMap<u64, Heard>,
 }
@@ -56,7 +58,7 @@ impl Zones {
                 time?
             }
         };
-        let offset = *self.offsets.get(&sender).filter(|offset| **offset != minutes(usual, time))?;
+        let offset = self.offsets.get(&sender)?.filter(|offset| *offset != minutes(usual, time))?;
         Some(Envelope::Zone(
             format!("{}{:02}:{:02}", if offset < 0 { '-' } else { '+' }, offset.abs() / 60, offset.abs() % 60).into(),
         ))
@@ -71,25 +73,33 @@ impl Zones {
         usual: &TimeZone,
     ) -> Option<(i32, Nanos)> {
         let (own, known) = (minutes(usual, time), self.offsets.get(&sender).copied());
+        let offset = known.flatten().unwrap_or(own);
         let ahead = time.saturating_sub(arrival).saturating_add(Nanos::from(own) * MINUTE);
         let fits = |offset: &i32| ahead.abs_diff(Nanos::from(*offset) * MINUTE) <= DRIFT as u64;
-        let shown = [own].into_iter().chain((-12..=14).map(|hours| hours * 60)).chain(ODD_OFFSETS).find(fits)?;
+        let shown = [own].into_iter().chain((-12..=14).map(|hours| hours * 60)).chain(ODD_OFFSETS).find(fits);
+        let Some(shown) = shown else {
+            // If its zone puts a message in the future, that was the age of a backlog.
+            if known.is_none() || offset < own && ahead > Nanos::from(offset) * MINUTE {
+                self.set(sender, None);
+            }
+            return None;
+        };
         let since = doubt.filter(|(doubted, _)| *doubted == shown).map_or(arrival, |(_, since)| since);
         let is_proven = match before {
             // Nothing is sent before it happens.
-            _ if shown >= known.unwrap_or(own) => true,
+            _ if shown >= offset => true,
             // Its clock was put back.
             Some(before) => time < before - 10 * MINUTE || arrival - since >= PROOF,
             None => known.is_none(),
         };
-        if !is_proven {
-            return Some((shown, since));
-        } else if shown == own {
-            self.offsets.remove(&sender);
-        } else if self.offsets.len() < SENDERS || known.is_some() {
-            self.offsets.insert(sender, shown);
+        is_proven.then(|| self.set(sender, Some(shown).filter(|shown| *shown != own)));
+        (!is_proven).then_some((shown, since))
+    }
+
+    fn set(&mut self, sender: u64, offset: Option<i32>) {
+        if self.offsets.len() < SENDERS || self.offsets.contains_key(&sender) {
+            self.has_changed |= self.offsets.insert(sender, offset) != Some(offset);
         }
-        None
     }
 }
 
@@ -101,10 +111,14 @@ fn minutes(zone: &TimeZone, at: Nanos) -> i32 {
 mod tests {
     use super::*;
 
-    /// The zones that one sender's messages get, each with its arrival in UTC on 25 October 2026, and its own clock.
+    /// The zones that one sender's messages get, each with its arrival in UTC on 25 October 2026, and its own clock. At noon
+    /// the service restarts.
     fn zones_of(messages: &[(&str, &str)]) -> Vec<String> {
         let mut zones = Zones::default();
         let zone = |(arrival, clock): &(&str, &str)| {
+            if *arrival == "12:00:00" {
+                zones = postcard::from_bytes(&crate::source::encode(&zones)).unwrap();
+            }
             let arrival = format!("2026-10-25T{arrival}Z").parse::<jiff::Timestamp>().unwrap().as_nanosecond() as Nanos;
             let message = format!("<13>Oct 25 {clock} router app: text");
             let found = zones.of(message.as_bytes(), [127, 0, 0, 1].into(), arrival, &TimeZone::UTC);
@@ -126,6 +140,7 @@ mod tests {
         let backlog =
             [("09:00:00", "09:00:00"), ("12:00:00", "10:00:00"), ("12:00:01", "11:00:00"), ("12:00:20", "12:00:20")];
         assert_eq!(zones_of(&backlog), ["own"; 4]);
+        assert_eq!(zones_of(&[("12:00:00", "11:00:00"), ("12:00:01", "11:05:00")]), ["-01:00", "own"]);
     }
 
     #[test]

@@ -167,8 +167,11 @@ impl Driver {
                 repaired: totals.repaired,
                 lateness_seconds: seconds(progress.lateness),
                 history_bytes,
-                history_seconds: (whole_from > Nanos::MIN)
-                    .then(|| seconds(progress.watermark.saturating_sub(whole_from))),
+                history_seconds: progress
+                    .watermark
+                    .checked_sub(whole_from)
+                    .filter(|_| whole_from > Nanos::MIN)
+                    .map(seconds),
                 up: running.problem().is_none(),
                 problem: running.problem().or_else(|| trouble(&state.troubles, cep_io::now() - RECENT)),
             })

@@ -63,10 +63,27 @@ impl State {
         self.fresh_bytes -= self.fresh.drain(..delivered).map(|item| item.len() as u64).sum::<u64>();
     }
 
+    /// An item has been delivered. See [`Kept::episodes`].
+    pub fn note_delivery(&mut self, number: u64, item: Bytes, is_again: bool) {
+        self.kept.refused.contains_key(&number).then(|| self.set_refused(number, None));
+        let Some(episode) = (!self.kept.episodes.is_empty()).then(|| refused::episode_of(&item)).flatten() else {
+            return;
+        };
+        let Some((count, mut latest)) = self.kept.episodes.remove(&episode) else { return };
+        if latest <= Some(number) {
+            latest.take().inspect(|older| self.set_refused(*older, None));
+            // With none refused, an older one that was due may be on its way, and arrive after this.
+            let is_needed = count > 0 || !is_again;
+            is_needed.then(|| self.set_refused(*latest.insert(number), Some(Refusal { reason: String::new(), item })));
+        }
+        self.kept.due.extend(latest.filter(|_| count == 0));
+        self.kept.episodes.extend((count > 0 || latest.is_some()).then_some((episode, (count, latest))));
+    }
+
     /// Keeps an item aside, or no longer.
     pub fn set_refused(&mut self, number: u64, refusal: Option<Refusal>) {
-        let was_kept = self.kept.set(number, refusal.as_ref().map(|it| (it.reason.as_str(), it.item.len())));
-        self.cursor.tally.refused += u64::from(refusal.is_some() && !was_kept);
+        let was_kept = self.kept.set(number, refusal.as_ref().map(|it| (it.reason.as_str(), &it.item[..])));
+        self.cursor.tally.refused += u64::from(self.kept.refused.contains_key(&number) && !was_kept);
         self.cursor.version += 1;
         self.cursor.tally.changes.insert(number, (self.cursor.version, refusal));
     }
@@ -133,7 +150,7 @@ impl Queue {
     /// How many refused items are kept, and their size.
     pub fn kept(&self) -> (u64, u64) {
         let state = self.state.borrow();
-        (state.kept.sizes.len() as u64, state.kept.bytes)
+        (state.kept.refused.len() as u64, state.kept.bytes)
     }
 
     /// Whether nothing waits and nothing is kept.
@@ -143,12 +160,12 @@ impl Queue {
 
     pub fn last_refusal(&self) -> Option<String> {
         let state = self.state.borrow();
-        (!state.kept.sizes.is_empty()).then(|| state.kept.last_reason.clone())
+        (!state.kept.refused.is_empty()).then(|| state.kept.last_reason.clone())
     }
 
     /// The oldest few of those. It may read the disk.
     pub fn refusals(&self, most: usize) -> Outcome<Vec<Refusal>> {
-        let numbers = Vec::from_iter(self.state.borrow().kept.sizes.keys().copied().take(most));
+        let numbers = Vec::from_iter(self.state.borrow().kept.refused.keys().copied().take(most));
         numbers.into_iter().filter_map(|number| self.refusal(number).transpose()).collect()
     }
 
@@ -159,16 +176,18 @@ impl Queue {
 
     /// Has them handed out again.
     pub fn resend_refused(&self) {
-        self.state.send_modify(|state| state.kept.due = state.kept.sizes.keys().copied().collect());
+        self.state.send_modify(|state| state.kept.due = state.kept.refused.keys().copied().collect());
     }
 
     pub fn discard_refused(&self) {
         self.state.send_modify(|state| {
             state.kept.due.clear();
-            while let Some((&number, _)) = state.kept.sizes.first_key_value() {
+            while let Some((&number, _)) = state.kept.refused.first_key_value() {
                 state.set_refused(number, None);
                 state.cursor.tally.discarded += 1;
             }
+            let latest = std::mem::take(&mut state.kept.episodes).into_values().filter_map(|(_, latest)| latest);
+            latest.for_each(|number| state.set_refused(number, None));
             state.awaited = state.cursor.version;
         });
     }

@@ -115,10 +115,11 @@ impl Reader {
                 if !is_again {
                     (passed, bytes) = (passed + 1, bytes + item.len() as u64);
                 }
-                // One that was given up on its way stays so.
-                let has_changed = if is_again { state.kept.sizes.contains_key(&number) } else { reason.is_some() };
-                if has_changed {
-                    state.set_refused(number, reason.map(|reason| Refusal { reason, item }));
+                match reason {
+                    None => state.note_delivery(number, item, is_again),
+                    // One that was given up on its way stays so.
+                    Some(_) if is_again && !state.kept.refused.contains_key(&number) => {}
+                    Some(reason) => state.set_refused(number, Some(Refusal { reason, item })),
                 }
             }
             state.advance(passed, bytes, memo);

@@ -4,7 +4,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
+use cep_node::format::decode;
+use cep_node::format::queue::Delivery;
 use redb::{ReadTransaction, ReadableTable, TableDefinition, WriteTransaction};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::disk::{NUMBERS, Outcome};
 
@@ -30,20 +33,44 @@ pub struct Tally {
 /// What is known of them without the disk.
 #[derive(Default)]
 pub struct Kept {
-    pub sizes: BTreeMap<u64, u64>,
+    /// With their sizes, and their episodes' rules and keys.
+    pub refused: BTreeMap<u64, (u64, Option<Episode>)>,
     pub bytes: u64,
     pub last_reason: String,
+    /// For those rules and keys: how many are refused, and the latest match that was delivered. That is kept too, with no
+    /// reason, and is sent again after them. Otherwise an old beginning would fire for ever, or an old end resolve a new one.
+    pub episodes: BTreeMap<Episode, (usize, Option<u64>)>,
     /// Those that are to be handed out again.
     pub due: BTreeSet<u64>,
 }
 
+pub type Episode = (u64, Vec<String>);
+
+pub fn episode_of(item: &[u8]) -> Option<Episode> {
+    let Delivery { json, key_values, .. } =
+        decode::<Delivery>(&Bytes::copy_from_slice(item)).filter(|it| it.clears.is_some())?;
+    let found: serde_json::Value = serde_json::from_str(&json).ok()?;
+    Some((xxh3_64(found["rule"].as_str()?.as_bytes()), key_values))
+}
+
 impl Kept {
-    /// Keeps an item, or keeps it no longer. Says whether it was kept before.
-    pub fn set(&mut self, number: u64, refusal: Option<(&str, usize)>) -> bool {
-        let before = self.sizes.remove(&number).inspect(|size| self.bytes -= size);
-        if let Some((reason, size)) = refusal {
-            self.sizes.insert(number, size as u64);
-            (self.bytes, self.last_reason) = (self.bytes + size as u64, reason.into());
+    /// Keeps an item, or keeps it no longer. Says whether it was kept as refused before.
+    pub fn set(&mut self, number: u64, refusal: Option<(&str, &[u8])>) -> bool {
+        let before = self.refused.remove(&number);
+        if let Some((size, episode)) = &before {
+            self.bytes -= size;
+            episode.iter().for_each(|episode| _ = self.episodes.get_mut(episode).map(|(count, _)| *count -= 1));
+        }
+        if let Some((reason, item)) = refusal {
+            let episode = episode_of(item);
+            if let Some((count, latest)) = episode.clone().map(|episode| self.episodes.entry(episode).or_default()) {
+                *count += usize::from(!reason.is_empty());
+                *latest = if reason.is_empty() { Some(number) } else { latest.filter(|latest| *latest != number) };
+            }
+            if !reason.is_empty() {
+                self.refused.insert(number, (item.len() as u64, episode));
+                (self.bytes, self.last_reason) = (self.bytes + item.len() as u64, reason.into());
+            }
         }
         before.is_some()
     }
@@ -53,8 +80,9 @@ pub fn read(reading: &ReadTransaction, queue: &str) -> Outcome<(Tally, Kept)> {
     let (numbers, mut kept) = (reading.open_table(NUMBERS)?, Kept::default());
     for row in reading.open_table(REFUSED)?.range((queue, 0)..(queue, u64::MAX))? {
         let (key, value) = row?;
-        kept.set(key.value().1, Some((value.value().0, value.value().1.len())));
+        kept.set(key.value().1, Some((value.value().0, value.value().1)));
     }
+    kept.due.extend(kept.episodes.values().filter_map(|(count, latest)| latest.filter(|_| *count == 0)));
     let count = |what| numbers.get(&*format!("{what} of {queue}")).map(|found| found.map_or(0, |it| it.value()));
     Ok((Tally { refused: count("refused")?, discarded: count("discarded")?, ..Tally::default() }, kept))
 }

@@ -2,8 +2,7 @@
 
 use std::collections::HashMap;
 use std::convert::Infallible;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use axum::Router;
@@ -25,20 +24,28 @@ const CONNECTIONS: u64 = 4096;
 /// How long a connection may wait with its next request's head. Clients that pool theirs mostly give them up sooner.
 const IDLE: Duration = Duration::from_secs(120);
 const COMPLAINTS: Duration = Duration::from_secs(60);
+/// How long a connection is safe from being closed for a new one: when it is idle, and with a request in hand.
+const SAFE: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(15)];
 
-/// What the acceptor can see of a connection. Each request in hand has a weak reference to `busy`.
-#[derive(Clone, Default)]
-struct Activity {
-    busy: Arc<()>,
-    /// How many connections had been accepted when it was last used.
-    last: Arc<AtomicUsize>,
+/// When a connection was last used. Each request in hand has a weak reference to it.
+#[derive(Clone)]
+struct Activity(Arc<Mutex<Instant>>);
+
+impl Activity {
+    fn last(&self) -> std::sync::MutexGuard<'_, Instant> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn safe_until(&self) -> Instant {
+        *self.last() + SAFE[usize::from(Arc::weak_count(&self.0) > 0)]
+    }
 }
 
 /// Serves until it is told to stop, and then until the requests in hand are answered.
 pub async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, routes: Router, mut stops: watch::Receiver<bool>) {
     let most = getrlimit(Resource::Nofile).current.map_or(CONNECTIONS, |files| CONNECTIONS.min(files / 2)) as usize;
     let (mut tasks, mut open) = (JoinSet::new(), HashMap::<_, (AbortHandle, Activity)>::new());
-    let (accepted, mut complained) = (Arc::new(AtomicUsize::new(0)), None::<Instant>);
+    let mut complained = None::<Instant>;
     let mut complain = |problem: String| {
         if complained.is_none_or(|last| last.elapsed() > COMPLAINTS) {
             complained = Some(Instant::now());
@@ -46,6 +53,10 @@ pub async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, routes: Rout
         }
     };
     loop {
+        if open.len() > most {
+            let oldest = open.values().min_by_key(|(_, activity)| activity.safe_until());
+            oldest.filter(|(_, activity)| activity.safe_until() < Instant::now()).inspect(|(task, _)| task.abort());
+        }
         let stream = tokio::select! {
             biased;
             () = stops.wait_for(|stops| *stops).map(drop) => break,
@@ -53,26 +64,19 @@ pub async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, routes: Rout
                 open.remove(&ended.map_or_else(|cause| cause.id(), |(id, ())| id));
                 continue;
             }
-            // Those that were told to close may not have yet.
-            stream = listener.accept(), if tasks.len() <= most => stream,
+            () = sleep(Duration::from_millis(20)), if open.len() > most => continue,
+            stream = listener.accept(), if open.len() <= most => stream,
         };
         let Ok((stream, _)) = stream.inspect_err(|cause| complain(format!("cannot accept a connection: {cause}")))
         else {
             sleep(Duration::from_millis(50)).await;
             continue;
         };
-        if open.len() >= most {
+        if open.len() == most {
             complain(format!("{most} connections are open, so each new one closes the one that is idle longest"));
-            let rank = |activity: &Activity| (Arc::weak_count(&activity.busy) > 0, activity.last.load(Relaxed));
-            open.values().min_by_key(|(_, activity)| rank(activity)).inspect(|(task, _)| task.abort());
         }
-        let activity = Activity { last: Arc::new(accepted.fetch_add(1, Relaxed).into()), ..Activity::default() };
-        let connection = Connection {
-            routes: routes.clone(),
-            activity: activity.clone(),
-            accepted: Arc::clone(&accepted),
-            stops: stops.clone(),
-        };
+        let activity = Activity(Arc::new(Instant::now().into()));
+        let connection = Connection { routes: routes.clone(), activity: activity.clone(), stops: stops.clone() };
         let task = tasks.spawn(connection.open(stream, tls.clone()));
         open.insert(task.id(), (task, activity));
     }
@@ -83,7 +87,6 @@ pub async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, routes: Rout
 struct Connection {
     routes: Router,
     activity: Activity,
-    accepted: Arc<AtomicUsize>,
     stops: watch::Receiver<bool>,
 }
 
@@ -97,11 +100,11 @@ impl Connection {
     }
 
     async fn serve(self, stream: impl AsyncRead + AsyncWrite + Unpin) {
-        let Connection { routes, activity, accepted, mut stops } = self;
+        let Connection { routes, activity, mut stops } = self;
         let routes = TowerToHyperService::new(routes);
         let service = service_fn(move |request| {
-            activity.last.store(accepted.load(Relaxed), Relaxed);
-            let busy = Arc::downgrade(&activity.busy);
+            *activity.last() = Instant::now();
+            let busy = Arc::downgrade(&activity.0);
             // An answer may go on for as long as it is read.
             let holding = move |frame| {
                 let _busy = &busy;

@@ -13,6 +13,7 @@ use cep_node::format::journal::Block;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
+use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use super::upload::{self, Refused, Share, WAITING_BYTES};
 use super::{Refusal, metrics, page, refusal, trial};
@@ -77,13 +78,11 @@ async fn take(
     room: Arc<Semaphore>,
 ) -> Answer<Response> {
     let refuse = |(code, reason): Refused| {
-        if code != StatusCode::TOO_MANY_REQUESTS {
-            return Ok(refusal(code, reason));
-        }
-        control.driver.tell(Driver::doubt_sources);
-        // Prometheus and some exporters drop what is refused with 429.
+        (code == StatusCode::TOO_MANY_REQUESTS).then(|| control.driver.tell(Driver::doubt_sources));
+        // Prometheus and some exporters try again only after a 5xx.
+        let may_pass = [StatusCode::TOO_MANY_REQUESTS, StatusCode::REQUEST_TIMEOUT].contains(&code);
         let is_telemetry = upload::protocol(&headers, signal).is_ok_and(|it| it.is_some());
-        Ok(refusal(if is_telemetry { StatusCode::SERVICE_UNAVAILABLE } else { code }, reason))
+        Ok(refusal(if may_pass && is_telemetry { StatusCode::SERVICE_UNAVAILABLE } else { code }, reason))
     };
     let reading = async {
         let (protocol, mut share) = (upload::protocol(&headers, signal)?, Share::of(&room)?);
@@ -93,9 +92,10 @@ async fn take(
         Ok(read) => read,
         Err(refused) => return refuse(refused),
     };
-    // Those senders give no key. But all that they send has its time in it, so the same body is the same batch.
-    let own_key = protocol.map(|_| xxhash_rust::xxh3::xxh3_128(&whole).to_le_bytes());
     let records = control.cut(&name, whole, protocol).await?;
+    // Those senders give no key. But each of their records has a time, so the same records are the same batch.
+    let digest = |seed, block: &Block| xxh3_128_with_seed(&block.bytes, seed as u64);
+    let own_key = protocol.map(|_| records.iter().fold(0, digest).to_le_bytes());
     if let Err(refused) = share.grow_to(records.iter().map(Block::weight).sum()) {
         return refuse(refused);
     }
