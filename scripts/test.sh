@@ -22,8 +22,9 @@ javac --release 17 -Xlint:all -Werror -proc:none -cp "$jackson:${flink[0]}/*" -d
 RUSTDOCFLAGS='-D warnings' cargo doc --locked --workspace --no-deps --lib
 # One build serves both clippy and the tests.
 export RUSTC_WORKSPACE_WRAPPER=$PWD/scripts/clippy-rustc.sh
-# The README's first command builds this, and the next build replaces its program.
+# The README's first command builds this, the next is for the edge, and the last replaces their program.
 cargo build --locked --no-default-features
+cargo build --locked --no-default-features --features serve
 cargo build --locked --workspace --all-targets
 # This also runs the examples in the README and the docs. The ignored tests are those that need other programs.
 cargo test --locked --workspace -- --include-ignored

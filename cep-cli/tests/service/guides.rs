@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::folder::{Folder, fields_of};
 use crate::hook::Hook;
-use crate::process::{Process, Server, Service, free_address, named, now, pause, until};
+use crate::process::{ALONE, Process, Server, Service, free_address, named, now, pause, until};
 
 /// A folder with a page's first blocks, in which some addresses are replaced.
 fn guide(page: &str, http: &str, replaced: &[(&str, &str)]) -> Folder {
@@ -236,15 +236,57 @@ fn prometheus() {
     assert_eq!(times, Vec::from_iter(scraped.take(times.len())));
 }
 
-#[test]
-#[ignore = "needs kcat"]
-fn kafka() {
+/// With its servers, and the topic `alerts`.
+fn mock_cluster() -> (Process, String) {
     let scratch = Folder::with_rules("");
     let flags = ["-b", "unused", "-X", "test.mock.num.brokers=3", "-C", "-t", "idle"];
     let cluster = Process::start(&scratch, "log", Command::new("kcat").args(flags));
     let servers = until("the cluster is up", || {
         Some(scratch.text("log").split_once("replaced with ")?.1.split_once('\n')?.0.to_owned())
     });
+    run(Command::new("kcat").args(["-b", &servers, "-L", "-t", "alerts"]), "");
+    (cluster, servers)
+}
+
+/// The first field of each match in that topic, once there are so many. One that was sent twice counts once.
+fn alerts(servers: &str, count: usize) -> Vec<Option<i64>> {
+    until(&format!("there are {count} alerts"), || {
+        let read =
+            run(Command::new("kcat").args(["-b", servers, "-C", "-t", "alerts", "-e", "-q", "-f", "%k %s\n"]), "");
+        let keyed =
+            read.lines().map(|line| line.split_once(' ').unwrap()).inspect(|(key, json)| assert!(json.contains(key)));
+        let distinct = std::collections::BTreeSet::from_iter(keyed.map(|(_, json)| json));
+        let mut ids = Vec::from_iter(distinct.into_iter().map(|json| fields_of(json)[0].as_i64()));
+        ids.sort();
+        Some(ids).filter(|ids| ids.len() >= count)
+    })
+}
+
+#[test]
+#[ignore = "needs kcat"]
+fn a_kafka_sink_delivers_what_it_had_at_a_crash_in_an_outage() {
+    let ((cluster, servers), folder) = (mock_cluster(), Folder::echoing("id: int"));
+    let config = format!(
+        "{ALONE}[sources.web]\nhttp = true\nlateness = \"0s\"\n[sinks.out]\nkafka = {{ url = \"{servers}\", topic = \"alerts\" }}"
+    );
+    let service = folder.file("c.toml", config).serve();
+    let send =
+        |ids: std::ops::Range<i64>| service.send("web", String::from_iter(ids.map(|id| format!("{{\"id\":{id}}}\n"))));
+    send(0..100);
+    alerts(&servers, 100);
+    cluster.signal(Signal::STOP);
+    send(100..200);
+    until("it has a problem", || service.get("/v1/status")["nodes"][0]["sinks"][0]["problem"].as_str().map(drop));
+    drop(service);
+    let _service = folder.serve();
+    cluster.signal(Signal::CONT);
+    assert_eq!(alerts(&servers, 200), Vec::from_iter((0..200).map(Some)));
+}
+
+#[test]
+#[ignore = "needs kcat"]
+fn kafka() {
+    let (cluster, servers) = mock_cluster();
     let folder = guide("kafka", "127.0.0.1:0", &[("localhost:9092", &servers)]);
     // A day's backlog, in which each hundredth order is unpaid, and the payments are all in one partition.
     let began = now() - 86_400_000;
@@ -278,34 +320,19 @@ fn kafka() {
         }
         send("payments", 2, "zstd", orders.filter(|id| id % 100 != 0).map(|id| line("order", id, 1000)).collect());
     };
-    let alerts = |count: usize| {
-        until(&format!("there are {count} alerts"), || {
-            let read =
-                run(Command::new("kcat").args(["-b", &servers, "-C", "-t", "alerts", "-e", "-q", "-f", "%k %s\n"]), "");
-            let keyed = read
-                .lines()
-                .map(|line| line.split_once(' ').unwrap())
-                .inspect(|(key, json)| assert!(json.contains(key)));
-            let distinct = std::collections::BTreeSet::from_iter(keyed.map(|(_, json)| json));
-            let mut ids = Vec::from_iter(distinct.into_iter().map(|json| fields_of(json)[0].as_i64()));
-            ids.sort();
-            Some(ids).filter(|ids| ids.len() >= count)
-        })
-    };
-    run(Command::new("kcat").args(["-b", &servers, "-L", "-t", "alerts"]), "");
     produce(0..20_000);
     let service = folder.serve();
     until("some are stored", || (source(&service, "shop")["records"] != 0).then_some(()));
     drop(service);
     let service = folder.serve();
     has_stored(&service, "shop", 39_800);
-    assert_eq!(alerts(200), Vec::from_iter((0..200).map(|number| Some(100 * number))));
+    assert_eq!(alerts(&servers, 200), Vec::from_iter((0..200).map(|number| Some(100 * number))));
 
     cluster.signal(Signal::STOP);
     is_up(&service, "shop", false);
     cluster.signal(Signal::CONT);
     let order = json!({ "ts": now() - 660_000, "id": 20_000 });
     run(Command::new("kcat").args(["-b", &servers, "-P", "-t", "orders"]), &order.to_string());
-    assert_eq!(alerts(201), Vec::from_iter((0..=200).map(|number| Some(100 * number))));
+    assert_eq!(alerts(&servers, 201), Vec::from_iter((0..=200).map(|number| Some(100 * number))));
     assert_eq!(source(&service, "shop")["records"], 39_801);
 }

@@ -131,3 +131,16 @@ fn a_silent_source_is_waited_for_unless_its_patience_runs_out() {
     assert_eq!(folder.text("log").matches(told).count(), 1);
     assert_eq!(service.send("bank", order("Payment", 1, second(0) + 500))["late"], 1);
 }
+
+#[test]
+fn an_event_that_is_late_by_whole_hours_is_told_to_name_its_zone() {
+    let shop = Shop::start(RULES, &["web"], "");
+    shop.send("web", &order("Order", 1, now()));
+    pause(1500);
+    let hint = |minutes: i64| {
+        let receipt = shop.server().send("web", order("Order", 2, now() - minutes * 60_000));
+        receipt["problems"][0].as_str().unwrap().rsplit("; ").next().unwrap().to_owned()
+    };
+    assert_eq!(hint(300), "if its sender writes a local time, give the source its `tz`");
+    assert_eq!(hint(315), "for events of the past, give the source clock = \"event\"");
+}
