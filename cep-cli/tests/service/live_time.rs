@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use crate::folder::{Folder, fields_of};
 use crate::process::{ALONE, TO_FILE, free_address, now, pause, until};
+use crate::shop::{RULES, Shop};
 use crate::workload::{order, second};
 
 pub const UNPAID: &str = "
