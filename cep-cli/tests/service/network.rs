@@ -193,3 +193,51 @@ fn the_children_of_up_end_when_it_is_killed() {
     let has_ended = |pid: &String| std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default().is_empty();
     until("they have ended", || Some(()).filter(|()| family.iter().all(has_ended)));
 }
+
+#[test]
+#[ignore = "needs nats-server"]
+fn between_heartbeats_a_link_carries_only_the_watermarks_that_are_waited_for() {
+    let folder = Folder::with_rules(&format!("{}  event Noise {{ ts: time }}", crate::shop::RULES));
+    let nodes =
+        "[nodes]\nhub = {}\nrelay = { parent = \"hub\" }\neast = { parent = \"relay\" }\nwest = { parent = \"hub\" }\n";
+    let sources = ["east", "west"].map(|site| source(site, "lateness = \"0s\"")).concat();
+    let placement = "[placement]\nheartbeat = \"1h\"\nrules = { Paid.node = \"hub\", Unpaid.node = \"hub\" }\n";
+    folder.file("c.toml", format!("rules = [\"rules.cep\"]\n{nodes}{placement}{sources}{}", sink("hub", "")));
+    let up = Process::start(&folder, "log", &mut folder.command("up c.toml"));
+    let (hub, sites) = (folder.node("hub"), ["east", "west"].map(|site| (site, folder.node(site))));
+    let hum = |milliseconds: std::ops::Range<i64>| {
+        for at in milliseconds.step_by(100) {
+            sites
+                .iter()
+                .for_each(|(site, server)| server.insist(site, at as usize, &order("Noise", 0, second(0) + at)));
+            pause(25);
+        }
+    };
+    let carried = || {
+        let links = hub.get("/v1/status")["nodes"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .flat_map(|node| node["links"].as_array().unwrap().clone())
+            .collect::<Vec<_>>();
+        links.iter().map(|link| link["sent_bytes"].as_u64().unwrap()).sum::<u64>()
+    };
+    hum(0..1000);
+    until("the hub has both sites' watermarks", || {
+        let links = named(&hub.get("/v1/status")["nodes"], "hub")["links"].clone();
+        links.as_array().unwrap().iter().all(|link| link["lag_seconds"].is_number()).then_some(())
+    });
+    pause(500);
+    let before = carried();
+    hum(1000..4000);
+    assert_eq!(carried(), before);
+
+    // The payment waits for the far site's watermark, and the other order's deadline for both.
+    let (at, west) = (second(4), &sites[1].1);
+    west.send("west", [order("Order", 1, at), order("Order", 2, at), order("Payment", 1, at + 50)].concat());
+    hum(4100..4300);
+    assert_eq!(folder.rows("hub.jsonl", 1), json!([[1]]));
+    hum(4300..7200);
+    assert_eq!(folder.rows("hub.jsonl", 2), json!([[1], [2]]));
+    up.stop();
+}

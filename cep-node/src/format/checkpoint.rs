@@ -9,8 +9,8 @@ use cep_lang::Nanos;
 use serde::{Deserialize, Serialize};
 
 use super::frame::{
-    Barrier, BarrierAck, Change, Command, Cuts, Errand, Forces, Gap, Loss, Meter, Numbers, PeerMessage, Reason,
-    Request, Revision,
+    Awaited, Barrier, BarrierAck, Change, Command, Cuts, Errand, Forces, Gap, Loss, Meter, Numbers, PeerMessage,
+    Reason, Request, Revision,
 };
 
 /// A machine between two batches of its journal.
@@ -284,6 +284,10 @@ pub struct Link {
     /// For each of those, how many corrections its stream had had before. There are none in what was migrated.
     #[prost(uint64, repeated, tag = 16)]
     pub kept_corrections: Vec<u64>,
+    #[prost(message, required, tag = 17)]
+    pub asked: Awaited,
+    #[prost(message, required, tag = 18)]
+    pub peer_awaits: Awaited,
 }
 
 /// The watermarks that both ends of a link know the one to have told the other, in grains.

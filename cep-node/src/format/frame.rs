@@ -29,7 +29,7 @@ pub struct PeerMessage {
     /// That of the sender's deployment. Messages about streams and shards count only within it.
     #[prost(uint64, tag = 1)]
     pub generation: u64,
-    #[prost(oneof = "Message", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19")]
+    #[prost(oneof = "Message", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20")]
     pub message: Option<Message>,
 }
 
@@ -78,6 +78,8 @@ pub enum Message {
     BarrierAck(Box<BarrierAck>),
     #[prost(message, tag = 19)]
     Commit(Box<Commit>),
+    #[prost(message, tag = 20)]
+    Await(Awaited),
 }
 
 impl Message {
@@ -100,6 +102,17 @@ pub struct Numbers {
 pub struct Names {
     #[prost(string, repeated, tag = 1)]
     pub all: Vec<String>,
+}
+
+/// The times, in grains, for which something on the sender's side waits. It is to be told at once whenever a watermark on
+/// the link moves among them or past them. This takes the place of the last such message.
+#[derive(Clone, Copy, PartialEq, prost::Message)]
+pub struct Awaited {
+    #[prost(sint64, tag = 1)]
+    pub from: i64,
+    /// How many they are. None are if nothing waits.
+    #[prost(uint64, tag = 2)]
+    pub count: u64,
 }
 
 /// How far each stream on the link has come, in grains and as changes to the last such message. Under steady load all

@@ -2,12 +2,13 @@
 //! nothing else, so a host that logs them can bring it back from any crash.
 //!
 //! Rows flow along `routes` through each `shard` that runs here, which is `keyed` or a `sink`, within one `budget`.
-//! `watermarks` say how far each stream has come, and the `pace` how far each shard may go.
+//! `watermarks` say how far each stream has come, as often as a neighbour is `awaiting` them, and the `pace` how far each shard may go.
 //! The node `weigh`s the forces at each heartbeat, and shards cross one link at a time in a
 //! `handover`, with `detours` where there is no room. `holds` keep units where the user wants them, and `gaps` are
 //! times in which a silent source is not waited for. When the deployment changes, a new node takes over the state
 //! (`reconfigure`), in its `stored` form.
 
+mod awaiting;
 mod budget;
 mod detours;
 mod gaps;
@@ -36,7 +37,7 @@ use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
 use crate::format::checkpoint::{Ending, Party};
-use crate::format::frame::{Gap, Message};
+use crate::format::frame::{Awaited, Gap, Message};
 use crate::graph::{ShardId, StreamId, UnitId};
 use crate::stream::wire::{self, Streams};
 use crate::stream::{Chunk, Usage};
@@ -164,6 +165,9 @@ struct Link {
     calm: u64,
     told: Timetable,
     learnt: Timetable,
+    /// The times that the peer knows this node to wait for, and those that it waits for itself.
+    asked: Awaited,
+    peer_awaits: Awaited,
     /// The units with state that the peer knows this node to run, and those that it runs itself.
     told_hosting: BTreeSet<UnitId>,
     peer_hosting: BTreeSet<UnitId>,
@@ -176,7 +180,7 @@ struct Link {
 impl Link {
     fn send(&mut self, message: Message) {
         self.is_due = true;
-        self.said += u64::from(!matches!(message, Message::Watermarks(_)));
+        self.said += u64::from(!matches!(message, Message::Watermarks(_) | Message::Await(_)));
         self.outbox.push(message);
     }
 
@@ -226,6 +230,7 @@ impl Node {
     /// Between heartbeats: does and sends all that the watermarks allow.
     pub fn pulse(&mut self, network: &Network) {
         self.run_all(network);
+        self.ask_for_watermarks(network);
         self.tell_watermarks(network, false);
     }
 
@@ -239,6 +244,7 @@ impl Node {
             return;
         }
         self.tell_hosting(network, 0..self.links.len());
+        self.ask_for_watermarks(network);
         self.tell_watermarks(network, true);
         if !self.is_frozen {
             self.seek_goals(network);
@@ -260,6 +266,7 @@ impl Node {
                 None => self.news.push(News::SetAside(format!("some events from `{}`", network.peer(self.id, link)))),
             },
             Message::Watermarks(watermarks) => self.learn_watermarks(network, link, &watermarks),
+            Message::Await(times) => self.links[link].peer_awaits = times,
             Message::Unsubscribe(stream) => self.unsubscribe(link, stream),
             Message::Hosting(changed) => {
                 let hosting = &mut self.links[link].peer_hosting;

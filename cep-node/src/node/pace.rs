@@ -69,14 +69,16 @@ impl Node {
             return (is_gate && graph.shard(shard).timing.can_be_missed).then(after_rows)?;
         }
         let (is_sink, mut is_any_missing) = (matches!(graph.unit_of(shard).work, Work::Sink(_)), false);
+        // A watermark that nothing has waited for is a heartbeat old.
+        let patience = PATIENCE.max(network.terms.heartbeat.saturating_mul(2));
         let awaited = |stream| {
             let (timing, Route { watermark, advanced_at, .. }) =
                 (graph.stream(stream).timing, self.routes.get(&stream)?);
             // One that is back, but has much to catch up on, must not hold up the others a second time.
             let is_far_behind = watermark.time < running.state.time()
-                && watermark.time < self.now.saturating_sub(timing.lateness).saturating_sub(PATIENCE);
+                && watermark.time < self.now.saturating_sub(timing.lateness).saturating_sub(patience);
             let may_be_missed = if is_sink { timing.has_wall_clock } else { timing.can_be_missed };
-            let is_missing = may_be_missed && (self.uptime - advanced_at >= PATIENCE || is_far_behind);
+            let is_missing = may_be_missed && (self.uptime - advanced_at >= patience || is_far_behind);
             is_any_missing |= is_missing;
             (!is_missing).then_some(*watermark)
         };

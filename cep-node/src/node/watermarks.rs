@@ -7,9 +7,9 @@
 use cep_core::place::{NEVER, Watermark};
 use cep_lang::Nanos;
 
-use super::Node;
+use super::{Link, Node};
 use crate::format::checkpoint::Ending;
-use crate::format::frame::{Message, Watermarks};
+use crate::format::frame::{Awaited, Message, Watermarks};
 use crate::graph::StreamId;
 use crate::{Network, NodeId};
 
@@ -25,6 +25,14 @@ pub struct Timetable {
 }
 
 impl Timetable {
+    /// Whether some stream has come or gone, or has moved among the times that are awaited or past them.
+    fn is_outdated(&self, streams: &[(StreamId, i64)], awaited: Awaited) -> bool {
+        let matters = |(&(known, before), &(stream, now)): (&(StreamId, i64), &(StreamId, i64))| {
+            known != stream || now > before && awaited.is_after(before) && now >= awaited.from
+        };
+        self.streams.len() != streams.len() || self.streams.iter().zip(streams).any(matters)
+    }
+
     /// Becomes `new`, and says how.
     fn change_to(&mut self, new: Timetable) -> Watermarks {
         let find = |table: &Timetable, stream| {
@@ -74,11 +82,17 @@ impl Timetable {
     }
 }
 
-fn grain(network: &Network) -> Nanos {
+impl Link {
+    pub(super) fn is_heard(&self, beats: u64) -> bool {
+        beats <= self.heard + SILENCE
+    }
+}
+
+pub(super) fn grain(network: &Network) -> Nanos {
     network.terms.grain.unwrap_or(network.terms.heartbeat)
 }
 
-fn in_grains(time: Nanos, grain: Nanos) -> i64 {
+pub(super) fn in_grains(time: Nanos, grain: Nanos) -> i64 {
     if time == NEVER { time } else { time.div_euclid(grain) }
 }
 
@@ -151,9 +165,10 @@ impl Node {
         self.ending.reached
     }
 
-    /// Between heartbeats, only a neighbour for whom some watermark has moved is told.
+    /// Between heartbeats, a neighbour is told only if it waits for that, or gets a frame anyway. A change needs a
+    /// network that has nothing left to say, and release 0.1.0 told all at once.
     pub(super) fn tell_watermarks(&mut self, network: &Network, is_beat: bool) {
-        let grain = grain(network);
+        let (grain, is_eager) = (grain(network), self.is_frozen || self.is_in_format_1);
         let mut tables = vec![Vec::new(); self.links.len()];
         for (&stream, route) in self.routes.iter().filter(|(_, route)| route.watermark.time > Nanos::MIN) {
             route.to.iter().for_each(|&link| tables[link].push((stream, in_grains(route.watermark.time, grain))));
@@ -163,7 +178,8 @@ impl Node {
             link.is_due = true;
             let is_news = streams != link.told.streams && !link.is_abandoned;
             link.said += u64::from(is_news);
-            if (is_beat || is_news) && self.beats <= link.heard + SILENCE {
+            let is_wanted = || is_eager || !link.outbox.is_empty() || link.told.is_outdated(&streams, link.peer_awaits);
+            if (is_beat || is_news && is_wanted()) && link.is_heard(self.beats) {
                 let watermarks =
                     link.told.change_to(Timetable { reached: in_grains(self.ending.reached, grain), streams });
                 link.send(Message::Watermarks(watermarks));
