@@ -79,19 +79,39 @@ fn failures_are_counted_on_after_a_crash() {
     assert_eq!(sink(&folder.serve())["failures"].as_u64(), failures);
 }
 
+const HOT: &str = "event Heat { n: int }  rule Hot { match Heat as it  over last 1h  where it.n > 9  clear when it.n < 5  emit { it.n } }";
+
+fn numbers(hook: &Hook, count: usize) -> Value {
+    hook.bodies(count).iter().map(|body| body["fields"]["n"].clone()).collect()
+}
+
 #[test]
 fn an_episode_that_is_sent_again_is_followed_by_the_latest_word_on_its_key() {
-    let rules = "event Heat { n: int }  rule Hot { match Heat as it  over last 1h  where it.n > 9  clear when it.n < 5  emit { it.n } }";
-    let (folder, hook) = (Folder::with_rules(rules), Hook::start());
+    let (folder, hook) = (Folder::with_rules(HOT), Hook::start());
     let service = folder.file("c.toml", config(&hook.url)).serve();
     hook.refuse(Some("\"n\":10"));
     [10, 1, 20, 2].iter().for_each(|n| _ = service.send("web", json!({ "n": n })));
     counts(&service, [3, 1, 1]);
     service.process.stop();
-    let (service, hook) = (folder.serve(), Hook::start());
-    folder.file("c.toml", config(&hook.url)).cep("reload c.toml");
+    let service = folder.serve();
+    hook.refuse(None);
     folder.cep("resend c.toml hook");
     counts(&service, [4, 1, 0]);
     service.send("web", json!({ "n": 30 }));
-    assert_eq!(Value::from_iter(hook.bodies(3).iter().map(|body| body["fields"]["n"].clone())), json!([10, 2, 30]));
+    assert_eq!(numbers(&hook, 6), json!([1, 20, 2, 10, 2, 30]));
+}
+
+#[test]
+fn the_latest_word_follows_even_if_a_part_is_refused_again() {
+    let (folder, hook) = (Folder::with_rules(HOT), Hook::start());
+    let service = folder.file("c.toml", config(&hook.url)).serve();
+    hook.refuse(Some("\"n\":1"));
+    [10, 2, 11, 3].iter().for_each(|n| _ = service.send("web", json!({ "n": n })));
+    counts(&service, [2, 2, 2]);
+    hook.refuse(Some("\"n\":10"));
+    folder.cep("resend c.toml hook");
+    assert_eq!(numbers(&hook, 4), json!([2, 3, 11, 3]));
+    folder.cep("resend c.toml hook --discard");
+    service.send("web", json!({ "n": 30 }));
+    assert_eq!(numbers(&hook, 5), json!([2, 3, 11, 3, 30]));
 }

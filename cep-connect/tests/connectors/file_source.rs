@@ -324,8 +324,63 @@ async fn a_file_that_comes_back_or_is_replaced_by_a_longer_copy_is_not_read_agai
         log.append("../away/app.log", "2\n");
         fs::rename(log.path("../away"), log.path("disk")).unwrap();
         log.1.receives(&["1", "2"]).await;
-        log.append("copy", "1\n2\n3\n");
-        fs::rename(log.path("copy"), log.path("disk/app.log")).unwrap();
-        log.1.receives(&["1", "2", "3"]).await;
+        // The same bytes, a copy that ends within a line, and the whole.
+        for copy in ["1\n2\n", "1\n2\n3\n4", "1\n2\n3\n44\n"] {
+            log.append("copy", copy);
+            fs::rename(log.path("copy"), log.path("disk/app.log")).unwrap();
+            tokio::time::sleep(Duration::from_millis(300)).await;
+        }
+        log.1.receives(&["1", "2", "3", "44"]).await;
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_empty_log_does_not_hold_up_what_was_rotated_before_it() {
+    for file in ["app.log", "*.log", "app.log*"] {
+        let log = Log::of(file, Format::Lines);
+        let rotate = || {
+            log.rotate("compress\ndelaycompress", "");
+            fs::write(log.path(""), "").unwrap();
+        };
+        log.append("", "1\n");
+        log.run_until(&["1"]).await;
+        rotate();
+        log.append("", "2\n");
+        rotate();
+        log.run_until(&["1", "2"]).await;
+        log.rotate("compress\ndelaycompress", "3");
+        log.run_until(&["1", "2", "3"]).await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_empty_log_does_not_take_a_sibling_for_its_rotation() {
+    let log = Log::of("web", Format::Lines);
+    log.append("web", "");
+    log.run_until(&[""; 0]).await;
+    tokio::time::sleep(Duration::from_millis(20)).await;
+    log.append("web-2", "other\n");
+    log.run_until(&[""; 0]).await;
+    log.append("web-2", "other\n");
+    let _task = log.start();
+    tokio::time::sleep(Duration::from_millis(300)).await;
+    log.append("web", "own\n");
+    log.1.receives(&["own"]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_packed_file_is_read_if_its_name_was_known_with_other_contents() {
+    let log = Log::of("*", Format::Lines);
+    log.append("export", "");
+    log.run_until(&[""; 0]).await;
+    tokio::time::sleep(Duration::from_millis(20)).await;
+    fs::remove_file(log.path("export")).unwrap();
+    log.append("export.gz", packed("1\n"));
+    let _task = log.start();
+    log.1.receives(&["1"]).await;
+    // Its follower has ended by then.
+    tokio::time::sleep(Duration::from_secs(3)).await;
+    log.append("../next", packed("2\n"));
+    fs::rename(log.path("../next"), log.path("export.gz")).unwrap();
+    log.1.receives(&["1", "2"]).await;
 }

@@ -35,9 +35,9 @@ impl Tail {
         Ok(Tail { path: path.into(), file, last: Vec::new(), is_cut_back: false })
     }
 
-    /// That of the file that it reads.
-    pub fn metadata(&self) -> io::Result<std::fs::Metadata> {
-        self.file.as_file().metadata()
+    /// The file that it reads, which may have lost the name.
+    pub fn file(&self) -> &File {
+        self.file.as_file()
     }
 
     fn is_rewritten(&mut self) -> io::Result<bool> {

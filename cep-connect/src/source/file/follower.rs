@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use cep_io::follow::stored::{Reader, unpacked};
 use cep_io::follow::{PAUSE, Tail};
 use cep_io::{Envelope, Records, now};
+use cep_lang::Nanos;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::Position;
@@ -105,7 +106,7 @@ impl<I: Inlet> Follower<I> {
             if std::mem::replace(&mut before, reached) != reached {
                 retry.succeed();
             }
-            if cause.get_ref().is_some_and(|cause| cause.is::<CutBack>()) {
+            if cause.get_ref().is_some_and(|cause| cause.is::<Displaced>()) {
                 continue;
             }
             let pause = retry.fail(self.path.display(), &cause.into());
@@ -128,7 +129,7 @@ impl<I: Inlet> Follower<I> {
             last = match (rotated.transpose()?.flatten(), named) {
                 (Some(file), _) => Some(self.read_rotated(file, 0)?),
                 (None, Some(file)) if self.is_left_to_watcher(&file)? => return Ok(()),
-                (None, Some(file)) => match self.read(&file, self.records_kept_by(&file, last.as_ref())?)? {
+                (None, Some(file)) => match self.read(&file, 0)? {
                     Some(mark) => Some((mark, file)),
                     None => return Ok(()),
                 },
@@ -148,7 +149,10 @@ impl<I: Inlet> Follower<I> {
         if let Some(file) = found.transpose()?.flatten() {
             return self.read_rotated(file, self.position.records).map(Some);
         }
-        let next = self.position.written.map(|written| first_after(written, &self.path)).transpose()?.flatten();
+        // Rotation touches the file under the name. Without that, `web-2` is another program's log and not one of `web`.
+        let is_touched = |since: &Nanos| fs::metadata(&self.path).map_or(true, |about| written(&about) > *since);
+        let since = self.position.written.filter(is_touched);
+        let next = since.map(|since| first_after(since, &self.path)).transpose()?.flatten();
         if self.position.file.is_some() && (next.is_some() || self.path.exists()) {
             let (part, file) = (&self.context.health.name, self.path.display());
             tracing::warn!(part, %file, "the file read before is gone, with whatever was added to it since");
@@ -158,7 +162,13 @@ impl<I: Inlet> Follower<I> {
 
     /// Another follower may have it, and it leads to the next all the same.
     fn read_rotated(&mut self, file: File, stored: u64) -> io::Result<(Mark, File)> {
-        Ok((self.read(&file, stored)?.map_or_else(|| Mark::of_unread(&file), Ok)?, file))
+        if let Some(mark) = self.read(&file, stored)? {
+            return Ok((mark, file));
+        }
+        // It is passed for good. Once it is packed, nothing would show that the other has read it.
+        (self.position.file, self.position.written) = (None, Some(written(&file.metadata()?)));
+        self.hand_on(Vec::new(), vec![(0, 0)])?;
+        Ok((Mark::of_unread(&file)?, file))
     }
 
     /// Whether a new file under its name may be a copy of another log, which only the pattern's watcher can judge.
@@ -166,17 +176,6 @@ impl<I: Inlet> Follower<I> {
         let Some(Member { name, ledger, judged }) = &self.context.member else { return Ok(false) };
         Ok(*judged != Some(identity(&file.metadata()?))
             && ledger.original_of(name, &self.path, &|| self.context.check())?.is_some())
-    }
-
-    /// How many stored records a new file begins with, if it is a longer copy that has replaced the last, as rsync makes.
-    fn records_kept_by(&self, file: &File, last: Option<&(Mark, File)>) -> io::Result<u64> {
-        let Some((mark, old)) = last.filter(|(mark, _)| self.position.file.is_some_and(|own| own.inode == mark.inode))
-        else {
-            return Ok(0);
-        };
-        let (new, old) = (file.metadata()?, old.metadata()?);
-        let is_copy = old.nlink() == 0 && new.len() > old.len() && mark.fits(file, &|| self.context.check())?;
-        Ok(if is_copy { self.position.records } else { 0 })
     }
 
     fn open_named(&self) -> io::Result<Option<File>> {
@@ -215,8 +214,12 @@ impl<I: Inlet> Follower<I> {
             }
         }
         let (syntax, schema, inode) = (self.inlet.syntax(), self.inlet.schema(), file.metadata()?.ino());
+        let digest = Digest::default();
+        let mark = || digest.mark(inode);
         let growing = || -> io::Result<Growing> {
             Ok(Growing {
+                digest: digest.clone(),
+                searched: None,
                 tail: Tail::new(&self.path, Some(file.try_clone()?))?,
                 context: context.clone(),
                 pauses: syntax.multiline && !syntax.format.is_binary(),
@@ -225,19 +228,14 @@ impl<I: Inlet> Follower<I> {
                 nameless_since: None,
             })
         };
-        let digest = Arc::new(Mutex::new((0, Xxh3::new())));
-        let mark = || {
-            let (length, hash) = &*digest.lock().unwrap_or_else(PoisonError::into_inner);
-            Mark { inode, length: *length, hash: hash.digest() }
-        };
         let (mut reader, rest) = if syntax.format.is_binary() {
-            let mut whole = Hashing(unpacked(file.try_clone()?)?, Arc::clone(&digest));
+            let mut whole = Hashing(unpacked(file.try_clone()?)?, digest.clone());
             while io::copy(&mut whole.by_ref().take(STORE_BYTES as u64), &mut io::sink())? > 0 {
                 context.check()?;
             }
             (Reader::of_binary(file.try_clone()?, syntax, &schema)?, Some(growing()?))
         } else {
-            let text = Hashing(unpacked(growing()?)?, Arc::clone(&digest));
+            let text = Hashing(unpacked(growing()?)?, digest.clone());
             let types = (&schema, self.inlet.bound_type().and_then(|name| schema.type_named(name).ok()));
             (Reader::of_text(text, syntax, types, self.position.header.as_ref(), stored > 0)?, None)
         };
@@ -280,14 +278,17 @@ impl<I: Inlet> Follower<I> {
     }
 }
 
-/// The rest of the file, and of a line that was half read, may be in a copy beside it.
+/// The rest of the file, and of a line that was half read, may be in a copy, as `copytruncate` and rsync make.
 #[derive(Debug, thiserror::Error)]
-#[error("it was cut back")]
-struct CutBack;
+#[error("it was cut back or replaced")]
+struct Displaced;
 
 /// A file's bytes. Whoever asks for more has handed on all whole records, so at the end the source has caught up.
 struct Growing {
     tail: Tail,
+    digest: Digest,
+    /// The inode and time of the file under the name, when it last looked for one that was rotated later.
+    searched: Option<(u64, Nanos)>,
     context: Context,
     /// Whether it tells of a [`PAUSE`] after a line, and when the last line came that it has not told of.
     pauses: bool,
@@ -298,13 +299,30 @@ struct Growing {
 }
 
 impl Growing {
+    /// Whether its writer has gone on to a file that has been rotated as well. The one under the name may stay empty.
+    fn is_succeeded(&mut self) -> io::Result<bool> {
+        let (inode, path) = (self.tail.file().metadata()?.ino(), &self.tail.path);
+        let named = fs::metadata(path).map(|about| (about.ino(), written(&about))).unwrap_or_default();
+        let is_rotated = self.searched.replace(named) != Some(named) && named.0 != inode;
+        Ok(is_rotated && self.digest.mark(inode).successor(self.tail.file(), path, &|| self.context.check())?.is_some())
+    }
+
+    /// Ends the file, unless it has been removed in favour of a copy.
+    fn end(&self) -> io::Result<usize> {
+        let own = self.tail.file().metadata()?;
+        let copy =
+            (own.nlink() == 0).then(|| self.digest.mark(own.ino()).find(&self.tail.path, &|| self.context.check()));
+        copy.transpose()?.flatten().map_or(Ok(0), |_| Err(io::Error::other(Displaced)))
+    }
+
     /// Whether a pattern's file has lost its name, and is removed, fits under another, or is no longer written.
     fn is_abandoned(&mut self) -> io::Result<bool> {
         let Some(Member { ledger, .. }) = self.context.member.as_ref().filter(|_| !self.tail.path.exists()) else {
             self.nameless_since = None;
             return Ok(false);
         };
-        let (about, since) = (self.tail.metadata()?, self.nameless_since.get_or_insert_with(Instant::now).elapsed());
+        let (about, since) =
+            (self.tail.file().metadata()?, self.nameless_since.get_or_insert_with(Instant::now).elapsed());
         let is_quiet = since > NAMELESS && about.modified()?.elapsed().is_ok_and(|idle| idle > NAMELESS);
         // The last look may be from before it lost its name, and a writer may have some last words.
         Ok(is_quiet
@@ -315,18 +333,21 @@ impl Growing {
 
 impl Read for Growing {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let mut is_succeeded = false;
         loop {
             self.context.check()?;
             // Asked before reading, so that its last lines are not missed.
             let (asked, is_abandoned) = (now(), self.is_abandoned()?);
             match self.tail.read_now(buffer)? {
-                _ if self.tail.is_cut_back => return Err(io::Error::other(CutBack)),
+                _ if self.tail.is_cut_back => return Err(io::Error::other(Displaced)),
+                Some(0) if !buffer.is_empty() => return self.end(),
                 Some(count) => {
                     let ends_line = self.pauses && buffer[..count].contains(&b'\n');
                     self.line_ended = ends_line.then(Instant::now).or(self.line_ended);
                     return Ok(count);
                 }
-                None if is_abandoned => return Ok(0),
+                None if is_abandoned || is_succeeded => return self.end(),
+                None if self.is_succeeded()? => is_succeeded = true,
                 None if self.line_ended.take_if(|ended| ended.elapsed() >= PAUSE).is_some() => {
                     return Err(io::ErrorKind::WouldBlock.into());
                 }
@@ -343,13 +364,23 @@ impl Read for Growing {
     }
 }
 
-/// Counts and hashes what passes.
-struct Hashing<R>(R, Arc<Mutex<(u64, Xxh3)>>);
+/// The length and hash of what has been read.
+#[derive(Clone, Default)]
+struct Digest(Arc<Mutex<(u64, Xxh3)>>);
+
+impl Digest {
+    fn mark(&self, inode: u64) -> Mark {
+        let (length, hash) = &*self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        Mark { inode, length: *length, hash: hash.digest() }
+    }
+}
+
+struct Hashing<R>(R, Digest);
 
 impl<R: Read> Read for Hashing<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.0.read(buffer)?;
-        let (length, hash) = &mut *self.1.lock().unwrap_or_else(PoisonError::into_inner);
+        let (length, hash) = &mut *self.1.0.lock().unwrap_or_else(PoisonError::into_inner);
         *length += count as u64;
         hash.update(&buffer[..count]);
         Ok(count)

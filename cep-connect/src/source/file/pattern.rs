@@ -32,6 +32,8 @@ struct Watcher<I> {
     ledger: Ledger,
     /// The names that may be a rotation's work: when each was first seen, how it was at the last look, and since when.
     newcomers: BTreeMap<String, (Nanos, (Identity, u64), Nanos)>,
+    /// How each `NAME.gz` was when the follower of `NAME` last had the chance to read it.
+    packed: BTreeMap<String, (Identity, u64)>,
     /// Since when each name with a position has had no file.
     gone: BTreeMap<String, Nanos>,
     has_seen_any: bool,
@@ -51,6 +53,7 @@ pub async fn run(pattern: Pattern, inlet: impl Inlet, health: Arc<Health>) {
         lanes: Lanes::new(),
         ledger,
         newcomers: BTreeMap::new(),
+        packed: BTreeMap::new(),
         gone: BTreeMap::new(),
         has_seen_any,
         inlet,
@@ -97,6 +100,7 @@ impl<I: Inlet> Watcher<I> {
         self.ledger.entries().list(files.values().map(|(file, _)| *file).collect());
         self.newcomers.retain(|name, _| files.contains_key(name));
         self.forget(&files, time);
+        self.revisit_packed(&files);
         let (mut begun, looked) = (BTreeSet::new(), self.ledger.entries().stored.looked.replace(time));
         for (name, &(file, size)) in &files {
             let is_taken = self.lanes.pace_of(name).is_some() || self.ledger.entries().is_held(file);
@@ -119,6 +123,20 @@ impl<I: Inlet> Watcher<I> {
             None => self.health.recover(),
         }
         time
+    }
+
+    /// `NAME.gz` is left to the follower of `NAME`. If it changes after that has ended, one is started again.
+    fn revisit_packed(&mut self, files: &BTreeMap<String, (Identity, u64)>) {
+        self.packed.retain(|name, _| files.contains_key(name));
+        for (name, &state) in files {
+            let Some(plain) = name.strip_suffix(".gz").filter(|plain| !files.contains_key(*plain)) else { continue };
+            let Some(position) = self.ledger.entries().stored.by_name.get(plain).cloned() else { continue };
+            if self.lanes.pace_of(&plain.into()).is_some() {
+                self.packed.entry(name.clone()).or_insert(state);
+            } else if self.packed.insert(name.clone(), state) != Some(state) {
+                self.follow(plain.into(), position, None);
+            }
+        }
     }
 
     /// Forgets the names that have long had no file, not even a packed one. While nothing fits, a disk may be missing.

@@ -143,7 +143,9 @@ pub fn written(about: &Metadata) -> Nanos {
 /// The oldest rotated file that was written after this time.
 pub fn first_after(time: Nanos, path: &Path) -> io::Result<Option<File>> {
     let names = Names::of(path);
-    let mut files = rotated_in(&Vec::from_iter(names.folders()), &names, Naming::Suffix).into_iter();
+    let folders = Vec::from_iter(names.folders());
+    let mut files =
+        [Naming::Suffix, Naming::Packed].into_iter().flat_map(|naming| rotated_in(&folders, &names, naming));
     files.find(|(_, about)| written(about) > time).map(|(other, _)| File::open(other)).transpose()
 }
 

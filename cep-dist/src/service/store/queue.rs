@@ -75,6 +75,9 @@ impl State {
             // With none refused, an older one that was due may be on its way, and arrive after this.
             let is_needed = count > 0 || !is_again;
             is_needed.then(|| self.set_refused(*latest.insert(number), Some(Refusal { reason: String::new(), item })));
+            self.kept.overtaken.remove(&episode);
+        } else {
+            self.kept.overtaken.insert(episode.clone());
         }
         self.kept.due.extend(latest.filter(|_| count == 0));
         self.kept.episodes.extend((count > 0 || latest.is_some()).then_some((episode, (count, latest))));
@@ -176,18 +179,26 @@ impl Queue {
 
     /// Has them handed out again.
     pub fn resend_refused(&self) {
-        self.state.send_modify(|state| state.kept.due = state.kept.refused.keys().copied().collect());
+        self.state.send_modify(|state| state.kept.due.extend(state.kept.refused.keys()));
     }
 
     pub fn discard_refused(&self) {
         self.state.send_modify(|state| {
+            let mut unsettled = state.kept.unsettled();
             state.kept.due.clear();
             while let Some((&number, _)) = state.kept.refused.first_key_value() {
                 state.set_refused(number, None);
                 state.cursor.tally.discarded += 1;
             }
-            let latest = std::mem::take(&mut state.kept.episodes).into_values().filter_map(|(_, latest)| latest);
-            latest.for_each(|number| state.set_refused(number, None));
+            for (episode, (_, latest)) in std::mem::take(&mut state.kept.episodes) {
+                match latest {
+                    Some(number) if unsettled.remove(&episode) => {
+                        state.kept.due.insert(number);
+                        state.kept.episodes.insert(episode, (0, latest));
+                    }
+                    _ => latest.into_iter().for_each(|number| state.set_refused(number, None)),
+                }
+            }
             state.awaited = state.cursor.version;
         });
     }

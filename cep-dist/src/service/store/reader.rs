@@ -8,7 +8,7 @@ use bytes::Bytes;
 use tokio::sync::watch;
 
 use super::queue::{Queue, State};
-use super::refused::Refusal;
+use super::refused::{Refusal, repeated};
 
 /// About how much a reader is handed at once.
 const BATCH_BYTES: usize = 1 << 20;
@@ -34,6 +34,8 @@ pub struct Reader {
 
 impl Reader {
     pub fn new(queue: &Arc<Queue>, is_closing: watch::Receiver<bool>) -> Reader {
+        // The reader before it has left these undone.
+        queue.state.send_modify(|state| state.kept.due.append(&mut state.kept.on_their_way));
         Reader { queue: Arc::clone(queue), changes: queue.state.subscribe(), is_closing, handed: VecDeque::new() }
     }
 
@@ -89,10 +91,10 @@ impl Reader {
             let (number, queue) = (*self.changes.borrow().kept.due.first()?, Arc::clone(&self.queue));
             let found = tokio::task::spawn_blocking(move || queue.refusal(number)).await;
             self.queue.state.send_if_modified(|state| state.kept.due.remove(&number));
-            if let Ok(Ok(Some(Refusal { item, .. }))) = found
-                && self.handed.iter().all(|handed| handed.number != number)
+            if let Ok(Ok(Some(Refusal { item, reason }))) = found
+                && self.queue.state.send_if_modified(|state| state.kept.on_their_way.insert(number))
             {
-                return Some((number, item));
+                return Some((number, reason.is_empty().then(|| repeated(&item)).flatten().unwrap_or(item)));
             }
         }
     }
@@ -112,7 +114,9 @@ impl Reader {
         self.queue.state.send_modify(|state| {
             let (mut passed, mut bytes) = (0, 0);
             for Handed { number, item, is_again, reason } in self.handed.drain(..count.min(self.handed.len())) {
-                if !is_again {
+                if is_again {
+                    state.kept.on_their_way.remove(&number);
+                } else {
                     (passed, bytes) = (passed + 1, bytes + item.len() as u64);
                 }
                 match reason {
@@ -122,6 +126,7 @@ impl Reader {
                     Some(reason) => state.set_refused(number, Some(Refusal { reason, item })),
                 }
             }
+            state.kept.follow_up();
             state.advance(passed, bytes, memo);
         });
     }

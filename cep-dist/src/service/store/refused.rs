@@ -4,8 +4,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
-use cep_node::format::decode;
 use cep_node::format::queue::Delivery;
+use cep_node::format::{decode, encode};
 use redb::{ReadTransaction, ReadableTable, TableDefinition, WriteTransaction};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -40,8 +40,11 @@ pub struct Kept {
     /// For those rules and keys: how many are refused, and the latest match that was delivered. That is kept too, with no
     /// reason, and is sent again after them. Otherwise an old beginning would fire for ever, or an old end resolve a new one.
     pub episodes: BTreeMap<Episode, (usize, Option<u64>)>,
-    /// Those that are to be handed out again.
+    /// Where an older match has been delivered after the latest.
+    pub overtaken: BTreeSet<Episode>,
+    /// Those that are to be handed out again, and those that have been and are not done.
     pub due: BTreeSet<u64>,
+    pub on_their_way: BTreeSet<u64>,
 }
 
 pub type Episode = (u64, Vec<String>);
@@ -53,7 +56,31 @@ pub fn episode_of(item: &[u8]) -> Option<Episode> {
     Some((xxh3_64(found["rule"].as_str()?.as_bytes()), key_values))
 }
 
+/// A latest match once more, under an id of its own. A receiver may drop an id that it has had.
+pub fn repeated(item: &Bytes) -> Option<Bytes> {
+    let mut delivery = decode::<Delivery>(item)?;
+    delivery.id = format!("{}+{}", delivery.id.split('+').next()?, cep_io::now());
+    Some(encode(&delivery).into())
+}
+
 impl Kept {
+    /// Once all that was sent again is done, the latest matches follow.
+    pub fn follow_up(&mut self) {
+        if self.due.is_empty() && self.on_their_way.is_empty() {
+            let overtaken = std::mem::take(&mut self.overtaken);
+            self.due.extend(overtaken.iter().filter_map(|episode| self.episodes.get(episode)?.1));
+        }
+    }
+
+    /// The episodes whose latest match must be sent again even if all that is refused is given up.
+    pub fn unsettled(&self) -> BTreeSet<Episode> {
+        let sent = self.on_their_way.iter().filter_map(|number| self.refused.get(number)?.1.as_ref());
+        let is_pending =
+            |(count, latest): &(usize, Option<u64>)| *count == 0 || latest.is_some_and(|it| self.due.contains(&it));
+        let pending = self.episodes.iter().filter(|(_, state)| is_pending(state)).map(|(episode, _)| episode);
+        sent.chain(pending).chain(&self.overtaken).cloned().collect()
+    }
+
     /// Keeps an item, or keeps it no longer. Says whether it was kept as refused before.
     pub fn set(&mut self, number: u64, refusal: Option<(&str, &[u8])>) -> bool {
         let before = self.refused.remove(&number);
