@@ -190,6 +190,11 @@ impl Intake {
         let (deployment, source) = self.deployment.as_ref().zip(self.sources.get_mut(&entry.source))?;
         source.buffer.hold(&deployment.program().plan, &entry.events);
         source.latest = source.latest.max(entry.latest);
+        if !entry.events.is_empty() {
+            // They are no records, so its history cannot have them.
+            let until = entry.watermark.max(entry.latest.unwrap_or(Nanos::MIN));
+            source.history.whole_from = source.history.whole_from.max(until.saturating_add(1));
+        }
         source.buffer.tick(entry.watermark);
         source.buffer.set_watermark(entry.watermark);
         entry.has_ended.then(|| source.buffer.end());
