@@ -2,8 +2,7 @@
 //!
 //! While the sub-pattern has not occurred for a key, the rule cannot match it, so the gate holds the
 //! key's events back. When it occurs, they are let through with all that follow for a while. The gate
-//! goes by the kinds, order, number and times of events alone: to open too often is harmless, since
-//! the rule itself still decides.
+//! asks less than the rule does: to open too often is harmless, since the rule itself still decides.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -13,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::inputs::{Inputs, KeyedEvents};
 use super::stage::{Output, Product};
+use super::sub_pattern::{Evidence, SubPattern};
 use crate::detect::{Compiled, KeyedEvent};
 use crate::key::Key;
 use crate::program::Program;
@@ -39,7 +39,7 @@ pub struct Gate {
     keys: BTreeMap<Key, Held>,
     /// Each key once, with a time before which it cannot be forgotten.
     expiries: VecDeque<(Nanos, Key)>,
-    /// The size of the events that are held back.
+    /// The size of the events that are held back, or kept as evidence.
     event_bytes: usize,
 }
 
@@ -49,6 +49,7 @@ struct Held {
     events: VecDeque<KeyedEvent>,
     open_until: Nanos,
     last: Nanos,
+    evidence: Evidence,
 }
 
 /// Until when a rule may lack events if all that its gates know is dropped at `now`.
@@ -66,7 +67,7 @@ impl Gate {
     pub fn run(
         &mut self,
         (program, rule): (&Program, usize),
-        part: &Nfa,
+        part: &SubPattern,
         inputs: Inputs,
         watermark: Nanos,
     ) -> Vec<Output> {
@@ -84,24 +85,36 @@ impl Gate {
         passed
     }
 
-    fn event(&mut self, Compiled { analysis, .. }: Compiled, part: &Nfa, keyed: KeyedEvents) -> Vec<Passage> {
+    fn event(
+        &mut self,
+        compiled @ Compiled { analysis, .. }: Compiled,
+        part: &SubPattern,
+        keyed: KeyedEvents,
+    ) -> Vec<Passage> {
         let mut passages = Vec::new();
         for (key, seen) in keyed.0 {
             let now = seen.place.time;
             if !self.keys.contains_key(&key) {
-                if !seen.fits.meets(part.states[Nfa::START].awaited) {
+                if !seen.fits.meets(part.nfa.states[Nfa::START].awaited) {
                     continue;
                 }
                 self.expiries.push_back((now.saturating_add(analysis.within), key.clone()));
             }
-            let fresh = || Held { began: BTreeMap::new(), events: VecDeque::new(), open_until: Nanos::MIN, last: now };
+            let fresh = || Held {
+                began: BTreeMap::new(),
+                events: VecDeque::new(),
+                open_until: Nanos::MIN,
+                last: now,
+                evidence: Evidence::default(),
+            };
             let held = self.keys.entry(key.clone()).or_insert_with(fresh);
             let too_old = now.saturating_sub(analysis.within);
             while let Some(old) = held.events.pop_front_if(|event| event.place.time <= too_old) {
                 self.event_bytes -= old.bytes();
             }
-            if let Some(completes) = held.advance(part, seen.fits, now, too_old) {
-                if completes {
+            if let Some(completes) = held.advance(&part.nfa, seen.fits, now, too_old) {
+                let is_met = part.weigh((compiled, &key), &seen, too_old, (&mut held.evidence, &mut self.event_bytes));
+                if completes && is_met {
                     // When it shuts, all attempts that got this far have been over for a whole window.
                     held.open_until = now.saturating_add(analysis.reach).saturating_add(analysis.within);
                 }
@@ -126,7 +139,7 @@ impl Gate {
         while let Some((_, key)) = self.expiries.pop_front_if(|(due, _)| *due <= time) {
             match self.keys.get(&key).map(|held| held.last.saturating_add(within).max(held.open_until)) {
                 Some(due) if due > time => self.expiries.push_back((due, key)),
-                _ => self.event_bytes -= self.keys.remove(&key).map_or(0, |held| bytes_of(&held.events)),
+                _ => self.event_bytes -= self.keys.remove(&key).map_or(0, |held| held.bytes()),
             }
         }
     }
@@ -146,10 +159,21 @@ impl Gate {
     /// Its section.
     pub fn save(&self, program: &Program, rule: usize, part: &Nfa) -> snapshot::Rule {
         let save = |(expiry, key): &(Nanos, Key)| {
-            let Held { began, events, open_until, last } = &self.keys[key];
+            let Held { began, events, open_until, last, evidence } = &self.keys[key];
             let (states, began) = began.iter().map(|(&state, &began)| (state as u32, began)).unzip();
             let (key, events) = (snapshot::encode_all(key), events.iter().map(KeyedEvent::save).collect());
-            snapshot::Held { key, expiry: *expiry, events, open_until: vec![*open_until], states, began, last: *last }
+            let (partners, met) = (evidence.partners.iter().map(KeyedEvent::save).collect(), evidence.met.clone());
+            snapshot::Held {
+                key,
+                expiry: *expiry,
+                events,
+                open_until: vec![*open_until],
+                states,
+                began,
+                last: *last,
+                partners,
+                met,
+            }
         };
         let section = snapshot::Rule::of(&program.plan, &program.plan.rules[rule], Some(part));
         snapshot::Rule { held: self.expiries.iter().map(save).collect(), ..section }
@@ -158,9 +182,7 @@ impl Gate {
     /// Forgets some keys, which are in order.
     pub fn remove(&mut self, keys: &[Vec<Value>]) {
         self.expiries.retain(|(_, key)| keys.binary_search_by(|gone| gone[..].cmp(key)).is_err());
-        keys.iter()
-            .filter_map(|key| self.keys.remove(&key[..]))
-            .for_each(|it| self.event_bytes -= bytes_of(&it.events));
+        keys.iter().filter_map(|key| self.keys.remove(&key[..])).for_each(|it| self.event_bytes -= it.bytes());
     }
 
     /// Takes the keys of a section. It must hold none of them.
@@ -170,9 +192,11 @@ impl Gate {
             let key: Key = snapshot::decode_all(&held.key)?.into();
             let began =
                 held.states.iter().zip(&held.began).map(|(&state, &began)| Some((numbering.state(state)?, began)));
-            let events =
-                held.events.iter().map(|event| KeyedEvent::restore(event, &numbering)).collect::<Option<_>>()?;
-            self.event_bytes += bytes_of(&events);
+            let restored = |events: &[snapshot::Event]| {
+                events.iter().map(|event| KeyedEvent::restore(event, &numbering)).collect::<Option<VecDeque<_>>>()
+            };
+            let (events, partners) = (restored(&held.events)?, restored(&held.partners)?);
+            self.event_bytes += bytes_of(events.iter().chain(&partners));
             self.expiries.push_back((held.expiry, key.clone()));
             self.keys.insert(
                 key,
@@ -181,6 +205,7 @@ impl Gate {
                     events,
                     open_until: *held.open_until.first()?,
                     last: held.last,
+                    evidence: Evidence { partners, met: held.met.clone() },
                 },
             );
         }
@@ -189,6 +214,10 @@ impl Gate {
 }
 
 impl Held {
+    fn bytes(&self) -> usize {
+        bytes_of(self.events.iter().chain(&self.evidence.partners))
+    }
+
     /// If some run can take the event, says whether one is complete with it.
     fn advance(&mut self, part: &Nfa, fits: StepSet, now: Nanos, too_old: Nanos) -> Option<bool> {
         self.began.retain(|_, began| *began > too_old);

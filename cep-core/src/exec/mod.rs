@@ -2,7 +2,7 @@
 //!
 //! The unit is a `task`. For files and the library a `runtime` puts a reorder buffer before one, or before several
 //! `lanes`; it may make `repairs`, and `replace` its rules. On a node a `shard` is a `stage` with its past: a `rule`
-//! that takes `inputs` from several streams, or a `gate` before it. There `priming` puts a new version in its place,
+//! that takes `inputs` from several streams, or a `gate` before it, for a `sub_pattern`. There `priming` puts a new version in its place,
 //! and an `outage` puts off its absences.
 
 mod gate;
@@ -18,6 +18,7 @@ mod rule;
 mod runtime;
 mod shard;
 mod stage;
+mod sub_pattern;
 mod task;
 
 pub use gate::Passage;
@@ -28,6 +29,7 @@ pub use rule::{Gating, Limits};
 pub use runtime::Runtime;
 pub use shard::{Conditions, Outputs, Shard};
 pub use stage::{Output, Product, Stage};
+pub use sub_pattern::SubPattern;
 pub use task::Sink;
 
 pub use crate::operator::Load;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cep_lang::plan::{Nfa, Rule};
+use cep_lang::plan::Rule;
 use cep_lang::{Nanos, Value};
 use serde::{Deserialize, Serialize};
 
@@ -10,6 +10,7 @@ use super::gate::{Gate, Passage};
 use super::inputs::Inputs;
 use super::repair::Patch;
 use super::rule::{Gating, Limits, RuleStage};
+use super::sub_pattern::SubPattern;
 use crate::matches::Reported;
 use crate::place::Place;
 use crate::program::Program;
@@ -44,7 +45,7 @@ pub struct Stage {
 
 pub(super) enum Work {
     /// With its sub-pattern.
-    Gate(Box<Gate>, Arc<Nfa>),
+    Gate(Box<Gate>, Arc<SubPattern>),
     Rule(Box<RuleStage>),
 }
 
@@ -55,7 +56,7 @@ impl Stage {
     }
 
     /// Likewise the gate for one of its sub-patterns.
-    pub fn of_gate(program: &Arc<Program>, rule: usize, part: &Arc<Nfa>) -> Stage {
+    pub fn of_gate(program: &Arc<Program>, rule: usize, part: &Arc<SubPattern>) -> Stage {
         Stage { program: Arc::clone(program), rule, work: Work::Gate(Box::default(), Arc::clone(part)) }
     }
 
@@ -125,7 +126,7 @@ impl Stage {
     /// Its section.
     pub fn save(&self) -> snapshot::Rule {
         match &self.work {
-            Work::Gate(gate, part) => gate.save(&self.program, self.rule, part),
+            Work::Gate(gate, part) => gate.save(&self.program, self.rule, &part.nfa),
             Work::Rule(stage) => stage.save(),
         }
     }
@@ -133,7 +134,7 @@ impl Stage {
     /// Takes those keys of a section that it `owns`. It must hold nothing yet.
     pub(crate) fn restore(&mut self, stored: &snapshot::Rule, owns: &dyn Fn(&[Value]) -> bool) -> Option<()> {
         match &mut self.work {
-            Work::Gate(gate, part) => gate.restore(&self.program, self.rule, part, stored),
+            Work::Gate(gate, part) => gate.restore(&self.program, self.rule, &part.nfa, stored),
             Work::Rule(stage) => stage.restore(stored, owns),
         }
     }
@@ -142,7 +143,7 @@ impl Stage {
         match &mut self.work {
             Work::Gate(gate, part) => {
                 gate.remove(&patch.keys);
-                gate.restore(&self.program, self.rule, part, &patch.section)
+                gate.restore(&self.program, self.rule, &part.nfa, &patch.section)
             }
             Work::Rule(stage) => stage.patch(patch),
         }

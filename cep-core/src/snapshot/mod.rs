@@ -473,6 +473,11 @@ pub struct Held {
     pub began: Vec<i64>,
     #[prost(sfixed64, tag = 7)]
     pub last: Nanos,
+    /// The events with which later ones may meet the sub-pattern's conditions, and since when each of those is met.
+    #[prost(message, repeated, tag = 8)]
+    pub partners: Vec<Event>,
+    #[prost(sint64, repeated, tag = 9)]
+    pub met: Vec<i64>,
 }
 
 /// What a rule remembers of the state that it has dropped.

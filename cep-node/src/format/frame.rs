@@ -468,7 +468,7 @@ pub struct Cuts {
 /// What decides where a rule is cut, beside its text. A rule that keeps its state must keep its cut.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Cut {
-    /// For each step, the first that is fed by the same sources. It is empty for a rule that does not run.
+    /// For each step, the first that is fed by the same nodes. It is empty for a rule that does not run.
     #[prost(uint32, repeated, tag = 1)]
     pub alike: Vec<u32>,
     /// Whether it is pinned, or needs a label.
@@ -477,6 +477,9 @@ pub struct Cut {
     /// Whether it began in one process, and so has no sub-patterns.
     #[prost(bool, tag = 3)]
     pub is_whole: bool,
+    /// Whether its sub-patterns test conditions, and are cut under `recent` too. Those of release 0.1.0 did neither.
+    #[prost(bool, tag = 4)]
+    pub is_fine: bool,
 }
 
 /// Goes down the tree before a change: see `machine::barrier`.

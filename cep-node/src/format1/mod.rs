@@ -102,7 +102,7 @@ fn revision(from: &mut Reader) -> Option<Revision> {
 }
 
 fn cuts(from: &mut Reader) -> Option<Cuts> {
-    let cut = |from: &mut Reader| Some(Cut { alike: from.get()?, is_held: from.get()?, is_whole: false });
+    let cut = |from: &mut Reader| Some(Cut { alike: from.get()?, is_held: from.get()?, ..Cut::default() });
     Some(Cuts { rules: from.list(|from| from.option(cut).map(Option::unwrap_or_default))?, ..Cuts::default() })
 }
 

@@ -42,6 +42,7 @@ struct Feed {
 
 struct Builder<'b> {
     plan: &'b Plan,
+    sources: &'b [Source],
     is_process: bool,
     graph: Graph,
     /// By type.
@@ -75,6 +76,7 @@ impl Graph {
         let source_streams = vec![Vec::new(); sources.len()];
         let mut builder = Builder {
             plan,
+            sources,
             is_process,
             graph: Graph {
                 program: Arc::clone(program),
@@ -304,14 +306,16 @@ impl<'b> Builder<'b> {
                 feeds.extend(self.feeds(rule, step, false, share));
             }
         }
-        let sources_of = |step| {
-            feeds.iter().filter(|feed| feed.step == step).flat_map(|feed| feed.sources.iter().copied()).collect()
+        let nodes_of = |step| {
+            let sources = feeds.iter().filter(|feed| feed.step == step).flat_map(|feed| feed.sources.iter());
+            sources.map(|&source| self.sources[source].node).collect()
         };
-        let sources: Vec<BTreeSet<usize>> = (0..written.steps.len()).map(sources_of).collect();
+        let nodes: Vec<BTreeSet<_>> = (0..written.steps.len()).map(nodes_of).collect();
         let cut = demands.cut.clone().unwrap_or_else(|| Cut {
-            alike: sources.iter().map(|own| sources.iter().take_while(|other| *other != own).count() as u32).collect(),
+            alike: nodes.iter().map(|own| nodes.iter().take_while(|other| *other != own).count() as u32).collect(),
             is_held: demands.node.is_some() || !demands.needs.is_empty(),
             is_whole: self.is_process,
+            is_fine: true,
         });
         let parts =
             if parts > 0 { Err("its keys are spread over several nodes".into()) } else { gates::parts(written, &cut) };
@@ -330,7 +334,7 @@ impl<'b> Builder<'b> {
             let classes = self.classes(rule, split.as_deref().unwrap_or_default(), &own);
             let unit = self.add_unit(
                 name,
-                Work::Gate { rule, pattern: part.pattern, part: part.nfa.into() },
+                Work::Gate { rule, pattern: part.pattern, part: part.sought.into() },
                 &Demands::default(),
                 split,
             );

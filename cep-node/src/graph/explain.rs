@@ -25,6 +25,9 @@ pub fn explain(network: &Network, has_sources: bool) -> String {
         if let (Work::Filter { .. }, Some(fields)) = (&unit.work, sent_fields(graph, shards)) {
             lines.push(format!("sends {}", if fields.is_empty() { "only the time".into() } else { fields.join(", ") }));
         }
+        if let Work::Gate { part, .. } = &unit.work {
+            lines.extend(part.conditions().map(|condition| format!("tests {condition}")));
+        }
         if let Work::Rule { uncut: Some(reason), .. } = &unit.work {
             lines.push(format!("is not cut: {reason}"));
         }

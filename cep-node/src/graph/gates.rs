@@ -1,6 +1,7 @@
 //! Where a pattern can be cut.
 
-use cep_lang::plan::{Matching, Mode, Nfa, Pattern, Rule, Shape, StepSet};
+use cep_core::exec::SubPattern;
+use cep_lang::plan::{Matching, Mode, Pattern, Rule, Shape, StepSet};
 
 use crate::format::frame::Cut;
 
@@ -8,12 +9,12 @@ use crate::format::frame::Cut;
 pub struct Part {
     pub steps: StepSet,
     pub pattern: Pattern,
-    pub nfa: Nfa,
+    pub sought: SubPattern,
 }
 
-/// The parts of a rule that are worth a unit, or why there are none. If all steps have the same sources, a
+/// The parts of a rule that are worth a unit, or why there are none. If all steps are fed by the same nodes, a
 /// part could go nowhere that the rule can't follow, so it is cut only if it is held.
-pub fn parts(rule: &Rule, &Cut { ref alike, is_held, is_whole }: &Cut) -> Result<Vec<Part>, String> {
+pub fn parts(rule: &Rule, &Cut { ref alike, is_held, is_whole, is_fine }: &Cut) -> Result<Vec<Part>, String> {
     let is_alike =
         |steps: StepSet| steps.iter().zip(steps.iter().skip(1)).all(|(one, other)| alike[one] == alike[other]);
     let Shape::Pattern(matching) = &rule.shape else { return Err("a window has no sub-patterns".into()) };
@@ -28,19 +29,42 @@ pub fn parts(rule: &Rule, &Cut { ref alike, is_held, is_whole }: &Cut) -> Result
         _ => Vec::new(),
     };
     let large = candidates.into_iter().filter(|part| part.fewest_events() > 1);
-    let parts: Vec<_> =
-        large.filter_map(|part| Some(Part { steps: part.steps(), nfa: Nfa::of_part(&part)?, pattern: part })).collect();
+    let parts: Vec<_> = large
+        .filter_map(|part| {
+            Some(Part { steps: part.steps(), sought: SubPattern::new(rule, &part, is_fine)?, pattern: part })
+        })
+        .collect();
+    let is_independent = match matching.mode {
+        Mode::First | Mode::Continuous | Mode::All => true,
+        Mode::Recent | Mode::RecentOnce => is_fine && newer_runs_began_later(matching),
+        Mode::Chronicle | Mode::Cumulative => false,
+    };
     Err(match matching.mode {
-        _ if parts.is_empty() => "no part that every match needs takes several events from the same sources".into(),
+        _ if parts.is_empty() => "no part that every match needs takes several events from the same nodes".into(),
         _ if is_whole => "it has kept its state since it ran in one process".into(),
         _ if matching.strict => "`strict` must see every event".into(),
         _ if rule.warmup.is_some() => "`warmup` must see the first event".into(),
-        Mode::First | Mode::Continuous | Mode::All if is_alike(all) && !is_held => {
-            "all its steps have the same sources, so it moves as a whole".into()
-        }
-        Mode::First | Mode::Continuous | Mode::All => return Ok(parts),
-        mode => format!("under `mode {}` attempts depend on one another", mode.name()),
+        mode if !is_independent => format!("under `mode {}` attempts depend on one another", mode.name()),
+        _ if is_alike(all) && !is_held => "all its events come from the same nodes, so it moves as a whole".into(),
+        _ => return Ok(parts),
     })
+}
+
+/// Whether a run never gives way to one that began earlier, so that the events of the last window decide which runs there
+/// are. That is so if there is one way to each position. Two operands of `and` are two ways, but at the very start each
+/// has the newest event of the other before it.
+fn newer_runs_began_later(Matching { pattern, mode, .. }: &Matching) -> bool {
+    let is_step = |term: &Pattern| matches!(term, Pattern::Steps(_));
+    let is_plain = |(at, term): (usize, &Pattern)| match term {
+        Pattern::Steps(_) | Pattern::Not(_) => true,
+        Pattern::Repeat { body, min, max, .. } => is_step(body) && *max == Some(*min),
+        Pattern::SomeOf(2, operands) => {
+            at == 0 && *mode == Mode::Recent && operands.len() == 2 && operands.iter().all(is_step)
+        }
+        _ => false,
+    };
+    let terms = if let Pattern::Sequence(terms) = pattern { terms } else { std::slice::from_ref(pattern) };
+    terms.iter().enumerate().all(is_plain)
 }
 
 fn taking(terms: &[Pattern]) -> Vec<Pattern> {

@@ -19,12 +19,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use cep_core::events::Projection;
-use cep_core::exec::Gating;
+use cep_core::exec::{Gating, SubPattern};
 use cep_core::program::Program;
 use cep_core::route::Selector;
 use cep_core::snapshot::encode;
 use cep_lang::Value;
-use cep_lang::plan::{Expr, Nfa, Pattern, StepSet, TypeId};
+use cep_lang::plan::{Expr, Pattern, StepSet, TypeId};
 
 use crate::NodeId;
 use crate::format::frame::Cuts;
@@ -93,8 +93,8 @@ pub enum Work {
         rule: usize,
         /// The sub-pattern.
         pattern: Pattern,
-        /// Its NFA.
-        part: Arc<Nfa>,
+        /// Its NFA and its conditions.
+        part: Arc<SubPattern>,
     },
     /// Finds a rule's matches.
     Rule {

@@ -10,3 +10,4 @@ mod net;
 mod optimum;
 mod promise;
 mod settling;
+mod sub_patterns;

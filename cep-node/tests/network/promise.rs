@@ -136,8 +136,8 @@ pub fn variant(rng: &mut Rng, mut case: Case, network: &Network, demands: &[Dema
     Some(Network::new(program(&rules), tree, network.sources.clone(), sinks, demands, network.terms.clone()))
 }
 
-fn trial(seed: u64) -> Result<Option<(Arc<Network>, Outcome)>, String> {
-    let (mut case, rng) = (Case::new(seed), &mut Rng::with_seed(!seed));
+pub fn trial_of(mut case: Case, seed: u64) -> Result<Option<(Arc<Network>, Outcome)>, String> {
+    let rng = &mut Rng::with_seed(!seed);
     if case.rules.iter().any(|rule| rule.contains("mode all") || rule.contains("any ")) {
         case.timeline.truncate(25);
     }
@@ -212,26 +212,29 @@ pub fn for_each_seed<T>(trial: fn(u64) -> Result<Option<T>, String>, count: impl
 
 #[test]
 fn a_network_finds_what_one_process_finds() {
-    for_each_seed(trial, |(network, outcome)| {
-        let has_gates =
-            |unit: &cep_node::graph::Unit| matches!(unit.work, Work::Rule { gating, .. } if gating.gates > 0);
-        let moves = |count: fn(&Move) -> usize| outcome.moves.iter().map(|(_, moved)| count(moved)).sum();
-        vec![
-            ("matches", outcome.matches as usize),
-            ("crashes", outcome.crashes as usize),
-            ("trials with dropped state", usize::from(outcome.dropped > 0)),
-            ("reloads", outcome.reloads as usize),
-            ("departures", outcome.departures as usize),
-            (
-                "trials with gates and matches",
-                usize::from(outcome.matches > 0 && network.graph.units.iter().any(has_gates)),
-            ),
-            ("moves", outcome.moves.len()),
-            ("moves with state", moves(|moved| usize::from(moved.bytes > 200))),
-            ("copies", moves(|moved| moved.copied.len())),
-            ("replications", moves(|moved| moved.operations.replicate.into())),
-            ("decompositions", moves(|moved| moved.operations.decompose.into())),
-            ("recombinations", moves(|moved| moved.operations.recombine.into())),
-        ]
-    });
+    for_each_seed(
+        |seed| trial_of(Case::new(seed), seed),
+        |(network, outcome)| {
+            let has_gates =
+                |unit: &cep_node::graph::Unit| matches!(unit.work, Work::Rule { gating, .. } if gating.gates > 0);
+            let moves = |count: fn(&Move) -> usize| outcome.moves.iter().map(|(_, moved)| count(moved)).sum();
+            vec![
+                ("matches", outcome.matches as usize),
+                ("crashes", outcome.crashes as usize),
+                ("trials with dropped state", usize::from(outcome.dropped > 0)),
+                ("reloads", outcome.reloads as usize),
+                ("departures", outcome.departures as usize),
+                (
+                    "trials with gates and matches",
+                    usize::from(outcome.matches > 0 && network.graph.units.iter().any(has_gates)),
+                ),
+                ("moves", outcome.moves.len()),
+                ("moves with state", moves(|moved| usize::from(moved.bytes > 200))),
+                ("copies", moves(|moved| moved.copied.len())),
+                ("replications", moves(|moved| moved.operations.replicate.into())),
+                ("decompositions", moves(|moved| moved.operations.decompose.into())),
+                ("recombinations", moves(|moved| moved.operations.recombine.into())),
+            ]
+        },
+    );
 }
