@@ -94,7 +94,7 @@ fn what_it_keeps(RuleChange { name, keeps, is_new, gap_until }: &RuleChange) -> 
         "events" => {
             "keeps its attempts or windows, its episodes and what it has seen, and takes the rest from the history"
         }
-        "memory" => "has other steps: it keeps its episodes and what it has seen, and is primed from the history",
+        "memory" => "keeps its episodes and what it has seen, and is primed from the history",
         _ => "has another key: it resolves its open episodes, and is primed from the history",
     };
     let gap = gap_until

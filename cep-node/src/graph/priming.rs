@@ -1,11 +1,11 @@
 //! Which shards are primed at a change, from when, and up to where.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use cep_core::edit::{Edit, Keeps};
 use cep_lang::{Nanos, Value};
 
-use super::{Network, Origin, ShardId, StreamId, Succession, Work};
+use super::{Network, Origin, ShardId, StreamId, Succession, Unit, Work};
 use crate::format::frame::{Change, Mark, Priming, Progress, RuleChange};
 
 impl Succession<'_> {
@@ -102,12 +102,16 @@ impl Network {
 
     fn rule_changes(&self, old: &Network, marks: &[Mark]) -> Vec<RuleChange> {
         let (graph, was, marks) = (&self.graph, &old.graph.program, self.by_source(marks));
+        let (cut_before, cut_now) = (old.rules_with_gates(), self.rules_with_gates());
         let mut shards = vec![Vec::new(); graph.program.plan.rules.len()];
         (0..graph.shards.len() as ShardId)
             .for_each(|it| _ = graph.unit_of(it).rule().map(|rule| shards[rule].push(it)));
         let change = |((rule, old), shards): ((usize, Option<usize>), Vec<ShardId>)| {
             let edit = old.map(|old| Edit::between((was, old), (&graph.program, rule)));
             let keeps = edit.as_ref().map_or(Some(Keeps::Nothing), |edit| (!edit.is_none()).then_some(edit.keeps))?;
+            // Some of its events are with its gates, which have no heirs.
+            let is_cut = cut_now.contains(&rule) || old.is_some_and(|old| cut_before.contains(&old));
+            let keeps = if is_cut && keeps == Keeps::Events { Keeps::Memory } else { keeps };
             let sources = graph.sources_of(shards.iter().flat_map(|&shard| graph.inputs(shard)));
             let lacks = |mark: &&&Mark| mark.whole_from.saturating_add(graph.program.span(rule)) > mark.watermark;
             let known = sources.iter().filter_map(|source| marks.get(source)).filter(|_| keeps < Keeps::All);
@@ -121,6 +125,10 @@ impl Network {
             })
         };
         graph.program.namesakes(was).into_iter().enumerate().zip(shards).filter_map(change).collect()
+    }
+
+    fn rules_with_gates(&self) -> BTreeSet<usize> {
+        self.graph.units.iter().filter(|unit| matches!(unit.work, Work::Gate { .. })).filter_map(Unit::rule).collect()
     }
 
     fn by_source<'m>(&self, marks: &'m [Mark]) -> BTreeMap<usize, &'m Mark> {

@@ -1,7 +1,11 @@
 //! The promise of `promise`, on rules that are made to be cut: random ones seldom have a part with a condition of its own.
 
+use cep_core::Rules;
+use cep_core::decode::Provides;
+use cep_core::rules::program;
 use cep_lang::plan::{Mode, Shape};
 use cep_node::graph::Work;
+use cep_node::{Demands, Network, Sink, Site, Source, Terms, Tree};
 use fastrand::Rng;
 
 use crate::generate::Case;
@@ -68,4 +72,22 @@ fn parts_with_conditions_and_under_recent_change_no_match() {
             ]
         },
     );
+}
+
+#[test]
+fn an_edit_of_a_cut_rule_does_not_claim_to_keep_its_attempts() {
+    let network = |least: u32| {
+        let rule =
+            |name| format!("rule {name} {{ match A as a -> A as b -> A  within 1d  where b.x - a.x > {least} }}");
+        let rules =
+            Rules::compile(&format!("event A {{ ts: time, x: int }} {} {}", rule("Cut"), rule("Whole"))).unwrap();
+        let source = Source { name: "a".into(), node: 0, bound_type: Some(0), provides: Provides::default() };
+        let sink = Sink { name: "out".into(), node: 0, rules: vec![0, 1], sources: None };
+        let demands = vec![Demands { node: Some(0), ..Demands::default() }, Demands::default()];
+        let tree = Tree::new(vec![Site::new("hub", None)]).unwrap();
+        Network::new(program(&rules), tree, vec![source], vec![sink], demands, Terms::default())
+    };
+    let change = network(2).change_from(&network(1), &[]);
+    let kept = Vec::from_iter(change.rules.iter().map(|rule| (rule.name.as_str(), rule.keeps.as_str())));
+    assert_eq!(kept, [("Cut", "memory"), ("Whole", "events")]);
 }
