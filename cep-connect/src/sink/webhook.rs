@@ -37,10 +37,10 @@ pub struct Webhook {
 type Incidents = BTreeMap<u64, Nanos>;
 
 /// Whether a match resolves an episode that a late event has brought, and would close the incident of a later one.
-fn is_outdated(outgoing: &Outgoing, open: &mut Incidents) -> bool {
+fn is_outdated(outgoing: &Outgoing, strand: u64, open: &mut Incidents) -> bool {
     let Some(found) = outgoing.clears.and_then(|_| Match::of(outgoing).ok()) else { return false };
     let time = found.end.parse().map_or(Nanos::MAX, |end: jiff::Timestamp| end.as_nanosecond() as Nanos);
-    let (strand, began) = (strand(outgoing), open.remove(&strand(outgoing)));
+    let began = open.remove(&strand);
     let is_outdated = found.resolved && began > Some(time);
     open.extend((!found.resolved || is_outdated).then(|| (strand, began.unwrap_or(time).max(time))));
     is_outdated
@@ -103,8 +103,9 @@ impl Webhook {
                 next = outlet.next(), if is_open && waiting.len() < WINDOW => {
                     is_open = next.is_some();
                     for outgoing in next.into_iter().flat_map(|(_, matches)| matches) {
-                        let is_done = self.has_incidents && is_outdated(&outgoing, &mut incidents);
-                        waiting.push_back(Waiting { strand: strand(&outgoing), outgoing: Some(outgoing), is_done });
+                        let strand = strand(&outgoing);
+                        let is_done = self.has_incidents && is_outdated(&outgoing, strand, &mut incidents);
+                        waiting.push_back(Waiting { strand, outgoing: Some(outgoing), is_done });
                     }
                     memo = Bytes::from(postcard::to_stdvec(&incidents).unwrap_or_default());
                 }

@@ -140,7 +140,7 @@ impl Session<'_> {
                 if message.id != 0 && !message.is_redelivery {
                     self.earlier.clear();
                 }
-                if self.earlier.remove(&mark(message)) {
+                if !self.earlier.is_empty() && self.earlier.remove(&mark(message)) {
                     // Its earlier mark may go before this acknowledgement is confirmed.
                     self.position.unconfirmed.push_back(mark(message));
                     unpinged += 1;

@@ -195,19 +195,16 @@ impl Gate {
             let restored = |events: &[snapshot::Event]| {
                 events.iter().map(|event| KeyedEvent::restore(event, &numbering)).collect::<Option<VecDeque<_>>>()
             };
-            let (events, partners) = (restored(&held.events)?, restored(&held.partners)?);
-            self.event_bytes += bytes_of(events.iter().chain(&partners));
+            let held_now = Held {
+                began: began.collect::<Option<_>>()?,
+                events: restored(&held.events)?,
+                open_until: *held.open_until.first()?,
+                last: held.last,
+                evidence: Evidence { partners: restored(&held.partners)?, met: held.met.clone() },
+            };
+            self.event_bytes += held_now.bytes();
             self.expiries.push_back((held.expiry, key.clone()));
-            self.keys.insert(
-                key,
-                Held {
-                    began: began.collect::<Option<_>>()?,
-                    events,
-                    open_until: *held.open_until.first()?,
-                    last: held.last,
-                    evidence: Evidence { partners, met: held.met.clone() },
-                },
-            );
+            self.keys.insert(key, held_now);
         }
         Some(())
     }

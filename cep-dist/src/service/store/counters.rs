@@ -1,7 +1,7 @@
 //! The counters of connectors, which outlast them and the process.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use cep_connect::Health;
@@ -24,9 +24,8 @@ fn counts(health: &Health) -> Counts {
 
 fn health_after(name: &str, (failures, lost): Counts) -> Arc<Health> {
     let health = Health::new(name.into());
-    [(&health.failures, failures), (&health.lost, lost)]
-        .into_iter()
-        .for_each(|(own, count)| AtomicU64::store(own, count, Relaxed));
+    health.failures.store(failures, Relaxed);
+    health.lost.store(lost, Relaxed);
     health
 }
 
