@@ -170,6 +170,17 @@ impl<'p> Edit<'p> {
         self.keeps >= Keeps::Memory && self.new.rule.clear.is_some()
     }
 
+    /// Whether the parts of the new version can go on from what equal parts of the old one hold.
+    pub fn keeps_parts(&self) -> bool {
+        let panes = |it: Version| match it.rule.shape {
+            Shape::Window(windowing) => Some(format!("{:?}", windowing.window)),
+            Shape::Pattern(_) => None,
+        };
+        let [old, new] = [self.old, self.new].map(|it| it.program.section(it.number as u32).aggregates);
+        let has_sums = panes(self.new).is_none() || new.iter().all(|it| old.contains(it));
+        self.keeps >= Keeps::Events && panes(self.old) == panes(self.new) && has_sums
+    }
+
     /// See [`Program::span`].
     pub fn span(&self) -> Nanos {
         self.new.program.span(self.new.number)
@@ -218,6 +229,7 @@ impl<'p> Edit<'p> {
         (self.keeps >= Keeps::Events).then_some(())?;
         let (running, new) = (self.new.program.section(self.new.number as u32), self.new.rule);
         section.columns.extend(Vec::from_iter(running.columns.into_iter().filter(|it| !section.columns.contains(it))));
+        section.held.iter_mut().for_each(|held| (held.states, held.began, held.met) = Default::default());
         let has_aggregates = running.aggregates.iter().all(|it| section.aggregates.contains(it));
         let (has_same_runs, memory) = (self.old.runs() == self.new.runs(), self.memory(&section, section.now));
         let carry = |mut key: snapshot::Key| {

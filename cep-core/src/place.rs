@@ -163,6 +163,11 @@ impl Place {
         Place { time, source: 0, ordinal: 0, lineage: None }
     }
 
+    /// After all events before this time.
+    pub(crate) fn last_before(time: Nanos) -> Place {
+        Place { time: time.saturating_sub(1), source: u32::MAX, ordinal: 0, lineage: None }
+    }
+
     /// The place of a match that this event or deadline caused.
     pub(crate) fn of_match(&self, rule: u32, trail: Trail<Place>, key: Key, ordinal: u32) -> Place {
         let depth = self.lineage.as_ref().map_or(0, |parent| parent.depth + 1);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use cep_core::decode::InputOptions;
-use cep_core::edit::successors;
+use cep_core::edit::{Edit, Keeps};
 use cep_core::order::{LEAST_LATENESS, Lateness};
 use cep_core::place::Watermark;
 use cep_core::program::Program;
@@ -142,6 +142,21 @@ impl Deployment {
         Ok(deployment)
     }
 
+    /// By rule of the next deployment. A rule keeps its cut if it keeps its state, or events that no history has.
+    fn cuts_to_keep(&self, next: &Program) -> Vec<Option<Cut>> {
+        let (old, parts) = (&self.network.graph, self.network.parts_by_rule());
+        let history = self.sources.iter().map(|source| source.history).min().unwrap_or(0);
+        let cut = |(rule, was): (usize, Option<usize>)| {
+            let (was, cut) = (was?, kept(&old.cuts.rules[was?])?);
+            match Edit::between((&old.program, was), (next, rule)).keeps {
+                Keeps::All => Some(cut),
+                Keeps::Events if next.span(rule) >= history => Some(Cut { is_whole: !parts.contains_key(&was), ..cut }),
+                _ => None,
+            }
+        };
+        next.namesakes(&old.program).into_iter().enumerate().map(cut).collect()
+    }
+
     /// The one that follows `earlier`, or why it cannot. Nodes that were retired stay so.
     pub fn after(
         earlier: Option<&Deployment>,
@@ -150,16 +165,7 @@ impl Deployment {
     ) -> Result<Deployment, Refusal> {
         earlier.inspect(|earlier| revision.retire(&earlier.revision.retired));
         let old = earlier.map(|earlier| &earlier.network);
-        let next = loader.load(revision, &|program| {
-            let mut cuts = vec![None; program.plan.rules.len()];
-            for (rule, cut) in old
-                .iter()
-                .flat_map(|old| successors(&old.graph.program, program).into_iter().zip(&old.graph.cuts.rules))
-            {
-                rule.inspect(|&rule| cuts[rule] = kept(cut));
-            }
-            cuts
-        })?;
+        let next = loader.load(revision, &|program| earlier.map(|it| it.cuts_to_keep(program)).unwrap_or_default())?;
         next.placement().map_err(|fault| loader.refusal(&fault.0))?;
         let (new, Some(old)) = (&next.network, old.filter(|old| !old.terms.is_process)) else { return Ok(next) };
         if new.terms.is_process {

@@ -114,6 +114,11 @@ impl Tree {
         &self.downwards
     }
 
+    /// How many links lie between a node and the root.
+    pub fn depth(&self, node: NodeId) -> usize {
+        std::iter::successors(self.sites[node].parent, |&node| self.sites[node].parent).count()
+    }
+
     /// Whether `node` is `top` or descends from it.
     pub fn is_under(&self, node: NodeId, top: NodeId) -> bool {
         self.spans[top].contains(&self.spans[node].start)

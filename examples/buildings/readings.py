@@ -15,6 +15,10 @@ ROOMS = 80
 Record = dict[str, object]
 
 
+def address(rng: random.Random) -> str:
+    return f"198.18.{rng.randrange(64)}.{rng.randrange(256)}"
+
+
 def second_of(number: int, second: int, rng: random.Random) -> Iterator[Record]:
     """What one building reports in one second. Each has its troubles at times of its own."""
     phase = (second + 50 * number) % 600
@@ -27,6 +31,9 @@ def second_of(number: int, second: int, rng: random.Random) -> Iterator[Record]:
     for _ in range(4):
         is_high = rng.random() < (0.9 if 200 <= phase < 215 else 0.03)
         yield {"type": "Power", "kw": round(rng.uniform(91, 120) if is_high else rng.uniform(40, 80), 1)}
+    for _ in range(40):
+        port = rng.choice([53, 80, 443, 443, 443])
+        yield {"type": "Connection", "address": address(rng), "port": port, "bytes": rng.randrange(60, 90_000)}
     if rng.random() < 0.1 or phase == 400:
         yield {"type": "Badge", "person": 0 if phase == 400 else 1000 * number + rng.randrange(1, 200)}
 
@@ -48,10 +55,13 @@ def main() -> None:
                 time.sleep(max(0, now + 1 - time.time()))
             for number, (site, rng) in enumerate(sites.items()):
                 for at, record in enumerate(second_of(number, second, rng)):
-                    print(json.dumps({"ts": now * 1000 + 9 * at, "site": site, **record}), file=files[site])
+                    print(json.dumps({"ts": now * 1000 + 7 * at, "site": site, **record}), file=files[site])
             if second % 2 == 0:
                 site = list(sites)[(210 - second) % 600 // 50 if second % 10 == 0 else second % len(sites)]
                 print(json.dumps({"ts": now, "type": "Shortage", "site": site, "percent": 10}), file=files["grid"])
+            if second % 20 == 0:
+                threat = {"ts": now, "type": "Threat", "address": address(random.Random(second))}
+                print(json.dumps(threat), file=files["grid"])
             for file in files.values():
                 file.flush()
 

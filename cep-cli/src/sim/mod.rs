@@ -132,6 +132,7 @@ pub fn run(arguments: &Arguments) -> Result<bool, Failure> {
     let length = span.end.saturating_sub(span.start);
     network.terms =
         config.terms(Terms { heartbeat: (length / USUAL_BEATS / SECOND).clamp(1, 86_400) * SECOND, ..usual })?;
+    network.terms.grain = Some((network.terms.heartbeat / 1000).max(1));
     if ((length / network.terms.heartbeat) as u64).saturating_mul(network.tree.sites.len() as u64) > MOST_BEATS {
         let length = format_duration(length / SECOND * SECOND);
         return Err(Failure::usage(format!(

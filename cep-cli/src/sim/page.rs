@@ -6,7 +6,6 @@ use std::path::Path;
 use cep_core::eval::seconds;
 use cep_node::Network;
 use cep_node::experiments::Chart;
-use cep_node::graph::Work;
 use cep_node::sim::{Outcome, Traffic};
 use html_escape::encode_text as escaped;
 use indicatif::HumanCount;
@@ -60,7 +59,13 @@ pub fn of_experiment(name: &str, charts: &[Chart]) -> String {
 pub fn of_simulation(config: &Path, network: &Network, outcome: &Outcome, report: &Report) -> String {
     let count = |bytes: u64| HumanCount(bytes).to_string();
     let traffic = report.traffic().map(|(way, bytes)| vec![way.into(), count(bytes)]);
-    let rules = report.rules.iter().map(|rule| vec![rule.rule.clone(), count(rule.central), count(rule.placed)]);
+    let rules = report.rules.iter().map(|rule| {
+        let saving = (rule.placed > 0).then(|| format!("{:.1}", rule.central as f64 / rule.placed as f64));
+        let latency = rule.latency.map(|seconds| format!("{:.0}", 1e3 * seconds));
+        let figures =
+            [count(rule.central), count(rule.placed), saving.unwrap_or_default(), latency.unwrap_or_default()];
+        [rule.rule.clone()].into_iter().chain(figures).collect()
+    });
     let links = report
         .links
         .iter()
@@ -83,10 +88,14 @@ pub fn of_simulation(config: &Path, network: &Network, outcome: &Outcome, report
     });
     let sections = [
         format!("<p>{}.</p>\n", escaped(&report.headline())),
+        format!("<p><b>In the second half, {}.</b></p>\n", escaped(&report.verdict().join("; "))),
         format!("<h2>Where the units are</h2>\n{}", moments(network, outcome, report)),
         figure(&traffic_over_time(outcome, report)),
         format!("<h2>Bytes on links in the second half</h2>\n{}", table(&["", "bytes"], 1, traffic.into_iter())),
-        format!("<h3>By rule</h3>\n{}", table(&["rule", "on the root", "as placed"], 1, rules)),
+        format!(
+            "<h3>By rule</h3>\n{}",
+            table(&["rule", "on the root", "as placed", "times less", "latency, ms"], 1, rules)
+        ),
         format!("<h3>By link</h3>\n{}", table(&["node", "parent", "data", "control"], 2, links)),
         "<h2>Moves</h2>\n<p class=\"note\">Forces are in bytes a second, at the link's cost.</p>\n".into(),
         table(
@@ -132,8 +141,8 @@ fn moments(network: &Network, outcome: &Outcome, report: &Report) -> String {
             "<input type=\"radio\" name=\"moment\" id=\"m{count}\"{checked}><label for=\"m{count}\">{label}</label><div>\n{tree}</div>\n"
         )
     };
-    let key = [("rule", "rule"), ("gate", "sub-pattern"), ("filter", "filter"), ("end", "source or sink")]
-        .map(|(class, name)| chip(class, name));
+    let kinds = ["rule", "sub-pattern", "pull", "partial aggregate", "filter"].map(|kind| chip(kind, kind));
+    let key = [kinds.concat(), chip("end", "source or sink")];
     format!(
         "<p class=\"note\">{} Choose a time, or step with the arrow keys.</p>\n<div class=\"moments\">\n{}</div>\n",
         key.concat(),
@@ -154,12 +163,7 @@ fn tree(network: &Network, outcome: &Outcome, moves: usize) -> String {
     for (node, unit) in
         outcome.units_after(network, moves).into_iter().map(|(node, unit)| (node, &network.graph.units[unit]))
     {
-        let class = match unit.work {
-            Work::Filter { .. } => "filter",
-            Work::Gate { .. } => "gate",
-            Work::Rule { .. } | Work::Sink(_) => "rule",
-        };
-        *chips.entry(node).or_default() += &chip(class, &unit.name);
+        *chips.entry(node).or_default() += &chip(unit.kind(), &unit.name);
     }
     let row = |&node: &usize| {
         let site = &network.tree.sites[node];

@@ -17,6 +17,8 @@ use crate::words::{counted, listed};
 pub struct Report {
     pub operations: OperationCounts,
     pub link_bytes: LinkBytes,
+    /// The bytes with all units on the root, over those as placed and for control.
+    pub saving: f64,
     pub matches: u64,
     /// From the first event to the last.
     pub seconds: f64,
@@ -56,6 +58,8 @@ pub struct RuleBytes {
     pub rule: String,
     pub placed: u64,
     pub central: u64,
+    /// The median seconds from the end of a match to its sink, if it had one.
+    pub latency: Option<f64>,
 }
 
 #[derive(Serialize)]
@@ -151,7 +155,10 @@ impl Report {
         let rules = rules.map(|(unit, shards)| {
             let streams = streams_behind(graph, shards);
             let sum = |bytes: &[u64]| streams.iter().map(|&stream| bytes[stream as usize]).sum();
-            RuleBytes { rule: unit.name.clone(), placed: sum(&outcome.carried), central: sum(&central) }
+            let mut latencies = unit.rule().and_then(|rule| outcome.latencies.get(&rule)).cloned().unwrap_or_default();
+            latencies.sort_unstable();
+            let latency = latencies.get(latencies.len() / 2).map(|median| seconds(median / 1_000_000 * 1_000_000));
+            RuleBytes { rule: unit.name.clone(), placed: sum(&outcome.carried), central: sum(&central), latency }
         });
         let links = sites.iter().zip(&outcome.links).filter_map(|(site, &(data, control))| {
             Some(Link { node: site.name.clone(), parent: sites[site.parent?].name.clone(), data, control })
@@ -175,6 +182,7 @@ impl Report {
                 optimum: outcome.volumes.optimum(network),
                 control: traffic.control,
             },
+            saving: rounded(traffic.central as f64 / (traffic.placed + traffic.control).max(1) as f64),
             matches: outcome.matches,
             seconds: seconds(span.end.saturating_sub(span.start)),
             heartbeat: seconds(network.terms.heartbeat),
@@ -220,14 +228,24 @@ impl Report {
         )
     }
 
+    /// The saving, and the rules that have no part in it.
+    pub fn verdict(&self) -> Vec<String> {
+        let saving = match self.saving {
+            saving @ 1.05.. => format!("links carried {saving:.1} times less than with everything on the root"),
+            _ => "links carried no less than with everything on the root".into(),
+        };
+        let idle =
+            self.rules.iter().filter(|rule| rule.central > 0 && rule.placed as f64 >= 0.95 * rule.central as f64);
+        let idle: Vec<_> = idle.map(|rule| rule.rule.as_str()).collect();
+        let idle = (!idle.is_empty()).then(|| format!("next to nothing was gained for {}", visible(&listed(&idle))));
+        [saving].into_iter().chain(idle).collect()
+    }
+
     pub fn summary(&self) -> Vec<String> {
         let mut lines = vec![self.headline(), "bytes on links in the second half:".into()];
         let width = self.traffic().iter().map(|(_, bytes)| HumanCount(*bytes).to_string().len()).max().unwrap_or(0);
         lines.extend(self.traffic().map(|(way, bytes)| format!("  {:>width$}  {way}", HumanCount(bytes).to_string())));
-        let idle =
-            self.rules.iter().filter(|rule| rule.central > 0 && rule.placed as f64 >= 0.95 * rule.central as f64);
-        let idle: Vec<_> = idle.map(|rule| rule.rule.as_str()).collect();
-        lines.extend((!idle.is_empty()).then(|| format!("next to nothing was gained for {}", visible(&listed(&idle)))));
+        lines.extend(self.verdict());
         let overfull =
             |node: &String| format!("warning: `{}` was over its limits, and no node had room", visible(node));
         lines.extend(self.overfull.iter().map(overfull));

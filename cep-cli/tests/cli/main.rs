@@ -21,6 +21,7 @@ mod order;
 mod output;
 mod parquet;
 mod repl;
+mod savings;
 mod sim;
 mod sql;
 mod times;

@@ -42,7 +42,7 @@ fn network(more: &str) -> Folder {
 
 /// The report of a simulation that printed what `cep run` prints.
 #[track_caller]
-fn simulated(folder: &Folder, config: &str, flags: &str) -> Value {
+pub fn simulated(folder: &Folder, config: &str, flags: &str) -> Value {
     let (whole, spread) =
         (folder.cep(&format!("run {config}")), folder.cep(&format!("sim {config} --report r.json {flags}")));
     assert_eq!((spread.code, &spread.out), (0, &whole.out), "{}", spread.err);
@@ -244,7 +244,7 @@ filter Reading()
   sends value
 rule High
   takes Reading()
-  is not cut: a window has no sub-patterns
+  is not cut: all its events come from the same nodes, so it moves as a whole
   replicates by site, into at most 2
 filter Reading(value == 99)
   takes east, west
@@ -310,55 +310,6 @@ fn the_buildings_need_all_four_operations_and_save_what_the_manual_says() {
     let bytes = |name: &str| report["link_bytes"][name].as_u64().unwrap();
     let spent = bytes("placed") + bytes("control");
     assert!(100 * spent <= bytes("central") && 10 * spent <= bytes("source_filters"), "{}", report["link_bytes"]);
-}
-
-/// How many times less than central detection a rule carries, control included, once it has settled. Four sites have ten
-/// rooms with two sensors each, which report every second. One reading in 2,000 is hot. The doors report at the hub.
-fn saving_in_rooms(rule: &str) -> u64 {
-    let (folder, mut rng) = (Folder::with_rules(""), fastrand::Rng::with_seed(1));
-    let types = "event T1 { ts: time, site: string, room: int, temp: float }
-                 event T2 { ts: time, site: string, room: int, temp: float }
-                 event Door { ts: time, site: string, room: int }";
-    let mut config = r#"rules = ["rules.cep"]
-        nodes.hub = {}
-        sinks.alerts = { node = "hub", file = "alerts.jsonl" }
-        sources.doors = { node = "hub", file = "doors.csv", type = "Door" }"#
-        .to_owned();
-    let (times, mut doors) = (1_800_000_000..1_800_000_900, "ts,site,room\n".to_owned());
-    doors.extend(
-        times.clone().flat_map(|time| [time; 3]).map(|time| format!("{time},s{},{}\n", rng.u8(..4), rng.u8(..10))),
-    );
-    for site in 0..4 {
-        config += &format!("\nnodes.s{site} = {{ parent = \"hub\" }}");
-        for kind in ["T1", "T2"] {
-            let (name, mut rows) = (format!("{kind}s{site}"), "ts,site,room,temp\n".to_owned());
-            let temp = |rng: &mut fastrand::Rng| rng.u8(18..24) + if rng.u32(..2000) == 0 { 20 } else { 0 };
-            let readings = times.clone().flat_map(|time| (0..10).map(move |room| (time, room)));
-            rows.extend(readings.map(|(time, room)| format!("{time},s{site},{room},{}\n", temp(&mut rng))));
-            folder.file(&format!("{name}.csv"), rows);
-            config += &format!(
-                "\nsources.{name} = {{ node = \"s{site}\", file = \"{name}.csv\", type = \"{kind}\", provides = {{ site = \"s{site}\" }} }}"
-            );
-        }
-    }
-    folder.file("rules.cep", format!("{types}\n{rule}")).file("doors.csv", doors).file("c.toml", config);
-    let report = simulated(&folder, "c.toml", "");
-    assert!(folder.cep("run c.toml").out.lines().count() >= 3);
-    let bytes = |name: &str| report["link_bytes"][name].as_u64().unwrap();
-    bytes("central") / (bytes("placed") + bytes("control"))
-}
-
-#[test]
-fn a_sub_pattern_tests_its_own_conditions_at_the_site() {
-    let rule =
-        "rule Odd { match (T1 as a and T2 as b) -> Door  by site, room  within 10s  where abs(a.temp - b.temp) > 10 }";
-    assert!(saving_in_rooms(rule) >= 10);
-}
-
-#[test]
-fn a_sub_pattern_is_cut_under_recent() {
-    let rule = "rule Hot { match (T1(temp > 30) and T2) -> Door  by site, room  within 10s  mode recent }";
-    assert!(saving_in_rooms(rule) >= 10);
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! How far ahead an event can make a difference.
 
 use cep_lang::Nanos;
-use cep_lang::plan::{Mode, Shape, StepSet, Target, Window};
+use cep_lang::plan::{Mode, Shape, StepSet, Window};
 
 use super::Compiled;
 use crate::place::NEVER;
@@ -29,14 +29,10 @@ impl Reach {
                 let states = &matching.nfa.states;
                 let attempt = if states.len() > 1 { analysis.reach } else { 0 };
                 let bar = if matching.absent_before.is_empty() { 0 } else { analysis.within };
-                let may_complete = |target| !matches!(target, Target::State(at) if !states[at].closes);
-                let edges = states.iter().flat_map(|state| &state.edges).filter(|edge| may_complete(edge.target));
                 let carriers = match matching.mode {
                     _ if states.len() == 1 => None,
                     Mode::Continuous | Mode::All => None,
-                    Mode::First | Mode::Cumulative if !matching.strict => {
-                        Some(edges.map(|edge| StepSet::of(edge.step)).collect())
-                    }
+                    Mode::First | Mode::Cumulative if !matching.strict => Some(analysis.completing),
                     _ => Some(StepSet::ALL),
                 };
                 // An attempt that completes at its deadline ends others, which may have lasted as long again.

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use cep_lang::plan::{Aggregate, Aggregation};
 use cep_lang::{Nanos, Type, Value};
+use serde::{Deserialize, Serialize};
 
 use super::moments::Series;
 use super::to_int;
@@ -29,6 +30,13 @@ pub enum Accumulator {
     /// The values up to the percentile's rank, and those above it.
     Ranked(Bag, Bag),
     Series(Box<Series>),
+}
+
+/// An accumulator as another takes it in. Its serde encoding is part of the stored format.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Summary {
+    Total { count: u64, sum: i128 },
+    Values(Vec<Value>),
 }
 
 impl Accumulator {
@@ -160,6 +168,32 @@ impl Accumulator {
                 (moments, Aggregation::Stddev) => amount(moments.stddev()),
                 (moments, _) => amount(moments.slope()),
             },
+        }
+    }
+
+    /// Whether its value is the same, to the last bit, however its events are grouped and ordered.
+    pub fn can_merge(aggregate: &Aggregate) -> bool {
+        use Aggregation::*;
+        matches!(aggregate.function, Min | Max | CountDistinct) || matches!(Self::new(aggregate), Self::Total { .. })
+    }
+
+    /// For one that [can merge](Accumulator::can_merge), and whose values never leave.
+    pub fn summary(&self) -> Summary {
+        match self {
+            &Accumulator::Total { count, sum } => Summary::Total { count, sum },
+            Accumulator::Distinct(bag, _) => Summary::Values(bag.counts.keys().cloned().collect()),
+            Accumulator::Queue(queue) => Summary::Values(queue.iter().cloned().collect()),
+            _ => Summary::Values(Vec::new()),
+        }
+    }
+
+    pub fn merge(&mut self, function: Aggregation, summary: &Summary) {
+        match (self, summary) {
+            (Accumulator::Total { count, sum }, Summary::Total { count: more, sum: added }) => {
+                (*count, *sum) = (count.saturating_add(*more), sum.saturating_add(*added))
+            }
+            (own, Summary::Values(values)) => values.iter().for_each(|value| own.collect(function, 0, value, false)),
+            _ => {}
         }
     }
 

@@ -1,11 +1,10 @@
 //! What has come to one shard on its streams, merged by place.
 
-use cep_lang::Value;
 use cep_lang::plan::StepSet;
+use cep_lang::{Nanos, Value};
 use serde::{Deserialize, Serialize};
 
-use super::Passage;
-use super::repair;
+use super::{Passage, Passed, repair};
 use crate::detect::KeyedEvent;
 use crate::events::Events;
 use crate::key::Key;
@@ -76,20 +75,36 @@ impl<'i> Inputs<'i> {
         keyed.0.iter().for_each(|(key, event)| self.add(place, id, key, event));
     }
 
-    /// Adds what the gate of this number has let through at one event.
+    /// Adds what a part has passed on at one place. If it is a gate, it has this number.
     pub fn add_passages(&mut self, gate: usize, place: &'i Place, id: Option<u64>, passages: &'i [Passage]) {
+        let width = self.program.compiled(self.rule).layout.slots.len();
         for passage in passages {
-            if let Some(event) = passage.events.last() {
-                self.passed.push(self.causes.len());
-                self.add(place, id, &passage.key, event);
-                self.passages.push((place, gate, passage));
-            }
+            // Without an event it still has a hit, which fits no step.
+            let (fits, mut row) = match &passage.passed {
+                Passed::Event(fits, row) | Passed::Events { at_hand: Some((fits, row)), .. } => (*fits, row.clone()),
+                _ => (StepSet::NONE, Vec::new()),
+            };
+            row.resize(width, Value::Null);
+            self.passed.push(self.causes.len());
+            self.add(place, id, &passage.key, &KeyedEvent { place: place.clone(), fits, row });
+            self.passages.push((place, gate, passage));
         }
     }
 
     pub(crate) fn add(&mut self, place: &'i Place, id: Option<u64>, key: &[Value], event: &KeyedEvent) {
         self.made.hits.push(Hit::of(self.rule, key, event, &mut self.made.values));
         self.causes.push((place, id));
+    }
+
+    pub(super) fn has_passage_for(&self, key: &Key) -> bool {
+        self.passages.iter().any(|(.., passage)| passage.key == *key)
+    }
+
+    /// The first and the last time of those that `is_picked`, given their key, time and steps.
+    pub(super) fn times_of(&self, mut is_picked: impl FnMut(Key, Nanos, StepSet) -> bool) -> Option<[Nanos; 2]> {
+        let all = self.made.hits.iter().zip(&self.causes).map(|(hit, (place, _))| (hit, place.time));
+        let picked = all.filter(|(hit, time)| is_picked(hit.key(&self.made.values).held().to_key(), *time, hit.fits));
+        picked.map(|(_, time)| [time; 2]).reduce(|[first, last], [time, _]| [first.min(time), last.max(time)])
     }
 
     /// The place of the last.
@@ -133,8 +148,9 @@ impl<'i> Inputs<'i> {
         for same in order.chunk_by(|one, other| one.0 == other.0 && causes[one.1].0 == causes[other.1].0) {
             let (first, own) =
                 (same[0].1, passages.iter().take_while(|(place, ..)| *place == causes[same[0].1].0).count());
-            if same.len() > 1 {
-                joined.clear();
+            joined.clear();
+            // Partial aggregates may be thousands at one place, and have no event to join.
+            if same.len() > 1 && !matches!(passages[..own], [(.., Passage { passed: Passed::Partial(_), .. }), ..]) {
                 join(same.iter().map(|(_, at)| &hits[*at]), values, &mut joined);
             }
             let hits = if same.len() > 1 { &joined[..] } else { &hits[first..=first] };

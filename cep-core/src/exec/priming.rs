@@ -10,7 +10,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::repair::{Retention, ledger};
 use super::shard::{Outputs, Shard};
-use super::stage::{Output, Product, Stage};
+use super::stage::{Output, Product, Stage, Work};
 use crate::edit::{Edit, Keeps};
 use crate::place::{Place, Position, RowKind};
 use crate::snapshot::{self, CutOver, Memory};
@@ -30,7 +30,7 @@ impl Shard {
     pub fn primed(stage: Stage, from: Nanos, cut_over: Nanos, retention: Retention) -> Shard {
         let mut shard = Shard::new(stage, Retention::NONE);
         let (is_first, mut at) = (shard.stage.as_rule().is_some(), Position::at(cut_over));
-        // A gate does not know which of that time's events its rule has had, and leaves that to the rule.
+        // A part does not know which of that time's events its rule has had, and leaves that to the rule.
         at.last = (!is_first).then_some(Place { time: cut_over, source: u32::MAX, ordinal: u64::MAX, lineage: None });
         let memory = Some(Memory { time: cut_over, ..Memory::default() });
         shard.cut_over = Some(CutOver { at: (&at).into(), memory, is_first, ..CutOver::default() }.into());
@@ -40,18 +40,20 @@ impl Shard {
     }
 
     /// Likewise a rule in the place of this one, with the keys that it `owns` and with places as they are `moved`. It may begin
-    /// later than `from`. `has_waiting` if rows wait for this one, which it will now never take.
+    /// later than `from`. `has_waiting` if rows wait for this one, which it will now never take. If either has parts, it
+    /// keeps its events only if those `inherit` theirs.
     pub fn successor(
         &self,
         stage: Stage,
-        (from, has_waiting): (Nanos, bool),
+        (from, has_waiting, parts_inherit): (Nanos, bool, bool),
         owns: &dyn Fn(&[Value]) -> bool,
         moved: &dyn Fn(&Place) -> Place,
         retention: Retention,
     ) -> Shard {
         let (program, mut next) = (stage.program(), Shard::primed(stage, from, Nanos::MIN, Retention::NONE));
-        let has_gates = |stage: &Stage| stage.as_rule().is_none_or(|stage| stage.gating.gates > 0);
-        let (rule, is_whole) = (next.stage.whose().1, !has_gates(&self.stage) && !has_gates(&next.stage));
+        let is_whole =
+            |stage: &Stage| stage.as_rule().is_some_and(|it| it.gating.gates == 0 && !it.gating.has_partials);
+        let (rule, is_whole) = (next.stage.whose().1, is_whole(&self.stage) && is_whole(&next.stage));
         let edit = Edit::between(self.stage.whose(), (&program, rule));
         let mut cut_over =
             self.cut_over.clone().filter(|_| self.is_priming()).unwrap_or_else(|| self.cut_over_now(&edit).into());
@@ -63,19 +65,13 @@ impl Shard {
         // Without the old state, the history must hold all that bears on the new version's matches.
         let is_needed = from > Nanos::MIN && from.saturating_add(program.span(rule)) >= cut_over.at.time;
         let begins = self.history.horizon().unwrap_or(Nanos::MAX).max(from);
-        if is_whole && edit.keeps >= Keeps::Events && !self.stage.is_stateless() && (is_needed || begins == from) {
-            let earlier = (begins < self.position.time).then(|| self.history.state_at(&self.stage, begins)).flatten();
-            let (position, section) = match earlier {
-                Some(earlier) => (Position::at(begins), earlier.save()),
-                None => (self.position.clone(), self.stage.save()),
-            };
-            let (memory, mut stage) = (edit.memory(&section, position.time), next.stage.blank());
-            if edit.carry(section).is_some_and(|section| stage.restore(&section, owns).is_some()) {
-                stage.remember(&memory, &is_owned);
-                (next.stage, next.position) = (stage, position);
-            }
-            if next.position.time < from && has_waiting {
-                next.miss_input(from);
+        let is_of_use = is_whole && !self.stage.is_stateless() && (is_needed || begins == from);
+        if edit.keeps >= Keeps::Events && (is_of_use || parts_inherit) {
+            next.take_over(self, &edit, owns);
+            // Parts that have no history go on from where they are, and do not repeat what they have passed on.
+            if has_waiting && (next.position.time < from || parts_inherit && begins == Nanos::MAX) {
+                next.miss_input(from.max(next.position.time));
+                next.dropped += 1;
             }
         }
         let mut at = Position::from(&cut_over.at);
@@ -84,6 +80,33 @@ impl Shard {
         next.cut_over = Some(cut_over);
         next.maintain(retention);
         next
+    }
+
+    /// Goes on from the state that the old version had where this one stands, or as soon after as can be had.
+    fn take_over(&mut self, old: &Shard, edit: &Edit, owns: &dyn Fn(&[Value]) -> bool) {
+        let begins = old.history.horizon().unwrap_or(Nanos::MAX).max(self.position.time);
+        let earlier = (begins < old.position.time).then(|| old.history.state_at(&old.stage, begins)).flatten();
+        let (position, section) = match earlier {
+            Some(earlier) => (Position::at(begins), earlier.save()),
+            None => (old.position.clone(), old.stage.save()),
+        };
+        let (memory, mut stage) = (edit.memory(&section, position.time), self.stage.blank());
+        if edit.carry(section).is_some_and(|section| stage.restore(&section, owns).is_some()) {
+            stage.remember(&memory, &|key| snapshot::decode_all(key).is_some_and(|key| owns(&key)));
+            (self.stage, self.position) = (stage, position);
+        }
+    }
+
+    /// Has a part that is to be primed take over what the same part of the old version held.
+    pub fn inherit(&mut self, old: &Shard, owns: &dyn Fn(&[Value]) -> bool, retention: Retention) {
+        let (program, rule) = (self.stage.program(), self.stage.whose().1);
+        self.take_over(old, &Edit::between(old.stage.whose(), (&program, rule)), owns);
+        if let (Work::Gate(gate, plan), Some(cut_over)) = (&mut self.stage.work, &mut self.cut_over) {
+            let owed = gate.reconsider(program.compiled(rule as u32), plan, &self.position.next());
+            cut_over.owed = snapshot::encode_all(owed);
+        }
+        self.history.forget();
+        self.maintain(retention);
     }
 
     fn cut_over_now(&self, edit: &Edit) -> CutOver {
@@ -188,11 +211,12 @@ impl Shard {
 
     /// What its readers are to make of what it has made.
     pub(super) fn as_rows(&mut self, mut made: Vec<Output>) -> Outputs {
-        let Some(CutOver { memory: Some(_), open, ledger, .. }) = self.cut_over.as_deref_mut() else {
+        let Some(CutOver { memory: Some(_), open, ledger, owed, .. }) = self.cut_over.as_deref_mut() else {
             made.retain(|made| self.is_news(made));
             self.history.log().into_iter().for_each(|log| ledger::note(RowKind::InOrder, &made, log));
             return vec![(RowKind::InOrder, made)];
         };
+        made.splice(..0, snapshot::decode_all(&std::mem::take(owed)).unwrap_or_default());
         // The old version had not come to report these, and now never will.
         let is_open = |made: &Output| attempt_of(made).is_some_and(|attempt| open.binary_search(&attempt).is_ok());
         let (overdue, past): (Vec<_>, _) = made.into_iter().partition(is_open);

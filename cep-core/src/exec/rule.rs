@@ -2,25 +2,36 @@
 
 use std::sync::Arc;
 
-use cep_lang::plan::StepSet;
+use cep_lang::plan::{Shape, StepSet};
 use cep_lang::{Nanos, Value};
 
-use super::gated::Logs;
-use super::inputs::{Input, Inputs, KeyedEvents};
+use super::inputs::{Input, Inputs};
+use super::part::{Logs, Panes};
 use super::repair::Patch;
 use super::stage::{Output, Product};
 use super::task::Task;
+use crate::detect::{Compiled, Event};
+use crate::key::Key;
 use crate::operator::Load;
 use crate::program::Program;
-use crate::snapshot::{self, RuleCounts};
+use crate::snapshot::{self, Numbering, RuleCounts};
 
 /// How a rule's events reach it.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub struct Gating {
     /// How many gates it has.
     pub gates: usize,
     /// The steps that can take or strike an event before all those have opened.
     pub logged: StepSet,
+    /// Whether it takes partial aggregates.
+    pub has_partials: bool,
+}
+
+/// What stands between a rule's inputs and its task.
+enum Front {
+    None,
+    Gates(Box<Logs>),
+    Panes(Box<Panes>),
 }
 
 /// What bounds one run of a shard.
@@ -44,24 +55,29 @@ pub struct RuleStage {
     pub(super) task: Task,
     pub gating: Gating,
     rule: u32,
-    logs: Option<Box<Logs>>,
+    front: Front,
 }
 
 impl RuleStage {
     /// One that holds nothing.
     pub fn new(program: &Arc<Program>, rule: usize, gating: Gating) -> RuleStage {
-        let (rule, logs) = (rule as u32, (gating.gates > 0).then(|| Logs::new(gating).into()));
-        RuleStage { task: Task::of_rules(program, rule..rule + 1), gating, rule, logs }
+        let (rule, compiled) = (rule as u32, program.compiled(rule as u32));
+        let front = match gating {
+            Gating { gates: 1.., .. } => Front::Gates(Logs::new(compiled, gating).into()),
+            Gating { has_partials: true, .. } => Front::Panes(Panes::new(compiled.rule, true).into()),
+            _ => Front::None,
+        };
+        RuleStage { task: Task::of_rules(program, rule..rule + 1), gating, rule, front }
     }
 
     /// Takes some events, none of which is after the watermark, and gives the matches in order.
     pub fn run(&mut self, inputs: Inputs, limits: Limits) -> Vec<Output> {
         (self.task.vouched_until, self.task.max_state) = (limits.vouched_until, limits.max_state);
-        match self.logs {
-            None => {
+        match self.front {
+            Front::None => {
                 inputs.for_each(|input| self.task.event(input.cause, input.hits, input.values, |_| true, &mut drop))
             }
-            Some(_) => inputs.for_each(|input| self.take_through_gates(input)),
+            _ => inputs.for_each(|input| self.take_through_front(&input)),
         }
         self.pass(limits.watermark);
         self.take_made()
@@ -75,28 +91,68 @@ impl RuleStage {
     }
 
     fn pass(&mut self, time: Nanos) {
+        while let Front::Panes(panes) = &mut self.front
+            && let Some(end) = panes.due().filter(|end| *end <= time)
+        {
+            self.task.pass_deadlines(end - 1, &mut drop);
+            self.task.now = end - 1;
+            self.task.operate(self.rule, |operator, context| {
+                for (key, sum) in panes.close(context.compiled().rule) {
+                    let first = Event { place: &sum.first.0, fits: sum.first.1, row: &[] };
+                    operator.fill(context, &key, &first, sum.accumulators);
+                }
+            });
+            self.task.pass_deadlines(end, &mut drop);
+        }
         self.task.pass_deadlines(time, &mut drop);
-        self.logs.iter_mut().for_each(|logs| logs.pass(self.task.program.compiled(self.rule), time));
+        if let Front::Gates(logs) = &mut self.front {
+            logs.keys.pass(time);
+        }
     }
 
-    fn take_through_gates(&mut self, Input { cause: (place, id), hits, values, passages }: Input) {
+    fn take_through_front(&mut self, input @ &Input { cause: (place, id), .. }: &Input) {
         self.pass(place.time);
         self.task.now = place.time;
-        let Some(logs) = &mut self.logs else { return };
-        let admitted =
-            logs.admit(self.task.program.compiled(self.rule), KeyedEvents::of(place, hits, values), passages);
-        self.task.operate(self.rule, |operator, context| {
-            for (key, event, attempts) in admitted {
-                attempts.into_iter().for_each(|attempts| operator.replace(context, &key, attempts));
-                operator.event(context, &key, &event.as_event());
-            }
+        self.task.operate(self.rule, |operator, context| match &mut self.front {
+            Front::Gates(logs) => logs.admit(operator, context, input),
+            Front::Panes(panes) => panes.add(context.compiled(), input),
+            Front::None => {}
         });
         self.task.conclude(place, id, &mut drop);
     }
 
+    /// When it next has something to do by the clock alone.
+    pub fn next_deadline(&self) -> Option<Nanos> {
+        let of_panes = if let Front::Panes(panes) = &self.front { panes.due() } else { None };
+        self.task.next_deadline().into_iter().chain(of_panes).min()
+    }
+
+    /// See [`super::Shard::urgent`].
+    pub fn urgent(&self, inputs: &Inputs) -> Option<[Nanos; 2]> {
+        let Compiled { rule, analysis, .. } = self.task.program.compiled(self.rule);
+        let Shape::Pattern(matching) = &rule.shape else { return inputs.times_of(|_, _, _| true) };
+        let mut counts = foldhash::HashMap::<_, usize>::default();
+        inputs.times_of(|key, _, _| (*counts.entry(key).or_default() += 1, false).1);
+        let has_attempts = |key: Key, time| match &self.front {
+            Front::Gates(logs) => logs.keys.is_open(&key, time) || inputs.has_passage_for(&key),
+            _ => {
+                counts[&key] > 1
+                    || self.task.operators[0].detector(&key).is_some()
+                    || matching.pattern.fewest_events() == 1
+            }
+        };
+        inputs
+            .times_of(|key, time, fits| (matching.strict || fits.meets(analysis.completing)) && has_attempts(key, time))
+    }
+
     /// Roughly how much memory it holds.
     pub fn bytes(&self) -> usize {
-        self.task.state_bytes + self.logs.as_ref().map_or(0, |logs| logs.bytes())
+        self.task.state_bytes
+            + match &self.front {
+                Front::None => 0,
+                Front::Gates(logs) => logs.keys.bytes(),
+                Front::Panes(panes) => panes.bytes(),
+            }
     }
 
     /// What it holds, with a sample of at most so many keys.
@@ -106,14 +162,16 @@ impl RuleStage {
 
     /// Drops some of its state.
     pub fn shed(&mut self) {
-        match self.logs.as_mut().filter(|logs| logs.bytes() > self.task.state_bytes) {
-            Some(logs) => {
-                let (keys, until) = logs.shed(self.task.program.compiled(self.rule), self.task.now);
-                self.task.counts[0].dropped += keys;
-                self.miss_input(until);
+        let is_mostly_front = self.bytes() > 2 * self.task.state_bytes;
+        let (keys, until) = match &mut self.front {
+            Front::Gates(logs) if is_mostly_front => {
+                (logs.keys.shed(), self.task.program.compiled(self.rule).analysis.gates_open_until(self.task.now))
             }
-            None => self.task.shed_once(),
-        }
+            Front::Panes(panes) if is_mostly_front => panes.shed(),
+            _ => return self.task.shed_once(),
+        };
+        self.task.counts[0].dropped += keys;
+        self.miss_input(until);
     }
 
     /// Its input may lack events up to this time.
@@ -128,21 +186,42 @@ impl RuleStage {
 
     /// Its section.
     pub fn save(&self) -> snapshot::Rule {
-        snapshot::Rule {
-            held: self.logs.as_ref().map(|logs| logs.save()).unwrap_or_default(),
-            ..self.task.save(self.rule)
-        }
+        let held = match &self.front {
+            Front::None => Vec::new(),
+            Front::Gates(logs) => logs.keys.save(),
+            Front::Panes(panes) => panes.save(),
+        };
+        snapshot::Rule { held, ..self.task.save(self.rule) }
     }
 
     pub fn patch(&mut self, patch: &Patch) -> Option<()> {
         let numbering = self.task.patch(self.rule, patch)?;
-        self.logs.iter_mut().for_each(|logs| logs.remove(&patch.keys));
-        self.logs.as_mut().map_or(Some(()), |logs| logs.restore(&patch.section.held, &numbering))
+        match &mut self.front {
+            Front::None => {}
+            Front::Gates(logs) => logs.keys.remove(&patch.keys),
+            Front::Panes(panes) => panes.remove(&patch.keys),
+        }
+        self.restore_front(&patch.section, &numbering, &|_| true)
     }
 
     /// Takes those keys of a section that it `owns`. It must hold nothing yet.
     pub fn restore(&mut self, stored: &snapshot::Rule, owns: &dyn Fn(&[Value]) -> bool) -> Option<()> {
         let numbering = self.task.restore(self.rule, stored, owns)?;
-        self.logs.as_mut().map_or(Some(()), |logs| logs.restore(&stored.held, &numbering))
+        self.restore_front(stored, &numbering, owns)
+    }
+
+    fn restore_front(
+        &mut self,
+        stored: &snapshot::Rule,
+        numbering: &Numbering,
+        owns: &dyn Fn(&[Value]) -> bool,
+    ) -> Option<()> {
+        match &mut self.front {
+            Front::None => Some(()),
+            Front::Gates(logs) => logs.keys.restore(&stored.held, numbering, owns),
+            Front::Panes(panes) => {
+                panes.restore(self.task.program.compiled(self.rule).rule, &stored.held, numbering, owns)
+            }
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! A gate or a rule on a node. It takes inputs in order, repairs what late ones change, and can be primed.
+//! A rule or a part of one, on a node. It takes inputs in order, repairs what late ones change, and can be primed.
 
 use cep_lang::{Nanos, Value};
 
@@ -119,12 +119,32 @@ impl Shard {
 
     /// When it next has something to do by the clock alone.
     pub fn next_deadline(&self) -> Option<Nanos> {
-        self.stage.as_rule()?.task.next_deadline().into_iter().chain(self.postponed.next_due()).min()
+        self.stage.next_deadline().into_iter().chain(self.postponed.next_due()).min()
+    }
+
+    /// Makes [`Shard::next_deadline`] exact. Otherwise it may be early, and so differ from that of a restored copy.
+    pub fn drop_stale_timers(&mut self) {
+        self.stage.as_rule_mut().into_iter().for_each(|stage| stage.task.drop_stale_timers());
     }
 
     /// Whether it has nothing to do, and nothing to forget, before [`Shard::next_deadline`].
     pub fn may_idle(&self) -> bool {
         self.stage.as_rule().is_some_and(|stage| stage.gating.gates == 0) && !self.is_priming()
+    }
+
+    /// The first and the last time of those inputs that could make it put something out, if no others came.
+    pub fn urgent(&self, inputs: &Inputs) -> Option<[Nanos; 2]> {
+        self.stage.urgent(inputs)
+    }
+
+    /// Has a new pull let all events through for as long as a summons from up to this time can last.
+    pub fn open_for_earlier_summons(&mut self, time: Nanos, retention: Retention) {
+        let (program, rule) = (self.stage.program(), self.stage.whose().1);
+        if let Work::Gate(gate, _) = &mut self.stage.work {
+            gate.open_until = Some(program.compiled(rule as u32).analysis.gates_open_until(time));
+            self.history.forget();
+            self.maintain(retention);
+        }
     }
 
     /// Roughly how much memory its state takes.
@@ -137,19 +157,18 @@ impl Shard {
         self.stage.as_rule().map_or(Load { bytes: self.bytes(), ..Load::default() }, |stage| stage.load(most))
     }
 
-    /// Drops some of its state. If it is a gate, says until when its rule may lack events for that.
+    /// Drops some of its state. If it is a part, says until when its rule may lack events for that.
     pub fn shed(&mut self) -> Option<Nanos> {
-        let (program, rule) = (self.stage.program(), self.stage.whose().1);
+        let (program, rule) = self.stage.whose();
+        let of_gate = program.compiled(rule as u32).analysis.gates_open_until(self.position.time);
         self.history.forget();
-        match &mut self.stage.work {
-            Work::Gate(gate, _) => {
-                let (dropped, until) = gate.shed(&program, rule);
-                self.dropped += dropped;
-                return Some(until);
-            }
-            Work::Rule(stage) => stage.shed(),
-        }
-        None
+        let (dropped, until) = match &mut self.stage.work {
+            Work::Gate(gate, _) => (gate.keys.shed(), of_gate),
+            Work::Partial(panes) => panes.shed(),
+            Work::Rule(stage) => return (stage.shed(), None).1,
+        };
+        self.dropped += dropped;
+        Some(until)
     }
 
     /// Its input may lack events up to this time.

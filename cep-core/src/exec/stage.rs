@@ -1,4 +1,4 @@
-//! A gate or a rule: all that has state for each key, and so can be repaired.
+//! A rule or a part of one: all that has state for each key, and so can be repaired.
 
 use std::sync::Arc;
 
@@ -6,15 +6,14 @@ use cep_lang::plan::Rule;
 use cep_lang::{Nanos, Value};
 use serde::{Deserialize, Serialize};
 
-use super::gate::{Gate, Passage};
 use super::inputs::Inputs;
+use super::part::{Gate, GatePlan, Panes, Part, Passage};
 use super::repair::Patch;
 use super::rule::{Gating, Limits, RuleStage};
-use super::sub_pattern::SubPattern;
 use crate::matches::Reported;
 use crate::place::Place;
 use crate::program::Program;
-use crate::snapshot::{self, Memory};
+use crate::snapshot::{self, Memory, Numbering};
 
 /// What a stage makes at one place.
 #[derive(Serialize, Deserialize)]
@@ -32,11 +31,11 @@ pub struct Output {
 pub enum Product {
     /// A rule's.
     Match(Reported),
-    /// What a gate lets through.
+    /// What a part passes on.
     Passed(Vec<Passage>),
 }
 
-/// A gate or a rule, with its state.
+/// A rule or a part of one, with its state.
 pub struct Stage {
     program: Arc<Program>,
     rule: usize,
@@ -44,8 +43,8 @@ pub struct Stage {
 }
 
 pub(super) enum Work {
-    /// With its sub-pattern.
-    Gate(Box<Gate>, Arc<SubPattern>),
+    Gate(Box<Gate>, Arc<GatePlan>),
+    Partial(Box<Panes>),
     Rule(Box<RuleStage>),
 }
 
@@ -55,15 +54,20 @@ impl Stage {
         Stage { program: Arc::clone(program), rule, work: Work::Rule(RuleStage::new(program, rule, gating).into()) }
     }
 
-    /// Likewise the gate for one of its sub-patterns.
-    pub fn of_gate(program: &Arc<Program>, rule: usize, part: &Arc<SubPattern>) -> Stage {
-        Stage { program: Arc::clone(program), rule, work: Work::Gate(Box::default(), Arc::clone(part)) }
+    /// Likewise one of its parts.
+    pub fn of_part(program: &Arc<Program>, rule: usize, part: &Part) -> Stage {
+        let work = match part {
+            Part::Gate(plan) => Work::Gate(Gate::new(program.compiled(rule as u32), plan).into(), Arc::clone(plan)),
+            Part::Partial => Work::Partial(Panes::new(&program.plan.rules[rule], false).into()),
+        };
+        Stage { program: Arc::clone(program), rule, work }
     }
 
     /// One like it that holds nothing.
     pub(crate) fn blank(&self) -> Stage {
         match &self.work {
-            Work::Gate(_, part) => Stage::of_gate(&self.program, self.rule, part),
+            Work::Gate(_, plan) => Stage::of_part(&self.program, self.rule, &Part::Gate(Arc::clone(plan))),
+            Work::Partial(_) => Stage::of_part(&self.program, self.rule, &Part::Partial),
             Work::Rule(stage) => Stage::of_rule(&self.program, self.rule, stage.gating),
         }
     }
@@ -109,44 +113,80 @@ impl Stage {
 
     /// Takes some inputs, none of which is after the watermark, and gives what it makes, in order.
     pub(crate) fn run(&mut self, inputs: Inputs, limits: Limits) -> Vec<Output> {
+        let compiled = self.program.compiled(self.rule as u32);
         match &mut self.work {
-            Work::Gate(gate, part) => gate.run((&self.program, self.rule), part, inputs, limits.watermark),
+            Work::Gate(gate, plan) => gate.run(compiled, plan, inputs, limits.watermark),
+            Work::Partial(panes) => panes.run(compiled, inputs, limits.watermark),
             Work::Rule(stage) => stage.run(inputs, limits),
+        }
+    }
+
+    /// When it next has something to do by the clock alone.
+    pub(crate) fn next_deadline(&self) -> Option<Nanos> {
+        match &self.work {
+            Work::Gate(..) => None,
+            Work::Partial(panes) => panes.due(),
+            Work::Rule(stage) => stage.next_deadline(),
+        }
+    }
+
+    /// See [`super::Shard::urgent`].
+    pub(crate) fn urgent(&self, inputs: &Inputs) -> Option<[Nanos; 2]> {
+        match &self.work {
+            Work::Gate(gate, plan) if plan.sought.is_none() => {
+                inputs.times_of(|key, time, _| gate.is_open(&key, time) || inputs.has_passage_for(&key))
+            }
+            Work::Gate(..) | Work::Partial(_) => inputs.times_of(|_, _, _| true),
+            Work::Rule(stage) => stage.urgent(inputs),
         }
     }
 
     /// Roughly how much memory it holds.
     pub fn bytes(&self) -> usize {
         match &self.work {
-            Work::Gate(gate, _) => gate.bytes(),
+            Work::Gate(gate, _) => gate.keys.bytes(),
+            Work::Partial(panes) => panes.bytes(),
             Work::Rule(stage) => stage.bytes(),
         }
+    }
+
+    /// That of a part, without keys.
+    fn head(&self) -> snapshot::Rule {
+        let sought = if let Work::Gate(_, plan) = &self.work { plan.sought.as_ref() } else { None };
+        snapshot::Rule::of(&self.program.plan, self.rule(), sought.map(|sought| &sought.nfa))
     }
 
     /// Its section.
     pub fn save(&self) -> snapshot::Rule {
         match &self.work {
-            Work::Gate(gate, part) => gate.save(&self.program, self.rule, &part.nfa),
+            Work::Gate(gate, _) => {
+                snapshot::Rule { held: gate.keys.save(), open_until: gate.open_until, ..self.head() }
+            }
+            Work::Partial(panes) => snapshot::Rule { held: panes.save(), ..self.head() },
             Work::Rule(stage) => stage.save(),
         }
     }
 
-    /// Takes those keys of a section that it `owns`. It must hold nothing yet.
+    /// Takes those keys of a section that it `owns`. It must hold none of them.
     pub(crate) fn restore(&mut self, stored: &snapshot::Rule, owns: &dyn Fn(&[Value]) -> bool) -> Option<()> {
+        let numbering = self.as_rule().is_none().then(|| Numbering::between(stored, &self.head())).flatten();
         match &mut self.work {
-            Work::Gate(gate, part) => gate.restore(&self.program, self.rule, &part.nfa, stored),
+            Work::Gate(gate, _) => {
+                gate.open_until = stored.open_until;
+                gate.keys.restore(&stored.held, &numbering?, owns)
+            }
+            Work::Partial(panes) => panes.restore(&self.program.plan.rules[self.rule], &stored.held, &numbering?, owns),
             Work::Rule(stage) => stage.restore(stored, owns),
         }
     }
 
     pub(crate) fn patch(&mut self, patch: &Patch) -> Option<()> {
         match &mut self.work {
-            Work::Gate(gate, part) => {
-                gate.remove(&patch.keys);
-                gate.restore(&self.program, self.rule, &part.nfa, &patch.section)
-            }
-            Work::Rule(stage) => stage.patch(patch),
+            Work::Gate(gate, _) => gate.keys.remove(&patch.keys),
+            Work::Partial(panes) => panes.remove(&patch.keys),
+            Work::Rule(stage) => return stage.patch(patch),
         }
+        self.restore(&patch.section, &|_| true)
     }
 
     /// See `Operator::remember`.

@@ -170,6 +170,15 @@ impl Task {
         }
     }
 
+    /// Sets its first timers anew, until the first of all is one that some key has a use for.
+    pub fn drop_stale_timers(&mut self) {
+        while let Some(Reverse((due, rule, slot))) = self.timers.pop() {
+            if self.operate(rule, |operator, context| operator.set_timer_anew(context, slot, due)) {
+                return;
+            }
+        }
+    }
+
     pub fn count_null_keys(&mut self, routed: &Routed) {
         routed.null_keys.iter().for_each(|&rule| self.counts[rule as usize].null_keys += 1);
     }

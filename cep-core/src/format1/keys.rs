@@ -6,6 +6,8 @@ use cep_lang::plan::{self, Pattern, Plan, Shape, StepSet};
 use cep_lang::{Nanos, Value};
 
 use super::{Reader, nfa};
+use crate::detect::KeyedEvent;
+use crate::exec::{Passage, Passed};
 use crate::place::Place;
 use crate::snapshot::{Event, Group, Held, Key, Link, Moments, Partial, Rule, Runs, Window, encode, encode_all};
 
@@ -193,14 +195,17 @@ pub fn logs(from: &mut Reader) -> Option<Vec<Held>> {
 pub fn gate(plan: &Plan, rule: &plan::Rule, part: &Pattern, from: &mut Reader) -> Option<Rule> {
     let held = held(from, |from| {
         let (states, began) = from.get::<Vec<(u32, Nanos)>>()?.into_iter().unzip();
-        Some(Held {
-            states,
-            began,
-            events: glimpses(from)?,
-            open_until: vec![from.get()?],
-            last: from.get()?,
-            ..Held::default()
-        })
+        let (events, open_until, _last) = (glimpses(from)?, vec![from.get()?], from.get::<Nanos>()?);
+        Some(Held { states, began, events, open_until, ..Held::default() })
     })?;
     Some(Rule { held, states: nfa::state_names(part, StepSet::NONE, true), ..Rule::of(plan, rule, None) })
+}
+
+/// What a gate let through at an event of this time, which is the last of each passage.
+pub fn passages(time: Nanos, from: &mut Reader) -> Option<Vec<Passage>> {
+    from.list(|from| {
+        let (key, open_until, mut held): (_, Nanos, Vec<KeyedEvent>) = from.get()?;
+        let (lasts, at_hand) = (open_until.saturating_sub(time), held.pop().map(|event| (event.fits, event.row)));
+        Some(Passage { key, passed: Passed::Events { lasts, held, at_hand } })
+    })
 }

@@ -9,7 +9,7 @@ mod waiting;
 
 use cep_lang::Value;
 use cep_lang::plan::Plan;
-pub use keys::{gate, logs, operator};
+pub use keys::{gate, logs, operator, passages};
 use serde::Deserialize;
 pub use waiting::{Waiting, input};
 

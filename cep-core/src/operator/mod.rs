@@ -14,6 +14,7 @@ use cep_lang::{Nanos, Value};
 use hashbrown::HashTable;
 
 use crate::detect::{Compiled, Detector, DetectorContext, Event, Findings, Holdings, SlowPath};
+use crate::eval::accumulator::Accumulator;
 use crate::key::{Key, KeyRef, OwnedKey};
 use crate::place::NEVER;
 use crate::program::Program;
@@ -180,6 +181,17 @@ impl Operator {
         self.settle(context, at);
     }
 
+    /// Fills a key's periodic window, right before its end, with aggregates that were merged elsewhere.
+    pub fn fill(&mut self, context: &mut OperatorContext, key: &[Value], first: &Event, merged: Vec<Accumulator>) {
+        let key = KeyRef::of(key);
+        let at = self.find(&key).unwrap_or_else(|| self.begin(context.compiled(), key));
+        if let KeyState { detector: Detector::Window(window), touched, .. } = &mut self.slots[at as usize].state {
+            *touched = context.now;
+            window.fill(context.now, first, merged);
+        }
+        self.settle(context, at);
+    }
+
     /// The detector of a key that holds something.
     pub fn detector(&self, key: &[Value]) -> Option<&Detector> {
         Some(&self.slots[self.find(&KeyRef::of(key))? as usize].state.detector)
@@ -206,6 +218,14 @@ impl Operator {
             true => self.act(context, at, None, SlowPath::Everything, None),
             false => self.settle(context, at),
         }
+    }
+
+    /// For a timer that has been taken out before it rang. Says whether it has been set for the same time again.
+    pub fn set_timer_anew(&mut self, context: &mut OperatorContext, at: u32, due: Nanos) -> bool {
+        let Some(slot) = self.slots.get_mut(at as usize).filter(|slot| slot.timer == due) else { return false };
+        slot.timer = NEVER;
+        (slot.grains > 0).then(|| self.settle(context, at));
+        self.slots[at as usize].timer == due
     }
 
     #[cold]

@@ -130,6 +130,11 @@ impl Numbering {
         *self.aggregates.get(stored as usize)?
     }
 
+    /// The reverse.
+    pub fn stored_aggregate(&self, running: usize) -> Option<usize> {
+        self.aggregates.iter().position(|known| *known == Some(running))
+    }
+
     pub fn state(&self, stored: u32) -> Option<usize> {
         *self.states.get(stored as usize)?
     }

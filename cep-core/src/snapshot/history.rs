@@ -125,6 +125,9 @@ pub struct CutOver {
     /// Likewise the places of the late rows that those had not taken, in order.
     #[prost(bytes, tag = 7)]
     pub unrepaired: Vec<u8>,
+    /// What a gate has yet to pass on of the events that it has taken over.
+    #[prost(bytes, tag = 8)]
+    pub owed: Vec<u8>,
 }
 
 /// All that a shard has beside its section.

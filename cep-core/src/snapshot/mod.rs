@@ -232,7 +232,7 @@ pub struct Rule {
     pub pending: Vec<Pending>,
     #[prost(message, required, tag = 9)]
     pub counts: RuleCounts,
-    /// The events that a gate holds back, or that its rule keeps until the gate opens.
+    /// What a part of the rule holds, or what the rule keeps of what its parts have passed on.
     #[prost(message, repeated, tag = 10)]
     pub held: Vec<Held>,
     /// The time of its last event or deadline.
@@ -241,6 +241,9 @@ pub struct Rule {
     /// In an engine whose rules were replaced, it takes no event up to this time.
     #[prost(sfixed64, optional, tag = 12)]
     pub blind_until: Option<Nanos>,
+    /// A pull lets all events through before this time.
+    #[prost(sfixed64, optional, tag = 13)]
+    pub open_until: Option<Nanos>,
 }
 
 /// What one key holds.
@@ -453,7 +456,7 @@ pub struct Moments {
     pub joint_spread: f64,
 }
 
-/// One key at a gate, or behind the gates of its rule.
+/// One key at a part of a rule, or behind its parts. An event that has been passed on `is_used`.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Held {
     #[prost(bytes, tag = 1)]
@@ -471,13 +474,12 @@ pub struct Held {
     /// When the newest run in each of those began.
     #[prost(sint64, repeated, tag = 6)]
     pub began: Vec<i64>,
-    #[prost(sfixed64, tag = 7)]
-    pub last: Nanos,
-    /// The events with which later ones may meet the sub-pattern's conditions, and since when each of those is met.
-    #[prost(message, repeated, tag = 8)]
-    pub partners: Vec<Event>,
+    /// Since when each of the sub-pattern's conditions is met.
     #[prost(sint64, repeated, tag = 9)]
     pub met: Vec<i64>,
+    /// In place of events: partial aggregates, each after the end of its pane.
+    #[prost(bytes, tag = 10)]
+    pub panes: Vec<u8>,
 }
 
 /// What a rule remembers of the state that it has dropped.

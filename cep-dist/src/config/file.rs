@@ -189,4 +189,5 @@ pub struct Demands {
     pub needs: Vec<String>,
     #[serde(default)]
     pub spread: Vec<String>,
+    pub latency: Option<Duration>,
 }

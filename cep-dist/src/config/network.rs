@@ -132,7 +132,7 @@ impl Config {
     fn demands(&self, plan: &Plan, tree: &Tree) -> Result<Vec<Demands>, Mistake> {
         let (names, mut demands): (Vec<_>, Vec<_>) =
             plan.rules.iter().map(|rule| (rule.name.as_str(), Demands::default())).unzip();
-        for (name, file::Demands { node, needs, spread }) in &self.file.placement.rules {
+        for (name, file::Demands { node, needs, spread, latency }) in &self.file.placement.rules {
             let (place, rule) =
                 (format!("placement.rules.{name}"), self.find("placement.rules", "rule", name, &names)?);
             let node = node.as_ref().map(|node| self.node(&place, node)).transpose()?;
@@ -147,7 +147,8 @@ impl Config {
                 _ if is_spread && written.key.is_empty() => "a rule without `by` has no keys to `spread`",
                 _ if is_spread && written.warmup.is_some() => "a rule with `warmup` must see all its keys in one place",
                 _ => {
-                    demands[rule] = Demands { node, needs: needs.clone(), spread, cut: None };
+                    demands[rule] =
+                        Demands { node, needs: needs.clone(), spread, latency: latency.map(|goal| goal.0), cut: None };
                     continue;
                 }
             };

@@ -245,6 +245,31 @@ pub struct Node {
     pub primed: Vec<u32>,
     #[prost(uint64, optional, tag = 15)]
     pub max_history: Option<u64>,
+    #[prost(message, required, tag = 17)]
+    pub strain: Strain,
+    /// By node, how long a message takes to its parent.
+    #[prost(btree_map = "uint32, int64", tag = 18)]
+    pub delays: BTreeMap<u32, Nanos>,
+}
+
+/// How busy a node is.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Strain {
+    /// The share of its time in which it is at work.
+    #[prost(float, tag = 1)]
+    pub busy: f32,
+    /// By shard, what it takes here, or took until lately.
+    #[prost(btree_map = "uint32, message", tag = 2)]
+    pub costs: BTreeMap<u32, Cost>,
+}
+
+/// A share of a node's time, as of a heartbeat.
+#[derive(Clone, Copy, PartialEq, prost::Message)]
+pub struct Cost {
+    #[prost(float, tag = 1)]
+    pub share: f32,
+    #[prost(uint64, tag = 2)]
+    pub beat: u64,
 }
 
 /// A node's dealings with one neighbour.
@@ -288,6 +313,8 @@ pub struct Link {
     pub asked: Awaited,
     #[prost(message, required, tag = 18)]
     pub peer_awaits: Awaited,
+    #[prost(bool, tag = 19)]
+    pub is_pressing: bool,
 }
 
 /// The watermarks that both ends of a link know the one to have told the other, in grains.
@@ -445,7 +472,7 @@ pub struct State {
     /// If it began in a running network, the place before which it sees nothing.
     #[prost(bytes, tag = 3)]
     pub beginning: Vec<u8>,
-    /// That of a rule or a gate.
+    /// That of a rule or a part.
     #[prost(message, optional, tag = 4)]
     pub section: Option<snapshot::Rule>,
     /// How many matches a sink has had.
@@ -465,6 +492,9 @@ pub struct State {
     pub awaits_past: bool,
     #[prost(sfixed64, optional, tag = 11)]
     pub settled: Option<Nanos>,
+    /// The first and the last time of the waiting rows that may yield something, if there are any.
+    #[prost(sfixed64, repeated, tag = 12)]
+    pub urgent: Vec<Nanos>,
 }
 
 /// A chunk that waits at a shard.

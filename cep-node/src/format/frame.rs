@@ -29,7 +29,10 @@ pub struct PeerMessage {
     /// That of the sender's deployment. Messages about streams and shards count only within it.
     #[prost(uint64, tag = 1)]
     pub generation: u64,
-    #[prost(oneof = "Message", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20")]
+    #[prost(
+        oneof = "Message",
+        tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23"
+    )]
     pub message: Option<Message>,
 }
 
@@ -80,6 +83,13 @@ pub enum Message {
     Commit(Box<Commit>),
     #[prost(message, tag = 20)]
     Await(Awaited),
+    /// The sender's wall clock, which the next message sends back.
+    #[prost(sfixed64, tag = 21)]
+    Ping(Nanos),
+    #[prost(sfixed64, tag = 22)]
+    Pong(Nanos),
+    #[prost(message, tag = 23)]
+    Delay(Delay),
 }
 
 impl Message {
@@ -88,6 +98,15 @@ impl Message {
         use Message::*;
         matches!(self, Propose(_) | Retire(_) | Barrier(_) | BarrierAck(_) | Commit(_))
     }
+}
+
+/// How long a message takes between a node and its parent, as that node has measured it.
+#[derive(Clone, Copy, PartialEq, prost::Message)]
+pub struct Delay {
+    #[prost(uint32, tag = 1)]
+    pub node: u32,
+    #[prost(int64, tag = 2)]
+    pub nanos: Nanos,
 }
 
 /// A list.
@@ -184,6 +203,9 @@ pub struct Request {
     /// Whether they have a goal of their own, which no node on the way may refuse.
     #[prost(bool, tag = 6)]
     pub is_errand: bool,
+    /// The share of the sender's time that they take.
+    #[prost(float, tag = 7)]
+    pub cpu: f32,
 }
 
 /// Which requests are taken. The sender now keeps their inputs, and may ask for something in return.
@@ -474,12 +496,26 @@ pub struct Cut {
     /// Whether it is pinned, or needs a label.
     #[prost(bool, tag = 2)]
     pub is_held: bool,
-    /// Whether it began in one process, and so has no sub-patterns.
+    /// Whether its state is from a time when it had no parts, so that it has none now.
     #[prost(bool, tag = 3)]
     pub is_whole: bool,
     /// Whether its sub-patterns test conditions, and are cut under `recent` too. Those of release 0.1.0 did neither.
     #[prost(bool, tag = 4)]
     pub is_fine: bool,
+    /// For each step, how many links lie between the root and the nearest node that feeds it.
+    #[prost(uint32, repeated, tag = 5)]
+    pub depths: Vec<u32>,
+    /// A bit for each step whose events are pulled, and for each step of the term that summons them.
+    #[prost(uint64, tag = 6)]
+    pub pulled: u64,
+    #[prost(uint64, tag = 7)]
+    pub summoner: u64,
+    /// Whether some of its shards must be fed over a link, wherever they run.
+    #[prost(bool, tag = 8)]
+    pub is_remote: bool,
+    /// Into how many shares its keys are dealt out, if they have ever been.
+    #[prost(uint32, tag = 9)]
+    pub shares: u32,
 }
 
 /// Goes down the tree before a change: see `machine::barrier`.
@@ -520,7 +556,7 @@ pub struct BarrierAck {
     /// The state of the nodes that leave.
     #[prost(message, repeated, tag = 6)]
     pub orphans: Vec<States>,
-    /// That of each shard of a rule.
+    /// That of each shard with state.
     #[prost(message, repeated, tag = 7)]
     pub progress: Vec<Progress>,
     #[prost(message, repeated, tag = 8)]
@@ -556,6 +592,9 @@ pub struct Commit {
     /// If a source has lost its history, the time from which those of all sources together are whole.
     #[prost(sfixed64, optional, tag = 11)]
     pub whole_from: Option<Nanos>,
+    /// The pulls that join a rule which goes on, each with how far any shard has come.
+    #[prost(message, repeated, tag = 12)]
+    pub new_pulls: Vec<Progress>,
 }
 
 /// What the last change did.
@@ -603,7 +642,7 @@ pub struct Mark {
     pub latest: Option<Nanos>,
 }
 
-/// How far a shard of a rule has come.
+/// How far a shard with state has come.
 #[derive(Clone, Copy, PartialEq, prost::Message)]
 pub struct Progress {
     #[prost(uint32, tag = 1)]
@@ -636,6 +675,9 @@ pub struct Priming {
     /// Unless it has a predecessor, the time up to which it reports nothing.
     #[prost(sfixed64, tag = 3)]
     pub cut_over: Nanos,
+    /// Whether its rule has parts, which all take over the old version's state at one time.
+    #[prost(bool, tag = 4)]
+    pub parts_inherit: bool,
 }
 
 /// What a change does to one rule.

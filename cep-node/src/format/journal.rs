@@ -1,5 +1,7 @@
 //! All that can happen to a machine. A host stores it before the machine sees it.
 
+use std::collections::BTreeMap;
+
 use bytes::Bytes;
 use cep_core::decode::DecimalMark;
 use cep_core::snapshot;
@@ -32,7 +34,7 @@ pub struct LogBatch {
 /// An entry. It is empty if it is of a kind that this release does not know.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Slot {
-    #[prost(oneof = "Entry", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14")]
+    #[prost(oneof = "Entry", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15")]
     pub entry: Option<Entry>,
 }
 
@@ -74,6 +76,19 @@ pub enum Entry {
     /// They have had the time to send those. The `time` is how long the outage itself had lasted.
     #[prost(message, tag = 14)]
     CaughtUp(Tick),
+    #[prost(message, tag = 15)]
+    CpuTime(CpuTime),
+}
+
+/// How the node's thread has spent its time lately, as its host measured it.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct CpuTime {
+    /// The share in which it was at work.
+    #[prost(float, tag = 1)]
+    pub busy: f32,
+    /// By shard, the share that it took, unless that is next to nothing.
+    #[prost(btree_map = "uint32, float", tag = 2)]
+    pub shards: BTreeMap<u32, f32>,
 }
 
 impl LogBatch {

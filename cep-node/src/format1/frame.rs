@@ -1,6 +1,6 @@
 //! A frame: a list of `Word`s, some of which hold a node's `Message`s.
 
-use cep_core::format1::Reader;
+use cep_core::format1::{Reader, passages};
 use cep_core::place::{Place, RowKind, Watermark};
 use cep_core::snapshot;
 use cep_lang::Nanos;
@@ -14,7 +14,7 @@ use crate::format::frame::{
     Operations, PeerMessage, Periods, Position, Progress, Reply, Request, Scout, Transfer, Transfers, Watermarks,
 };
 use crate::graph::{Graph, ShardId, StreamId};
-use crate::stream::wire;
+use crate::stream::{Body, Item, wire};
 
 /// The rest of a frame.
 pub struct Words<'w> {
@@ -60,7 +60,7 @@ pub fn message(graph: &Graph, from: &mut Reader) -> Option<Message> {
     Some(match from.variant()? {
         0 => {
             let mut bytes = Vec::new();
-            wire::append_item(RowKind::InOrder, &from.get::<Vec<StreamId>>()?, &from.get()?, &mut bytes);
+            wire::append_item(RowKind::InOrder, &from.get::<Vec<StreamId>>()?, &item(from)?, &mut bytes);
             Message::Items(bytes)
         }
         1 => {
@@ -91,6 +91,15 @@ pub fn message(graph: &Graph, from: &mut Reader) -> Option<Message> {
         // The others were the simulator's.
         _ => return None,
     })
+}
+
+pub fn item(from: &mut Reader) -> Option<Item> {
+    let (place, id): (Place, _) = from.get()?;
+    let body = match Reader(from.0).variant()? {
+        2 => Body::Passed(from.variant().and_then(|_| passages(place.time, from))?),
+        _ => from.get()?,
+    };
+    Some(Item { place, id, body })
 }
 
 fn transfer(graph: &Graph, states: &mut StateReader, from: &mut Reader) -> Option<Transfer> {
@@ -145,6 +154,7 @@ fn commit(loader: &dyn Loader, old: Option<&Graph>, from: &mut Reader) -> Option
         primings,
         past_from: Nanos::MAX,
         whole_from: None,
+        new_pulls: Vec::new(),
         resolutions: Vec::new(),
         orphans: estate(old, from)?,
         commands: orders(from)?,
@@ -200,7 +210,7 @@ pub fn place(from: &mut Reader) -> Option<Vec<u8>> {
 
 pub fn request(from: &mut Reader) -> Option<Request> {
     let (shards, bytes, gain, frees_room, assumed_load, is_errand) = from.get()?;
-    Some(Request { shards, bytes, gain, frees_room, assumed_load, is_errand })
+    Some(Request { shards, bytes, gain, frees_room, assumed_load, is_errand, cpu: 0.0 })
 }
 
 pub fn forces(from: &mut Reader) -> Option<Forces> {

@@ -1,10 +1,11 @@
 //! A `Node`, and the `State` of a shard.
 
+use cep_core::exec::Part;
 use cep_core::format1::{Reader, gate, logs, operator};
 use cep_core::place::{RowKind, Watermark};
 use cep_core::snapshot;
 
-use super::frame::{errand, forces, gap, message, meter, place, request};
+use super::frame::{errand, forces, gap, item, message, meter, place, request};
 use crate::format::checkpoint::{
     Ending, Hold, Hosted, Link, Member, Node, Party, Route, State, States, Timetable, Waiting,
 };
@@ -52,7 +53,8 @@ impl<'s> StateReader<'s> {
 
     pub fn read(&mut self, shard: ShardId, from: &mut Reader) -> Option<()> {
         let (graph, plan, mut inbox) = (self.graph, &self.graph.program.plan, Vec::new());
-        let (own, (mut items, time)): (_, (Vec<(usize, Item)>, _)) = (graph.shards.get(shard as usize)?, from.get()?);
+        let mut items = from.list(|from| Some((from.get::<usize>()?, item(from)?)))?;
+        let (own, time) = (graph.shards.get(shard as usize)?, from.get()?);
         items.sort_by_key(|(tap, _)| *tap);
         for same in items.chunk_by(|one, other| one.0 == other.0) {
             let tap = own.inputs.get(same[0].0).copied().unwrap_or_default();
@@ -60,7 +62,9 @@ impl<'s> StateReader<'s> {
         }
         let (section, delivered) = match (from.variant()?, &graph.units[own.unit].work) {
             (0, _) => (None, 0),
-            (1, Work::Gate { rule, pattern, .. }) => (Some(gate(plan, &plan.rules[*rule], pattern, from)?), 0),
+            (1, Work::Part { rule, part: Part::Gate(own) }) => {
+                (Some(gate(plan, &plan.rules[*rule], &own.sought.as_ref()?.pattern, from)?), 0)
+            }
             (2, Work::Rule { rule, .. }) => {
                 let keys = operator(plan, &plan.rules[*rule], from)?;
                 let (now, held, _dropped) = (from.get()?, logs(from)?, from.get::<u64>()?);
@@ -162,7 +166,8 @@ fn link(states: &mut StateReader, from: &mut Reader) -> Option<Link> {
             errand: from.option(errand)?,
         })
     })?;
-    let expected = from.option(|from| Some((from.list(request)?, from.get::<Vec<(StreamId, Vec<Item>)>>()?)))?;
+    let expected =
+        from.option(|from| Some((from.list(request)?, from.list(|from| Some((from.get()?, from.list(item)?)))?)))?;
     let (expected, kept) = expected.unwrap_or_default();
     let chunks = |(stream, items)| states.chunks(stream, items).into_iter().map(move |chunk| (stream, chunk));
     let (kept_streams, kept_chunks) = kept.into_iter().flat_map(chunks).unzip();

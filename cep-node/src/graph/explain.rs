@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use cep_lang::visible;
+use cep_core::exec::Part;
+use cep_lang::{format_duration, visible};
 
 use super::Network;
 use super::{Graph, Origin, ShardId, Work};
@@ -14,19 +15,30 @@ pub fn explain(network: &Network, has_sources: bool) -> String {
     let mut text = String::new();
     for (unit, shards) in graph.units.iter().zip(&graph.shards_by_unit()) {
         let mut lines = Vec::new();
-        let (kind, rule) = match &unit.work {
-            Work::Filter { .. } => ("filter", None),
-            Work::Gate { rule, .. } => ("sub-pattern", Some(&plan.rules[*rule])),
-            Work::Rule { rule, .. } => ("rule", Some(&plan.rules[*rule])),
-            Work::Sink(_) => continue,
-        };
-        let takes = inputs(network, shards, has_sources);
+        let (kind, rule) = (unit.kind(), unit.rule().map(|rule| &plan.rules[rule]));
+        if matches!(unit.work, Work::Sink(_)) {
+            continue;
+        }
+        let mut takes = inputs(network, shards, has_sources);
+        takes.retain(|name| !unit.has_state() || *name != unit.name);
         lines.extend((!takes.is_empty()).then(|| format!("takes {}", takes.join(", "))));
         if let (Work::Filter { .. }, Some(fields)) = (&unit.work, sent_fields(graph, shards)) {
             lines.push(format!("sends {}", if fields.is_empty() { "only the time".into() } else { fields.join(", ") }));
         }
-        if let Work::Gate { part, .. } = &unit.work {
-            lines.extend(part.conditions().map(|condition| format!("tests {condition}")));
+        let mut is_by_node = false;
+        match &unit.work {
+            Work::Part { part: Part::Gate(gate), .. } if let Some(sought) = &gate.sought => {
+                lines.extend(sought.conditions().map(|condition| format!("tests {condition}")))
+            }
+            Work::Part { part, .. } => {
+                is_by_node = true;
+                lines.push(match part {
+                    Part::Gate(gate) if gate.kept.is_empty() => "sends a key's events only after a summons".into(),
+                    Part::Gate(_) => "holds a key's events for a window, and sends them when it is summoned".into(),
+                    Part::Partial => "sends one row for each key when a window ends".into(),
+                });
+            }
+            _ => {}
         }
         if let Work::Rule { uncut: Some(reason), .. } = &unit.work {
             lines.push(format!("is not cut: {reason}"));
@@ -36,6 +48,7 @@ pub fn explain(network: &Network, has_sources: bool) -> String {
         };
         lines.extend(match (&unit.split, rule) {
             _ if shards.is_empty() => Some("never runs: no source can feed it".into()),
+            _ if is_by_node => Some(format!("replicates by node, into at most {}", shards.len())),
             (Ok(parts), Some(_)) if has_sources => {
                 Some(format!("replicates by {}, into at most {}", names(parts), shards.len()))
             }
@@ -50,6 +63,8 @@ pub fn explain(network: &Network, has_sources: bool) -> String {
             unit.pin.map(|node| format!("is pinned to {}", network.tree.sites[node].name)).filter(|_| has_sources),
         );
         lines.extend((has_sources && !unit.needs.is_empty()).then(|| format!("needs {}", unit.needs.join(", "))));
+        let goal = unit.latency.filter(|_| matches!(unit.work, Work::Rule { .. }));
+        lines.extend(goal.map(|goal| format!("has a latency goal of {}", format_duration(goal))));
         text += &format!("{kind} {}\n", visible(&unit.name));
         lines.iter().for_each(|line| text += &format!("  {}\n", visible(line)));
     }

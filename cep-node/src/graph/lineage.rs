@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::{Graph, Origin, ShardId, StreamId, Work};
+use super::{Graph, Origin, Shard, ShardId, StreamId, Work};
 use super::{Sink, Source};
-use crate::Tree;
+use crate::{NodeId, Tree};
 
 impl Graph {
     /// The shards and sources that lead to some streams.
@@ -23,6 +23,17 @@ impl Graph {
     /// The sources on which some streams depend.
     pub fn sources_of(&self, streams: impl IntoIterator<Item = StreamId>) -> BTreeSet<usize> {
         self.ancestry(streams).1
+    }
+
+    /// The nodes of the sinks that take what a shard makes, or what others make of that.
+    pub(crate) fn sink_nodes(&self, shard: ShardId) -> BTreeSet<NodeId> {
+        let (mut waiting, mut seen, mut nodes) = (vec![shard], BTreeSet::new(), BTreeSet::new());
+        while let Some(shard) = waiting.pop() {
+            let Shard { outputs, pin, .. } = self.shard(shard);
+            nodes.extend(pin.filter(|_| matches!(self.unit_of(shard).work, Work::Sink(_))));
+            waiting.extend(outputs.iter().flat_map(|&it| &self.stream(it).readers).filter(|it| seen.insert(**it)));
+        }
+        nodes
     }
 
     /// The shards of rules that depend on a source, each with its rule.

@@ -1,13 +1,13 @@
 //! The cut: a plan as units, and the streams between them.
 //!
-//! A *unit* is a filter, a sub-pattern or a rule. It is made of *shards*, one for each part of its
+//! A *unit* is a filter, a rule or a part of one. It is made of *shards*, one for each part of its
 //! input that it can take apart from the rest. Shards are fixed when rules are deployed, and are all
 //! that ever moves. Those that stand on one node run, and are counted, as one; so to replicate,
 //! decompose or recombine is to move some shards and leave others.
 
 mod build;
+mod cutting;
 mod explain;
-mod gates;
 mod ids;
 mod lineage;
 mod network;
@@ -19,12 +19,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use cep_core::events::Projection;
-use cep_core::exec::{Gating, SubPattern};
+use cep_core::exec::{Gating, Part};
 use cep_core::program::Program;
 use cep_core::route::Selector;
 use cep_core::snapshot::encode;
-use cep_lang::Value;
-use cep_lang::plan::{Expr, Pattern, StepSet, TypeId};
+use cep_lang::plan::{Expr, StepSet, TypeId};
+use cep_lang::{Nanos, Value};
 
 use crate::NodeId;
 use crate::format::frame::Cuts;
@@ -68,6 +68,8 @@ pub struct Unit {
     pub pin: Option<NodeId>,
     /// The labels that its node must have.
     pub needs: Vec<String>,
+    /// The latency goal of the rule that it is, or is a part of.
+    pub latency: Option<Nanos>,
     /// Its shards lie among these.
     pub(crate) span: Range<ShardId>,
     /// The parts of the key by which it can be replicated, or why there are none.
@@ -87,20 +89,18 @@ pub enum Work {
         /// If a rule's keys are dealt out, those that it passes on.
         share: Option<Share>,
     },
-    /// Holds back the events of a sub-pattern until that has occurred.
-    Gate {
+    /// Does some of a rule's work ahead of it.
+    Part {
         /// The rule.
         rule: usize,
-        /// The sub-pattern.
-        pattern: Pattern,
-        /// Its NFA and its conditions.
-        part: Arc<SubPattern>,
+        /// Which work.
+        part: Part,
     },
     /// Finds a rule's matches.
     Rule {
         /// The rule.
         rule: usize,
-        /// Its gates.
+        /// How its parts feed it.
         gating: Gating,
         /// Why it has none.
         uncut: Option<String>,
@@ -164,7 +164,7 @@ pub struct Stream {
     pub origin: Origin,
     /// The shards that read it.
     pub readers: Vec<ShardId>,
-    /// What its events have. It has no fields if they go to a sink or come from a gate.
+    /// What its events have. It has no fields if they go to a sink or come from a part of a rule.
     pub projection: Projection,
     /// If filters read it, each one's unit and shard, in order.
     pub(crate) filters: Vec<(UnitId, ShardId)>,
@@ -181,14 +181,31 @@ pub enum Origin {
 }
 
 impl Unit {
-    /// The rule that it is, or is a sub-pattern of.
+    /// The rule that it is, or is a part of.
     pub fn rule(&self) -> Option<usize> {
-        if let Work::Gate { rule, .. } | Work::Rule { rule, .. } = self.work { Some(rule) } else { None }
+        if let Work::Part { rule, .. } | Work::Rule { rule, .. } = self.work { Some(rule) } else { None }
+    }
+
+    /// What the manual calls its kind.
+    pub fn kind(&self) -> &'static str {
+        match &self.work {
+            Work::Filter { .. } => "filter",
+            Work::Part { .. } if self.is_pull() => "pull",
+            Work::Part { part: Part::Gate(_), .. } => "sub-pattern",
+            Work::Part { part: Part::Partial, .. } => "partial aggregate",
+            Work::Rule { .. } => "rule",
+            Work::Sink(_) => "sink",
+        }
+    }
+
+    /// Whether it holds back events until another part summons them.
+    pub fn is_pull(&self) -> bool {
+        matches!(&self.work, Work::Part { part: Part::Gate(plan), .. } if plan.sought.is_none())
     }
 
     /// Whether it remembers anything between events.
     pub fn has_state(&self) -> bool {
-        matches!(self.work, Work::Gate { .. } | Work::Rule { .. })
+        matches!(self.work, Work::Part { .. } | Work::Rule { .. })
     }
 }
 
@@ -208,10 +225,10 @@ impl Graph {
         &self.units[self.shard(shard).unit]
     }
 
-    /// The rule that a unit is, or is a sub-pattern of. On one node they take the room of one; filters take none.
+    /// The rule that a unit is, or is a part of. On one node they take the room of one; filters take none.
     pub fn owner(&self, unit: UnitId) -> Option<UnitId> {
         let is_rule = |unit: &UnitId| matches!(self.units[*unit].work, Work::Rule { .. });
-        // A rule's gates stand right before it.
+        // A rule's parts stand right before it.
         self.units[unit].has_state().then(|| (unit..self.units.len()).find(is_rule))?
     }
 
@@ -247,14 +264,23 @@ impl Graph {
         matches!(self.stream(stream).readers[..], [reader] if matches!(self.unit_of(reader).work, Work::Sink(_)))
     }
 
-    /// Whether a key belongs to a shard of a rule.
+    /// A shard's class without its share of the keys, and which that is of how many.
+    fn class_and_share(&self, shard: ShardId) -> (Vec<&Value>, [usize; 2]) {
+        let (fixed, class) = (self.unit_of(shard).split.as_ref().map_or(0, Vec::len), &self.shard(shard).class);
+        match class.split_at(fixed.min(class.len())) {
+            (fixed, [Value::Int(share), Value::Int(shares), rest @ ..]) => {
+                (fixed.iter().chain(rest).collect(), [*share as usize, *shares as usize])
+            }
+            _ => (class.iter().collect(), [0, 1]),
+        }
+    }
+
+    /// Whether a key belongs to a shard with state.
     pub(crate) fn owns(&self, shard: ShardId, key: &[Value]) -> bool {
-        let (parts, class) = (self.unit_of(shard).split.as_deref().unwrap_or_default(), &self.shard(shard).class);
-        let is_in_share = match class[parts.len().min(class.len())..] {
-            [Value::Int(share), Value::Int(shares)] => share_of(key, shares as usize) == share as usize,
-            _ => true,
-        };
-        is_in_share && parts.iter().zip(class).all(|(&part, value)| key[part] == *value)
+        let (parts, (class, [share, shares])) =
+            (self.unit_of(shard).split.as_deref().unwrap_or_default(), self.class_and_share(shard));
+        (shares == 1 || share_of(key, shares) == share)
+            && parts.iter().zip(class).all(|(&part, value)| key[part] == *value)
     }
 
     /// Gives the filters on each type their index.

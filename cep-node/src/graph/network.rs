@@ -38,7 +38,7 @@ pub struct Sink {
     pub sources: Option<Vec<usize>>,
 }
 
-/// Where a rule may run. Its filters and sub-patterns are free to go elsewhere.
+/// Where a rule may run. Its filters and parts are free to go elsewhere.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Demands {
     /// The one node.
@@ -47,6 +47,8 @@ pub struct Demands {
     pub needs: Vec<String>,
     /// The nodes among which its keys are dealt out.
     pub spread: Vec<NodeId>,
+    /// How long its events and matches may spend on links.
+    pub latency: Option<Nanos>,
     /// What its cut rested on under earlier sources. A rule that keeps its state must keep its cut.
     pub cut: Option<Cut>,
 }
@@ -178,7 +180,7 @@ impl Network {
         terms: Terms,
     ) -> Network {
         demands.resize(program.plan.rules.len(), Demands::default());
-        let mut graph = Graph::cut(program, &sources, &sinks, &demands, terms.is_process);
+        let mut graph = Graph::cut(program, &tree, &sources, &sinks, &demands, terms.is_process);
         graph.assign_ids(&sources);
         graph.index_filters();
         graph.keep_near_sources(&tree, &sources, &sinks);

@@ -1,6 +1,6 @@
 //! Where shards begin: in a new network, and after a change.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use cep_core::edit::{Edit, successors};
 use cep_core::place::Place;
@@ -26,23 +26,23 @@ impl<'s> Succession<'s> {
         let namesakes = was.program.namesakes(&next.program);
         let by_id: HashMap<_, _> = next.cuts.shards.iter().zip(0..).collect();
         let units: HashMap<_, _> = next.cuts.units.iter().zip(next.shards_by_unit()).collect();
-        let has_no_gates = |work: &Work| matches!(work, Work::Rule { gating, .. } if gating.gates == 0);
-        let heirs = |(shard, id): (&super::Shard, &u64)| match &was.units[shard.unit].work {
-            Work::Gate { rule, .. } if rules[*rule].is_none() => Vec::new(),
+        let is_whole = |work: &Work| matches!(work, Work::Rule { uncut: Some(_), .. });
+        let heirs = |((shard, id), number): ((&super::Shard, &u64), ShardId)| match &was.units[shard.unit].work {
             _ if let Some(&same) = by_id.get(id) => vec![same],
-            // A shard that had all keys can deal them out.
-            work @ Work::Rule { rule, .. } if shard.class.is_empty() => {
-                let parts = units.get(&was.cuts.units[shard.unit]).into_iter().flatten();
-                parts
-                    .copied()
-                    .filter(|&part| {
-                        rules[*rule].is_none() || has_no_gates(work) && has_no_gates(&next.unit_of(part).work)
-                    })
-                    .collect()
+            work if let Some(rule) = was.units[shard.unit].rule() => {
+                let (class, [share, shares]) = was.class_and_share(number);
+                // A shard that had all keys can deal them out, and any can deal out its share.
+                let had_all = class.is_empty() && matches!(work, Work::Rule { .. });
+                let is_heir = |&heir: &ShardId| {
+                    let (own, [part, parts]) = next.class_and_share(heir);
+                    let is_cut_alike = rules[rule].is_none() || is_whole(work) && is_whole(&next.unit_of(heir).work);
+                    parts % shares == 0 && part % shares == share && (own == class || had_all && is_cut_alike)
+                };
+                units.get(&was.cuts.units[shard.unit]).into_iter().flatten().copied().filter(is_heir).collect()
             }
             _ => Vec::new(),
         };
-        let shards = was.shards.iter().zip(&was.cuts.shards).map(heirs).collect();
+        let shards = was.shards.iter().zip(&was.cuts.shards).zip(0..).map(heirs).collect();
         Succession { old, new, namesakes, rules, shards }
     }
 
@@ -78,7 +78,7 @@ impl<'s> Succession<'s> {
         self.new.source(&was.name).filter(|&new| Some(self.new.sources[new].node) == self.node(was.node))
     }
 
-    /// What an old place is. Gates hold places that no change reaches, so only in a process do sources get new numbers.
+    /// What an old place is. Parts hold places that no change reaches, so only in a process do sources get new numbers.
     pub fn place(&self, place: &Place) -> Place {
         let place = place.renumbered(&self.namesakes);
         let input = place.input().filter(|input| self.old.terms.is_process && *input < self.old.sources.len());
@@ -134,6 +134,7 @@ impl Network {
             ends.extend(
                 sinks.filter_map(|&reader| Some((graph.unit_of(reader).pin?, 0.5 / shards_of[rule].len() as f64))),
             );
+            let mut seen = HashSet::new();
             while let Some(shard) = waiting.pop() {
                 for stream in graph.inputs(shard) {
                     match graph.stream(stream).origin {
@@ -141,10 +142,11 @@ impl Network {
                         Origin::Shard(feeder) if matches!(graph.unit_of(feeder).work, Work::Rule { .. }) => {
                             ends.extend(nodes[graph.shard(feeder).unit].map(|node| (node, 1.0)))
                         }
-                        Origin::Shard(feeder) => {
+                        Origin::Shard(feeder) if seen.insert(feeder) => {
                             parts.push(graph.shard(feeder).unit);
                             waiting.push(feeder);
                         }
+                        Origin::Shard(_) => {}
                     }
                 }
             }

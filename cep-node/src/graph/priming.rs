@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use cep_core::edit::{Edit, Keeps};
+use cep_core::exec::Gating;
 use cep_lang::{Nanos, Value};
 
-use super::{Network, Origin, ShardId, StreamId, Succession, Unit, Work};
+use super::{Network, Origin, ShardId, StreamId, Succession, Work};
 use crate::format::frame::{Change, Mark, Priming, Progress, RuleChange};
 
 impl Succession<'_> {
@@ -27,12 +28,46 @@ impl Succession<'_> {
         }
         let rule_of = |shard: ShardId| self.new.graph.unit_of(shard).rule();
         let left_off = |shard| succeeded.get(&shard).or_else(|| left_off.get(&rule_of(shard)?)).copied();
-        self.new.primings(&going_on, &left_off, marks)
+        let mut primings = self.new.primings(&going_on, &left_off, marks);
+        self.let_parts_inherit(progress, &mut primings);
+        primings
+    }
+
+    /// A rule's events lie with its parts, so all of those must take over the old version's state at one time.
+    fn let_parts_inherit(&self, progress: &[Progress], primings: &mut [Priming]) {
+        let (old, new) = (&self.old.graph, &self.new.graph);
+        let (mut horizons, mut by_rule) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
+        progress.iter().for_each(|it| horizons.entry(old.unit_of(it.shard).rule()).or_default().push(it.horizon));
+        primings.iter_mut().for_each(|it| by_rule.entry(new.unit_of(it.shard).rule()).or_default().push(it));
+        let (was, is) = (self.old.parts_by_rule(), self.new.parts_by_rule());
+        for (&rule, parts) in was.iter().filter(|(rule, _)| self.rules[**rule].is_none()) {
+            let heir = self.namesakes[rule].filter(|heir| is.get(heir) == Some(parts));
+            let heir = heir.filter(|_| self.edit(rule).is_some_and(|edit| edit.keeps_parts()));
+            let Some((heir, horizons)) = heir.zip(horizons.get(&Some(rule))) else { continue };
+            let Some(own) = by_rule.get_mut(&Some(heir)) else { continue };
+            let from = own.iter().map(|it| it.from).fold(Nanos::MIN, Nanos::max);
+            let is_needed = own.iter().any(|it| from.saturating_add(new.program.span(heir)) >= it.cut_over);
+            let horizon = horizons.iter().copied().max().flatten();
+            let is_even = horizons.iter().all(|it| it.is_some() == horizon.is_some());
+            if from > Nanos::MIN && is_even && (is_needed || horizon.is_some_and(|horizon| horizon <= from)) {
+                own.iter_mut().for_each(|it| (it.from, it.parts_inherit) = (from.max(horizon.unwrap_or(from)), true));
+            }
+        }
+    }
+
+    /// The new pulls that are not primed with the summons of the past, or only with some.
+    pub fn new_pulls(&self, progress: &[Progress], primings: &[Priming]) -> Vec<Progress> {
+        let (graph, heirs) = (&self.new.graph, BTreeSet::from_iter(self.shards.iter().flatten()));
+        let anew = BTreeSet::from_iter(primings.iter().filter(|it| !it.parts_inherit).map(|it| it.shard));
+        let is_new =
+            |shard: &ShardId| graph.unit_of(*shard).is_pull() && !heirs.contains(shard) && !anew.contains(shard);
+        let time = progress.iter().map(|it| it.time).fold(Nanos::MIN, Nanos::max);
+        (0..graph.shards.len() as ShardId).filter(is_new).map(|shard| Progress { shard, time, horizon: None }).collect()
     }
 }
 
 impl Network {
-    /// The shards of rules that are `going_on` keep their state, and so do their gates. A rule's other shards take over
+    /// The shards of rules that are `going_on` keep their state, and so do their parts. A rule's other shards take over
     /// where it has `left_off`, if it has.
     pub(crate) fn primings(
         &self,
@@ -72,15 +107,15 @@ impl Network {
             };
         }
         let priming = |shard: ShardId| {
-            let of_rule = match graph.unit_of(shard).work {
-                Work::Gate { .. } => graph.stream(graph.shard(shard).outputs[0]).readers[0],
-                _ => shard,
-            };
+            let mut of_rule = shard;
+            while let Work::Part { .. } = graph.unit_of(of_rule).work {
+                of_rule = graph.stream(graph.shard(of_rule).outputs[0]).readers[0];
+            }
             let is_filter = graph.unit_of(shard).rule().is_none();
             let cut_over =
                 if is_filter { 0 } else { left_off(of_rule).unwrap_or_else(|| self.now_for(of_rule, &marks)) };
             let from = whole_from[shard as usize].max(left_off(of_rule).and(earliest).unwrap_or(Nanos::MIN));
-            Priming { shard, from: if is_stateless(shard) { Nanos::MIN } else { from }, cut_over }
+            Priming { shard, from: if is_stateless(shard) { Nanos::MIN } else { from }, cut_over, parts_inherit: false }
         };
         shards.filter(|&shard| is_primed[shard as usize]).map(priming).collect()
     }
@@ -102,16 +137,23 @@ impl Network {
 
     fn rule_changes(&self, old: &Network, marks: &[Mark]) -> Vec<RuleChange> {
         let (graph, was, marks) = (&self.graph, &old.graph.program, self.by_source(marks));
-        let (cut_before, cut_now) = (old.rules_with_gates(), self.rules_with_gates());
+        let (cut_before, cut_now) = (old.parts_by_rule(), self.parts_by_rule());
         let mut shards = vec![Vec::new(); graph.program.plan.rules.len()];
         (0..graph.shards.len() as ShardId)
             .for_each(|it| _ = graph.unit_of(it).rule().map(|rule| shards[rule].push(it)));
         let change = |((rule, old), shards): ((usize, Option<usize>), Vec<ShardId>)| {
             let edit = old.map(|old| Edit::between((was, old), (&graph.program, rule)));
-            let keeps = edit.as_ref().map_or(Some(Keeps::Nothing), |edit| (!edit.is_none()).then_some(edit.keeps))?;
-            // Some of its events are with its gates, which have no heirs.
-            let is_cut = cut_now.contains(&rule) || old.is_some_and(|old| cut_before.contains(&old));
-            let keeps = if is_cut && keeps == Keeps::Events { Keeps::Memory } else { keeps };
+            let (before, now) = (old.and_then(|old| cut_before.get(&old)), cut_now.get(&rule));
+            let keeps = match edit {
+                Some(edit) if edit.is_none() => return None,
+                // Its events lie with parts that it no longer has, or in a form that its parts cannot take.
+                Some(edit)
+                    if edit.keeps == Keeps::Events && (before != now || now.is_some() && !edit.keeps_parts()) =>
+                {
+                    Keeps::Memory
+                }
+                _ => edit.map_or(Keeps::Nothing, |edit| edit.keeps),
+            };
             let sources = graph.sources_of(shards.iter().flat_map(|&shard| graph.inputs(shard)));
             let lacks = |mark: &&&Mark| mark.whole_from.saturating_add(graph.program.span(rule)) > mark.watermark;
             let known = sources.iter().filter_map(|source| marks.get(source)).filter(|_| keeps < Keeps::All);
@@ -127,8 +169,17 @@ impl Network {
         graph.program.namesakes(was).into_iter().enumerate().zip(shards).filter_map(change).collect()
     }
 
-    fn rules_with_gates(&self) -> BTreeSet<usize> {
-        self.graph.units.iter().filter(|unit| matches!(unit.work, Work::Gate { .. })).filter_map(Unit::rule).collect()
+    /// For each rule that has parts, their names and how they feed it.
+    pub(crate) fn parts_by_rule(&self) -> BTreeMap<usize, (Vec<&str>, Gating)> {
+        let mut all = BTreeMap::<_, (Vec<_>, _)>::new();
+        for unit in &self.graph.units {
+            match unit.work {
+                Work::Part { rule, .. } => all.entry(rule).or_default().0.push(unit.name.as_str()),
+                Work::Rule { rule, gating, .. } => _ = all.entry(rule).and_modify(|(_, known)| *known = gating),
+                _ => {}
+            }
+        }
+        all
     }
 
     fn by_source<'m>(&self, marks: &'m [Mark]) -> BTreeMap<usize, &'m Mark> {

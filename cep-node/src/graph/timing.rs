@@ -1,5 +1,6 @@
 //! Which shards may go on without which of their inputs.
 
+use cep_core::exec::Part;
 use cep_core::order::MOST_LATENESS;
 use cep_lang::Nanos;
 
@@ -51,8 +52,8 @@ impl Network {
         for shard in &mut graph.shards {
             let inputs = || shard.inputs.iter().map(|tap| graph.streams[tap.stream as usize].timing);
             shard.is_impatient = match graph.units[shard.unit].work {
-                Work::Filter { .. } => false,
-                Work::Gate { .. } => inputs().any(|input| input.can_be_missed),
+                Work::Filter { .. } | Work::Part { part: Part::Partial, .. } => false,
+                Work::Part { .. } => inputs().any(|input| input.can_be_missed),
                 Work::Rule { rule, .. } => {
                     !graph.program.rests_on_silence(rule) && inputs().any(|input| input.can_be_missed)
                 }

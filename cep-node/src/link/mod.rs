@@ -1,28 +1,18 @@
 //! One end of the link between two neighbours, without any I/O. It gets each frame across once and in order, and
 //! keeps it until the peer has stored it.
 
+mod packet;
 mod window;
 
 use bytes::Bytes;
 use cep_lang::Nanos;
-use serde::{Deserialize, Serialize};
+use packet::Epoch;
+pub use packet::Packet;
 pub use window::PIECE_BYTES;
-use window::{Piece, Progress, Receiver, Sender};
+use window::{Receiver, Sender};
 
-/// That of packets, and their first byte. Frames have a version of their own.
-const PROTOCOL: u8 = 2;
 /// So much is acknowledged without waiting for something to say. A frame counts as a kilobyte at least.
 const UNTOLD_BYTES: usize = 4 * PIECE_BYTES;
-
-/// What a transport carries. It may lose, double or delay any.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Packet {
-    epoch: Nanos,
-    progress: Progress,
-    /// Whether its sender has [urgent frames](crate::format::checkpoint::Peer::urgent_frames) that are not stored.
-    is_urgent: bool,
-    piece: Option<Piece>,
-}
 
 /// Why a packet is not taken.
 #[derive(Debug, thiserror::Error)]
@@ -34,23 +24,6 @@ pub enum Mismatch {
     Epoch,
     #[error("one end has lost its state: retire the lower node, and let it join again with an empty `state`")]
     State,
-}
-
-impl Packet {
-    /// As it is sent.
-    pub fn encode(&self) -> Vec<u8> {
-        cep_core::snapshot::encode(&(PROTOCOL, self))
-    }
-
-    /// The reverse.
-    pub fn decode(bytes: &[u8]) -> Result<Packet, Mismatch> {
-        bytes.strip_prefix(&[PROTOCOL]).and_then(cep_core::snapshot::decode).ok_or(Mismatch::Protocol)
-    }
-
-    /// How many bytes of a frame it has.
-    pub(crate) fn payload(&self) -> usize {
-        self.piece.as_ref().map_or(0, |piece| piece.bytes.len())
-    }
 }
 
 /// What a packet has brought.
@@ -111,7 +84,11 @@ impl Link {
     /// `made` is how many frames this node has ever made for the peer.
     pub fn receive(&mut self, now: Nanos, packet: Packet, made: u64) -> Result<Arrival, Mismatch> {
         let Packet { epoch, progress, is_urgent, piece } = packet;
-        if *self.epoch.get_or_insert(epoch) != epoch {
+        let own = match epoch {
+            Epoch::Whole(epoch) => *self.epoch.get_or_insert(epoch),
+            Epoch::Digest(_) => self.epoch.ok_or(Mismatch::State)?,
+        };
+        if !epoch.is(own) {
             return Err(Mismatch::Epoch);
         } else if !(self.sender.first..=made).contains(&progress.stored) {
             return Err(Mismatch::State);
@@ -122,7 +99,7 @@ impl Link {
         let taken = piece.map_or(Ok(None), |piece| self.receiver.take(piece));
         self.must_tell |= taken.is_err() || self.untold >= UNTOLD_BYTES;
         self.owes_word |= self.must_tell;
-        Ok(Arrival { acknowledged, frame: taken.ok().flatten().map(|frame| (epoch, frame)), is_urgent })
+        Ok(Arrival { acknowledged, frame: taken.ok().flatten().map(|frame| (own, frame)), is_urgent })
     }
 
     /// So many of the peer's frames are in the journal.
@@ -149,7 +126,8 @@ impl Link {
         }
         self.untold = 0;
         Some(Packet {
-            epoch,
+            // A peer that has stored a frame has stored the epoch too.
+            epoch: if self.sender.first > 0 { Epoch::digest(epoch) } else { Epoch::Whole(epoch) },
             progress: self.receiver.progress(self.stored),
             is_urgent: self.sender.first < urgent,
             piece,

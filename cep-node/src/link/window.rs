@@ -22,22 +22,29 @@ pub struct Position {
     pub offset: usize,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Piece {
     /// Changes whenever the sender goes back. A frame that a replay made anew may be spelled differently.
-    turn: u32,
-    at: Position,
-    is_last: bool,
+    pub turn: u32,
+    pub at: Position,
+    pub is_last: bool,
     pub bytes: Bytes,
 }
 
 /// How far a receiver is.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Progress {
     pub stored: u64,
     has: Position,
-    /// The turn of a piece that came too early.
-    missed: Option<u32>,
+    /// The last byte of the turn of a piece that came too early.
+    missed: Option<u8>,
+}
+
+impl Progress {
+    /// That of one that has stored all that it has, and misses nothing.
+    pub fn at_rest(stored: u64) -> Progress {
+        Progress { stored, has: Position { frame: stored, offset: 0 }, missed: None }
+    }
 }
 
 pub struct Sender {
@@ -95,7 +102,7 @@ impl Sender {
         while let Some((_, size)) = self.under_way.pop_front_if(|(end, _)| *end <= has) {
             self.bytes_under_way -= size;
         }
-        if missed == Some(self.turn) || self.next.frame < self.first {
+        if missed == Some(self.turn as u8) || self.next.frame < self.first {
             let frame = has.frame.clamp(self.first, self.first + self.frames.len() as u64);
             (self.next, self.turn, self.bytes_under_way) =
                 (Position { frame, offset: 0 }, self.turn.wrapping_add(1), 0);
@@ -111,7 +118,7 @@ pub struct Receiver {
     /// What has come of that frame, and in which turn.
     begun: Vec<u8>,
     turn: u32,
-    missed: Option<u32>,
+    missed: Option<u8>,
 }
 
 impl Receiver {
@@ -124,7 +131,7 @@ impl Receiver {
         if at.frame == self.frame && at.offset == 0 {
             (self.begun, self.turn) = (Vec::new(), turn);
         } else if at != (Position { frame: self.frame, offset: self.begun.len() }) || turn != self.turn {
-            self.missed = (at.frame >= self.frame).then_some(turn);
+            self.missed = (at.frame >= self.frame).then_some(turn as u8);
             return Err(());
         }
         self.missed = None;

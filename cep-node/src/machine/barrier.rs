@@ -141,7 +141,7 @@ impl Processor {
             ack.nodes.resize(ack.shards.len(), node.id as u32);
             ack.marks.extend(intake.marks());
             ack.orphans.extend(barrier.leaving.contains(&(node.id as u32)).then(|| node.save_states(network, true)));
-            ack.progress.extend(node.progress(network));
+            ack.progress.extend(node.progress());
             ack.resolutions.extend(node.resolutions(&barrier.resolving));
         }
         match (self.parent(), &self.state.agreement.proposal) {

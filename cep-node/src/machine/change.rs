@@ -13,7 +13,7 @@ use super::source::Release;
 use crate::deployment::{Deployment, Refusal};
 use crate::format::checkpoint::{Agreement, Peer};
 use crate::format::frame::{Barrier, BarrierAck, Change, Commit, Message, Priming};
-use crate::graph::{Network, Succession, Work};
+use crate::graph::{Network, Succession};
 use crate::node::Node;
 
 fn rule_names(network: &Network) -> impl Iterator<Item = String> {
@@ -25,7 +25,7 @@ fn losses(succession: &Succession, ack: &BarrierAck, retired: &[String]) -> Vec<
     let (old, held, mut lost) = (succession.old, HashSet::<_>::from_iter(&ack.shards), BTreeSet::new());
     for (shard, number) in old.graph.shards.iter().zip(0..) {
         let unit = &old.graph.units[shard.unit];
-        if let Work::Rule { rule, .. } | Work::Gate { rule, .. } = unit.work
+        if let Some(rule) = unit.rule()
             && succession.rules[rule].is_some()
             && (!held.contains(&number) || succession.shards[number as usize].is_empty())
         {
@@ -57,7 +57,7 @@ impl Processor {
     /// For the root of a network that is at rest.
     pub(super) fn commit(&mut self, next: Deployment, mut ack: BarrierAck, intake: &mut Intake) -> Result<(), Refusal> {
         let whole_from = self.deployment.as_ref().and_then(|old| next.cut_histories(old, &mut ack.marks));
-        let (mut placement, mut primings) = (next.placement()?, Vec::new());
+        let (mut placement, mut primings, mut new_pulls) = (next.placement()?, Vec::new(), Vec::new());
         let mut change = Change { started: rule_names(&next.network).collect(), ..Change::default() };
         if let Some(old) = &self.deployment {
             let succession = Succession::between(&old.network, &next.network);
@@ -68,6 +68,7 @@ impl Processor {
             let lost = losses(&succession, &ack, &self.state.agreement.barrier.retired);
             change = Change { lost, ..next.network.change_from(&old.network, &ack.marks) };
             primings = succession.primings(&ack.progress, &ack.marks);
+            new_pulls = succession.new_pulls(&ack.progress, &primings);
         }
         change.generation = self.state.change.generation + 1;
         let from = primings.iter().map(|priming| priming.from).max().filter(|from| *from > Nanos::MIN);
@@ -93,6 +94,7 @@ impl Processor {
                 past_from,
                 resolutions,
                 whole_from,
+                new_pulls,
             },
             intake,
         );

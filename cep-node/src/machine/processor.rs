@@ -33,6 +33,8 @@ pub struct Processor {
     pub(super) effects: Effects,
     /// Whether the node's news goes to the host as it is, and not into queues.
     pub(crate) is_observed: bool,
+    /// If the host gives a clock, shards are timed for [`Processor::take_spent`]. Nothing else depends on it.
+    pub stopwatch: Option<fn() -> Nanos>,
 }
 
 /// What has come of a batch.
@@ -87,8 +89,18 @@ impl Processor {
         };
         let (node, (first_sinks, outbox, effects)) =
             (node.zip(deployment.as_ref()).and_then(restore), Default::default());
-        let mut processor =
-            Processor { loader, shelf, state, deployment, node, first_sinks, outbox, effects, is_observed: false };
+        let mut processor = Processor {
+            loader,
+            shelf,
+            state,
+            deployment,
+            node,
+            first_sinks,
+            outbox,
+            effects,
+            is_observed: false,
+            stopwatch: None,
+        };
         processor.find_first_sinks();
         processor
     }
@@ -112,7 +124,9 @@ impl Processor {
             intake.or((!reconfigures).then_some(unused)).ok_or_else(|| Refusal("a change needs the intake".into()))?;
         let Prepared { now, waiting_bytes, disk_bytes, is_of_format_1, mut steps, lockstep } = prepared;
         self.state.now = now;
+        let stopwatch = self.stopwatch;
         if let Some((node, network)) = self.node_mut() {
+            node.stopwatch = stopwatch.filter(|_| network.tree.sites.len() > 1);
             (node.max_state, node.lockstep) =
                 (network.terms.max_state - waiting_bytes.min(network.terms.max_state / 2), lockstep);
             (node.disk_bytes, node.is_in_format_1) = (disk_bytes, is_of_format_1);
@@ -200,6 +214,11 @@ impl Processor {
         self.node().map(|(node, network)| node.hosted(network, most)).unwrap_or_default()
     }
 
+    /// By shard, the time that it has taken since this was last called. The host logs it as [`Entry::CpuTime`].
+    pub fn take_spent(&mut self) -> BTreeMap<u32, Nanos> {
+        self.node.as_mut().map(|node| std::mem::take(&mut node.spent)).unwrap_or_default()
+    }
+
     /// As they stand.
     pub fn gauges(&self) -> Gauges {
         let peers = self.state.peers.clone();
@@ -211,7 +230,7 @@ impl Processor {
             is_frozen: node.is_frozen,
             waiting_bytes: node.waiting_bytes(),
             awaited: node.awaited(network),
-            next_due: node.next_due(),
+            next_due: node.next_due(network),
             is_restless: node.is_restless(network),
             reached: node.reached(),
             link_watermarks: node.link_watermarks().into_iter().enumerate().filter_map(of_link).collect(),
@@ -225,6 +244,7 @@ fn apply(node: &mut Node, network: &Network, entry: &Entry) {
     match entry {
         Entry::Heartbeat(()) => node.beat(network),
         Entry::Pulse(()) => node.pulse(network),
+        Entry::CpuTime(measured) => node.learn_cpu_time(measured),
         Entry::GoOn(GoOn { peer: Some(peer), sources }) if let Some(link) = network.link_to(node.id, peer) => {
             let excused: Vec<_> =
                 sources.iter().filter_map(|Tick { source, time }| Some((network.source(source)?, *time))).collect();

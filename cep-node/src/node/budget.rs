@@ -86,7 +86,7 @@ impl Node {
         History::keep_within(&mut Vec::from_iter(keyed.map(|keyed| &mut keyed.history)), self.max_history, shelf);
     }
 
-    /// Passes on what has happened to a shard of a rule or a gate.
+    /// Passes on what has happened to a shard of a rule or a part.
     pub(super) fn take_counts(&mut self, network: &Network, shard: ShardId) {
         let keyed = self.shards.get_mut(&shard).and_then(|running| running.state.keyed_mut());
         let Some((rule, task)) = network.graph.unit_of(shard).rule().zip(keyed) else { return };

@@ -46,13 +46,14 @@ impl Node {
 
     pub(super) fn admits(&self, network: &Network, request: &Request) -> bool {
         request.assumed_load.is_none_or(|load| self.hosting(network).len() <= load as usize)
+            && self.can_bear(request)
             && self.has_room(network, &request.shards, request.bytes as usize, None)
     }
 
     /// The unit that loses the least by making room for `request`, if that is worth it.
     pub(super) fn swap_for(&self, network: &Network, link: usize, request: &Request) -> Option<Party> {
         let least_gain = match network.terms.moves.swap {
-            _ if !request.frees_room || request.assumed_load.is_some() => return None,
+            _ if !request.frees_room || request.assumed_load.is_some() || !self.can_bear(request) => return None,
             Swap::Never => return None,
             Swap::Mutual => 0.0,
             Swap::Gainful => -request.gain,
@@ -173,7 +174,9 @@ impl Node {
             Some(link) => scout.leads.iter_mut().for_each(|lead| lead.has_end_behind = ends(lead, link).1),
             None => {
                 scout.leads.clear();
-                scout.found = scout.found.or(self.admits(network, &scout.request).then_some(self.id as u32));
+                let is_near = scout.request.shards.iter().all(|&shard| self.overrun(network, shard, self.id) == 0);
+                scout.found =
+                    scout.found.or((is_near && self.admits(network, &scout.request)).then_some(self.id as u32));
             }
         }
         self.links[onward.unwrap_or(back)].send(Message::Scout(scout));
@@ -219,14 +222,7 @@ impl Node {
             let party = match parties.iter().position(|party| party.errand.as_ref() == Some(errand)) {
                 Some(known) => &mut parties[known],
                 None => parties.push_mut(Party {
-                    request: Request {
-                        shards: Vec::new(),
-                        bytes: 0,
-                        gain: 0.0,
-                        frees_room: false,
-                        assumed_load: None,
-                        is_errand: true,
-                    },
+                    request: Request { is_errand: true, ..Request::default() },
                     members: Vec::new(),
                     forces: errand.forces,
                     reason: errand.reason,

@@ -96,6 +96,7 @@ impl Node {
     }
 
     fn expect(&mut self, network: &Network, link: usize, request: &Request) {
+        self.shift_work(request.cpu);
         let expected = self.links[link].expected.get_or_insert_default();
         expected.requests.push(request.clone());
         for stream in request.shards.iter().flat_map(|&shard| network.graph.inputs(shard)) {
@@ -134,6 +135,7 @@ impl Node {
 
     fn pack(&mut self, network: &Network, link: usize, party: Party, states: &mut StateWriter) -> Transfer {
         let (graph, mut cargo) = (&network.graph, Vec::new());
+        self.shift_work(-party.request.cpu);
         for (&shard, Member { outputs, pull }) in party.request.shards.iter().zip(&party.members) {
             let Some(running) = self.shards.get_mut(&shard) else { continue };
             running.outputs.retain(|stream| !outputs.contains(stream));
@@ -247,7 +249,7 @@ impl Node {
             }
             let is_for = |reader: &&ShardId| chunk.kind() != RowKind::Past || self.primed.contains(reader);
             for reader in network.graph.stream(stream).readers.iter().filter(is_for) {
-                arrived.get_mut(reader).map(|running| running.receive(network.graph.shard(*reader), stream, &chunk));
+                arrived.get_mut(reader).map(|running| running.receive(network, *reader, stream, &chunk));
             }
         }
         let (twins, new): (Vec<_>, Vec<_>) =

@@ -50,9 +50,9 @@ impl Node {
         self.shards.iter().any(is_restless)
     }
 
-    /// The time that its inputs must pass for anything to happen.
-    pub fn next_due(&self) -> Option<Nanos> {
-        self.shards.values().map(|running| running.state.next_due()).min()
+    /// The time that its inputs must pass for anything to happen, here or at a neighbour.
+    pub fn next_due(&self, network: &Network) -> Option<Nanos> {
+        self.shards.values().map(|running| running.state.next_due()).chain(self.awaited_by_peers(network)).min()
     }
 
     /// The time that all its rules have passed which a source feeds.

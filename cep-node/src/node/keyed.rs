@@ -1,4 +1,4 @@
-//! Giving a rule or a gate its rows: those that prime it, those that it has passed, and those that come next.
+//! Giving a rule or a part of one its rows: those that prime it, those that it has passed, and those that come next.
 
 use std::collections::BTreeSet;
 
@@ -11,7 +11,7 @@ use super::inbox::{Inbox, Waiting};
 use super::pace::Pace;
 use crate::stream::{Body, Item, Rows};
 
-/// What a rule or its gate sees in some chunks.
+/// What a rule or its part sees in some chunks.
 pub fn inputs<'i>(program: &'i Program, rule: usize, chunks: &'i [Waiting]) -> Inputs<'i> {
     let mut inputs = Inputs::new(program, rule);
     for (tap, chunk) in chunks {

@@ -3,7 +3,7 @@
 //!
 //! Rows flow along `routes` through each `shard` that runs here, which is `keyed` or a `sink`, within one `budget`.
 //! `watermarks` say how far each stream has come, as often as a neighbour is `awaiting` them, and the `pace` how far each shard may go.
-//! The node `weigh`s the forces at each heartbeat, and shards cross one link at a time in a
+//! The node `weigh`s the forces at each heartbeat, with its `strain` and rules' `latency` goals, and shards cross one link at a time in a
 //! `handover`, with `detours` where there is no room. `holds` keep units where the user wants them, and `gaps` are
 //! times in which a silent source is not waited for. When the deployment changes, a new node takes over the state
 //! (`reconfigure`), in its `stored` form.
@@ -18,12 +18,14 @@ mod hosting;
 mod inbox;
 mod inspect;
 mod keyed;
+mod latency;
 mod pace;
 mod reconfigure;
 mod routes;
 mod shard;
 mod sink;
 mod stored;
+mod strain;
 mod watermarks;
 mod weigh;
 
@@ -36,11 +38,11 @@ use cep_lang::Nanos;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
-use crate::format::checkpoint::{Ending, Party};
+use crate::format::checkpoint::{Ending, Party, Strain};
 use crate::format::frame::{Awaited, Gap, Message};
 use crate::graph::{ShardId, StreamId, UnitId};
 use crate::stream::wire::{self, Streams};
-use crate::stream::{Chunk, Usage};
+use crate::stream::{Body, Chunk, Item, Usage};
 use crate::{Forces, Network, NodeId, Operations, Reason};
 use handover::Expected;
 pub use inspect::Hosted;
@@ -145,6 +147,12 @@ pub struct Node {
     pub is_in_format_1: bool,
     /// A watermark that no shard may pass just now.
     pub lockstep: Option<Watermark>,
+    strain: Strain,
+    /// By node, how long a message takes to its parent. They are measured only if some rule has a latency goal.
+    delays: BTreeMap<u32, Nanos>,
+    /// The host's clock, and by shard the time on it that the host has yet to take. No decision reads either.
+    pub stopwatch: Option<fn() -> Nanos>,
+    pub spent: BTreeMap<ShardId, Nanos>,
     news: Vec<News>,
 }
 
@@ -152,8 +160,9 @@ pub struct Node {
 struct Link {
     peer: NodeId,
     outbox: Vec<Message>,
-    /// Rows wait for the next heartbeat, and all else does not.
+    /// Rows wait for the next pulse or, unless some are pressing, for the next heartbeat. All else does not wait.
     is_due: bool,
+    is_pressing: bool,
     /// How often it has had more to say than that it is there.
     said: u64,
     /// Whether the peer is gone for good.
@@ -185,6 +194,12 @@ impl Link {
     }
 
     fn send_rows(&mut self, network: &Network, streams: &[StreamId], chunk: &Chunk) {
+        let rule = network.graph.maker(streams[0]).and_then(|maker| network.graph.unit_of(maker).rule());
+        let can_wait = |item: &Item| match (&item.body, rule) {
+            (Body::Passed(all), Some(rule)) => all.iter().all(|it| it.can_wait(&network.graph.program, rule)),
+            _ => false,
+        };
+        self.is_pressing |= chunk.items().next().is_none() || !chunk.items().all(can_wait);
         self.said += 1;
         if !matches!(self.outbox.last(), Some(Message::Items(_))) {
             self.outbox.push(Message::Items(Vec::new()));
@@ -223,6 +238,10 @@ impl Node {
             repairs_at: 0,
             is_in_format_1: false,
             lockstep: None,
+            strain: Strain::default(),
+            delays: BTreeMap::new(),
+            stopwatch: None,
+            spent: BTreeMap::new(),
             news: Vec::new(),
         }
     }
@@ -247,6 +266,7 @@ impl Node {
         self.ask_for_watermarks(network);
         self.tell_watermarks(network, true);
         if !self.is_frozen {
+            self.ping(network);
             self.seek_goals(network);
             self.turn_back(network);
             self.evict(network);
@@ -280,6 +300,9 @@ impl Node {
             Message::Over(covered) => self.end_all(network, covered),
             Message::Gap(gap) => self.learn_gap(gap, Some(link)),
             Message::Loss(loss) => self.learn_loss(network, loss, Some(link)),
+            Message::Ping(sent) => self.links[link].send(Message::Pong(sent)),
+            Message::Pong(sent) => self.measure_delay(sent),
+            Message::Delay(delay) => self.learn_delay(delay, Some(link)),
             // The rest is for the machine.
             _ => {}
         }
@@ -304,6 +327,7 @@ impl Node {
     /// The messages that are due, by link.
     pub fn poll_messages(&mut self) -> impl Iterator<Item = (usize, Vec<Message>)> {
         let take = |link: &mut Link| {
+            link.is_pressing &= !link.is_due;
             (std::mem::take(&mut link.is_due) && !link.outbox.is_empty()).then(|| std::mem::take(&mut link.outbox))
         };
         self.links.iter_mut().enumerate().filter_map(move |(number, link)| Some((number, take(link)?)))

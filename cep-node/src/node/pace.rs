@@ -65,7 +65,7 @@ impl Node {
         let after_rows = || Some(Watermark::at(running.state.inbox.latest()?.saturating_add(1)));
         if self.is_frozen {
             // Its rule may have gone on without it, and a new version would take what waits here for old news.
-            let is_gate = matches!(graph.unit_of(shard).work, Work::Gate { .. });
+            let is_gate = matches!(graph.unit_of(shard).work, Work::Part { .. });
             return (is_gate && graph.shard(shard).timing.can_be_missed).then(after_rows)?;
         }
         let (is_sink, mut is_any_missing) = (matches!(graph.unit_of(shard).work, Work::Sink(_)), false);

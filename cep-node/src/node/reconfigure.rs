@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use cep_core::exec;
-use cep_core::exec::repair::Shelf;
+use cep_core::exec::repair::{Retention, Shelf};
 use cep_core::place::{RowKind, Watermark};
 use cep_core::snapshot::{decode_all, encode_all};
 use cep_lang::Nanos;
@@ -19,7 +19,7 @@ use super::shard::{Running, State, Task, stage};
 use super::stored::waiting;
 use super::{News, Node};
 use crate::format::checkpoint::States;
-use crate::format::frame::{Commit, Gap, Priming, Progress, Resolutions};
+use crate::format::frame::{Commit, Gap, Loss, Priming, Progress, Resolutions};
 use crate::graph::{Origin, ShardId, Succession, Tap, Work};
 use crate::stream::stored::restore;
 use crate::stream::{Body, Chunk, Item, Rows};
@@ -37,10 +37,9 @@ impl Node {
         self.links.iter().map(|link| link.said).sum()
     }
 
-    /// How far its shards of rules have come.
-    pub fn progress(&self, network: &Network) -> impl Iterator<Item = Progress> {
-        let is_rule = |(shard, _): &(&ShardId, _)| matches!(network.graph.unit_of(**shard).work, Work::Rule { .. });
-        self.shards.iter().filter(is_rule).filter_map(|(&shard, running)| {
+    /// How far its shards with state have come.
+    pub fn progress(&self) -> impl Iterator<Item = Progress> {
+        self.shards.iter().filter_map(|(&shard, running)| {
             let keyed = running.state.keyed()?;
             Some(Progress { shard, time: keyed.progress(), horizon: keyed.history.horizon() })
         })
@@ -69,6 +68,11 @@ impl Node {
                 None => State::new(graph, shard, retention),
             };
             node.shards.insert(shard, Running::new(state, graph.shard(shard).outputs.clone()));
+        }
+        for &Progress { shard, time, .. } in &commit.new_pulls {
+            let retention = node.retention(network, shard, Nanos::MIN);
+            let keyed = node.shards.get_mut(&shard).and_then(|running| running.state.keyed_mut());
+            keyed.into_iter().for_each(|keyed| keyed.open_for_earlier_summons(time, retention));
         }
         for (stream, number) in graph.streams.iter().zip(0..) {
             let maker = match stream.origin {
@@ -138,8 +142,12 @@ impl Node {
             let successors = succession.shards[shard as usize].iter().filter(|it| next.shards.contains_key(it));
             let is_rule = matches!(old.graph.unit_of(shard).work, Work::Rule { .. });
             let (primed, others): (Vec<_>, Vec<_>) = successors.partition(|it| primings.contains_key(it));
-            for successor in primed.into_iter().filter(|_| is_rule) {
-                next.prime(succession, (shard, &running.state), primings[successor]);
+            for priming in primed.into_iter().map(|successor| primings[successor]) {
+                if is_rule {
+                    next.prime(succession, (shard, &running.state), priming);
+                } else if priming.parts_inherit {
+                    next.inherit(succession.new, &running.state, priming);
+                }
             }
             !others.is_empty()
         });
@@ -204,13 +212,26 @@ impl Node {
         if let (Some(running), Some(stage), Some(old)) =
             (self.shards.get_mut(&shard), stage(graph, shard), state.keyed())
         {
-            let from = (priming.from, state.inbox.rows() > 0);
+            let from = (priming.from, state.inbox.rows() > 0, priming.parts_inherit);
             let mut next = old.successor(stage, from, &owns, &|place| succession.place(place), retention);
             next.inherit_waiting(state.inbox.waiting.iter().flat_map(|(_, chunk)| {
                 chunk.rows().iter().map(|&row| (chunk.kind(), succession.place(chunk.place(row))))
             }));
             running.state = State::primed(next);
         }
+    }
+
+    /// For a part of a rule.
+    fn inherit(&mut self, network: &Network, state: &State, &Priming { shard, from, cut_over, .. }: &Priming) {
+        let (Some(stage), Some(old)) = (stage(&network.graph, shard), state.keyed()) else { return };
+        let mut next = exec::Shard::primed(stage, from, cut_over, Retention::NONE);
+        next.inherit(old, &|key| network.graph.owns(shard, key), self.retention(network, shard, Nanos::MIN));
+        // The history does not have the rows that waited for the old version.
+        if let Some(rule) = network.graph.unit_of(shard).rule().filter(|_| state.inbox.earliest < from) {
+            self.learn_loss(network, Loss { rule: rule as u32, until: from }, None);
+            self.news.push(News::Counted { rule, matches: 0, dropped: 1 });
+        }
+        self.shards.entry(shard).and_modify(|running| running.state = State::primed(next));
     }
 
     fn take_states(&mut self, succession: &Succession, states: &States) {
@@ -241,16 +262,25 @@ impl Node {
                 {
                     keyed.judge_anew();
                 }
-                let own_part = |waiting: &(Tap, Chunk)| {
-                    let keyed =
-                        inputs(&graph.program, rule, std::slice::from_ref(waiting)).into_keyed(&owns).into_iter();
-                    self.usage.chunks(
-                        waiting.1.kind(),
-                        keyed.map(|(place, id, keyed)| Item { place, id, body: Body::Keyed(keyed) }),
-                    )
+                let own_part = |waiting @ (tap, chunk): &(Tap, Chunk)| {
+                    let own_passages = |Item { place, id, body }: &Item| {
+                        let Body::Passed(all) = body else { return None };
+                        let own = all.iter().filter(|passage| owns(passage.key())).cloned().collect();
+                        Some(Item { place: place.clone(), id: *id, body: Body::Passed(own) })
+                    };
+                    let mut items = Vec::from_iter(chunk.items().filter_map(own_passages));
+                    if items.is_empty() {
+                        let keyed = inputs(&graph.program, rule, std::slice::from_ref(waiting)).into_keyed(&owns);
+                        items.extend(keyed.into_iter().map(|(place, id, it)| Item {
+                            place,
+                            id,
+                            body: Body::Keyed(it),
+                        }));
+                    }
+                    std::iter::repeat(*tap).zip(self.usage.chunks(chunk.kind(), items))
                 };
                 if is_part {
-                    rows = rows.iter().flat_map(own_part).map(|chunk| (Tap::default(), chunk)).collect();
+                    rows = rows.iter().flat_map(own_part).collect();
                 }
             }
             state.has_carried_over = !rows.is_empty();

@@ -139,7 +139,7 @@ impl Node {
                     if self
                         .shards
                         .get_mut(&reader)
-                        .is_some_and(|running| running.receive(graph.shard(reader), stream, chunk))
+                        .is_some_and(|running| running.receive(network, reader, stream, chunk))
                     {
                         self.ready.insert(reader);
                     }

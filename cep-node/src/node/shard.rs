@@ -53,12 +53,14 @@ pub struct State {
     pub settled: Nanos,
     /// Without rows, it has nothing to do before this time. Most shards are idle in most pulses.
     pub idle_until: Nanos,
+    /// The times of the rows for which neighbours are asked to hurry. See `awaiting`.
+    pub urgent: Option<[Nanos; 2]>,
 }
 
 pub enum Task {
     /// Filters have no state, and run together as rows pass: see `routes`.
     Filter,
-    /// A rule or a gate.
+    /// A rule or a part of one.
     Keyed(Box<exec::Shard>),
     Sink(SinkState),
 }
@@ -69,16 +71,18 @@ impl Running {
     }
 
     /// Says whether the rows can be taken at once.
-    pub fn receive(&mut self, shard: &Shard, stream: StreamId, chunk: &Chunk) -> bool {
-        self.state.inbox.push(shard.inputs[shard.inputs.partition_point(|tap| tap.stream < stream)], chunk.clone());
-        shard.inputs.len() == 1
+    pub fn receive(&mut self, network: &Network, shard: ShardId, stream: StreamId, chunk: &Chunk) -> bool {
+        let inputs = &network.graph.shard(shard).inputs;
+        self.state.inbox.push(inputs[inputs.partition_point(|tap| tap.stream < stream)], chunk.clone());
+        self.state.note_urgency(network, shard);
+        inputs.len() == 1
     }
 }
 
-/// That of a shard of a rule or a gate, holding nothing.
+/// That of a shard of a rule or a part, holding nothing.
 pub fn stage(graph: &Graph, shard: ShardId) -> Option<Stage> {
     match &graph.unit_of(shard).work {
-        Work::Gate { rule, part, .. } => Some(Stage::of_gate(&graph.program, *rule, part)),
+        Work::Part { rule, part } => Some(Stage::of_part(&graph.program, *rule, part)),
         Work::Rule { rule, gating, .. } => Some(Stage::of_rule(&graph.program, *rule, *gating)),
         _ => None,
     }
@@ -105,6 +109,7 @@ impl State {
             awaits_past: false,
             settled: Nanos::MIN,
             idle_until,
+            urgent: None,
         }
     }
 
@@ -150,7 +155,7 @@ impl State {
         self.inbox.earliest.min(self.keyed().and_then(exec::Shard::next_deadline).unwrap_or(NEVER))
     }
 
-    /// Whether rows wait that its rule or gate has passed.
+    /// Whether rows wait that its rule or part has passed.
     pub fn has_late(&self) -> bool {
         let has_late = |it: &exec::Shard| {
             let mut firsts = self.inbox.waiting.iter().filter_map(|(_, chunk)| chunk.first());
@@ -173,7 +178,7 @@ impl State {
         let time = latest.into_iter().chain([pace.awaited.time, pace.at_least.time]).fold(before, Nanos::max);
         let is_ready = |place: &Place| is_at_once || pace.awaited.covers(place) || pace.at_least.has_passed(place);
         match (&graph.unit_of(shard).work, &mut self.task) {
-            (&Work::Gate { rule, .. } | &Work::Rule { rule, .. }, Task::Keyed(keyed)) => {
+            (&Work::Part { rule, .. } | &Work::Rule { rule, .. }, Task::Keyed(keyed)) => {
                 if let Some(beginning) = self.beginning.as_ref().filter(|it| self.inbox.earliest <= it.time) {
                     self.inbox
                         .take_of(|kind| matches!(kind, RowKind::InOrder | RowKind::Past), |place| place < beginning);
@@ -269,7 +274,11 @@ impl Node {
             state.has_carried_over = false;
         } else {
             let others = self.state_bytes - state.bytes();
+            let began = self.stopwatch.map(|now| now());
             let outcome = catch_unwind(AssertUnwindSafe(|| state.run(graph, shard, &pace, &mut self.news)));
+            if let Some((now, began)) = self.stopwatch.zip(began) {
+                *self.spent.entry(shard).or_default() += now() - began;
+            }
             self.state_bytes = others + state.bytes();
             match outcome {
                 Ok((outputs, 0)) => made = outputs,

@@ -71,6 +71,7 @@ impl StateWriter {
             has_carried_over,
             awaits_past,
             settled,
+            urgent: state.urgent.into_iter().flatten().collect(),
             ..own
         });
     }
@@ -136,7 +137,8 @@ impl Node {
         }
         let stored::State { has_carried_over, awaits_past, .. } = *stored;
         let settled = stored.settled.unwrap_or(stored.time);
-        State { beginning: snapshot::decode(&stored.beginning), has_carried_over, awaits_past, settled, ..state }
+        let (beginning, urgent) = (snapshot::decode(&stored.beginning), stored.urgent[..].try_into().ok());
+        State { beginning, urgent, has_carried_over, awaits_past, settled, ..state }
     }
 
     /// States that were stored under this network, and their chunks.
@@ -210,13 +212,16 @@ impl Node {
             uptime: self.uptime,
             repairs_at: self.repairs_at,
             primed: self.primed.iter().copied().collect(),
+            strain: self.strain.clone(),
+            delays: self.delays.clone(),
             max_history: Some(self.max_history as u64),
             losses: self.losses.iter().map(|(&rule, &until)| Loss { rule: rule as u32, until }).collect(),
         }
     }
 
     pub fn restore(network: &Network, id: NodeId, stored: stored::Node, shelf: Option<Arc<dyn Shelf>>) -> Node {
-        let stored::Node { beats, ending, is_closed, is_frozen, gaps, now, uptime, repairs_at, .. } = stored;
+        let stored::Node { beats, ending, is_closed, is_frozen, gaps, now, uptime, repairs_at, strain, delays, .. } =
+            stored;
         let mut node = Node {
             beats,
             ending,
@@ -226,6 +231,8 @@ impl Node {
             now,
             uptime,
             repairs_at,
+            strain,
+            delays,
             ..Node::empty(network, id, shelf)
         };
         node.primed = stored.primed.iter().copied().collect();
@@ -286,6 +293,7 @@ impl Link {
                 .map(|message| PeerMessage { generation: 0, message: Some(message.clone()) })
                 .collect(),
             is_due: self.is_due,
+            is_pressing: self.is_pressing,
             said: self.said,
             is_abandoned: self.is_abandoned,
             heard: self.heard,
@@ -324,6 +332,7 @@ impl Link {
             peer,
             outbox: stored.outbox.into_iter().filter_map(|it| it.message).collect(),
             is_due: stored.is_due,
+            is_pressing: stored.is_pressing,
             said: stored.said,
             is_abandoned: stored.is_abandoned,
             heard: stored.heard,

@@ -175,10 +175,12 @@ impl Node {
         }
         for (link, mut streams) in self.links.iter_mut().zip(tables) {
             streams.sort_by_key(|&(stream, _)| stream);
-            link.is_due = true;
+            link.is_due |= is_beat || is_eager || link.is_pressing;
             let is_news = streams != link.told.streams && !link.is_abandoned;
             link.said += u64::from(is_news);
-            let is_wanted = || is_eager || !link.outbox.is_empty() || link.told.is_outdated(&streams, link.peer_awaits);
+            let is_wanted = || {
+                is_eager || link.is_due && !link.outbox.is_empty() || link.told.is_outdated(&streams, link.peer_awaits)
+            };
             if (is_beat || is_news && is_wanted()) && link.is_heard(self.beats) {
                 let watermarks =
                     link.told.change_to(Timetable { reached: in_grains(self.ending.reached, grain), streams });

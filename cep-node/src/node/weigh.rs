@@ -27,7 +27,7 @@ const LONGEST_CROWDED_PAUSE: u64 = 24;
 pub struct Mover {
     pub shard: ShardId,
     outputs: Vec<StreamId>,
-    bytes: usize,
+    pub bytes: usize,
     history_bytes: usize,
 }
 
@@ -45,6 +45,7 @@ impl Node {
         }
         for link in 0..self.links.len() {
             let crowded = (self.shards.len() as u64 / SHARDS_A_BEAT).min(LONGEST_CROWDED_PAUSE);
+            self.links[link].calm *= u64::from(!self.is_strained());
             let pause = (self.links[link].calm / 2).clamp(1, LONGEST_PAUSE) + crowded;
             if self.is_free(link) && self.beats >= self.links[link].weighed + pause {
                 let parties = self.pulled(network, link);
@@ -66,7 +67,8 @@ impl Node {
             .filter_map(|mover| network.graph.owner_of(mover.shard))
             .any(|rule| peer.peer_hosting.contains(&rule));
         let (here, there) = self.crowding(network, link);
-        if !field.is_pulled() && !would_join && here <= there {
+        let is_slow = || movers.iter().any(|mover| self.overrun(network, mover.shard, self.id) > 0);
+        if !field.is_pulled() && !would_join && here <= there && !self.is_strained() && !is_slow() {
             return Vec::new();
         }
         self.add_costs(network, link, &movers, &mut field);
@@ -98,6 +100,7 @@ impl Node {
                 || running.is_leaving
                 || running.errand.is_some()
                 || !may_move(shard, running)
+                || self.overrun(network, shard, self.links[link].peer) > self.overrun(network, shard, self.id)
             {
                 continue;
             }
@@ -163,7 +166,15 @@ impl Node {
         let weight = |mover: &Mover| mover.bytes as f64 / PACKING + mover.history_bytes as f64 * HISTORY_WEIGHT;
         let carrying = |mover: &Mover| weight(mover) / terms.payback;
         let mut units = BTreeMap::<UnitId, Vec<usize>>::new();
+        for (at, push) in self.pushed(movers) {
+            let inputs = graph.inputs(movers[at].shard).filter_map(|stream| self.routes.get(&stream));
+            let bytes: f64 = inputs.map(|route| route.meter.rate()[2]).sum();
+            field.tie(Kind::Execution, [End::of(at), THERE], push * bytes * self.link_cost(network, link));
+        }
         for (at, mover) in movers.iter().enumerate() {
+            if self.overrun(network, mover.shard, self.links[link].peer) < self.overrun(network, mover.shard, self.id) {
+                field.tie(Kind::Execution, [End::of(at), THERE], f64::INFINITY);
+            }
             field.tie(
                 Kind::Friction,
                 [HERE, End::of(at)],
@@ -250,6 +261,7 @@ impl Node {
         });
         let forces = field.forces(group);
         let request = Request {
+            cpu: self.cpu_of(&shards),
             shards,
             bytes: bytes as u64,
             gain: forces.net() - forces.execution,

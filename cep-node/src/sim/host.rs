@@ -168,6 +168,6 @@ impl Host {
     /// Whether its neighbours have had all that it said, beside the time.
     pub fn is_heard_out(&self) -> bool {
         let mut open = self.ends.iter().flat_map(|end| &end.frames).filter_map(|frame| frame::decode(frame)).flatten();
-        open.all(|it| matches!(it.message, Some(Message::Watermarks(_))))
+        open.all(|it| matches!(it.message, Some(Message::Watermarks(_) | Message::Await(_))))
     }
 }

@@ -28,7 +28,7 @@ pub struct Traffic {
     pub central: u64,
     /// The same, but for filters at their sources.
     pub source_filters: u64,
-    /// Of all else: watermarks, moves, and whatever had to be sent again.
+    /// Of all else: the heads of packets, watermarks, moves, and whatever had to be sent again.
     pub control: u64,
 }
 
@@ -63,6 +63,8 @@ pub struct Outcome {
     pub volumes: Volumes,
     /// For each stream, the bytes that it put on links in that time.
     pub carried: Vec<u64>,
+    /// By rule, how long after its end each match of that time reached a sink.
+    pub latencies: BTreeMap<usize, Vec<Nanos>>,
 }
 
 impl Outcome {
@@ -181,6 +183,9 @@ impl<'l> Ledger<'l> {
                             .map(|rule| (place.renumbered(&rules), Reported { rule: rule as u32, ..reported })),
                         false => Some((place, reported)),
                     };
+                    if let Some((_, it)) = found.as_ref().filter(|(_, it)| self.measured.contains(&it.end)) {
+                        self.outcome.latencies.entry(it.rule as usize).or_default().push(now - it.end);
+                    }
                     self.deliver(sink, ordinal, found, (kind, revision))?
                 }
                 News::Delivered { sink, until } => {

@@ -36,6 +36,10 @@ pub struct Scenario<'s> {
     /// What a reload may put in force, beside the network itself. Its rules must have the same matches in all of
     /// them, and those of further rules are left out.
     pub variants: Vec<Arc<Network>>,
+    /// Whether a reload never goes back to the network itself.
+    pub keeps_variant: bool,
+    /// By node, the share of its time that each shard of a rule takes. Otherwise work takes no time.
+    pub cpu_shares: Vec<f32>,
     /// Decides when faults happen, and when each node's heart beats.
     pub seed: u64,
 }
@@ -60,6 +64,8 @@ impl<'s> Scenario<'s> {
             start: None,
             faults: Faults::default(),
             variants: Vec::new(),
+            keeps_variant: false,
+            cpu_shares: Vec::new(),
             seed: 0,
         }
     }

@@ -3,10 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap, VecDeque};
 use std::iter::Peekable;
+use std::ops::Range;
 use std::sync::Arc;
 
 use cep_core::Match;
-use cep_core::snapshot::encoded_size;
 use cep_lang::{Nanos, SECOND};
 use fastrand::Rng;
 
@@ -17,8 +17,8 @@ use super::log::{Log, read_until};
 use super::scenario::{Deployments, Error, Scenario};
 use crate::deployment::Loader;
 use crate::format::frame::{self, Command, Message, Numbers, Verb};
-use crate::format::journal::{Entry, LogBatch, Relocate};
-use crate::graph::Network;
+use crate::format::journal::{CpuTime, Entry, LogBatch, Relocate};
+use crate::graph::{Network, Terms, Work};
 use crate::link::Packet;
 use crate::node::News;
 use crate::tree::NodeId;
@@ -30,10 +30,15 @@ const STUCK: Nanos = 2000;
 /// How many heartbeats a fault lasts at most.
 const LONGEST_FAULT: Nanos = 12;
 
+/// As in a service: so many times a heartbeat at most, a node sends what it has, and a source's clock moves on.
+const PULSES: Nanos = 50;
+const TICKS: Nanos = 10;
+
 enum Event {
     Beat(NodeId),
+    Pulse(NodeId),
     /// On the node's link of this number.
-    Arrive(NodeId, usize, Packet),
+    Arrive(NodeId, usize, Vec<u8>),
     Restart(NodeId),
     Reopen(NodeId),
 }
@@ -47,6 +52,14 @@ struct Wire {
     cut_until: Nanos,
     /// The bytes of rows that have been counted, and not yet put on it.
     rows_due: u64,
+}
+
+/// When a node last did each thing between heartbeats, and when it next will.
+#[derive(Clone, Copy)]
+struct Pace {
+    pulsed: Nanos,
+    ticked: Nanos,
+    next: Nanos,
 }
 
 pub struct World<'w> {
@@ -66,7 +79,10 @@ pub struct World<'w> {
     logs: Vec<Vec<(usize, Peekable<Log<'w>>)>>,
     /// By node, what its sources have yet to be sent.
     senders: Vec<Vec<VecDeque<(Nanos, Entry)>>>,
-    deployments: usize,
+    paces: Vec<Pace>,
+    cpu_shares: Vec<f32>,
+    /// Those that a reload may put in force.
+    deployments: Range<usize>,
     rng: Rng,
     chances: Chances,
     ledger: Ledger<'w>,
@@ -113,7 +129,9 @@ impl<'w> World<'w> {
             wires: nodes().map(wires).collect(),
             logs,
             senders,
-            deployments: 1 + scenario.variants.len(),
+            paces: vec![Pace { pulsed: Nanos::MIN, ticked: Nanos::MIN, next: Nanos::MAX }; tree.sites.len()],
+            cpu_shares: scenario.cpu_shares,
+            deployments: usize::from(scenario.keeps_variant)..1 + scenario.variants.len(),
             chances: Chances::draw(scenario.faults, &mut rng),
             rng,
             ledger,
@@ -142,14 +160,15 @@ impl<'w> World<'w> {
             }
             match self.events.remove(&number) {
                 Some(Event::Beat(node)) => self.beat(node)?,
-                Some(Event::Arrive(node, link, packet)) => self.arrive(node, link, packet)?,
+                Some(Event::Pulse(node)) if self.paces[node].next == time => self.pulse(node, Entry::Pulse(()))?,
+                Some(Event::Arrive(node, link, packet)) => self.arrive(node, link, &packet)?,
                 Some(Event::Restart(node)) => {
                     for (network, news) in self.hosts[node].restart()? {
                         self.ledger.note(self.now, node, &network, news.into_iter().filter(is_for_sink))?;
                     }
                 }
                 Some(Event::Reopen(node)) => self.close(node, false)?,
-                None => {}
+                Some(Event::Pulse(_)) | None => {}
             }
         }
         let root = self.hosts[self.network.tree.root].machine.as_ref();
@@ -180,13 +199,18 @@ impl<'w> World<'w> {
         self.foresee(downtime, Event::Restart(node));
     }
 
-    fn beat(&mut self, node: NodeId) -> Result<(), Error> {
-        let (tree, heartbeat, mut entries) = (&self.network.tree, self.network.terms.heartbeat, Vec::new());
-        self.foresee(heartbeat, Event::Beat(node));
+    /// Takes what the node's sources have for it, and ends that batch with a pulse or a heartbeat.
+    fn pulse(&mut self, node: NodeId, last: Entry) -> Result<(), Error> {
+        let (heartbeat, pace, mut entries) = (self.network.terms.heartbeat, &mut self.paces[node], Vec::new());
+        (pace.pulsed, pace.next) = (self.now, Nanos::MAX);
         let Some(machine) = &self.hosts[node].machine else { return Ok(()) };
+        let is_beat = last == Entry::Heartbeat(());
         match machine.processor.node() {
-            None if node == tree.root => entries.push(Entry::Revise(Deployments::revision(0, 0).into())),
-            Some((own, _)) if !own.is_frozen => {
+            None if node == self.network.tree.root => entries.push(Entry::Revise(Deployments::revision(0, 0).into())),
+            Some((own, _))
+                if !own.is_frozen && (is_beat || self.now >= pace.ticked.saturating_add(heartbeat / TICKS)) =>
+            {
+                pace.ticked = self.now;
                 self.logs[node].retain_mut(|(source, log)| {
                     let events = read_until(self.network, *source, log, self.now);
                     let goes_on = !events.has_ended;
@@ -199,8 +223,47 @@ impl<'w> World<'w> {
             }
             _ => {}
         }
-        entries.push(Entry::Heartbeat(()));
+        if let Some(((own, network), &share)) =
+            machine.processor.node().zip(self.cpu_shares.get(node)).filter(|_| is_beat)
+        {
+            let rules =
+                own.shards().filter(|(shard, _)| matches!(network.graph.unit_of(*shard).work, Work::Rule { .. }));
+            let shards = BTreeMap::from_iter(rules.map(|(shard, _)| (shard, share)));
+            entries.push(Entry::CpuTime(CpuTime { busy: shards.values().sum(), shards }));
+        }
+        entries.push(last);
         self.apply(node, entries)?;
+        // Its sources' clocks move on when they have an event, or something waits for them.
+        let own = self.hosts[node].machine.as_ref().and_then(|machine| machine.processor.node());
+        if let Some(((own, network), grain)) = own.filter(|(own, _)| !own.is_frozen).zip(self.network.terms.grain) {
+            let due = self.logs[node].first().and_then(|_| own.next_due(network));
+            let next = self.logs[node].iter_mut().filter_map(|(_, log)| Some(log.peek()?.time())).chain(due).min();
+            next.inspect(|next| {
+                self.pulse_at(
+                    node,
+                    self.paces[node].ticked.saturating_add(heartbeat / TICKS).max(next.saturating_add(grain)),
+                )
+            });
+        }
+        Ok(())
+    }
+
+    fn pulse_at(&mut self, node: NodeId, time: Nanos) {
+        let (Terms { heartbeat, grain, .. }, pace) = (&self.network.terms, &mut self.paces[node]);
+        let time = time.max(pace.pulsed.saturating_add(heartbeat / PULSES)).max(self.now);
+        if grain.is_some() && time < pace.next.min(self.now.saturating_add(*heartbeat)) {
+            pace.next = time;
+            self.foresee(time - self.now, Event::Pulse(node));
+        }
+    }
+
+    fn beat(&mut self, node: NodeId) -> Result<(), Error> {
+        let (tree, heartbeat) = (&self.network.tree, self.network.terms.heartbeat);
+        self.foresee(heartbeat, Event::Beat(node));
+        if self.hosts[node].machine.is_none() {
+            return Ok(());
+        }
+        self.pulse(node, Entry::Heartbeat(()))?;
         for link in self.hosts[node].busy_links() {
             let round_trip = 2 * tree.sites[tree.lower_of(node, tree.neighbours(node)[link])].link_delay;
             if self.hosts[node]
@@ -214,7 +277,8 @@ impl<'w> World<'w> {
         self.disturb(node)
     }
 
-    fn arrive(&mut self, node: NodeId, link: usize, packet: Packet) -> Result<(), Error> {
+    fn arrive(&mut self, node: NodeId, link: usize, packet: &[u8]) -> Result<(), Error> {
+        let packet = Packet::decode(packet).map_err(|_| Error::Broken("a node cannot read its neighbour's packet"))?;
         let frame = Vec::from_iter(self.hosts[node].receive(link, self.now, packet));
         if !frame.is_empty() && self.crashes_at(&frame) {
             // Before the frame is on disk, so it will have to come again.
@@ -222,6 +286,7 @@ impl<'w> World<'w> {
         } else if !frame.is_empty() {
             self.apply(node, frame)?;
             self.hosts[node].note_stored(link);
+            self.pulse_at(node, self.now);
         }
         self.send(node, link);
         Ok(())
@@ -276,13 +341,13 @@ impl<'w> World<'w> {
         }
         let (lower, rows) = (tree.lower_of(node, peer), wire.rows_due.min(packet.payload() as u64));
         wire.rows_due -= rows;
-        self.ledger.count_control(self.now, lower, packet.payload() as u64 - rows);
-        let sending =
-            |rate: u64| (encoded_size(&packet) as i128 * i128::from(SECOND) / i128::from(rate.max(1))) as Nanos;
+        let (payload, packet) = (packet.payload(), packet.encode());
+        self.ledger.count_control(self.now, lower, packet.len() as u64 - rows);
+        let sending = |rate: u64| (packet.len() as i128 * i128::from(SECOND) / i128::from(rate.max(1))) as Nanos;
         wire.busy_until =
             wire.busy_until.max(self.now).saturating_add(tree.sites[lower].link_bandwidth.map_or(0, sending));
         let arrival = (wire.busy_until - self.now).saturating_add(tree.sites[lower].link_delay);
-        if rows > 0 || packet.payload() > 100 {
+        if rows > 0 || payload > 100 {
             self.last_progress = self.last_progress.max(self.now.saturating_add(arrival));
         }
         for _ in 0..usize::from(!self.happens(self.chances.loss)) + usize::from(self.happens(self.chances.double)) {
@@ -311,7 +376,7 @@ impl<'w> World<'w> {
             self.close(node, true)?;
         }
         if self.happens(self.chances.reload / tree.sites.len() as f64) {
-            let revision = Deployments::revision(self.rng.usize(..self.deployments), self.foreseen);
+            let revision = Deployments::revision(self.rng.usize(self.deployments.clone()), self.foreseen);
             self.apply(node, vec![Entry::Revise(revision.into())])?;
         }
         let (relocates, host) = (self.happens(self.chances.relocation), &self.hosts[node]);

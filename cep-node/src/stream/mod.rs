@@ -38,7 +38,7 @@ pub enum Body {
         start: Nanos,
         fields: Vec<Value>,
     },
-    /// What a gate lets through.
+    /// What a part of a rule passes on.
     Passed(Vec<Passage>),
     /// A match that was found while these sources were not waited for.
     Without(Vec<usize>, Box<Body>),
@@ -74,7 +74,7 @@ impl Body {
 /// At most [`EventsBuilder::MOST_ROWS`] rows.
 pub enum Rows {
     Events(Events),
-    /// Matches, and what gates let through.
+    /// Matches, and what parts pass on.
     Items(Vec<Item>),
 }
 

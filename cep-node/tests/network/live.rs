@@ -25,13 +25,22 @@ use crate::promise::{
 /// No record arrives later than this after its time.
 const LONGEST_DELAY: Nanos = 100 * SECOND;
 
+/// What senders are like.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Senders {
+    /// Their records come late, and sources keep them all.
+    Late,
+    /// Their records come in time, and sources keep less than a window of them.
+    Forgetful,
+}
+
 /// Puts a source's lines into the order of their arrival, and gives what its host would log until `end`.
 fn sender(
     rng: &mut Rng,
     source: &Source,
     lines: &mut Vec<String>,
     (start, end): (Nanos, Nanos),
-    step: Nanos,
+    (step, senders): (Nanos, Senders),
 ) -> Sender {
     let (one_in, longest) = (rng.choice([1, 4, 12, 1000]).unwrap(), rng.choice([3, 12, 50]).unwrap() * SECOND);
     let away = rng.i64(start..end - LONGEST_DELAY);
@@ -39,12 +48,21 @@ fn sender(
     let arrive = |line: String| {
         let time = serde_json::from_str::<serde_json::Value>(&line).unwrap()["ts"].as_i64().unwrap();
         let sent = time + if rng.u32(..one_in) == 0 { rng.i64(0..longest) } else { 0 };
-        (if away.contains(&sent) { away.end } else { sent }, line)
+        (
+            if senders == Senders::Forgetful {
+                time
+            } else if away.contains(&sent) {
+                away.end
+            } else {
+                sent
+            },
+            line,
+        )
     };
     let mut arrivals: Vec<_> = lines.drain(..).map(arrive).collect();
     arrivals.sort_by_key(|(arrival, _)| *arrival);
     lines.extend(arrivals.iter().map(|(_, line)| line.clone()));
-    let (name, keeps_wall_time) = (|| source.name.clone(), rng.u32(..4) > 0);
+    let (name, keeps_wall_time) = (|| source.name.clone(), rng.u32(..4) > 0 || senders == Senders::Forgetful);
     let records = |(arrival, line): (Nanos, String)| {
         let blocks = vec![Records::of_texts([line]).into()];
         (arrival, Entry::Records(SourceRecords { source: name(), blocks, ..Default::default() }))
@@ -63,7 +81,7 @@ fn sender(
         options: InputOptions { provides: source.provides.clone(), ..InputOptions::named(&source.name) },
         lateness: rng.choice([Lateness::Fixed(0), Lateness::Fixed(2 * SECOND), Lateness::Adaptive]).unwrap(),
         repair: LONGEST_DELAY,
-        history: Nanos::MAX,
+        history: if senders == Senders::Late { Nanos::MAX } else { SECOND },
         keeps_wall_time,
         max_ahead: SECOND,
     };
@@ -85,8 +103,8 @@ fn edited(rng: &mut Rng, mut case: Case) -> Case {
     case
 }
 
-fn trial(seed: u64) -> Result<Option<Outcome>, String> {
-    let (mut case, rng) = (Case::new(seed), &mut Rng::with_seed(!seed));
+pub fn trial_of(mut case: Case, seed: u64, kind: Senders) -> Result<Option<(Arc<Network>, Outcome)>, String> {
+    let rng = &mut Rng::with_seed(!seed);
     if case.rules.iter().any(|rule| rule.contains("mode all") || rule.contains("any ")) {
         case.timeline.truncate(25);
     }
@@ -96,11 +114,17 @@ fn trial(seed: u64) -> Result<Option<Outcome>, String> {
     let end = case.timeline[case.timeline.len() - 1].0 + LONGEST_DELAY;
     let (mut sources, heartbeat) = (random_sources(rng, program, &case, nodes), (end - start) / rng.i64(60..200));
     let senders: Vec<_> =
-        sources.iter_mut().map(|(source, lines)| sender(rng, source, lines, (start, end), heartbeat)).collect();
+        sources.iter_mut().map(|(source, lines)| sender(rng, source, lines, (start, end), (heartbeat, kind))).collect();
     let Some(expected) = in_one_process(program, &sources, drain, Some(end)) else { return Ok(None) };
 
     let (sinks, demands) = (random_sinks(rng, program, nodes), random_demands(rng, program, nodes));
-    let terms = Terms { heartbeat, drain, epoch_bytes: rng.choice([1, 300, 1 << 20]).unwrap(), ..Terms::default() };
+    let terms = Terms {
+        heartbeat,
+        drain,
+        epoch_bytes: rng.choice([1, 300, 1 << 20]).unwrap(),
+        grain: (rng.u32(..4) == 0).then_some(SECOND / 1000),
+        ..Terms::default()
+    };
     let (timings, strict) = (Vec::from_iter(senders.iter().map(|it| it.settings.timing())), rng.usize(..6));
     let live = |mut network: Network| {
         network.keep_time(&timings, |sink| sink == strict);
@@ -117,6 +141,10 @@ fn trial(seed: u64) -> Result<Option<Outcome>, String> {
     let faults = Faults { crashes, messages, partitions, churn, moves: rng.u32(..8) > 0, reloads };
     let scenario = Scenario { senders, faults, variants, seed, ..Scenario::new(Vec::new(), start..end) };
     let outcome = simulate(&network, scenario, &mut drop).map_err(|error| format!("{error}\n{case}"))?;
+    // Events that wait for a slower source at an edit are lost if the history is shorter than that wait.
+    if kind == Senders::Forgetful && outcome.dropped > 0 {
+        return Ok(None);
+    }
     for (sink, found) in network.sinks.iter().zip(&outcome.sinks) {
         let expected =
             net(expected.iter().filter(|(rule, _)| sink.rules.contains(rule)).map(|(_, line)| line.clone()))?;
@@ -133,20 +161,23 @@ fn trial(seed: u64) -> Result<Option<Outcome>, String> {
             ));
         }
     }
-    Ok(Some(outcome))
+    Ok(Some((network, outcome)))
 }
 
 #[test]
 fn the_net_of_each_sink_is_that_of_the_sorted_records() {
-    for_each_seed(trial, |outcome| {
-        let told = || outcome.sinks.iter().flatten();
-        vec![
-            ("withdrawals", told().filter(|it| it.is_withdrawal()).count()),
-            ("late matches", told().filter(|it| it.is_late()).count()),
-            ("revisions", told().filter(|it| it.revision() > 0).count()),
-            ("crashes", outcome.crashes as usize),
-            ("reloads", outcome.reloads as usize),
-            ("moves", outcome.moves.len()),
-        ]
-    });
+    for_each_seed(
+        |seed| trial_of(Case::new(seed), seed, Senders::Late),
+        |(_, outcome)| {
+            let told = || outcome.sinks.iter().flatten();
+            vec![
+                ("withdrawals", told().filter(|it| it.is_withdrawal()).count()),
+                ("late matches", told().filter(|it| it.is_late()).count()),
+                ("revisions", told().filter(|it| it.revision() > 0).count()),
+                ("crashes", outcome.crashes as usize),
+                ("reloads", outcome.reloads as usize),
+                ("moves", outcome.moves.len()),
+            ]
+        },
+    );
 }

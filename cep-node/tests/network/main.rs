@@ -1,5 +1,6 @@
 //! Whole networks, in the simulator.
 
+mod forces;
 #[allow(dead_code, reason = "the engine's own tests use the rest")]
 #[path = "../../../cep-core/tests/properties/generate/mod.rs"]
 mod generate;
@@ -8,6 +9,6 @@ mod machine;
 #[path = "../../../cep-core/tests/properties/net.rs"]
 mod net;
 mod optimum;
+mod parts;
 mod promise;
 mod settling;
-mod sub_patterns;

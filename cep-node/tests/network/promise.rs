@@ -12,7 +12,9 @@ use cep_core::exec::Runtime;
 use cep_core::matches::reported;
 use cep_core::program::{FastPaths, Program};
 use cep_core::rules::program;
+use cep_lang::plan::{Rule, Shape};
 use cep_lang::{Nanos, SECOND, Value};
+use cep_node::format::frame::Cut;
 use cep_node::graph::Work;
 use cep_node::sim::{Faults, Outcome, Scenario, log_of, simulate};
 use cep_node::{Demands, Move, Network, Sink, Site, Source, Terms, Tree};
@@ -74,15 +76,32 @@ pub fn random_sinks(rng: &mut Rng, program: &Program, nodes: usize) -> Vec<Sink>
     sinks.collect()
 }
 
+/// A rule keeps its cut when its sources change, so the matches must not depend on whether that suits them.
+fn random_cut(rng: &mut Rng, rule: &Rule) -> Cut {
+    let taking = if let Shape::Pattern(matching) = &rule.shape { matching.pattern.steps().bits() } else { 0 };
+    let (summoner, mut depth) = (1 << rng.usize(..rule.steps.len()), rng.u32(..4));
+    let mut next = |_| {
+        depth = if rng.bool() { depth } else { rng.u32(..4) };
+        depth
+    };
+    let mut depths = Vec::from_iter(rule.steps.iter().map(&mut next));
+    if rng.bool() {
+        // Parts then lie within one another.
+        depths = (0..depths.len() as u32).rev().map(|depth| depth.min(depths.len().saturating_sub(2) as u32)).collect();
+    }
+    let pulled = if rng.u32(..3) == 0 { taking & !summoner & rng.u64(..) } else { 0 };
+    Cut { alike: depths.clone(), depths, pulled, summoner, is_fine: true, is_remote: true, ..Cut::default() }
+}
+
 pub fn random_demands(rng: &mut Rng, program: &Program, nodes: usize) -> Vec<Demands> {
-    let has_needs = rng.bool();
-    let demand = |rule: &cep_lang::plan::Rule| match rng.u32(..7) {
+    let has_needs = rng.u32(..3) == 0;
+    let demand = |rule: &Rule| match rng.u32(..7) {
         0 => Demands { node: Some(rng.usize(..nodes)), ..Demands::default() },
         1..=2 | 4 if has_needs => Demands { needs: vec!["safe".into()], ..Demands::default() },
         3 if rule.warmup.is_none() => {
             Demands { spread: (0..3).map(|_| rng.usize(..nodes)).collect(), ..Demands::default() }
         }
-        _ => Demands::default(),
+        _ => Demands { cut: rng.bool().then(|| random_cut(rng, rule)), ..Demands::default() },
     };
     program.plan.rules.iter().map(demand).collect()
 }
@@ -155,6 +174,7 @@ pub fn trial_of(mut case: Case, seed: u64) -> Result<Option<(Arc<Network>, Outco
         heartbeat: (span.end - span.start) / rng.i64(20..120) + SECOND / 20,
         drain,
         max_state,
+        grain: (rng.u32(..3) == 0).then_some(SECOND / 1000),
         ..Terms::default()
     };
     let own: Vec<_> = sources.iter().map(|(source, _)| source.clone()).collect();

@@ -22,6 +22,8 @@ pub struct Analysis {
     pub closes_with_window: bool,
     /// Whether it ends in a `not`.
     pub rests_on_silence: bool,
+    /// The steps whose event can be the last of a match.
+    pub completing: StepSet,
     /// The steps that `where` names.
     pub checked: StepSet,
     /// The steps that have conditions across steps.
@@ -55,7 +57,10 @@ impl Analysis {
         let (within, states) = (matching.within.unwrap_or(1), &matching.nfa.states);
         let is_timed = |at: &usize| longest_silence > 0 && states.get(*at).is_none_or(|state| state.closes);
         let forbidden = matching.absent_after.iter().map(|absence| absence.step).collect();
+        let may_complete = |target| !matches!(target, Target::State(at) if !states[at].closes);
+        let last_edges = states.iter().flat_map(|state| &state.edges).filter(|edge| may_complete(edge.target));
         let mut analysis = Analysis {
+            completing: last_edges.map(|edge| StepSet::of(edge.step)).collect(),
             within,
             longest_silence,
             reach: within.saturating_add(longest_silence),
@@ -86,6 +91,11 @@ impl Analysis {
             }
         }
         analysis
+    }
+
+    /// The longest that a gate stays open for what has happened by this time.
+    pub fn gates_open_until(&self, time: Nanos) -> Nanos {
+        time.saturating_add(self.reach).saturating_add(self.within)
     }
 
     fn readers_of(&mut self, aggregate: usize) -> &mut Readers {

@@ -133,10 +133,19 @@ impl WindowState {
             false => self.end_episode(context),
         }
         self.latest = now;
-        match size > every {
+        match size > every && self.count == self.events.ring.len() as u64 {
             true => self.evict_through(compiled, start + every - 1),
             false => self.empty(),
         }
+    }
+
+    /// Fills the window that ends right after `now` with aggregates that were merged elsewhere. It is empty once that
+    /// has been judged.
+    pub fn fill(&mut self, now: Nanos, first: &Event, accumulators: Vec<Accumulator>) {
+        self.empty();
+        self.events.push(first, 0);
+        // It stands for more events than it keeps.
+        (self.count, self.latest, self.accumulators) = (2, now, accumulators);
     }
 
     /// Checks the window, which began at `start` or else with its oldest event.

@@ -90,7 +90,7 @@ impl Input<'_> {
                 });
             }
             Input::Passage(gate, passage) => {
-                put_with(PASSAGE + withdrawn, passage.key(), &(place, id, gate as u64, passage), log)
+                put_with(PASSAGE + withdrawn, &passage.key, &(place, id, gate as u64, passage), log)
             }
         }
     }

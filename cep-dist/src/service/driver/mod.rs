@@ -204,6 +204,8 @@ impl Driver {
         entries.extend(taken.iter().map(|pending| pending.entry.clone()).chain(self.health_records()).chain(caught_up));
         entries.extend(self.ticks(vouched, beats));
         entries.extend(self.shortened_latenesses());
+        let is_weighed = beats && !self.gauges.peers.is_empty();
+        entries.extend(is_weighed.then(|| self.handle.worker.take_cpu_time()).flatten().map(Entry::CpuTime));
         entries.extend(self.heartbeats(beats, !entries.is_empty()));
         let (waiting_bytes, disk_bytes) = (self.waiting_bytes() as u64, self.disk_bytes(beats));
         let batch = LogBatch { waiting_bytes, disk_bytes, ..LogBatch::new(cep_io::now(), entries) };

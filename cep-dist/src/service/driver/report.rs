@@ -8,7 +8,6 @@ use cep_core::place::Watermark;
 use cep_lang::{Nanos, SECOND, Value, format_duration};
 
 use cep_node::format::checkpoint::{Reject, Troubles};
-use cep_node::graph::Work;
 use cep_node::{Forces, Hosted, Network};
 
 use super::figures::Counter;
@@ -75,7 +74,7 @@ impl Worker {
         for (unit, hosted) in self.processor.hosted(opened.map_or(0, |_| KEYS_SHOWN)) {
             status.units.extend((!network.terms.is_process).then(|| unit_status(network, unit, &hosted)));
             status.state_bytes += hosted.load.bytes;
-            if let Work::Rule { rule, .. } | Work::Gate { rule, .. } = network.graph.units[unit].work {
+            if let Some(rule) = network.graph.units[unit].rule() {
                 let (load, history_bytes, reach) = &mut loads[rule];
                 *history_bytes += hosted.history_bytes;
                 *reach = hosted.reach.into_iter().chain(*reach).min();
@@ -235,14 +234,9 @@ fn unit_status(network: &Network, unit: usize, hosted: &Hosted) -> UnitStatus {
         storage: rate(forces.storage),
         friction: rate(forces.friction),
     };
-    let kind = match unit.work {
-        Work::Filter { .. } => "filter",
-        Work::Gate { .. } => "sub-pattern",
-        _ => "rule",
-    };
     UnitStatus {
         name: unit.name.clone(),
-        kind: kind.into(),
+        kind: unit.kind().into(),
         shards: hosted.shards,
         fixed_shards: hosted.fixed_shards,
         state_bytes: hosted.load.bytes,

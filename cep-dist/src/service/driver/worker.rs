@@ -2,10 +2,12 @@
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, LazyLock, mpsc};
 use std::time::{Duration, Instant};
 
 use cep_core::Match;
+use cep_lang::Nanos;
+use cep_node::format::journal::CpuTime;
 use cep_node::machine::{Effects, Gauges, Intake, Prepared, Processor};
 use tokio::sync::{broadcast, oneshot, watch};
 
@@ -19,6 +21,8 @@ const IDLE: Duration = Duration::from_secs(1);
 /// Rules may nest as deep as they can on a main thread.
 pub const STACK_BYTES: usize = 8 << 20;
 
+static BEGINNING: LazyLock<Instant> = LazyLock::new(Instant::now);
+
 type Work = Box<dyn FnOnce(&mut Worker) + Send>;
 
 pub struct Worker {
@@ -27,6 +31,9 @@ pub struct Worker {
     pub store: Arc<Store>,
     matches: broadcast::Sender<(Match, Arc<str>)>,
     shared: Arc<Shared>,
+    /// Since when it has counted its time at work, and how much that was.
+    counted_since: Instant,
+    at_work: Duration,
 }
 
 #[derive(Default)]
@@ -35,6 +42,8 @@ struct Shared {
     /// The size of the batches that wait.
     backlog: AtomicUsize,
     is_over: AtomicBool,
+    /// The last measurement, unless it has been logged.
+    cpu_time: watch::Sender<Option<CpuTime>>,
 }
 
 /// The way to a worker from any thread.
@@ -48,14 +57,16 @@ pub struct WorkerHandle {
 
 impl Worker {
     pub fn start(
-        processor: Processor,
+        mut processor: Processor,
         store: Arc<Store>,
     ) -> Result<(WorkerHandle, std::thread::JoinHandle<()>), Error> {
         let ((jobs, received), shared, matches) =
             (mpsc::channel(), Arc::<Shared>::default(), broadcast::Sender::new(1 << 12));
         shared.gauges.send_replace(processor.gauges().into());
         let handle = WorkerHandle { jobs, shared: Arc::clone(&shared), matches: matches.downgrade() };
-        let worker = Worker { processor, figures: Figures::default(), store, matches, shared };
+        processor.stopwatch = Some(|| BEGINNING.elapsed().as_nanos() as Nanos);
+        let (counted_since, at_work) = (Instant::now(), Duration::ZERO);
+        let worker = Worker { processor, figures: Figures::default(), store, matches, shared, counted_since, at_work };
         let thread = std::thread::Builder::new()
             .name("cep worker".into())
             .stack_size(STACK_BYTES)
@@ -81,13 +92,24 @@ impl Worker {
                 work(&mut self);
             }
             if let Some(work) = jobs.pop_front() {
+                let began = Instant::now();
                 work(&mut self);
-                done += 1;
+                (self.at_work, done) = (self.at_work + began.elapsed(), done + 1);
             }
         }
     }
 
+    /// Time on the clock counts, so a node whose cores others use is busy sooner.
+    fn measure(&mut self) {
+        let period = std::mem::replace(&mut self.counted_since, Instant::now()).elapsed();
+        let share = |(shard, nanos): (u32, Nanos)| (shard, nanos as f32 / period.as_nanos() as f32);
+        let shards = self.processor.take_spent().into_iter().map(share).filter(|(_, share)| *share >= 1e-3).collect();
+        let busy = std::mem::take(&mut self.at_work).div_duration_f32(period);
+        self.shared.cpu_time.send_replace(Some(CpuTime { busy, shards }));
+    }
+
     fn sample(&mut self) {
+        (self.counted_since.elapsed() >= IDLE).then(|| self.measure());
         let state = self.processor.state();
         let matches = state.rules.iter().map(|(name, rule)| (Counter::Matches(name.clone()), rule.matches));
         let sent = state.peers.iter().map(|(name, peer)| (Counter::Sent(name.clone()), peer.bytes_sent));
@@ -158,6 +180,11 @@ impl WorkerHandle {
     /// As of the last batch that it has done.
     pub fn gauges(&self) -> Arc<Gauges> {
         Arc::clone(&self.shared.gauges.borrow())
+    }
+
+    /// How it has spent its last second, unless that has been taken.
+    pub fn take_cpu_time(&self) -> Option<CpuTime> {
+        self.shared.cpu_time.send_replace(None)
     }
 
     /// Roughly how much memory the batches take that it has yet to do.

@@ -1,4 +1,6 @@
-//! Cutting a plan, and finding from what sources advertise which of them can feed each step.
+//! Making the graph of a plan, and finding from what sources advertise which of them can feed each step.
+
+mod parts;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -9,10 +11,10 @@ use cep_lang::Value;
 use cep_lang::plan::{self, Expr, Plan, Shape, StepSet, TypeId, Var};
 
 use super::{Demands, Sink, Source};
-use super::{Graph, Origin, Shard, ShardId, Share, Stream, StreamId, Tap, Timing, Unit, UnitId, Work, gates};
+use super::{Graph, Origin, Shard, ShardId, Share, Stream, StreamId, Tap, Timing, Unit, UnitId, Work};
+use crate::Tree;
 use crate::format::frame::{Cut, Cuts};
 use cep_core::events::Projection;
-use cep_core::exec::Gating;
 
 type Sources = Arc<BTreeSet<usize>>;
 /// A filter's unit, and the streams that it makes, with the sources behind them.
@@ -42,6 +44,7 @@ struct Feed {
 
 struct Builder<'b> {
     plan: &'b Plan,
+    tree: &'b Tree,
     sources: &'b [Source],
     is_process: bool,
     graph: Graph,
@@ -67,6 +70,7 @@ impl Graph {
     /// even if no sink takes it or no source feeds it.
     pub(crate) fn cut(
         program: &Arc<Program>,
+        tree: &Tree,
         sources: &[Source],
         sinks: &[Sink],
         demands: &[Demands],
@@ -76,6 +80,7 @@ impl Graph {
         let source_streams = vec![Vec::new(); sources.len()];
         let mut builder = Builder {
             plan,
+            tree,
             sources,
             is_process,
             graph: Graph {
@@ -105,6 +110,15 @@ impl Graph {
         order.into_iter().for_each(|rule| builder.rule(rule, &demands[rule]));
         sinks.iter().enumerate().for_each(|(number, sink)| builder.sink(number, sink));
         builder.finish()
+    }
+}
+
+/// Into how many shares a rule's keys are dealt out for so many nodes. A share can be split but not joined, so that is a
+/// multiple of what it was before: the least that the nodes get equal parts of, or at least four each.
+fn shares_for(nodes: usize, before: usize) -> usize {
+    match (nodes, before) {
+        (0, shares) | (shares, 0) => shares,
+        _ => (before..).step_by(before).find(|shares| shares % nodes == 0 || *shares >= 4 * nodes).unwrap_or(before),
     }
 }
 
@@ -140,7 +154,8 @@ impl<'b> Builder<'b> {
         demands: &Demands,
         split: Result<Vec<usize>, &'static str>,
     ) -> UnitId {
-        self.graph.units.push(Unit { name, work, pin: demands.node, needs: demands.needs.clone(), span: 0..0, split });
+        let (pin, needs) = (demands.node, demands.needs.clone());
+        self.graph.units.push(Unit { name, work, pin, needs, latency: None, span: 0..0, split });
         self.graph.units.len() - 1
     }
 
@@ -297,7 +312,7 @@ impl<'b> Builder<'b> {
     fn rule(&mut self, rule: usize, demands: &Demands) {
         let (written, mut feeds) = (&self.plan.rules[rule], Vec::new());
         let matching = if let Shape::Pattern(matching) = &written.shape { Some(matching) } else { None };
-        let parts = demands.spread.len();
+        let parts = shares_for(demands.spread.len(), demands.cut.as_ref().map_or(0, |cut| cut.shares as usize));
         let shares = || (0..parts.max(1)).map(move |part| (parts > 0).then_some([part, parts]));
         for (step, share) in (0..written.steps.len()).flat_map(|step| shares().map(move |share| (step, share))) {
             feeds.extend(self.feeds(rule, step, true, share));
@@ -306,66 +321,28 @@ impl<'b> Builder<'b> {
                 feeds.extend(self.feeds(rule, step, false, share));
             }
         }
-        let nodes_of = |step| {
-            let sources = feeds.iter().filter(|feed| feed.step == step).flat_map(|feed| feed.sources.iter());
-            sources.map(|&source| self.sources[source].node).collect()
-        };
-        let nodes: Vec<BTreeSet<_>> = (0..written.steps.len()).map(nodes_of).collect();
-        let cut = demands.cut.clone().unwrap_or_else(|| Cut {
-            alike: nodes.iter().map(|own| nodes.iter().take_while(|other| *other != own).count() as u32).collect(),
-            is_held: demands.node.is_some() || !demands.needs.is_empty(),
-            is_whole: self.is_process,
-            is_fine: true,
-        });
-        let parts =
-            if parts > 0 { Err("its keys are spread over several nodes".into()) } else { gates::parts(written, &cut) };
-        self.graph.cuts.rules[rule] = cut;
-        let uncut = parts.as_ref().err().cloned();
-        let (parts, all) = (parts.unwrap_or_default(), feeds.iter().collect::<Vec<_>>());
-        let (gates, gated): (_, StepSet) = (parts.len(), parts.iter().map(|part| part.steps).collect());
+        let all = Vec::from_iter(&feeds);
         let split = self.split(rule, &all);
         let by = split.clone().unwrap_or_default();
-        let mut through_gates = BTreeMap::<_, Vec<_>>::new();
-        for (gate, part) in parts.into_iter().enumerate() {
-            let own: Vec<_> = feeds.iter().filter(|feed| part.steps.has(feed.step)).collect();
-            let (numbers, split) =
-                (part.steps.iter().map(|step| (step + 1).to_string()).collect::<Vec<_>>(), self.split(rule, &own));
-            let name = format!("{}/{}", written.name, numbers.join(","));
-            let classes = self.classes(rule, split.as_deref().unwrap_or_default(), &own);
-            let unit = self.add_unit(
-                name,
-                Work::Gate { rule, pattern: part.pattern, part: part.sought.into() },
-                &Demands::default(),
-                split,
-            );
-            for (own_class, feeds) in classes {
-                // What keeps the rule's shards apart keeps the gate's apart too.
-                let class = self.classes(rule, &by, &feeds[..1]).into_keys().next().unwrap_or_default();
-                let shard = self.add_shard(unit, own_class, feeds.iter().map(|feed| feed.tap()));
-                let stream = self.add_stream(Origin::Shard(shard), (0, Arc::new([])), Vec::new());
-                through_gates.entry(class).or_default().push(Tap {
-                    stream,
-                    seen: StepSet::NONE,
-                    fits: StepSet::NONE,
-                    gate,
-                });
-            }
-        }
-        let logged = matching.map_or(StepSet::NONE, |matching| gates::met_by_then(written, matching, gated));
-        let unit = self.add_unit(
-            written.name.to_string(),
-            Work::Rule { rule, gating: Gating { gates, logged }, uncut },
-            demands,
-            split,
-        );
+        let cut = demands.cut.clone().unwrap_or_else(|| self.choose_cut(rule, demands, &by, &all));
+        let cut = Cut { shares: parts as u32, ..cut };
+        // Release 0.1.0 did not cut a rule that was spread, and did not note that in its cut.
+        let added = match parts > 0 && (cut.is_whole || !cut.is_fine) {
+            true => Err("its keys are spread over several nodes".into()),
+            false => self.add_parts(rule, &cut, &by, &all),
+        };
+        self.graph.cuts.rules[rule] = cut;
+        let uncut = added.as_ref().err().cloned();
+        let (gating, mut taps) = added.unwrap_or_else(|_| (Default::default(), self.taps(rule, &by, &all)));
+        let unit = self.add_unit(written.name.to_string(), Work::Rule { rule, gating, uncut }, demands, split);
+        let own = self.graph.units.iter_mut().rev().take_while(|unit| unit.rule() == Some(rule));
+        own.for_each(|unit| unit.latency = demands.latency);
         let mut classes = self.classes(rule, &by, &all);
         classes.extend((self.is_process && classes.is_empty()).then(Default::default));
         for (class, feeds) in classes {
-            let direct = feeds.iter().filter(|feed| !gated.has(feed.step)).map(|feed| feed.tap());
-            let shard =
-                self.add_shard(unit, class.clone(), direct.chain(through_gates.remove(&class).unwrap_or_default()));
-            if let Some([part, _]) = feeds.first().and_then(|feed| feed.share) {
-                self.graph.shards[shard as usize].pin = Some(demands.spread[part]);
+            let shard = self.add_shard(unit, class.clone(), taps.remove(&class).unwrap_or_default());
+            if let Some([part, _]) = feeds.first().and_then(|feed| feed.share).filter(|_| !demands.spread.is_empty()) {
+                self.graph.shards[shard as usize].pin = Some(demands.spread[part % demands.spread.len()]);
             }
             let sources = Arc::new(feeds.iter().flat_map(|feed| feed.sources.iter().copied()).collect());
             let facts = self.facts_of_matches(rule, &by, &class);
