@@ -77,14 +77,12 @@ impl<'i> Inputs<'i> {
 
     /// Adds what a part has passed on at one place. If it is a gate, it has this number.
     pub fn add_passages(&mut self, gate: usize, place: &'i Place, id: Option<u64>, passages: &'i [Passage]) {
-        let width = self.program.compiled(self.rule).layout.slots.len();
         for passage in passages {
             // Without an event it still has a hit, which fits no step.
-            let (fits, mut row) = match &passage.passed {
+            let (fits, row) = match &passage.passed {
                 Passed::Event(fits, row) | Passed::Events { at_hand: Some((fits, row)), .. } => (*fits, row.clone()),
                 _ => (StepSet::NONE, Vec::new()),
             };
-            row.resize(width, Value::Null);
             self.passed.push(self.causes.len());
             self.add(place, id, &passage.key, &KeyedEvent { place: place.clone(), fits, row });
             self.passages.push((place, gate, passage));
@@ -92,7 +90,10 @@ impl<'i> Inputs<'i> {
     }
 
     pub(crate) fn add(&mut self, place: &'i Place, id: Option<u64>, key: &[Value], event: &KeyedEvent) {
-        self.made.hits.push(Hit::of(self.rule, key, event, &mut self.made.values));
+        let hit = self.made.hits.push_mut(Hit::of(self.rule, key, event, &mut self.made.values));
+        // A gate has only as much of a row as it needs, and may have had it for another rule.
+        hit.bounds[2] = hit.bounds[1] + self.program.compiled(self.rule).layout.slots.len() as u32;
+        self.made.values.resize(hit.bounds[2] as usize, Value::Null);
         self.causes.push((place, id));
     }
 

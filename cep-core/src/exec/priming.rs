@@ -98,9 +98,9 @@ impl Shard {
     }
 
     /// Has a part that is to be primed take over what the same part of the old version held.
-    pub fn inherit(&mut self, old: &Shard, owns: &dyn Fn(&[Value]) -> bool, retention: Retention) {
+    pub fn inherit(&mut self, old: &Shard, edit: &Edit, owns: &dyn Fn(&[Value]) -> bool, retention: Retention) {
         let (program, rule) = (self.stage.program(), self.stage.whose().1);
-        self.take_over(old, &Edit::between(old.stage.whose(), (&program, rule)), owns);
+        self.take_over(old, edit, owns);
         if let (Work::Gate(gate, plan), Some(cut_over)) = (&mut self.stage.work, &mut self.cut_over) {
             let owed = gate.reconsider(program.compiled(rule as u32), plan, &self.position.next());
             cut_over.owed = snapshot::encode_all(owed);

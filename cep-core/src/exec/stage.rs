@@ -152,8 +152,10 @@ impl Stage {
 
     /// That of a part, without keys.
     fn head(&self) -> snapshot::Rule {
-        let sought = if let Work::Gate(_, plan) = &self.work { plan.sought.as_ref() } else { None };
-        snapshot::Rule::of(&self.program.plan, self.rule(), sought.map(|sought| &sought.nfa))
+        match &self.work {
+            Work::Gate(_, plan) => plan.head(&self.program, self.program.compiled(self.rule as u32)),
+            _ => snapshot::Rule::of(&self.program.plan, self.rule(), None),
+        }
     }
 
     /// Its section.

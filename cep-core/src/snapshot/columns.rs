@@ -114,8 +114,12 @@ impl Numbering {
             let number = |(at, name)| if among.get(at) == Some(name) { Some(at) } else { numbers.get(name).copied() };
             names.iter().enumerate().map(number).collect()
         };
+        // A gate has no names for the values of other steps.
+        let columns = find(&running.columns, &stored.columns).into_iter().zip(&running.columns);
         Some(Numbering {
-            columns: find(&running.columns, &stored.columns).into_iter().collect::<Option<_>>()?,
+            columns: columns
+                .map(|(found, name)| found.or(name.is_empty().then_some(usize::MAX)))
+                .collect::<Option<_>>()?,
             aggregates: find(&stored.aggregates, &running.aggregates),
             states: find(&stored.states, &running.states),
         })

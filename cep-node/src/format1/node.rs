@@ -62,7 +62,7 @@ impl<'s> StateReader<'s> {
         }
         let (section, delivered) = match (from.variant()?, &graph.units[own.unit].work) {
             (0, _) => (None, 0),
-            (1, Work::Part { rule, part: Part::Gate(own) }) => {
+            (1, Work::Part { rule, part: Part::Gate(own), .. }) => {
                 (Some(gate(plan, &plan.rules[*rule], &own.sought.as_ref()?.pattern, from)?), 0)
             }
             (2, Work::Rule { rule, .. }) => {

@@ -25,6 +25,8 @@ pub fn explain(network: &Network, has_sources: bool) -> String {
         if let (Work::Filter { .. }, Some(fields)) = (&unit.work, sent_fields(graph, shards)) {
             lines.push(format!("sends {}", if fields.is_empty() { "only the time".into() } else { fields.join(", ") }));
         }
+        let others = Vec::from_iter(unit.rules().iter().skip(1).map(|&other| plan.rules[other].name.as_str()));
+        lines.extend((!others.is_empty()).then(|| format!("also serves {}", others.join(", "))));
         let mut is_by_node = false;
         match &unit.work {
             Work::Part { part: Part::Gate(gate), .. } if let Some(sought) = &gate.sought => {

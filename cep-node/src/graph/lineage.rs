@@ -25,6 +25,16 @@ impl Graph {
         self.ancestry(streams).1
     }
 
+    /// The shard itself if it is a rule's. If it is a part's, those of the rules that it leads to.
+    pub(crate) fn rules_served_by(&self, shard: ShardId) -> BTreeSet<ShardId> {
+        let readers = || self.stream(self.shard(shard).outputs[0]).readers.iter();
+        match self.unit_of(shard).work {
+            Work::Rule { .. } => BTreeSet::from([shard]),
+            Work::Part { .. } => readers().flat_map(|&reader| self.rules_served_by(reader)).collect(),
+            _ => BTreeSet::new(),
+        }
+    }
+
     /// The nodes of the sinks that take what a shard makes, or what others make of that.
     pub(crate) fn sink_nodes(&self, shard: ShardId) -> BTreeSet<NodeId> {
         let (mut waiting, mut seen, mut nodes) = (vec![shard], BTreeSet::new(), BTreeSet::new());

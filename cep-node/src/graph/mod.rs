@@ -91,8 +91,12 @@ pub enum Work {
     },
     /// Does some of a rule's work ahead of it.
     Part {
-        /// The rule.
+        /// The rule, or the first of them.
         rule: usize,
+        /// All rules that it serves.
+        serves: Vec<usize>,
+        /// What tells it from a rule's other parts.
+        label: String,
         /// Which work.
         part: Part,
     },
@@ -184,6 +188,20 @@ impl Unit {
     /// The rule that it is, or is a part of.
     pub fn rule(&self) -> Option<usize> {
         if let Work::Part { rule, .. } | Work::Rule { rule, .. } = self.work { Some(rule) } else { None }
+    }
+
+    /// Likewise, with the others that share it.
+    pub fn rules(&self) -> &[usize] {
+        match &self.work {
+            Work::Part { serves, .. } => serves,
+            Work::Rule { rule, .. } => std::slice::from_ref(rule),
+            _ => &[],
+        }
+    }
+
+    /// What tells a part from its rule's others. It is empty for any other unit.
+    pub(crate) fn label(&self) -> &str {
+        if let Work::Part { label, .. } = &self.work { label } else { "" }
     }
 
     /// What the manual calls its kind.

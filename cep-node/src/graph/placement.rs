@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use cep_core::edit::{Edit, successors};
 use cep_core::place::Place;
 
-use super::{Network, Origin, ShardId, Sink, UnitId, Work};
+use super::{Network, Origin, ShardId, Sink, Unit, UnitId, Work};
 use crate::NodeId;
 
 /// How the parts of one network become those of the next.
@@ -25,24 +25,48 @@ impl<'s> Succession<'s> {
         let (was, next, rules) = (&old.graph, &new.graph, successors(&old.graph.program, &new.graph.program));
         let namesakes = was.program.namesakes(&next.program);
         let by_id: HashMap<_, _> = next.cuts.shards.iter().zip(0..).collect();
-        let units: HashMap<_, _> = next.cuts.units.iter().zip(next.shards_by_unit()).collect();
-        let is_whole = |work: &Work| matches!(work, Work::Rule { uncut: Some(_), .. });
-        let heirs = |((shard, id), number): ((&super::Shard, &u64), ShardId)| match &was.units[shard.unit].work {
-            _ if let Some(&same) = by_id.get(id) => vec![same],
-            work if let Some(rule) = was.units[shard.unit].rule() => {
-                let (class, [share, shares]) = was.class_and_share(number);
-                // A shard that had all keys can deal them out, and any can deal out its share.
-                let had_all = class.is_empty() && matches!(work, Work::Rule { .. });
-                let is_heir = |&heir: &ShardId| {
-                    let (own, [part, parts]) = next.class_and_share(heir);
-                    let is_cut_alike = rules[rule].is_none() || is_whole(work) && is_whole(&next.unit_of(heir).work);
-                    parts % shares == 0 && part % shares == share && (own == class || had_all && is_cut_alike)
+        // Each unit with state, by a rule that it serves and by what it is to that.
+        let (mut units, shards_of) = (HashMap::new(), next.shards_by_unit());
+        for (number, unit) in next.units.iter().enumerate() {
+            units.extend(unit.rules().iter().map(|&rule| ((rule, unit.label()), number)));
+        }
+        let mut by_class = HashMap::<_, Vec<_>>::new();
+        for shard in (0..next.shards.len() as ShardId).filter(|&shard| next.unit_of(shard).has_state()) {
+            by_class.entry((next.shard(shard).unit, next.class_and_share(shard).0)).or_default().push(shard);
+        }
+        let goes_on = HashSet::<_>::from_iter(rules.iter().flatten());
+        let is_whole = |unit: &Unit| matches!(unit.work, Work::Rule { uncut: Some(_), .. });
+        let heirs = |(shard, id): (ShardId, &u64)| {
+            let (unit, (class, [share, shares])) = (was.unit_of(shard), was.class_and_share(shard));
+            let mut heirs = Vec::from_iter(by_id.get(id).copied().filter(|_| !unit.has_state()));
+            for &rule in unit.rules() {
+                let Some(&heir) = namesakes[rule].and_then(|rule| units.get(&(rule, unit.label()))) else { continue };
+                let (is_edited, own) = (rules[rule].is_none(), &next.units[heir]);
+                let is_taken = own.rules().iter().any(|it| goes_on.contains(it));
+                let candidates = match by_class.get(&(heir, class.clone())) {
+                    // A part that it now shares with a rule that goes on has that one's state.
+                    _ if is_edited && is_taken => continue,
+                    Some(alike) => alike,
+                    // A rule that had all keys can deal them out.
+                    None if class.is_empty()
+                        && unit.label().is_empty()
+                        && (is_edited || is_whole(unit) && is_whole(own)) =>
+                    {
+                        &shards_of[heir]
+                    }
+                    None => continue,
                 };
-                units.get(&was.cuts.units[shard.unit]).into_iter().flatten().copied().filter(is_heir).collect()
+                let has_its_keys = |&heir: &ShardId| {
+                    let [part, parts] = next.class_and_share(heir).1;
+                    parts % shares == 0 && part % shares == share
+                };
+                heirs.extend(candidates.iter().copied().filter(has_its_keys));
             }
-            _ => Vec::new(),
+            heirs.sort_unstable();
+            heirs.dedup();
+            heirs
         };
-        let shards = was.shards.iter().zip(&was.cuts.shards).zip(0..).map(heirs).collect();
+        let shards = (0..).zip(&was.cuts.shards).map(heirs).collect();
         Succession { old, new, namesakes, rules, shards }
     }
 

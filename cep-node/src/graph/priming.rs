@@ -6,7 +6,7 @@ use cep_core::edit::{Edit, Keeps};
 use cep_core::exec::Gating;
 use cep_lang::{Nanos, Value};
 
-use super::{Network, Origin, ShardId, StreamId, Succession, Work};
+use super::{Network, Origin, ShardId, StreamId, Succession, Unit, UnitId, Work};
 use crate::format::frame::{Change, Mark, Priming, Progress, RuleChange};
 
 impl Succession<'_> {
@@ -26,6 +26,14 @@ impl Succession<'_> {
                     .or_insert(progress.time);
             }
         }
+        let goes_on = |shard: &ShardId| {
+            self.new.graph.unit_of(*shard).rules().iter().any(|rule| self.rules.contains(&Some(*rule)))
+        };
+        for progress in progress.iter().filter(|it| rule_of(it.shard).is_none()) {
+            going_on.extend(
+                self.shards[progress.shard as usize].iter().copied().filter(goes_on).map(|shard| (shard, *progress)),
+            );
+        }
         let rule_of = |shard: ShardId| self.new.graph.unit_of(shard).rule();
         let left_off = |shard| succeeded.get(&shard).or_else(|| left_off.get(&rule_of(shard)?)).copied();
         let mut primings = self.new.primings(&going_on, &left_off, marks);
@@ -33,26 +41,59 @@ impl Succession<'_> {
         primings
     }
 
-    /// A rule's events lie with its parts, so all of those must take over the old version's state at one time.
+    /// A rule's events lie with its parts, so all of those must take over the old version's state at one time. Since
+    /// rules share parts, that time is the same for all.
     fn let_parts_inherit(&self, progress: &[Progress], primings: &mut [Priming]) {
         let (old, new) = (&self.old.graph, &self.new.graph);
         let (mut horizons, mut by_rule) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
-        progress.iter().for_each(|it| horizons.entry(old.unit_of(it.shard).rule()).or_default().push(it.horizon));
-        primings.iter_mut().for_each(|it| by_rule.entry(new.unit_of(it.shard).rule()).or_default().push(it));
-        let (was, is) = (self.old.parts_by_rule(), self.new.parts_by_rule());
-        for (&rule, parts) in was.iter().filter(|(rule, _)| self.rules[**rule].is_none()) {
-            let heir = self.namesakes[rule].filter(|heir| is.get(heir) == Some(parts));
-            let heir = heir.filter(|_| self.edit(rule).is_some_and(|edit| edit.keeps_parts()));
-            let Some((heir, horizons)) = heir.zip(horizons.get(&Some(rule))) else { continue };
-            let Some(own) = by_rule.get_mut(&Some(heir)) else { continue };
-            let from = own.iter().map(|it| it.from).fold(Nanos::MIN, Nanos::max);
-            let is_needed = own.iter().any(|it| from.saturating_add(new.program.span(heir)) >= it.cut_over);
+        for it in progress {
+            old.unit_of(it.shard).rules().iter().for_each(|&rule| horizons.entry(rule).or_default().push(it.horizon));
+        }
+        for (at, it) in primings.iter().enumerate() {
+            new.unit_of(it.shard).rules().iter().for_each(|&rule| by_rule.entry(rule).or_default().push(at));
+        }
+        let (mut inheriting, mut begins) = (BTreeSet::new(), BTreeMap::new());
+        for (rule, heir) in self.keeping_parts() {
+            let Some((own, horizons)) = by_rule.get(&heir).zip(horizons.get(&rule)) else { continue };
+            let from = own.iter().map(|&at| primings[at].from).fold(Nanos::MIN, Nanos::max);
+            let is_needed = own.iter().any(|&at| from.saturating_add(new.program.span(heir)) >= primings[at].cut_over);
             let horizon = horizons.iter().copied().max().flatten();
             let is_even = horizons.iter().all(|it| it.is_some() == horizon.is_some());
             if from > Nanos::MIN && is_even && (is_needed || horizon.is_some_and(|horizon| horizon <= from)) {
-                own.iter_mut().for_each(|it| (it.from, it.parts_inherit) = (from.max(horizon.unwrap_or(from)), true));
+                inheriting.extend(own.iter().copied());
+                begins.insert(heir, from.max(horizon.unwrap_or(from)));
             }
         }
+        let shared = || new.units.iter().map(Unit::rules).filter(|rules| rules.len() > 1).flatten();
+        let of_all = shared().filter_map(|rule| begins.get(rule)).max().copied();
+        let shared = BTreeSet::from_iter(shared());
+        for at in inheriting {
+            let rules = new.unit_of(primings[at].shard).rules();
+            let from = if shared.contains(&rules[0]) { of_all } else { begins.get(&rules[0]).copied() };
+            primings[at] = Priming { from: from.unwrap_or(primings[at].from), parts_inherit: true, ..primings[at] };
+        }
+    }
+
+    /// The edited rules, old and new, whose parts can each go on from what the same part held.
+    fn keeping_parts(&self) -> Vec<(usize, usize)> {
+        let (was, is) = (self.old.parts_by_rule(), self.new.parts_by_rule());
+        let mut origins = BTreeMap::<_, BTreeSet<_>>::new();
+        for (shard, heirs) in self.old.graph.shards.iter().zip(&self.shards) {
+            heirs
+                .iter()
+                .for_each(|&heir| _ = origins.entry(self.new.graph.shard(heir).unit).or_default().insert(shard.unit));
+        }
+        // Two parts that become one have not passed on the same events.
+        let is_kept = |(old, new): (&UnitId, &UnitId)| {
+            let is_alike = self.old.graph.units[*old].label() == self.new.graph.units[*new].label();
+            is_alike && origins.get(new).is_none_or(|origins| origins.iter().eq([old]))
+        };
+        let keeps = |(&rule, (parts, gating)): (&usize, &(Vec<UnitId>, Gating))| {
+            let heir = self.namesakes[rule].filter(|_| self.rules[rule].is_none())?;
+            let (own, _) = is.get(&heir).filter(|(own, same)| own.len() == parts.len() && same == gating)?;
+            (parts.iter().zip(own).all(is_kept) && self.edit(rule)?.keeps_parts()).then_some((rule, heir))
+        };
+        was.iter().filter_map(keeps).collect()
     }
 
     /// The new pulls that are not primed with the summons of the past, or only with some.
@@ -67,7 +108,7 @@ impl Succession<'_> {
 }
 
 impl Network {
-    /// The shards of rules that are `going_on` keep their state, and so do their parts. A rule's other shards take over
+    /// The shards of rules that are `going_on` keep their state, and so do their parts, which must be listed too. A rule's other shards take over
     /// where it has `left_off`, if it has.
     pub(crate) fn primings(
         &self,
@@ -103,18 +144,16 @@ impl Network {
                 (Work::Rule { .. }, Some(it)) => {
                     is_wanted && is_stateless(shard) && whole_from[shard as usize] <= it.time
                 }
-                _ => is_wanted,
+                (_, going_on) => is_wanted && going_on.is_none(),
             };
         }
         let priming = |shard: ShardId| {
-            let mut of_rule = shard;
-            while let Work::Part { .. } = graph.unit_of(of_rule).work {
-                of_rule = graph.stream(graph.shard(of_rule).outputs[0]).readers[0];
-            }
-            let is_filter = graph.unit_of(shard).rule().is_none();
+            let rules = graph.rules_served_by(shard);
+            // What a shared part tells after one rule's cut-over must not be news to another that has not come to its own.
             let cut_over =
-                if is_filter { 0 } else { left_off(of_rule).unwrap_or_else(|| self.now_for(of_rule, &marks)) };
-            let from = whole_from[shard as usize].max(left_off(of_rule).and(earliest).unwrap_or(Nanos::MIN));
+                rules.iter().map(|&it| left_off(it).unwrap_or_else(|| self.now_for(it, &marks))).max().unwrap_or(0);
+            let has_left_off = rules.iter().any(|&it| left_off(it).is_some());
+            let from = whole_from[shard as usize].max(earliest.filter(|_| has_left_off).unwrap_or(Nanos::MIN));
             Priming { shard, from: if is_stateless(shard) { Nanos::MIN } else { from }, cut_over, parts_inherit: false }
         };
         shards.filter(|&shard| is_primed[shard as usize]).map(priming).collect()
@@ -138,20 +177,18 @@ impl Network {
     fn rule_changes(&self, old: &Network, marks: &[Mark]) -> Vec<RuleChange> {
         let (graph, was, marks) = (&self.graph, &old.graph.program, self.by_source(marks));
         let (cut_before, cut_now) = (old.parts_by_rule(), self.parts_by_rule());
+        let keeping = Succession::between(old, self).keeping_parts();
         let mut shards = vec![Vec::new(); graph.program.plan.rules.len()];
         (0..graph.shards.len() as ShardId)
             .for_each(|it| _ = graph.unit_of(it).rule().map(|rule| shards[rule].push(it)));
         let change = |((rule, old), shards): ((usize, Option<usize>), Vec<ShardId>)| {
             let edit = old.map(|old| Edit::between((was, old), (&graph.program, rule)));
-            let (before, now) = (old.and_then(|old| cut_before.get(&old)), cut_now.get(&rule));
+            let loses_parts =
+                |old| (cut_before.contains_key(&old) || cut_now.contains_key(&rule)) && !keeping.contains(&(old, rule));
             let keeps = match edit {
                 Some(edit) if edit.is_none() => return None,
                 // Its events lie with parts that it no longer has, or in a form that its parts cannot take.
-                Some(edit)
-                    if edit.keeps == Keeps::Events && (before != now || now.is_some() && !edit.keeps_parts()) =>
-                {
-                    Keeps::Memory
-                }
+                Some(edit) if edit.keeps == Keeps::Events && old.is_some_and(loses_parts) => Keeps::Memory,
                 _ => edit.map_or(Keeps::Nothing, |edit| edit.keeps),
             };
             let sources = graph.sources_of(shards.iter().flat_map(|&shard| graph.inputs(shard)));
@@ -169,16 +206,16 @@ impl Network {
         graph.program.namesakes(was).into_iter().enumerate().zip(shards).filter_map(change).collect()
     }
 
-    /// For each rule that has parts, their names and how they feed it.
-    pub(crate) fn parts_by_rule(&self) -> BTreeMap<usize, (Vec<&str>, Gating)> {
+    /// For each rule that has parts, those in the order of their labels, and how they feed it.
+    pub(crate) fn parts_by_rule(&self) -> BTreeMap<usize, (Vec<UnitId>, Gating)> {
         let mut all = BTreeMap::<_, (Vec<_>, _)>::new();
-        for unit in &self.graph.units {
+        for (number, unit) in self.graph.units.iter().enumerate() {
             match unit.work {
-                Work::Part { rule, .. } => all.entry(rule).or_default().0.push(unit.name.as_str()),
                 Work::Rule { rule, gating, .. } => _ = all.entry(rule).and_modify(|(_, known)| *known = gating),
-                _ => {}
+                _ => unit.rules().iter().for_each(|&rule| all.entry(rule).or_default().0.push(number)),
             }
         }
+        all.values_mut().for_each(|(parts, _)| parts.sort_by_key(|&part| self.graph.units[part].label()));
         all
     }
 

@@ -25,8 +25,7 @@ fn losses(succession: &Succession, ack: &BarrierAck, retired: &[String]) -> Vec<
     let (old, held, mut lost) = (succession.old, HashSet::<_>::from_iter(&ack.shards), BTreeSet::new());
     for (shard, number) in old.graph.shards.iter().zip(0..) {
         let unit = &old.graph.units[shard.unit];
-        if let Some(rule) = unit.rule()
-            && succession.rules[rule].is_some()
+        if unit.rules().iter().any(|&rule| succession.rules[rule].is_some())
             && (!held.contains(&number) || succession.shards[number as usize].is_empty())
         {
             let class = shard.class.iter().map(|value| format!(" {}", value.spelled())).collect::<String>();

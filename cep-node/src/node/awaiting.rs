@@ -123,7 +123,7 @@ impl Node {
         let has_gates = matches!(graph.unit_of(rule).work, Work::Rule { gating: Gating { gates: 1.., .. }, .. });
         let is_summons = |stream: &StreamId| {
             let is_of_part = graph.maker(*stream).is_some_and(|maker| graph.unit_of(maker).has_state());
-            is_of_part && graph.stream(*stream).readers.len() > 1
+            is_of_part && graph.stream(*stream).readers.iter().any(|&reader| graph.unit_of(reader).is_pull())
         };
         let summons = has_gates.then(|| graph.inputs(rule).filter(is_summons)).into_iter().flatten();
         let links = summons.filter_map(|stream| self.routes.get(&stream)).flat_map(|route| &route.to);

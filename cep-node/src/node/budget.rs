@@ -46,11 +46,10 @@ impl Node {
 
     fn shed(&mut self, network: &Network, shard: ShardId) {
         let Some(Running { state, .. }) = self.shards.get_mut(&shard) else { return };
-        let (others, rule) = (self.state_bytes - state.bytes(), network.graph.unit_of(shard).rule());
-        let loss =
-            state.keyed_mut().and_then(Shard::shed).zip(rule).map(|(until, rule)| Loss { rule: rule as u32, until });
+        let others = self.state_bytes - state.bytes();
+        let until = state.keyed_mut().and_then(Shard::shed);
         self.state_bytes = others + state.bytes();
-        loss.into_iter().for_each(|loss| self.learn_loss(network, loss, None));
+        until.inspect(|&until| self.tell_rules_of_loss(network, shard, until));
         self.take_counts(network, shard);
     }
 
@@ -58,12 +57,18 @@ impl Node {
     pub(super) fn give_up(&mut self, network: &Network, shard: ShardId) {
         let unit = network.graph.unit_of(shard);
         self.news.push(News::SetAside(format!("the state of `{}`", unit.name)));
-        if let (Some(Running { state, .. }), Some(rule)) = (self.shards.get_mut(&shard), unit.rule()) {
-            let loss = Loss { rule: rule as u32, until: state.time() };
+        if let Some(Running { state, .. }) = self.shards.get_mut(&shard).filter(|_| unit.has_state()) {
+            let until = state.time();
             state.task = State::new(&network.graph, shard, Retention::NONE).task;
-            state.keyed_mut().into_iter().for_each(|keyed| keyed.position.time = loss.until);
-            self.learn_loss(network, loss, None);
+            state.keyed_mut().into_iter().for_each(|keyed| keyed.position.time = until);
+            self.tell_rules_of_loss(network, shard, until);
             self.recount(network);
+        }
+    }
+
+    fn tell_rules_of_loss(&mut self, network: &Network, shard: ShardId, until: Nanos) {
+        for &rule in network.graph.unit_of(shard).rules() {
+            self.learn_loss(network, Loss { rule: rule as u32, until }, None);
         }
     }
 

@@ -330,7 +330,14 @@ impl Node {
                 units.entry(network.graph.owner(unit).unwrap_or(unit)).or_default().push(shard);
             }
         }
-        for (unit, shards) in units.into_iter().rev() {
+        // A rule that fits on no node goes shard by shard, its parts first, for as long as this one is too full.
+        let most = network.tree.sites.iter().map(|site| site.memory.unwrap_or(usize::MAX)).max().unwrap_or(usize::MAX);
+        let in_pieces = |(unit, shards): (UnitId, Vec<ShardId>)| match self.bytes(network, |owner| owner == unit) > most
+        {
+            true => Vec::from_iter(shards.into_iter().map(|shard| (unit, vec![shard]))),
+            false => vec![(unit, shards)],
+        };
+        for (unit, shards) in Vec::from_iter(units.into_iter().rev().flat_map(in_pieces)) {
             if self.is_unfit_for(network, &shards, network.graph.units[unit].has_state())
                 && let Some(to) = self.nearest_for(network, &shards, &[self.id as u32])
             {

@@ -146,7 +146,7 @@ impl Node {
                 if is_rule {
                     next.prime(succession, (shard, &running.state), priming);
                 } else if priming.parts_inherit {
-                    next.inherit(succession.new, &running.state, priming);
+                    next.inherit(succession, (shard, &running.state), priming);
                 }
             }
             !others.is_empty()
@@ -222,12 +222,17 @@ impl Node {
     }
 
     /// For a part of a rule.
-    fn inherit(&mut self, network: &Network, state: &State, &Priming { shard, from, cut_over, .. }: &Priming) {
-        let (Some(stage), Some(old)) = (stage(&network.graph, shard), state.keyed()) else { return };
+    fn inherit(&mut self, succession: &Succession, (was, state): (ShardId, &State), priming: &Priming) {
+        let (network, &Priming { shard, from, cut_over, .. }) = (succession.new, priming);
+        let rules = network.graph.unit_of(shard).rules();
+        let is_served = |old: &&usize| succession.namesakes[**old].is_some_and(|new| rules.contains(&new));
+        let edit =
+            succession.old.graph.unit_of(was).rules().iter().find(is_served).and_then(|&old| succession.edit(old));
+        let (Some(stage), Some(old), Some(edit)) = (stage(&network.graph, shard), state.keyed(), edit) else { return };
         let mut next = exec::Shard::primed(stage, from, cut_over, Retention::NONE);
-        next.inherit(old, &|key| network.graph.owns(shard, key), self.retention(network, shard, Nanos::MIN));
+        next.inherit(old, &edit, &|key| network.graph.owns(shard, key), self.retention(network, shard, Nanos::MIN));
         // The history does not have the rows that waited for the old version.
-        if let Some(rule) = network.graph.unit_of(shard).rule().filter(|_| state.inbox.earliest < from) {
+        for &rule in rules.iter().filter(|_| state.inbox.earliest < from) {
             self.learn_loss(network, Loss { rule: rule as u32, until: from }, None);
             self.news.push(News::Counted { rule, matches: 0, dropped: 1 });
         }

@@ -82,7 +82,7 @@ impl Running {
 /// That of a shard of a rule or a part, holding nothing.
 pub fn stage(graph: &Graph, shard: ShardId) -> Option<Stage> {
     match &graph.unit_of(shard).work {
-        Work::Part { rule, part } => Some(Stage::of_part(&graph.program, *rule, part)),
+        Work::Part { rule, part, .. } => Some(Stage::of_part(&graph.program, *rule, part)),
         Work::Rule { rule, gating, .. } => Some(Stage::of_rule(&graph.program, *rule, *gating)),
         _ => None,
     }

@@ -125,9 +125,11 @@ impl Node {
             }
             _ => Some(()),
         };
-        if let (None, Some(rule)) = (restored, unit.rule()) {
+        if restored.is_none() {
             self.news.push(News::SetAside(format!("the state of `{}`", unit.name)));
-            self.losses.entry(rule).and_modify(|until| *until = stored.time.max(*until)).or_insert(stored.time);
+            for &rule in unit.rules() {
+                self.losses.entry(rule).and_modify(|until| *until = stored.time.max(*until)).or_insert(stored.time);
+            }
             state = State::new(graph, shard, Retention::NONE);
         }
         if let Some(keyed) = state.keyed_mut() {

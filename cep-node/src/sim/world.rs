@@ -236,7 +236,10 @@ impl<'w> World<'w> {
         // Its sources' clocks move on when they have an event, or something waits for them.
         let own = self.hosts[node].machine.as_ref().and_then(|machine| machine.processor.node());
         if let Some(((own, network), grain)) = own.filter(|(own, _)| !own.is_frozen).zip(self.network.terms.grain) {
-            let due = self.logs[node].first().and_then(|_| own.next_due(network)).filter(|due| *due >= self.paces[node].ticked - grain);
+            let due = self.logs[node]
+                .first()
+                .and_then(|_| own.next_due(network))
+                .filter(|due| *due >= self.paces[node].ticked.saturating_sub(grain));
             let next = self.logs[node].iter_mut().filter_map(|(_, log)| Some(log.peek()?.time())).chain(due).min();
             next.inspect(|next| {
                 self.pulse_at(

@@ -118,3 +118,24 @@ fn a_rule_keeps_its_state_when_it_is_spread_over_other_nodes() {
         }
     }
 }
+
+#[test]
+fn a_rule_that_fits_on_no_node_is_placed_in_parts() {
+    let rule = "rule R { match A{300} -> B{300}  by k  within 50s }";
+    let whole = star(rule, &[10, 10], &[(1, 0), (2, 1)], Demands::default(), Terms::default());
+    let sites = whole.tree.sites.iter().map(|site| Site { memory: Some(100 << 10), ..site.clone() });
+    // No force is strong enough to part them.
+    let (tree, terms) = (Tree::new(sites.collect()).unwrap(), Terms { friction: 1e9, ..Terms::default() });
+    let network = Arc::new(Network::new(
+        &whole.graph.program,
+        tree,
+        whole.sources.clone(),
+        whole.sinks.clone(),
+        Vec::new(),
+        terms,
+    ));
+    let outcome = simulate(&network, scenario(&network, &[25, 25], 5), &mut drop).unwrap();
+    let units = outcome.units_after(&network, outcome.moves.len());
+    let parts = units.iter().filter(|(_, unit)| network.graph.units[*unit].kind() == "sub-pattern");
+    assert_eq!((BTreeSet::from_iter(parts.map(|(node, _)| node)).len(), outcome.overfull.len()), (2, 0));
+}

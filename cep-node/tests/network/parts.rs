@@ -61,7 +61,12 @@ fn case(seed: u64) -> Case {
     let is_mixed = |case: &Case| case.timeline.iter().any(|(_, it)| it.as_ref().is_some_and(|it| it.type_name == "B"));
     // Every twelfth case is a long one.
     let case = std::iter::repeat_with(|| Case::new(12 * rng.u64(..1 << 40))).find(is_mixed).unwrap();
+    let mut earlier = None::<String>;
     let mut rule = |number| {
+        // Its sub-patterns are mostly those of the rule before it.
+        if let Some(earlier) = earlier.take().filter(|_| rng.bool()) {
+            return format!("rule R{number} {}", earlier.replace("B as c", "B(x != 1) as c"));
+        }
         if rng.u32(..4) == 0 {
             let (steps, by) =
                 (rng.choice(["A as a", "A(x > 1) as a or B"]).unwrap(), rng.choice(["", "by k", "by j"]).unwrap());
@@ -71,9 +76,10 @@ fn case(seed: u64) -> Case {
         let (pattern, condition) = (rng.choice(PATTERNS).unwrap(), rng.choice(CONDITIONS).unwrap());
         let mode = rng.choice(["first", "continuous", "recent", "recent", "recent once"]).unwrap();
         let (by, within) = (rng.choice(["", "by k", "by j"]).unwrap(), rng.u32(2..8));
-        format!(
-            "rule R{number} {{ match {pattern}  mode {mode}  {by}  within {within}s  {condition}  emit {{ a: a.n, b: b.n, c: c.n }} }}"
-        )
+        let emit = "emit { a: a.n, b: b.n, c: c.n }";
+        let body =
+            earlier.insert(format!("{{ match {pattern}  mode {mode}  {by}  within {within}s  {condition}  {emit} }}"));
+        format!("rule R{number} {body}")
     };
     Case { rules: (0..3).map(&mut rule).collect(), timeline: case.timeline[..70].into(), ..case }
 }
@@ -84,7 +90,7 @@ fn parts((network, outcome): &(Arc<Network>, Outcome)) -> Vec<(&'static str, usi
     let units = || network.graph.units.iter().filter(|_| has_matches);
     let gates = |counts: &dyn Fn(Mode, &GatePlan) -> bool| {
         let is_counted = |unit: &&Unit| match &unit.work {
-            Work::Part { rule, part: Part::Gate(gate) } => {
+            Work::Part { rule, part: Part::Gate(gate), .. } => {
                 matches!(&network.graph.program.plan.rules[*rule].shape, Shape::Pattern(it) if counts(it.mode, gate))
             }
             _ => false,
@@ -96,6 +102,7 @@ fn parts((network, outcome): &(Arc<Network>, Outcome)) -> Vec<(&'static str, usi
         ("within others", gates(&|_, gate| gate.sought.is_some() && gate.feeders > 0)),
         ("under `recent`", gates(&|mode, _| mode == Mode::Recent)),
         ("under `recent once`", gates(&|mode, _| mode == Mode::RecentOnce)),
+        ("shared", units().filter(|unit| unit.rules().len() > 1).count()),
         ("pulls", units().filter(|unit| unit.is_pull()).count()),
         ("partial aggregates", units().filter(|unit| unit.kind() == "partial aggregate").count()),
         ("reloads", outcome.reloads as usize),

@@ -17,6 +17,8 @@ use crate::exec::inputs::{Input, Inputs};
 use crate::exec::stage::{Output, Product};
 use crate::key::Key;
 use crate::place::Place;
+use crate::program::Program;
+use crate::snapshot;
 
 /// What a gate looks for.
 pub struct GatePlan {
@@ -28,6 +30,42 @@ pub struct GatePlan {
     pub kept: StepSet,
     /// How many gates feed it.
     pub feeders: usize,
+}
+
+impl GatePlan {
+    /// Equal for the gates of two rules only if one can do the work of both, given the same streams. It is absent if this
+    /// one must not be shared.
+    pub fn likeness(&self, program: &Program, rule: usize) -> Option<String> {
+        let (compiled @ Compiled { rule, layout, analysis, .. }, types) =
+            (program.compiled(rule as u32), &program.plan.types);
+        let sought = self.sought.as_ref().filter(|_| self.feeders == 0)?.likeness(compiled, types)?;
+        let key = |step: usize| {
+            Vec::from_iter(rule.steps[step].key.iter().map(|it| it.name(&types[rule.steps[step].event_type].fields)))
+        };
+        let steps = Vec::from_iter(layout.slots.iter().map(|slot| slot.steps & self.steps).take(self.width(compiled)));
+        let bounds = (analysis.within, analysis.reach, analysis.completing & self.steps);
+        Some(format!(
+            "{:?}",
+            (sought, Vec::from_iter(self.steps.iter().map(key)), self.head(program, compiled).columns, steps, bounds)
+        ))
+    }
+
+    /// How much of a row it keeps.
+    fn width(&self, Compiled { layout, .. }: Compiled) -> usize {
+        layout.slots.iter().rposition(|slot| slot.steps.meets(self.steps)).map_or(0, |last| last + 1)
+    }
+
+    /// Its section, without keys. It names only its own values, so that another rule can take it over.
+    pub(crate) fn head(&self, program: &Program, compiled @ Compiled { rule, layout, .. }: Compiled) -> snapshot::Rule {
+        let (nfa, slots) = (self.sought.as_ref().map(|sought| &sought.nfa), &layout.slots[..self.width(compiled)]);
+        let mut head = snapshot::Rule::with_columns(&program.plan, rule, nfa, slots);
+        head.columns
+            .iter_mut()
+            .zip(slots)
+            .filter(|(_, slot)| !slot.steps.meets(self.steps))
+            .for_each(|(name, _)| name.clear());
+        head
+    }
 }
 
 /// The state of a gate.
@@ -52,7 +90,7 @@ impl Gate {
     /// and the id of the input.
     pub fn run(&mut self, compiled: Compiled, plan: &GatePlan, inputs: Inputs, watermark: Nanos) -> Vec<Output> {
         let opening = plan.sought.as_ref().map_or(plan.kept, |sought| sought.nfa.states[Nfa::START].awaited);
-        let mut made = Vec::new();
+        let (width, mut made) = (plan.width(compiled), Vec::new());
         inputs.for_each(|Input { cause: (place, id), hits, values, passages }| {
             let mut passed = Vec::new();
             for hit in hits {
@@ -61,7 +99,8 @@ impl Gate {
                 if !fits.meets(opening) && passages.is_empty() && !is_open_to_all && !self.keys.has(&key) {
                     continue;
                 }
-                let event = KeyedEvent { place: place.clone(), fits, row: hit.event(place, values).row.to_vec() };
+                let event =
+                    KeyedEvent { place: place.clone(), fits, row: hit.event(place, values).row[..width].to_vec() };
                 let take = |held: &mut Held| {
                     let (told, earlier) = (held.open_until(), held.open(&key, passages));
                     match &plan.sought {
@@ -109,7 +148,7 @@ fn seek(
     event: KeyedEvent,
 ) -> Option<Passed> {
     if !earlier.is_empty() {
-        held.insert(earlier);
+        held.insert(earlier, event.row.len());
         sought.follow_all(held, whose);
     }
     let is_taken = sought.follow(held, whose, &event);

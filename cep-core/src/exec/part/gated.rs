@@ -37,7 +37,7 @@ impl Logs {
             }
             self.keys.change(&key, place.time, |log| {
                 let (was_open, earlier) = (place.time < log.open_until(), log.open(&key, passages));
-                log.insert(earlier);
+                log.insert(earlier, event.row.len());
                 if place.time < log.open_until() {
                     if !was_open {
                         let events = log.events.iter().map(|(event, _)| event);

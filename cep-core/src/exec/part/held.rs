@@ -62,14 +62,15 @@ impl Held {
         earlier
     }
 
-    /// Puts events among its own. One that it has already gains their steps.
-    pub fn insert(&mut self, events: Vec<&KeyedEvent>) {
+    /// Puts events among its own, with rows of this width. One that it has already gains their steps.
+    pub fn insert(&mut self, events: Vec<&KeyedEvent>, width: usize) {
         let Some(first) = events.iter().map(|event| &event.place).min() else { return };
         let later = self.events.split_off(self.events.partition_point(|(known, _)| known.place < *first));
         let mut all = Vec::from_iter(later.into_iter().map(|event| self.count_out(event)));
         all.extend(events.iter().map(|&event| (event.clone(), false)));
         all.sort_by(|one, other| one.0.place.cmp(&other.0.place));
         for (mut event, is_sent) in all {
+            event.row.resize(width, Value::Null);
             if let Some(same) = self.events.pop_back_if(|(last, _)| last.place == event.place) {
                 event.widen(self.count_out(same).0);
             }

@@ -3,7 +3,7 @@
 //! A gate tests each condition by itself, on any events of the last window that fit its steps. That is less than a match
 //! needs, and so never keeps the gate shut against one.
 
-use cep_lang::plan::{Condition, Expr, Mode, Nfa, Pattern, Rule, Shape, StepSet, Target, Var};
+use cep_lang::plan::{Condition, EventType, Expr, Mode, Nfa, Pattern, Rule, Shape, StepSet, Target, Var};
 use cep_lang::{Nanos, Value};
 
 use super::held::Held;
@@ -113,6 +113,20 @@ impl SubPattern {
             lingers: !(is_fine && is_brief),
             is_fine,
         })
+    }
+
+    /// See [`super::GatePlan::likeness`].
+    pub(super) fn likeness(&self, Compiled { rule, .. }: Compiled, types: &[EventType]) -> Option<String> {
+        let name = |step: usize, expr: &Expr| expr.name(&types[rule.steps[step].event_type].fields);
+        let read = |var: &Var| {
+            let aggregate = if let Var::Aggregate(at) = var { &rule.aggregates[*at] } else { return None };
+            Some((aggregate.function, aggregate.step, name(aggregate.step, &aggregate.argument)))
+        };
+        let join = |Join { expr, owner, .. }: &Join| {
+            (*owner, name(owner.unwrap_or(0), expr), Vec::from_iter(expr.vars().into_iter().map(read)))
+        };
+        self.is_fine
+            .then(|| format!("{:?}", (&self.pattern, self.lingers, Vec::from_iter(self.joins.iter().map(join)))))
     }
 
     /// Its conditions, as they were written.

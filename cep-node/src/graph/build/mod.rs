@@ -55,6 +55,8 @@ struct Builder<'b> {
     filters: HashMap<Selection<'b>, Filter>,
     /// For each filter, the fields that are read after it.
     read_later: BTreeMap<UnitId, BTreeSet<usize>>,
+    /// The gates that another rule may share, each with the streams of its shards, in the order of their classes.
+    gates: HashMap<parts::Likeness, (UnitId, Vec<StreamId>)>,
     /// For each rule, its shards.
     rule_shards: Vec<Vec<ShardId>>,
 }
@@ -96,6 +98,7 @@ impl Graph {
             raw: HashMap::new(),
             filters: HashMap::new(),
             read_later: BTreeMap::new(),
+            gates: HashMap::new(),
             rule_shards: vec![Vec::new(); plan.rules.len()],
         };
         sources.iter().enumerate().for_each(|(number, source)| builder.supply(program, number, source));
@@ -335,8 +338,10 @@ impl<'b> Builder<'b> {
         let uncut = added.as_ref().err().cloned();
         let (gating, mut taps) = added.unwrap_or_else(|_| (Default::default(), self.taps(rule, &by, &all)));
         let unit = self.add_unit(written.name.to_string(), Work::Rule { rule, gating, uncut }, demands, split);
-        let own = self.graph.units.iter_mut().rev().take_while(|unit| unit.rule() == Some(rule));
-        own.for_each(|unit| unit.latency = demands.latency);
+        for unit in self.graph.units.iter_mut().filter(|unit| demands.latency.is_some() && unit.rules().contains(&rule))
+        {
+            unit.latency = unit.latency.into_iter().chain(demands.latency).min();
+        }
         let mut classes = self.classes(rule, &by, &all);
         classes.extend((self.is_process && classes.is_empty()).then(Default::default));
         for (class, feeds) in classes {

@@ -14,10 +14,13 @@ use super::{Builder, Feed};
 use crate::NodeId;
 use crate::format::frame::Cut;
 use crate::graph::cutting::{self, Gate, KEPT_WHOLE, MOVES_WHOLE};
-use crate::graph::{Demands, Origin, Tap, UnitId, Work};
+use crate::graph::{Demands, Origin, StreamId, Tap, UnitId, Work};
 
 /// By class, what a shard reads.
 type Taps = BTreeMap<Vec<Value>, Vec<Tap>>;
+
+/// What makes gates equal: their work, and the steps and streams of their feeds.
+pub(super) type Likeness = (String, Vec<(usize, StreamId)>);
 
 fn of_steps<'f>(feeds: &[&'f Feed], steps: StepSet) -> Vec<&'f Feed> {
     feeds.iter().copied().filter(|feed| steps.has(feed.step)).collect()
@@ -139,9 +142,9 @@ impl Builder<'_> {
         Ok((gating, taps))
     }
 
-    fn add_part(&mut self, rule: usize, name: &str, part: Part, by: &[usize]) -> UnitId {
-        let name = format!("{}/{name}", self.plan.rules[rule].name);
-        self.add_unit(name, Work::Part { rule, part }, &Demands::default(), Ok(by.to_vec()))
+    fn add_part(&mut self, rule: usize, label: &str, part: Part, by: &[usize]) -> UnitId {
+        let (name, label) = (format!("{}/{label}", self.plan.rules[rule].name), label.into());
+        self.add_unit(name, Work::Part { rule, serves: vec![rule], label, part }, &Demands::default(), Ok(by.to_vec()))
     }
 
     /// Gives the tap of its reader.
@@ -175,24 +178,43 @@ impl Builder<'_> {
     fn add_gates(&mut self, rule: usize, gates: Vec<Gate>, by: &[usize], feeds: &[&Feed]) -> Taps {
         let mut taps = self.taps(rule, by, &of_steps(feeds, StepSet::ALL - gates.iter().map(Gate::steps).collect()));
         for (number, gate) in gates.into_iter().enumerate() {
-            let (steps, own) = (gate.steps(), of_steps(feeds, gate.steps()));
-            let (split, feeders) = (self.split(rule, &own), gate.inner.len());
-            let own_by = split.clone().unwrap_or_default();
-            let mut inputs = self.add_gates(rule, gate.inner, &own_by, &own);
-            let name = Vec::from_iter(steps.iter().map(|step| (step + 1).to_string())).join(",");
-            let plan = GatePlan { steps, sought: Some(gate.sought), kept: steps, feeders };
-            let unit = self.add_part(rule, &name, Part::Gate(plan.into()), &own_by);
-            self.graph.units[unit].split = split;
-            for (own_class, feeds) in self.classes(rule, &own_by, &own) {
+            let own = of_steps(feeds, gate.steps());
+            let own_by = self.split(rule, &own).unwrap_or_default();
+            for (feeds, stream) in self.classes(rule, &own_by, &own).into_values().zip(self.add_gate(rule, gate, &own))
+            {
                 // What keeps its reader's shards apart keeps its own apart too.
                 let class = self.classes(rule, by, &feeds[..1]).into_keys().next().unwrap_or_default();
-                let inputs = inputs.remove(&own_class).unwrap_or_default();
-                taps.entry(class)
-                    .or_default()
-                    .push(Tap { gate: number, ..self.add_part_shard(unit, own_class, inputs) });
+                taps.entry(class).or_default().push(Tap { stream, gate: number, ..Tap::default() });
             }
         }
         taps
+    }
+
+    /// Adds it unless another rule has an equal one. Gives the streams of its shards, in the order of their classes.
+    fn add_gate(&mut self, rule: usize, gate: Gate, feeds: &[&Feed]) -> Vec<StreamId> {
+        let (steps, split) = (gate.steps(), self.split(rule, feeds));
+        let plan = GatePlan { steps, sought: Some(gate.sought), kept: steps, feeders: gate.inner.len() };
+        let likeness = plan
+            .likeness(&self.graph.program, rule)
+            .map(|work| (work, feeds.iter().map(|it| (it.step, it.stream)).collect()));
+        if let Some((unit, streams)) = likeness.as_ref().and_then(|likeness| self.gates.get(likeness))
+            && let Work::Part { serves, .. } = &mut self.graph.units[*unit].work
+        {
+            serves.push(rule);
+            return streams.clone();
+        }
+        let by = split.clone().unwrap_or_default();
+        let mut inputs = self.add_gates(rule, gate.inner, &by, feeds);
+        let label = Vec::from_iter(steps.iter().map(|step| (step + 1).to_string())).join(",");
+        let unit = self.add_part(rule, &label, Part::Gate(plan.into()), &by);
+        self.graph.units[unit].split = split;
+        let mut streams = Vec::new();
+        for class in self.classes(rule, &by, feeds).into_keys() {
+            let inputs = inputs.remove(&class).unwrap_or_default();
+            streams.push(self.add_part_shard(unit, class, inputs).stream);
+        }
+        self.gates.extend(likeness.map(|likeness| (likeness, (unit, streams.clone()))));
+        streams
     }
 
     /// There is one for each node on the way from a source to the root, whose share the rule takes itself. So no new
