@@ -26,6 +26,7 @@ SECTIONS = {
     "chain": service_network.chain,
     "move": service_network.move,
     "idle": service_network.idle,
+    "quiet": service_network.quiet,
     "savings": service_network.savings,
     "endurance": service_alone.endurance,
 }

@@ -14,7 +14,7 @@ from statistics import median
 import catalog
 from deployment import Deployment, Server, free_address, fresh_folder, resident_megabytes, running, until
 from measure import in_turns
-from report import rounded, row, table, under
+from report import Target, rounded, row, table, under
 from sections import Bench
 from service_load import PAID, SOURCE, Steady, flood, recorded, throughput
 
@@ -79,6 +79,27 @@ def idle(bench: Bench) -> None:
             row("node" if "serve" in arguments else "broker", rounded(resident_megabytes(pid)))
 
 
+def uplink_bytes(monitor: str) -> int:
+    """What a broker and its parent have sent each other."""
+    leaves = Server(monitor).ask("GET", "/leafz")["leafs"]
+    return sum(leaf["in_bytes"] + leaf["out_bytes"] for leaf in leaves if leaf["is_spoke"])
+
+
+def quiet(bench: Bench) -> None:
+    """The rule runs at a site that takes 10,000 orders a second, of which none is paid."""
+    folder, monitor, counts = fresh_folder("quiet"), free_address(), []
+    (folder / "rules.cep").write_text(PAID.replace("WINDOW", "1s"))
+    with running(bench.cep.cep, folder, CHAIN.replace("parent", f'monitor = "{monitor}", parent')) as deployment:
+        load, began = Steady(deployment.server("edge"), deployment.printed(), 0), time.monotonic()
+        for number in range(9001):
+            time.sleep(max(0, began + number * load.PERIOD - time.monotonic()))
+            load.server.send(load.orders(100, 1_700_000_000_000 + 10 * number))
+            if number in (6000, 9000):
+                counts.append(uplink_bytes(monitor))
+    table("A busy site with nothing to report, after a minute:", "Link", "Bytes a second")
+    row("both ways", under(100).judge((counts[1] - counts[0]) / 30))
+
+
 class Buildings:
     """A copy of the example, whose brokers are monitored."""
 
@@ -94,9 +115,7 @@ class Buildings:
         return f'{node[1]} monitor = "{self.monitors[-1]}",'
 
     def link_bytes(self) -> int:
-        """Each link is counted at its lower end, in both directions."""
-        leaves = (leaf for address in self.monitors for leaf in Server(address).ask("GET", "/leafz")["leafs"])
-        return sum(leaf["in_bytes"] + leaf["out_bytes"] for leaf in leaves if leaf["is_spoke"])
+        return sum(map(uplink_bytes, self.monitors))
 
     def simulated(self, cep: Path) -> dict[str, int]:
         subprocess.run([sys.executable, "readings.py"], cwd=self.folder, check=True)
@@ -139,8 +158,10 @@ def savings(bench: Bench) -> None:
     if not found[0] or found[0] != found[1]:
         sys.exit(f"THE MATCHES DIFFER between {central.folder} and {placed.folder}")
     on_root, as_placed = (late - early for early, late in zip(*counts))
-    foreseen = predicted["central"] - predicted["placed"] - predicted["control"]
-    table("Bytes on all links in the last five of ten minutes:", "By", "All on the root", "As placed", "Saved")
-    row("the simulator", *(f"{n:,}" for n in (predicted["central"], predicted["central"] - foreseen, foreseen)))
-    row("the brokers' `/leafz`", *(f"{n:,}" for n in (on_root, as_placed, on_root - as_placed)))
-    print(f"\nPercent between the two savings: {under(20).judge(100 * abs((on_root - as_placed) / foreseen - 1))}")
+    foreseen = predicted["placed"] + predicted["control"]
+    table("Bytes on all links in the last five of ten minutes:", "By", "All on the root", "As placed", "Times less")
+    for by, before, after in (("the simulator", predicted["central"], foreseen), ("`/leafz`", on_root, as_placed)):
+        row(by, f"{before:,}", f"{after:,}", Target(100).judge(before / after))
+    print(
+        f"\nAs placed, one figure over the other: {under(1.5).judge(max(foreseen, as_placed) / min(foreseen, as_placed))}"
+    )

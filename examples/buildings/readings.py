@@ -16,7 +16,7 @@ Record = dict[str, object]
 
 
 def address(rng: random.Random) -> str:
-    return f"198.18.{rng.randrange(64)}.{rng.randrange(256)}"
+    return f"198.18.{rng.randrange(256)}.{rng.randrange(256)}"
 
 
 def second_of(number: int, second: int, rng: random.Random) -> Iterator[Record]:
@@ -31,7 +31,7 @@ def second_of(number: int, second: int, rng: random.Random) -> Iterator[Record]:
     for _ in range(4):
         is_high = rng.random() < (0.9 if 200 <= phase < 215 else 0.03)
         yield {"type": "Power", "kw": round(rng.uniform(91, 120) if is_high else rng.uniform(40, 80), 1)}
-    for _ in range(40):
+    for _ in range(100):
         port = rng.choice([53, 80, 443, 443, 443])
         yield {"type": "Connection", "address": address(rng), "port": port, "bytes": rng.randrange(60, 90_000)}
     if rng.random() < 0.1 or phase == 400:
@@ -55,7 +55,7 @@ def main() -> None:
                 time.sleep(max(0, now + 1 - time.time()))
             for number, (site, rng) in enumerate(sites.items()):
                 for at, record in enumerate(second_of(number, second, rng)):
-                    print(json.dumps({"ts": now * 1000 + 7 * at, "site": site, **record}), file=files[site])
+                    print(json.dumps({"ts": now * 1000 + 4 * at, "site": site, **record}), file=files[site])
             if second % 2 == 0:
                 site = list(sites)[(210 - second) % 600 // 50 if second % 10 == 0 else second % len(sites)]
                 print(json.dumps({"ts": now, "type": "Shortage", "site": site, "percent": 10}), file=files["grid"])

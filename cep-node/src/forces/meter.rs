@@ -21,6 +21,10 @@ const UNSETTLED: u32 = 2;
 /// The size of an item that may yet come, on a stream that has had none.
 const AN_ITEM: f64 = 50.0;
 
+/// Up to so many periods a rate is doubted by two standard errors, and then by ever fewer. Waiting teaches less and
+/// less, and a move that is still in doubt by then can lose only little.
+const WARY: f64 = 12.0;
+
 impl Periods {
     fn add(&mut self, more: Periods) {
         if more.count > 0.0 {
@@ -74,7 +78,7 @@ impl Meter {
     /// The bytes of a period: at least, most likely, and at most.
     pub(crate) fn rate(&self) -> [f64; 3] {
         let Periods { count, mean, .. } = self.usual;
-        let doubt = 2.0 * self.usual.spread() / count.max(1.0).sqrt();
+        let doubt = 2.0 * WARY / count.max(WARY) * self.usual.spread() / count.max(1.0).sqrt();
         // That is the mean less the doubt while that is small. But a few large batches are surely more than nothing.
         let low = if count < FEW || mean == 0.0 { 0.0 } else { mean / (1.0 + doubt / mean / 2.0).powi(2) };
         // What has only just risen must not be taken for small.

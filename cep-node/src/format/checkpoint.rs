@@ -9,8 +9,8 @@ use cep_lang::Nanos;
 use serde::{Deserialize, Serialize};
 
 use super::frame::{
-    Awaited, Barrier, BarrierAck, Change, Command, Cuts, Errand, Forces, Gap, Loss, Meter, Numbers, PeerMessage,
-    Reason, Request, Revision,
+    Barrier, BarrierAck, Change, Command, Cuts, Errand, Forces, Gap, Loss, Meter, Numbers, PeerMessage, Reason,
+    Request, Revision,
 };
 
 /// A machine between two batches of its journal.
@@ -309,10 +309,10 @@ pub struct Link {
     /// For each of those, how many corrections its stream had had before. There are none in what was migrated.
     #[prost(uint64, repeated, tag = 16)]
     pub kept_corrections: Vec<u64>,
-    #[prost(message, required, tag = 17)]
-    pub asked: Awaited,
-    #[prost(message, required, tag = 18)]
-    pub peer_awaits: Awaited,
+    #[prost(sint64, optional, tag = 20)]
+    pub asked: Option<i64>,
+    #[prost(sint64, optional, tag = 21)]
+    pub peer_awaits: Option<i64>,
     #[prost(bool, tag = 19)]
     pub is_pressing: bool,
 }

@@ -81,8 +81,10 @@ pub enum Message {
     BarrierAck(Box<BarrierAck>),
     #[prost(message, tag = 19)]
     Commit(Box<Commit>),
-    #[prost(message, tag = 20)]
-    Await(Awaited),
+    /// Something on the sender's side waits for this time, and is to be told at once when the link's streams have passed
+    /// it. It is in grains, from the last [`Watermarks::reached`], and takes the place of the last such message.
+    #[prost(sint64, tag = 20)]
+    Await(i64),
     /// The sender's wall clock, which the next message sends back.
     #[prost(sfixed64, tag = 21)]
     Ping(Nanos),
@@ -121,17 +123,6 @@ pub struct Numbers {
 pub struct Names {
     #[prost(string, repeated, tag = 1)]
     pub all: Vec<String>,
-}
-
-/// The times, in grains, for which something on the sender's side waits. It is to be told at once whenever a watermark on
-/// the link moves among them or past them. This takes the place of the last such message.
-#[derive(Clone, Copy, PartialEq, prost::Message)]
-pub struct Awaited {
-    #[prost(sint64, tag = 1)]
-    pub from: i64,
-    /// How many they are. None are if nothing waits.
-    #[prost(uint64, tag = 2)]
-    pub count: u64,
 }
 
 /// How far each stream on the link has come, in grains and as changes to the last such message. Under steady load all

@@ -39,7 +39,7 @@ use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
 use crate::format::checkpoint::{Ending, Party, Strain};
-use crate::format::frame::{Awaited, Gap, Message};
+use crate::format::frame::{Gap, Message};
 use crate::graph::{ShardId, StreamId, UnitId};
 use crate::stream::wire::{self, Streams};
 use crate::stream::{Body, Chunk, Item, Usage};
@@ -174,9 +174,9 @@ struct Link {
     calm: u64,
     told: Timetable,
     learnt: Timetable,
-    /// The times that the peer knows this node to wait for, and those that it waits for itself.
-    asked: Awaited,
-    peer_awaits: Awaited,
+    /// The last time, in grains, that the peer knows this node to wait for, and the one that it waits for itself.
+    asked: Option<i64>,
+    peer_awaits: Option<i64>,
     /// The units with state that the peer knows this node to run, and those that it runs itself.
     told_hosting: BTreeSet<UnitId>,
     peer_hosting: BTreeSet<UnitId>,
@@ -286,7 +286,9 @@ impl Node {
                 None => self.news.push(News::SetAside(format!("some events from `{}`", network.peer(self.id, link)))),
             },
             Message::Watermarks(watermarks) => self.learn_watermarks(network, link, &watermarks),
-            Message::Await(times) => self.links[link].peer_awaits = times,
+            Message::Await(ahead) => {
+                self.links[link].peer_awaits = Some(self.links[link].learnt.reached.wrapping_add(ahead))
+            }
             Message::Unsubscribe(stream) => self.unsubscribe(link, stream),
             Message::Hosting(changed) => {
                 let hosting = &mut self.links[link].peer_hosting;

@@ -9,7 +9,7 @@ use cep_lang::Nanos;
 
 use super::{Link, Node};
 use crate::format::checkpoint::Ending;
-use crate::format::frame::{Awaited, Message, Watermarks};
+use crate::format::frame::{Message, Watermarks};
 use crate::graph::StreamId;
 use crate::{Network, NodeId};
 
@@ -25,10 +25,10 @@ pub struct Timetable {
 }
 
 impl Timetable {
-    /// Whether some stream has come or gone, or has moved among the times that are awaited or past them.
-    fn is_outdated(&self, streams: &[(StreamId, i64)], awaited: Awaited) -> bool {
+    /// Whether some stream has come or gone, or has passed the time that is awaited.
+    fn is_outdated(&self, streams: &[(StreamId, i64)], awaited: Option<i64>) -> bool {
         let matters = |(&(known, before), &(stream, now)): (&(StreamId, i64), &(StreamId, i64))| {
-            known != stream || now > before && awaited.is_after(before) && now >= awaited.from
+            known != stream || awaited.is_some_and(|time| (before..now).contains(&time))
         };
         self.streams.len() != streams.len() || self.streams.iter().zip(streams).any(matters)
     }
@@ -169,18 +169,22 @@ impl Node {
     /// network that has nothing left to say, and release 0.1.0 told all at once.
     pub(super) fn tell_watermarks(&mut self, network: &Network, is_beat: bool) {
         let (grain, is_eager) = (grain(network), self.is_frozen || self.is_in_format_1);
-        let mut tables = vec![Vec::new(); self.links.len()];
+        // One answer serves all the streams that are about to pass.
+        let (mut tables, mut awaited) =
+            (vec![Vec::new(); self.links.len()], Vec::from_iter(self.links.iter().map(|it| it.peer_awaits)));
         for (&stream, route) in self.routes.iter().filter(|(_, route)| route.watermark.time > Nanos::MIN) {
-            route.to.iter().for_each(|&link| tables[link].push((stream, in_grains(route.watermark.time, grain))));
+            for &link in &route.to {
+                tables[link].push((stream, in_grains(route.watermark.time, grain)));
+                awaited[link].take_if(|time| route.is_about_to_pass(network, *time, self.uptime));
+            }
         }
-        for (link, mut streams) in self.links.iter_mut().zip(tables) {
+        for ((link, mut streams), awaited) in self.links.iter_mut().zip(tables).zip(awaited) {
             streams.sort_by_key(|&(stream, _)| stream);
             link.is_due |= is_beat || is_eager || link.is_pressing;
             let is_news = streams != link.told.streams && !link.is_abandoned;
             link.said += u64::from(is_news);
-            let is_wanted = || {
-                is_eager || link.is_due && !link.outbox.is_empty() || link.told.is_outdated(&streams, link.peer_awaits)
-            };
+            let is_wanted =
+                || is_eager || link.is_due && !link.outbox.is_empty() || link.told.is_outdated(&streams, awaited);
             if (is_beat || is_news && is_wanted()) && link.is_heard(self.beats) {
                 let watermarks =
                     link.told.change_to(Timetable { reached: in_grains(self.ending.reached, grain), streams });
