@@ -140,6 +140,10 @@ pub struct Watermarks {
     pub others: Vec<i64>,
     #[prost(uint32, repeated, tag = 4)]
     pub gone: Vec<u32>,
+    /// Streams that stood level mostly stay so, like those of one site. In turn: how far on in the last table the next
+    /// stream is that does otherwise, and its advance. That holds for the later ones that stood level with it too.
+    #[prost(sint64, repeated, tag = 5)]
+    pub leaders: Vec<i64>,
 }
 
 /// A time in which a source was not waited for.

@@ -68,7 +68,13 @@ pub fn message(graph: &Graph, from: &mut Reader) -> Option<Message> {
             let others =
                 listed.iter().filter_map(|&(stream, advance)| Some([stream.into(), advance?])).flatten().collect();
             let gone = listed.iter().filter(|(_, advance)| advance.is_none()).map(|(stream, _)| *stream).collect();
-            Message::Watermarks(Watermarks { reached, lead: step.wrapping_sub(reached), others, gone })
+            Message::Watermarks(Watermarks {
+                reached,
+                lead: step.wrapping_sub(reached),
+                others,
+                gone,
+                leaders: Vec::new(),
+            })
         }
         2 => Message::Unsubscribe(from.get()?),
         3 => Message::Hosting(Numbers { all: from.get()? }),

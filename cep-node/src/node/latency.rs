@@ -3,7 +3,7 @@
 //! A shard's *way* at a node is the delay from its furthest source to there, and on to its rule's furthest sink. The
 //! sources of a pull include those of its summons, so its way has the round trip.
 
-use cep_lang::{Nanos, SECOND};
+use cep_lang::Nanos;
 
 use super::Node;
 use crate::format::frame::{Delay, Message};
@@ -11,24 +11,31 @@ use crate::graph::ShardId;
 use crate::{Network, NodeId};
 
 /// So many heartbeats lie between two measurements.
-const PERIOD: u64 = 16;
-/// A smaller change of a delay is not told.
-const NOTABLE: Nanos = SECOND / 1000;
+const PERIOD: u64 = 32;
+/// Every node hears of a change of a delay, so it must be one part in so many of the delay, and of the tightest goal.
+const NOTABLE: Nanos = 8;
+
+fn tightest_goal(network: &Network) -> Option<Nanos> {
+    network.graph.units.iter().filter_map(|unit| unit.latency).min()
+}
 
 impl Node {
     pub(super) fn ping(&mut self, network: &Network) {
-        let has_goals = || network.graph.units.iter().any(|unit| unit.latency.is_some());
-        if self.beats % PERIOD == 1 && self.id != network.tree.root && self.is_heard(0) && has_goals() {
+        if self.beats % PERIOD == 1
+            && self.id != network.tree.root
+            && self.is_heard(0)
+            && tightest_goal(network).is_some()
+        {
             self.links[0].send(Message::Ping(self.now));
         }
     }
 
-    pub(super) fn measure_delay(&mut self, sent: Nanos) {
+    pub(super) fn measure_delay(&mut self, network: &Network, sent: Nanos) {
         let (node, sample) = (self.id as u32, self.now.saturating_sub(sent).max(0) / 2);
-        let known = self.delays.get(&node).copied();
+        let (known, goal) = (self.delays.get(&node).copied(), tightest_goal(network).unwrap_or(0));
         // One answer that an outage has held up says little about the link.
-        let nanos = known.map_or(sample, |known| sample.min(4 * known + 10 * NOTABLE));
-        if known.is_none_or(|known| (nanos - known).abs() > NOTABLE.max(known / 8)) {
+        let nanos = known.map_or(sample, |known| sample.min(4 * known + goal / 4));
+        if known.is_none_or(|known| (nanos - known).abs() > known.max(goal) / NOTABLE) {
             self.learn_delay(Delay { node, nanos }, None);
         }
     }

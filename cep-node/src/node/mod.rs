@@ -303,7 +303,7 @@ impl Node {
             Message::Gap(gap) => self.learn_gap(gap, Some(link)),
             Message::Loss(loss) => self.learn_loss(network, loss, Some(link)),
             Message::Ping(sent) => self.links[link].send(Message::Pong(sent)),
-            Message::Pong(sent) => self.measure_delay(sent),
+            Message::Pong(sent) => self.measure_delay(network, sent),
             Message::Delay(delay) => self.learn_delay(delay, Some(link)),
             // The rest is for the machine.
             _ => {}

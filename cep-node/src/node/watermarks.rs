@@ -4,6 +4,8 @@
 //! that is where a single process would stop. So its watermark follows the latest time that the node has
 //! heard of, until a message comes from the root that all sources have ended.
 
+use std::collections::BTreeMap;
+
 use cep_core::place::{NEVER, Watermark};
 use cep_lang::Nanos;
 
@@ -35,14 +37,14 @@ impl Timetable {
 
     /// Becomes `new`, and says how.
     fn change_to(&mut self, new: Timetable) -> Watermarks {
-        let find = |table: &Timetable, stream| {
-            table.streams.binary_search_by_key(&stream, |(known, _)| *known).ok().map(|at| table.streams[at].1)
+        let find = |table: &Timetable, at: usize, stream| {
+            let in_place = table.streams.get(at).filter(|(known, _)| *known == stream);
+            let sought = || table.streams.get(table.streams.binary_search_by_key(&stream, |(known, _)| *known).ok()?);
+            in_place.or_else(sought).map(|(_, watermark)| *watermark)
         };
-        let advance = |(at, &(stream, watermark)): (usize, &(StreamId, i64))| {
-            let in_place = self.streams.get(at).filter(|(known, _)| *known == stream).map(|(_, before)| *before);
-            Some(watermark.wrapping_sub(in_place.or_else(|| find(self, stream))?))
-        };
-        let advances: Vec<_> = new.streams.iter().enumerate().map(advance).collect();
+        let advance =
+            |(at, &(stream, before)): (usize, &(StreamId, i64))| Some(find(&new, at, stream)?.wrapping_sub(before));
+        let advances: Vec<_> = self.streams.iter().enumerate().map(advance).collect();
         // If most streams advance alike, this vote finds by how much.
         let vote = |(leader, lead): (i64, usize), advance: &i64| match lead {
             0 => (*advance, 1),
@@ -50,24 +52,36 @@ impl Timetable {
             _ => (leader, lead - 1),
         };
         let (step, _) = advances.iter().flatten().fold((0, 0), vote);
-        let odd = new.streams.iter().zip(&advances).filter(|(_, advance)| **advance != Some(step));
-        let listed = |(&(stream, watermark), advance): (&(StreamId, i64), &Option<i64>)| {
-            [stream.into(), advance.unwrap_or(watermark.wrapping_sub(new.reached))]
-        };
-        let (others, mut gone) = (odd.flat_map(listed).collect(), Vec::new());
-        if advances.iter().flatten().count() < self.streams.len() {
-            gone.extend(self.streams.iter().map(|&(stream, _)| stream).filter(|&stream| find(&new, stream).is_none()));
+        let (mut by_level, mut last, mut leaders, mut gone) = (BTreeMap::new(), 0, Vec::new(), Vec::new());
+        for (at, (&(stream, before), advance)) in (0..).zip(self.streams.iter().zip(advances)) {
+            match advance {
+                Some(advance) if advance == *by_level.get(&before).unwrap_or(&step) => {}
+                Some(advance) => {
+                    by_level.insert(before, advance);
+                    leaders.extend([at - std::mem::replace(&mut last, at), advance]);
+                }
+                None => gone.push(stream),
+            }
         }
+        let added = new.streams.iter().enumerate().filter(|&(at, &(stream, _))| find(self, at, stream).is_none());
+        let others = added.flat_map(|(_, &(stream, now))| [stream.into(), now.wrapping_sub(new.reached)]).collect();
         let reached = new.reached.wrapping_sub(self.reached);
         let lead = if new.streams.is_empty() { 0 } else { step.wrapping_sub(reached) };
         *self = new;
-        Watermarks { reached, lead, others, gone }
+        Watermarks { reached, lead, others, gone, leaders }
     }
 
-    fn apply(&mut self, Watermarks { reached, lead, others, gone }: &Watermarks) {
+    fn apply(&mut self, Watermarks { reached, lead, others, gone, leaders }: &Watermarks) {
         let step = reached.wrapping_add(*lead);
         self.reached = self.reached.wrapping_add(*reached);
-        self.streams.iter_mut().for_each(|(_, watermark)| *watermark = watermark.wrapping_add(step));
+        let (mut by_level, mut last, mut leaders) = (BTreeMap::new(), 0, leaders.as_chunks().0.iter().peekable());
+        for (at, (_, watermark)) in (0..).zip(&mut self.streams) {
+            if let Some(&[_, advance]) = leaders.next_if(|[further, _]| *further == at - last) {
+                by_level.insert(*watermark, advance);
+                last = at;
+            }
+            *watermark = watermark.wrapping_add(*by_level.get(watermark).unwrap_or(&step));
+        }
         let known = self.streams.len();
         for &[stream, advance] in others.as_chunks().0 {
             match self.streams[..known].binary_search_by_key(&(stream as StreamId), |(known, _)| *known) {
@@ -218,6 +232,16 @@ mod tests {
         };
         let mut told = table(1000);
         assert_eq!(told.change_to(table(1001)).encoded_len(), 2);
+    }
+
+    #[test]
+    fn the_streams_of_a_site_take_the_bytes_of_one() {
+        let table = |round: i64| Timetable {
+            reached: 0,
+            streams: (0..4000).map(|stream| (stream, round * i64::from(stream % 4))).collect(),
+        };
+        let mut told = table(1);
+        assert!(told.change_to(table(2)).encoded_len() <= 12);
     }
 
     #[test]

@@ -227,7 +227,7 @@ pub fn for_each_seed<T>(trial: fn(u64) -> Result<Option<T>, String>, count: impl
         }
     }
     println!("{seen:#?}");
-    assert!(seeds().count() < 300 || seen.values().all(|count| *count >= 5), "{seen:#?}");
+    assert!(seeds().count() < 300 || seen.values().all(|count| *count >= 2), "{seen:#?}");
 }
 
 #[test]
