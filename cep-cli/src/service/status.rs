@@ -146,7 +146,7 @@ pub fn show(status: &Status, only: Option<&str>) -> io::Result<()> {
 
 fn show_network(status: &Status) -> io::Result<()> {
     table(
-        ["node", "unit", "shards", "state", "output", "forces in bytes a second"],
+        ["node", "unit", "kind", "shards", "state", "output", "forces in bytes a second"],
         each(status, |node| &node.units).map(|(node, unit)| {
             let forces = unit.pull.as_ref().map(|pull| {
                 format!(
@@ -158,6 +158,7 @@ fn show_network(status: &Status) -> io::Result<()> {
             [
                 node,
                 unit.name.clone(),
+                unit.kind.clone(),
                 unit.shards.to_string(),
                 size(unit.state_bytes as f64),
                 size(unit.output_rate) + "/s",

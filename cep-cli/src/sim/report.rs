@@ -232,7 +232,7 @@ impl Report {
     pub fn verdict(&self) -> Vec<String> {
         let saving = match self.saving {
             saving @ 1.05.. => format!("links carried {saving:.1} times less than with everything on the root"),
-            _ => "links carried no less than with everything on the root".into(),
+            _ => "with their control traffic, links carried no less than the events that the root would need".into(),
         };
         let idle =
             self.rules.iter().filter(|rule| rule.central > 0 && rule.placed as f64 >= 0.95 * rule.central as f64);

@@ -80,7 +80,6 @@ impl Hub {
             .file("rules.cep", format!("{TYPES}\nrule R {{ {rule} }}"))
             .file("c.toml", self.config.clone() + more);
         let report = simulated(&self.folder, "c.toml", "");
-        println!("{rule}: {} {} {}", report["saving"], report["link_bytes"], report["rules"]);
         assert!(report["matches"].as_u64() >= Some(3), "{}", report["matches"]);
         report
     }
@@ -143,4 +142,22 @@ fn each_site_sums_up_its_own_events_and_is_silent_in_between() {
   replicates by node, into at most 4
 ";
     assert!(said.contains(unit), "{said}");
+}
+
+#[test]
+fn parts_keep_no_long_window_of_events_that_the_rule_would_let_go() {
+    let hub = Hub::connections(1, |_| false);
+    let is_pulled = |rule: &str| {
+        hub.folder.file("rules.cep", format!("{TYPES}\nrule R {{ match {rule}  by ip }}")).file("c.toml", &hub.config);
+        hub.folder.cep("explain c.toml").out.contains("pull R/pull")
+    };
+    for (rule, is_small) in [
+        ("Conn -> Alert  mode recent", false),
+        ("Conn(bytes == 0) -> Conn -> Alert", false),
+        ("Conn -> Alert", true),
+        ("Alert -> Conn -> Conn", true),
+    ] {
+        let found = ["5m", "1h"].map(|within| is_pulled(&format!("{rule}  within {within}")));
+        assert_eq!(found, [true, is_small], "{rule}");
+    }
 }

@@ -157,7 +157,13 @@ impl RuleStage {
 
     /// What it holds, with a sample of at most so many keys.
     pub fn load(&self, most: usize) -> Load {
-        Load { bytes: self.bytes(), ..self.task.operators[0].load(self.task.program.compiled(self.rule), most) }
+        let own = self.task.operators[0].load(self.task.program.compiled(self.rule), most);
+        let in_front = match &self.front {
+            Front::None => 0,
+            Front::Gates(logs) => logs.keys.count(),
+            Front::Panes(panes) => panes.count(),
+        };
+        Load { bytes: self.bytes(), keys: own.keys.max(in_front), ..own }
     }
 
     /// Drops some of its state.

@@ -496,7 +496,7 @@ pub struct Cut {
     pub is_whole: bool,
     /// Whether its sub-patterns test conditions, and are cut under `recent` too. Those of release 0.1.0 did neither.
     #[prost(bool, tag = 4)]
-    pub is_fine: bool,
+    pub is_after_format_1: bool,
     /// For each step, how many links lie between the root and the nearest node that feeds it.
     #[prost(uint32, repeated, tag = 5)]
     pub depths: Vec<u32>,

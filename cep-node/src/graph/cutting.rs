@@ -1,7 +1,8 @@
 //! Where a pattern can be cut.
 
 use cep_core::exec::SubPattern;
-use cep_lang::plan::{Matching, Mode, Pattern, Rule, StepSet};
+use cep_lang::SECOND;
+use cep_lang::plan::{Matching, Mode, Nfa, Pattern, Rule, StepSet};
 
 use crate::format::frame::Cut;
 
@@ -50,7 +51,10 @@ impl Cut {
     fn gates(&self, rule: &Rule, candidates: Vec<Pattern>) -> Vec<Gate> {
         let gate = |pattern: Pattern| {
             let inner = if self.is_alike(pattern.steps()) { Vec::new() } else { self.runs(&pattern, pattern.steps()) };
-            Some(Gate { sought: SubPattern::new(rule, &pattern, self.is_fine)?, inner: self.gates(rule, inner) })
+            Some(Gate {
+                sought: SubPattern::new(rule, &pattern, self.is_after_format_1)?,
+                inner: self.gates(rule, inner),
+            })
         };
         candidates.into_iter().filter(|part| part.fewest_events() > 1).filter_map(gate).collect()
     }
@@ -76,13 +80,13 @@ pub fn parts(rule: &Rule, matching: &Matching, cut: &Cut) -> Result<Parts, Strin
         parts.gates.retain(|gate| !moves_whole && !gate.steps().meets(pulled));
         let term = terms(pattern).into_iter().find(|term| term.steps() == summoner && term.fewest_events() > 0);
         let alone = term.filter(|_| parts.gates.iter().all(|gate| !gate.steps().meets(summoner)));
-        let sought = alone.and_then(|term| SubPattern::new(rule, term, cut.is_fine));
+        let sought = alone.and_then(|term| SubPattern::new(rule, term, cut.is_after_format_1));
         parts.gates.extend(sought.map(|sought| Gate { sought, inner: Vec::new() }));
         parts.pull = parts.gates.iter().position(|gate| gate.steps().meets(summoner)).map(|gate| (pulled, gate));
     }
     let is_independent = match matching.mode {
         Mode::First | Mode::Continuous | Mode::All => true,
-        Mode::Recent | Mode::RecentOnce => cut.is_fine && newer_runs_began_later(matching),
+        Mode::Recent | Mode::RecentOnce => cut.is_after_format_1 && newer_runs_began_later(matching),
         Mode::Chronicle | Mode::Cumulative => false,
     };
     Err(match matching.mode {
@@ -90,10 +94,28 @@ pub fn parts(rule: &Rule, matching: &Matching, cut: &Cut) -> Result<Parts, Strin
         _ if cut.is_whole => KEPT_WHOLE.into(),
         _ if matching.strict => "`strict` must see every event".into(),
         _ if rule.warmup.is_some() => "`warmup` must see the first event".into(),
+        Mode::Recent | Mode::RecentOnce if cut.is_after_format_1 && !is_independent => {
+            "under `mode recent` only a chain of steps is cut, which may begin with `(A and B)`".into()
+        }
         mode if !is_independent => format!("under `mode {}` attempts depend on one another", mode.name()),
+        Mode::Recent | Mode::RecentOnce if is_long(matching) => {
+            "under `mode recent` it keeps a few events for each key, and parts would keep those of over 5 minutes"
+                .into()
+        }
         _ if moves_whole && parts.pull.is_none() => MOVES_WHOLE.into(),
         _ => return Ok(parts),
     })
+}
+
+/// Parts hold events for a window. Those that the rule itself would not keep must not fill a node.
+fn is_long(matching: &Matching) -> bool {
+    matching.within > Some(300 * SECOND)
+}
+
+/// Whether the events that must wait for a summons by these steps take little more room than the rule would give them.
+pub fn can_wait_for(rule: &Rule, matching: &Matching, summoner: StepSet) -> bool {
+    let opening = matching.nfa.states[Nfa::START].awaited;
+    !is_long(matching) || (opening | summoner).covers(met_by_then(rule, matching, summoner))
 }
 
 pub const KEPT_WHOLE: &str = "it has kept its state since it ran in one piece";

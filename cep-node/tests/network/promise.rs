@@ -90,7 +90,7 @@ fn random_cut(rng: &mut Rng, rule: &Rule) -> Cut {
         depths = (0..depths.len() as u32).rev().map(|depth| depth.min(depths.len().saturating_sub(2) as u32)).collect();
     }
     let pulled = if rng.u32(..3) == 0 { taking & !summoner & rng.u64(..) } else { 0 };
-    Cut { alike: depths.clone(), depths, pulled, summoner, is_fine: true, is_remote: true, ..Cut::default() }
+    Cut { alike: depths.clone(), depths, pulled, summoner, is_after_format_1: true, is_remote: true, ..Cut::default() }
 }
 
 pub fn random_demands(rng: &mut Rng, program: &Program, nodes: usize) -> Vec<Demands> {

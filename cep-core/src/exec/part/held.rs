@@ -1,6 +1,6 @@
 //! The events that a gate or its rule holds for each key. They span one window.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use cep_lang::{Nanos, Value};
 use foldhash::HashMap;
@@ -92,7 +92,7 @@ impl Held {
 pub struct Holdings {
     keys: HashMap<Key, Held>,
     /// Each key once, with a time before which it cannot be forgotten.
-    expiries: VecDeque<(Nanos, Key)>,
+    expiries: BTreeSet<(Nanos, Key)>,
     event_bytes: usize,
     /// How long an event is kept, and how many gates each key has.
     span: Nanos,
@@ -101,7 +101,7 @@ pub struct Holdings {
 
 impl Holdings {
     pub fn new(span: Nanos, gates: usize) -> Holdings {
-        Holdings { keys: HashMap::default(), expiries: VecDeque::new(), event_bytes: 0, span, gates }
+        Holdings { keys: HashMap::default(), expiries: BTreeSet::new(), event_bytes: 0, span, gates }
     }
 
     pub fn has(&self, key: &[Value]) -> bool {
@@ -120,7 +120,7 @@ impl Holdings {
     /// Changes what a key holds at this time.
     pub fn change<T>(&mut self, key: &Key, now: Nanos, change: impl FnOnce(&mut Held) -> T) -> T {
         let held = self.keys.entry(key.clone()).or_insert_with(|| {
-            self.expiries.push_back((now.saturating_add(self.span), key.clone()));
+            self.expiries.insert((now.saturating_add(self.span), key.clone()));
             Held { open_until: vec![Nanos::MIN; self.gates], ..Held::default() }
         });
         self.event_bytes -= held.bytes;
@@ -132,16 +132,22 @@ impl Holdings {
 
     /// Forgets the keys that hold nothing of use from `time` on.
     pub fn pass(&mut self, time: Nanos) {
-        while let Some((_, key)) = self.expiries.pop_front_if(|(due, _)| *due <= time) {
+        while self.expiries.first().is_some_and(|(due, _)| *due <= time)
+            && let Some((_, key)) = self.expiries.pop_first()
+        {
             let due = |held: &Held| {
                 let times = held.events.back().map(|(last, _)| &last.place.time).into_iter().chain(held.began.values());
                 times.map(|time| time.saturating_add(self.span)).chain(held.open_until.iter().copied()).max()
             };
             match self.keys.get(&key).and_then(due) {
-                Some(due) if due > time => self.expiries.push_back((due, key)),
+                Some(due) if due > time => _ = self.expiries.insert((due, key)),
                 _ => self.event_bytes -= self.keys.remove(&key).map_or(0, |held| held.bytes),
             }
         }
+    }
+
+    pub fn count(&self) -> usize {
+        self.keys.len()
     }
 
     /// Roughly how much memory it holds.
@@ -191,10 +197,26 @@ impl Holdings {
             (held.open_until.len() == self.gates).then_some(())?;
             if owns(&key) {
                 self.event_bytes += held.bytes;
-                self.expiries.push_back((stored.expiry, key.clone()));
+                self.expiries.insert((stored.expiry, key.clone()));
                 self.keys.insert(key, held);
             }
         }
         Some(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_that_stays_open_keeps_no_other() {
+        let mut holdings = Holdings::new(10, 1);
+        holdings.change(&[Value::Int(0)].into_iter().collect(), 0, |held| held.open_until[0] = 5000);
+        for now in 1..1000 {
+            holdings.pass(now);
+            holdings.change(&[Value::Int(now)].into_iter().collect(), now, |_| ());
+        }
+        assert_eq!(holdings.count(), 11);
     }
 }

@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use cep_lang::plan::{Aggregate, Rule, Shape, StepSet, Window, Windowing};
+use cep_lang::plan::{Aggregate, Aggregation, Rule, Shape, StepSet, Window, Windowing};
 use cep_lang::{Nanos, Value};
 use foldhash::HashMap;
 
@@ -20,8 +20,9 @@ use crate::place::{NEVER, Place};
 use crate::program::Program;
 use crate::snapshot::{self, Numbering};
 
-/// The rule merges all of a key's panes for each window.
-const MOST_PANES: Nanos = 360;
+/// The rule merges all of a key's panes for each window. Those of a distinct count may be as large as their events.
+const MOST_PANES: Nanos = 60;
+const MOST_PANES_OF_VALUES: Nanos = 12;
 
 /// The length of a rule's windows, and that of its panes.
 fn lengths(rule: &Rule) -> Option<(Nanos, Nanos)> {
@@ -36,13 +37,23 @@ pub fn why_no_partials(program: &Program, rule: usize) -> Option<&'static str> {
     let sees_each = matches!(rule.shape, Shape::Window(Windowing { seen_within: Some(_), .. }));
     Some(match () {
         _ if !rule.aggregates.iter().all(Accumulator::can_merge) => {
-            "only counts, distinct counts, minima, maxima, and sums and averages of ints and durations are merged"
+            match rule.aggregates.iter().any(|it| matches!(it.function, Aggregation::Latest | Aggregation::List)) {
+                true => "it reads a step's events or their fields, and not only aggregates of them",
+                false => {
+                    "only counts, distinct counts, minima, maxima, and sums and averages of ints and durations are merged"
+                }
+            }
         }
         _ if sees_each || !rule.until.is_empty() || rule.warmup.is_some() => {
             "`until`, `warmup` and `if seen within` must see each event"
         }
         _ if layout.keys_share_events || layout.detail != Detail::Values => "one event may count for several keys",
-        _ if size % every != 0 || size / every > MOST_PANES => "its length is not its `every` times 1 to 360",
+        _ if size % every != 0 || size / every > MOST_PANES => "its length is not its `every` times 1 to 60",
+        _ if size / every > MOST_PANES_OF_VALUES
+            && rule.aggregates.iter().any(|it| it.function == Aggregation::CountDistinct) =>
+        {
+            "it counts distinct values over more than 12 times its `every`"
+        }
         _ => return None,
     })
 }
@@ -168,6 +179,10 @@ impl Panes {
         });
         pass(self, watermark);
         made
+    }
+
+    pub fn count(&self) -> usize {
+        self.keys.len()
     }
 
     /// Roughly how much memory it holds.

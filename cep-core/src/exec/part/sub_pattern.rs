@@ -25,7 +25,7 @@ pub struct SubPattern {
     /// Whether its gate stays open for a window after the attempts are over, so that a replay at the next opening meets
     /// no match. That is needless where a match ends no other attempt, or leaves its key with nothing to replay.
     pub(super) lingers: bool,
-    is_fine: bool,
+    is_after_format_1: bool,
 }
 
 /// A condition on one step or two.
@@ -95,10 +95,10 @@ impl Join {
 }
 
 impl SubPattern {
-    /// Gives nothing past the limit on states. Unless it `is_fine`, it opens as in release 0.1.0.
-    pub fn new(rule: &Rule, pattern: &Pattern, is_fine: bool) -> Option<SubPattern> {
+    /// Gives nothing past the limit on states. Unless it `is_after_format_1`, it opens as in release 0.1.0.
+    pub fn new(rule: &Rule, pattern: &Pattern, is_after_format_1: bool) -> Option<SubPattern> {
         let Shape::Pattern(matching) = &rule.shape else { return None };
-        let singles = if is_fine { single_steps(pattern) } else { StepSet::NONE };
+        let singles = if is_after_format_1 { single_steps(pattern) } else { StepSet::NONE };
         let of_steps =
             singles.iter().flat_map(|step| rule.steps[step].relations.iter().map(move |it| (it, Some(step))));
         let all = of_steps.chain(rule.checks.iter().map(|check| (&check.condition, None)));
@@ -110,8 +110,8 @@ impl SubPattern {
             pattern: pattern.clone(),
             nfa: Nfa::of_part(pattern)?,
             joins,
-            lingers: !(is_fine && is_brief),
-            is_fine,
+            lingers: !(is_after_format_1 && is_brief),
+            is_after_format_1,
         })
     }
 
@@ -125,7 +125,7 @@ impl SubPattern {
         let join = |Join { expr, owner, .. }: &Join| {
             (*owner, name(owner.unwrap_or(0), expr), Vec::from_iter(expr.vars().into_iter().map(read)))
         };
-        self.is_fine
+        self.is_after_format_1
             .then(|| format!("{:?}", (&self.pattern, self.lingers, Vec::from_iter(self.joins.iter().map(join)))))
     }
 
@@ -143,7 +143,7 @@ impl SubPattern {
         // No attempt that this event can complete the sub-pattern for has begun later.
         let began = self.weigh(held, whose, event).min(completed);
         if let Some(until) = held.open_until.last_mut().filter(|_| began > too_old) {
-            let over = (if self.is_fine { began } else { now }).saturating_add(analysis.reach);
+            let over = (if self.is_after_format_1 { began } else { now }).saturating_add(analysis.reach);
             *until = over.saturating_add(if self.lingers { analysis.within } else { 0 }).max(*until);
         }
         true

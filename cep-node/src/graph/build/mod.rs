@@ -330,7 +330,7 @@ impl<'b> Builder<'b> {
         let cut = demands.cut.clone().unwrap_or_else(|| self.choose_cut(rule, demands, &by, &all));
         let cut = Cut { shares: parts as u32, ..cut };
         // Release 0.1.0 did not cut a rule that was spread, and did not note that in its cut.
-        let added = match parts > 0 && (cut.is_whole || !cut.is_fine) {
+        let added = match parts > 0 && (cut.is_whole || !cut.is_after_format_1) {
             true => Err("its keys are spread over several nodes".into()),
             false => self.add_parts(rule, &cut, &by, &all),
         };

@@ -56,7 +56,7 @@ impl Builder<'_> {
             depths: nodes.iter().map(depth).collect(),
             is_held: demands.node.is_some() || !demands.needs.is_empty(),
             is_whole: self.is_process || !demands.spread.is_empty(),
-            is_fine: true,
+            is_after_format_1: true,
             is_remote: self.is_remote(rule, by, feeds, demands.node),
             ..Cut::default()
         };
@@ -95,7 +95,8 @@ impl Builder<'_> {
         let summoner = gates.iter().map(|gate| &gate.sought.pattern).chain(needed).min_by_key(|it| frequency(it))?;
         let frequent = free.iter().filter(|term| frequency(term) > frequency(summoner)).map(|term| term.steps());
         let pulled: StepSet = frequent.filter(|steps| is_remote(*steps)).collect();
-        (!pulled.is_empty()).then(|| (summoner.steps().bits(), pulled.bits()))
+        (!pulled.is_empty() && cutting::can_wait_for(written, matching, summoner.steps()))
+            .then(|| (summoner.steps().bits(), pulled.bits()))
     }
 
     /// What shards read that take these feeds as they are.
