@@ -117,7 +117,7 @@ pub fn trial_of(mut case: Case, seed: u64, kind: Senders) -> Result<Option<(Arc<
         sources.iter_mut().map(|(source, lines)| sender(rng, source, lines, (start, end), (heartbeat, kind))).collect();
     let Some(expected) = in_one_process(program, &sources, drain, Some(end)) else { return Ok(None) };
 
-    let (sinks, demands) = (random_sinks(rng, program, nodes), random_demands(rng, program, nodes));
+    let (sinks, mut demands) = (random_sinks(rng, program, nodes), random_demands(rng, program, nodes));
     let terms = Terms {
         heartbeat,
         drain,
@@ -132,6 +132,10 @@ pub fn trial_of(mut case: Case, seed: u64, kind: Senders) -> Result<Option<(Arc<
     };
     let own = sources.iter().map(|(source, _)| source.clone()).collect();
     let network = live(Network::new(program, tree, own, sinks, demands.clone(), terms));
+    // As in a deployment, a rule keeps its cut while it keeps events that no history has.
+    if kind == Senders::Forgetful {
+        demands.iter_mut().zip(&network.graph.cuts.rules).for_each(|(demands, cut)| demands.cut = Some(cut.clone()));
+    }
     let mut variant = |_| {
         let case = if rng.bool() { edited(rng, case.clone()) } else { case.clone() };
         variant(rng, case, &network, &demands).map(live)
@@ -180,4 +184,10 @@ fn the_net_of_each_sink_is_that_of_the_sorted_records() {
             ]
         },
     );
+}
+
+#[test]
+fn a_late_event_may_pass_an_id_from_a_match_after_an_edit_to_one_before() {
+    let (_, outcome) = trial_of(Case::new(7095), 7095, Senders::Late).unwrap().unwrap();
+    assert!(outcome.reloads > 0 && outcome.sinks.iter().flatten().any(|it| it.revision() > 0));
 }

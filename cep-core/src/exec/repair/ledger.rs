@@ -4,7 +4,7 @@
 //! its corrections must be put in terms of those that were.
 
 use cep_lang::Nanos;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 
 use super::corrections::Corrections;
@@ -93,12 +93,14 @@ impl Corrections {
             true
         });
         self.withdrawn.sort_by(|one, other| one.place.cmp(&other.place));
+        // A match that began after the edit may leave its id to one that began before.
+        let freed = HashSet::from_iter(self.withdrawn.iter().filter_map(|made| made.id));
         self.found.retain(|made| {
             let known = of_earlier(made).and_then(|(key, _)| keys.get_mut(&key));
             let (Some((standing, unsent)), Product::Match(found)) = (known, &made.product) else { return true };
             // What only takes the place of a match that nobody had is no news either.
             let replaces = std::mem::replace(unsent, unsent.saturating_sub(1)) > 0;
-            !replaces && standing.iter().all(|sent| sent.id != found.id)
+            !replaces && (freed.contains(&found.id) || standing.iter().all(|sent| sent.id != found.id))
         });
     }
 }
