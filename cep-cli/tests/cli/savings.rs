@@ -114,7 +114,8 @@ fn rare_alerts_pull_connections_and_delay_a_match_by_one_round_trip_at_most() {
         let pushed = hub.report(&rule, "placement.rules.R.latency = '150ms'");
         assert_eq!(pushed["placement"]["R/pull"], json!(["hub"]));
         let [pulled, pushed] = [pulled, pushed].map(|report| report["rules"][0]["latency"].as_f64().unwrap());
-        assert!(pulled <= pushed + 0.2, "{pulled} against {pushed} seconds");
+        // A node acts once a pulse, and so a round trip may begin up to 20 ms later.
+        assert!(pulled <= pushed + 0.2 + 0.02, "{pulled} against {pushed} seconds");
     }
 }
 

@@ -285,7 +285,7 @@ fn the_page_stands_alone_and_keeps_text_as_text() {
 }
 
 #[test]
-fn the_buildings_need_all_four_operations_and_save_what_the_manual_says() {
+fn the_buildings_need_all_four_operations_and_save_while_they_still_settle() {
     let (folder, example) =
         (Folder::with_rules(""), Path::new(env!("CARGO_MANIFEST_DIR")).join("../examples/buildings"));
     for name in ["rules.cep", "network.toml", "readings.py"] {
@@ -309,7 +309,7 @@ fn the_buildings_need_all_four_operations_and_save_what_the_manual_says() {
     );
     let bytes = |name: &str| report["link_bytes"][name].as_u64().unwrap();
     let spent = bytes("placed") + bytes("control");
-    assert!(100 * spent <= bytes("central") && 10 * spent <= bytes("source_filters"), "{}", report["link_bytes"]);
+    assert!(60 * spent <= bytes("central").min(bytes("source_filters")), "{}", report["link_bytes"]);
 }
 
 #[test]

@@ -94,7 +94,8 @@ impl Builder<'_> {
         let needed = free.iter().copied().filter(|term| term.fewest_events() > 0);
         let summoner = gates.iter().map(|gate| &gate.sought.pattern).chain(needed).min_by_key(|it| frequency(it))?;
         let frequent = free.iter().filter(|term| frequency(term) > frequency(summoner)).map(|term| term.steps());
-        let pulled: StepSet = frequent.filter(|steps| is_remote(*steps)).collect();
+        let has_home = |steps| of_steps(feeds, steps).iter().any(|feed| self.home(rule, feed).is_some());
+        let pulled: StepSet = frequent.filter(|&steps| is_remote(steps) && has_home(steps)).collect();
         (!pulled.is_empty() && cutting::can_wait_for(written, matching, summoner.steps()))
             .then(|| (summoner.steps().bits(), pulled.bits()))
     }
