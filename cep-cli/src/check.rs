@@ -3,17 +3,17 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use cep_dist::config::Config;
-
 use crate::failure::Failure;
-use crate::rule_files;
+use crate::rule_files::{RuleFiles, Sigma};
 use crate::words::{counted, in_colour, tell};
 
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Rule files, which are compiled together, or a config that names them
-    #[arg(required = true)]
+    #[arg(required_unless_present = "sigma")]
     files: Vec<PathBuf>,
+    #[command(flatten)]
+    sigma: Sigma,
     /// Exit with 1 if there is a warning
     #[arg(long)]
     deny_warnings: bool,
@@ -21,17 +21,20 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments) -> Result<bool, Failure> {
     let config = crate::config::among(&arguments.files)?;
-    let program = rule_files::compile(&config.as_ref().map_or_else(|| arguments.files.clone(), Config::rule_files))?;
+    let files = RuleFiles::new(arguments.files.clone(), &arguments.sigma, config.as_ref());
+    let compiled = RuleFiles { names_all: true, ..files }.compile()?;
+    let (has_left_out, program) = (compiled.has_left_out, compiled.program());
     config.iter().try_for_each(|config| config.check(&program))?;
     let plan = &program.plan;
     if let Some(warnings) = &plan.warnings {
         tell(if in_colour() { warnings.colored() } else { warnings.to_string() });
-        if arguments.deny_warnings {
-            tell("error: there are warnings, and --deny-warnings allows none");
-            return Ok(false);
-        }
     }
-    let parts = [(plan.declared().len(), "event type"), (plan.rules.len(), "rule"), (plan.tests.len(), "test")];
+    if arguments.deny_warnings && (has_left_out || plan.warnings.is_some()) {
+        tell("error: there are warnings, and --deny-warnings allows none");
+        return Ok(false);
+    }
+    let rules = plan.rules.iter().filter(|rule| !rule.is_implied).count();
+    let parts = [(plan.declared().len(), "event type"), (rules, "rule"), (plan.tests.len(), "test")];
     writeln!(io::stdout(), "ok: {}", parts.map(|(count, noun)| counted(count as u64, noun)).join(", "))?;
     Ok(true)
 }

@@ -12,13 +12,15 @@ use cep_node::{Network, Terms};
 use crate::failure::Failure;
 use cep_dist::config::{Config, Reading};
 
-use crate::rule_files;
+use crate::rule_files::{RuleFiles, Sigma};
 
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Rule files, which are compiled together, or a config that names them
-    #[arg(required = true)]
+    #[arg(required_unless_present = "sigma")]
     files: Vec<PathBuf>,
+    #[command(flatten)]
+    sigma: Sigma,
     /// How to draw it
     #[arg(long, value_enum, default_value_t = Drawing::Text)]
     format: Drawing,
@@ -33,7 +35,7 @@ enum Drawing {
 
 pub fn run(arguments: &Arguments) -> Result<bool, Failure> {
     let config = crate::config::among(&arguments.files)?;
-    let program = rule_files::compile(&config.as_ref().map_or_else(|| arguments.files.clone(), Config::rule_files))?;
+    let program = RuleFiles::new(arguments.files.clone(), &arguments.sigma, config.as_ref()).compile()?.program();
     let graph = Graph::of(&program.plan);
     let drawn = match arguments.format {
         Drawing::Text => as_text(&program, config.as_ref())?,

@@ -5,6 +5,7 @@ mod check;
 mod completions;
 mod explain;
 mod fmt;
+mod import;
 mod infer;
 mod lsp;
 mod repl;
@@ -47,6 +48,9 @@ enum Command {
     Sql(sql::Arguments),
     /// Write event declarations for a sample of input
     Infer(infer::Arguments),
+    /// Translate rules from another language
+    #[command(subcommand)]
+    Import(import::Command),
     /// Check rule files for mistakes
     Check(check::Arguments),
     /// Run the tests in rule files
@@ -74,6 +78,7 @@ fn main() -> ExitCode {
         Command::Why(arguments) => why::run(&arguments),
         Command::Sql(arguments) => sql::run(&arguments),
         Command::Infer(arguments) => infer::run(&arguments),
+        Command::Import(command) => import::run(&command),
         Command::Check(arguments) => check::run(&arguments),
         Command::Test(arguments) => test::run(&arguments),
         Command::Fmt(arguments) => fmt::run(&arguments),

@@ -22,7 +22,7 @@ pub struct Counts {
     pub repaired: u64,
     /// How often a rule passed over an event because its key had a null.
     pub null_keys: u64,
-    /// Matches, less those that were withdrawn.
+    /// Matches, less those that were withdrawn and those of hidden rules.
     pub matches: u64,
     /// Absences that [`finish`](crate::Engine::finish) could not confirm.
     pub still_open: u64,
@@ -46,7 +46,7 @@ impl RecordCounts {
     }
 
     /// These, with the totals of the rules.
-    pub fn with(self, rules: &[RuleCounts]) -> Counts {
+    pub fn with(self, rules: &[RuleCounts], is_hidden: impl Fn(usize) -> bool) -> Counts {
         let RecordCounts { read, ignored, rejected, bad_values, late, repaired } = self;
         let sum = |count: fn(&RuleCounts) -> u64| rules.iter().map(count).sum();
         Counts {
@@ -57,7 +57,7 @@ impl RecordCounts {
             late,
             repaired,
             null_keys: sum(|rule| rule.null_keys),
-            matches: sum(|rule| rule.matches),
+            matches: rules.iter().enumerate().filter(|(at, _)| !is_hidden(*at)).map(|(_, rule)| rule.matches).sum(),
             still_open: sum(|rule| rule.still_open),
             dropped: sum(|rule| rule.dropped + rule.overflows),
         }

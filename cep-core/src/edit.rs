@@ -73,6 +73,7 @@ impl<'p> Version<'p> {
     /// Steps of different types may spell it differently, so it goes by its names and by one step.
     fn key(self) -> Vec<String> {
         let mut spellings = self.of_steps(|step, name| step.key.iter().map(name).collect::<Vec<_>>().join(", "));
+        spellings.truncate(self.rule.steps.len() - self.rule.clocks.iter().count());
         spellings.iter_mut().for_each(|spelling| spelling.insert_str(0, &self.rule.key.join(",")));
         spellings
     }
@@ -109,7 +110,7 @@ impl<'p> Version<'p> {
         let filters = self.of_steps(|step, name| Vec::from_iter(step.filters.iter().map(|it| name(&it.expr))));
         let bounds = match shape {
             Shape::Pattern(matching) => format!("{:?}", (matching.within, &matching.absent_after)),
-            Shape::Window(windowing) => format!("{windowing:?}"),
+            Shape::Window(windowing) => format!("{:?}", (windowing, self.zone())),
         };
         let (section, rest) = (self.program.section(self.number as u32), (clear.is_some(), suppress, warmup));
         let stored = (section.columns, section.aggregates);
@@ -118,12 +119,20 @@ impl<'p> Version<'p> {
 
     /// What decides whether its state is a match, and the rows of the tables that it reads after its filters.
     fn verdicts(self) -> (Vec<String>, Vec<&'p HashMap<Value, Vec<Value>>>) {
-        let Rule { steps, checks, each, clear, aggregates, .. } = self.rule;
+        let Rule { steps, checks, each, clear, aggregates, is_listed, .. } = self.rule;
         let of_steps = steps.iter().flat_map(|step| &step.relations).chain(each.iter().flat_map(|each| &each.checks));
         let judged = Vec::from_iter(checks.iter().map(|check| &check.condition).chain(clear).map(|it| &it.expr));
-        let read = of_steps.map(|it| &it.expr).chain(aggregates.iter().map(|it| &it.argument)).chain(judged.clone());
+        let read = of_steps
+            .map(|it| &it.expr)
+            .chain(aggregates.iter().flat_map(|it| &it.arguments))
+            .chain(is_listed)
+            .chain(judged.clone());
         let rows = |part: &'p Expr| if let Expr::Lookup(table, ..) = part { Some(&table.rows) } else { None };
         (judged.iter().map(|it| it.name(&[])).collect(), read.flat_map(Expr::parts).filter_map(rows).collect())
+    }
+
+    fn zone(self) -> Option<&'p str> {
+        self.rule.zone.as_ref()?.iana_name()
     }
 
     fn within(self) -> Nanos {
@@ -243,7 +252,7 @@ impl<'p> Edit<'p> {
                             (window.count, window.partials) = (key.events.len() as u64, Vec::new());
                         }
                         (Window::Every { size, every }, Window::Every { size: to, every: each }) => {
-                            ((size, every) == (to, each)).then_some(())?
+                            ((size, every, self.old.zone()) == (to, each, self.new.zone())).then_some(())?
                         }
                         _ => {}
                     }

@@ -1,7 +1,7 @@
 //! What a rule needs of each event: a key, and a row of values computed once, on the way in.
 
 use cep_lang::Value;
-use cep_lang::plan::{Expr, Plan, Rule, Shape, StepSet, TypeId, Var};
+use cep_lang::plan::{Aggregation, Expr, Plan, Rule, Shape, StepSet, TypeId, Var};
 
 use crate::snapshot::{Column, Columns};
 use crate::witness::Witness;
@@ -30,6 +30,8 @@ pub struct Layout {
     pub keys_share_events: bool,
     /// Whether its key is read before there is a match.
     pub reads_key: bool,
+    /// Whether it has a `time_while`.
+    pub measures_time: bool,
     /// The slot of each aggregate's argument, unless that is just a count of events.
     arguments: Vec<Option<usize>>,
     /// For each step, the slots of the fields that conditions across steps read.
@@ -71,13 +73,16 @@ impl Layout {
         Layout {
             detail,
             witnesses,
-            keys_share_events: ports.iter().filter(|port| !rule.until.covers(port.steps)).count() > 1
-                && !rule.key.is_empty(),
+            keys_share_events: ports.iter().filter(|port| !(rule.until | rule.clocks).covers(port.steps)).count() > 1
+                && !rule.key.is_empty()
+                || rule.has_list_key && rule.clocks.is_empty(),
             ports,
             slots: all,
             kept: retained,
             reads_key: detail == Detail::Misses
+                || rule.is_listed.is_some()
                 || conditions.flat_map(|condition| condition.expr.vars()).any(|var| matches!(var, Var::Key(_))),
+            measures_time: rule.aggregates.iter().any(|it| it.function == Aggregation::TimeWhile),
             arguments,
             fields,
         }

@@ -30,6 +30,7 @@ pub mod exec;
 pub mod order;
 #[doc(hidden)]
 pub mod route;
+mod text;
 
 mod operator;
 

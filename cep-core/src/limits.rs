@@ -12,3 +12,5 @@ pub const EVENTS_IN_MATCHES_AT_ONCE: usize = 4_000_000;
 pub const DEFAULT_STATE_BYTES: usize = 2 << 30;
 /// How late an event of a live source may be and still be repaired, and for how long its records are kept.
 pub const DEFAULT_REPAIR: cep_lang::Nanos = 3600 * cep_lang::SECOND;
+/// For how many periods `always` goes on without any event, so that one far-off date cannot make windows without end.
+pub const SILENT_PERIODS: i64 = 100_000;

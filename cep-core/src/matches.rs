@@ -186,6 +186,11 @@ pub fn reported(found: &Match) -> &Reported {
     &found.reported
 }
 
+/// Whether it is given out only where its rule is named.
+pub fn is_hidden(found: &Match) -> bool {
+    found.program.plan.rules[found.reported.rule as usize].is_hidden
+}
+
 /// A match's events, as a list of objects.
 pub fn listed_events(found: &Match) -> Value {
     let Reported { rule, events, .. } = &found.reported;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cep_lang::plan::{Expr, Plan, Shape, Window};
+use cep_lang::plan::{Expr, Plan, Shape, StepSet, Window};
 use cep_lang::{Nanos, Value};
 
 use crate::batch::Batch;
@@ -152,7 +152,12 @@ impl Program {
     /// The fields that a rule reads of an event once it is known to fit `step`, with repeats.
     pub fn fields_read_later(&self, rule: usize, step: usize) -> impl Iterator<Item = usize> {
         let compiled = self.compiled(rule as u32);
-        let slots = compiled.layout.slots.iter().filter(move |slot| slot.steps.has(step)).map(|slot| &slot.expr);
+        let slots = compiled
+            .layout
+            .slots
+            .iter()
+            .filter(move |slot| slot.steps.has(step))
+            .map(move |slot| slot.expr_for(StepSet::of(step)));
         compiled.rule.steps[step].key.iter().chain(slots).flat_map(Expr::fields)
     }
 

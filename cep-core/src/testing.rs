@@ -19,12 +19,24 @@ pub struct Outcome {
     pub first_difference: Option<usize>,
 }
 
-/// Runs one of the program's tests.
+/// Runs one of the program's tests that has no `line`.
 pub fn run_test(program: &Arc<Program>, test: &Test) -> Outcome {
-    let own = program.plan.with_rows_of(test).map(|plan| Program::new(plan, FastPaths::default()));
-    let program = own.as_ref().unwrap_or(program);
-    let mut found = Vec::new();
-    Runtime::new(program, 0, Some(0), limits::DEFAULT_STATE_BYTES).play(&test.timeline, &mut |one| found.push(one));
+    let program = program_for(program, test);
+    finish_test(&program, test, Runtime::new(&program, 0, Some(0), limits::DEFAULT_STATE_BYTES), Vec::new())
+}
+
+/// The program with the rows that a test gives to its tables.
+pub fn program_for(program: &Arc<Program>, test: &Test) -> Arc<Program> {
+    program.plan.with_rows_of(test).map_or_else(|| Arc::clone(program), |plan| Program::new(plan, FastPaths::default()))
+}
+
+/// Runs the rest of a test, on a runtime that has had its lines and `found` these matches.
+pub fn finish_test(program: &Program, test: &Test, mut runtime: Runtime, mut found: Vec<Match>) -> Outcome {
+    let start = runtime.now().unwrap_or(0);
+    for (time, sample) in &test.timeline {
+        runtime.play_one(start.saturating_add(*time), sample.as_ref(), &mut |one| found.push(one));
+    }
+    found.retain(|found| test.covers(&program.plan, found.reported.rule as usize));
     let agree =
         |at: &usize| test.expected.get(*at).zip(found.get(*at)).is_some_and(|(sample, found)| fulfils(found, sample));
     let expected = test.expected.iter().map(|sample| {

@@ -49,6 +49,7 @@ pub struct Report {
     pub(crate) records: RecordCounts,
     /// What happened to each rule.
     pub rules: Vec<RuleCounts>,
+    pub(crate) is_hidden: Vec<bool>,
     /// Bytes read from all inputs.
     pub bytes: u64,
     /// The format of each input that had records.
@@ -68,7 +69,7 @@ pub struct Report {
 impl Report {
     /// The totals.
     pub fn counts(&self) -> Counts {
-        self.records.with(&self.rules)
+        self.records.with(&self.rules, |rule| self.is_hidden[rule])
     }
 
     pub(crate) fn add(&mut self, decoded: &Decoded) {

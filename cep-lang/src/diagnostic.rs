@@ -175,6 +175,12 @@ impl Report {
 pub struct Warnings(Report);
 
 impl Warnings {
+    /// Those in the files from this number on, if there are any.
+    pub fn of_files_from(mut self, first: usize) -> Option<Warnings> {
+        self.0.diagnostics.retain(|it| it.span.file >= first);
+        Some(self).filter(|it| !it.0.diagnostics.is_empty())
+    }
+
     pub(crate) fn into_problems(self) -> Vec<Problem> {
         self.0.into_problems()
     }
@@ -196,7 +202,9 @@ impl fmt::Display for Warnings {
 pub struct CompileError(Report);
 
 impl CompileError {
-    pub(crate) fn into_problems(self) -> Vec<Problem> {
+    /// Each by itself.
+    #[doc(hidden)]
+    pub fn into_problems(self) -> Vec<Problem> {
         self.0.into_problems()
     }
 

@@ -20,7 +20,7 @@ pub const NFA_STATES: usize = 30_000;
 pub const RULE_CHAIN: usize = 32;
 /// Fields of a match, counting those of the events and matches inside it. Each rule in a chain could double them.
 pub const MATCH_FIELDS: usize = 10_000;
-/// Bytes of one compiled regular expression or list of wildcards.
+/// Bytes of one compiled regular expression.
 pub const REGEX_BYTES: usize = 10 << 20;
 /// Windows of `over last … every …` that one event falls into.
 pub const OVERLAPPING_WINDOWS: Nanos = 100_000;

@@ -35,6 +35,11 @@ impl Type {
         Type::List(Arc::new(item))
     }
 
+    /// That of a whole record: an object whose members are not known beforehand.
+    pub(crate) fn record() -> Type {
+        Type::Object([].into())
+    }
+
     pub(crate) fn is_number(&self) -> bool {
         matches!(self, Type::Int | Type::Float | Type::Any)
     }

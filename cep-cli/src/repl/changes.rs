@@ -163,7 +163,10 @@ impl Session {
             let (old, new) = (olds.remove(&**name).unwrap_or_default(), news.remove(&**name).unwrap_or_default());
             let (added, gone) = (lacking(&new, &old), lacking(&old, &new));
             let is_same = old_count.unwrap_or(0) == counts.matches && added.is_empty();
-            if is_same && !tells_all && !declared.iter().any(|piece| piece.name == *name) {
+            // Of a pack of rules, only those that match are worth a line.
+            let is_of_pack = now.program.plan.rules.len() > MANY && (tells_all || declared.len() > MANY);
+            let is_news = !rule.is_hidden && (!is_same || tells_all && (!is_of_pack || counts.matches > 0));
+            if !is_news && (is_of_pack || declared.iter().all(|piece| piece.name != *name)) {
                 continue;
             }
             told += 1;

@@ -8,7 +8,7 @@ use cep_core::decode::{Spellings, Year};
 use cep_core::program::Program;
 use cep_io::infer::{Purpose, Shape};
 use cep_io::{Input, Lateness};
-use cep_lang::plan::{Field, Plan, TypeId};
+use cep_lang::plan::{Field, Origin, Plan, TypeId};
 use cep_lang::{SourceFile, Text};
 
 use super::pieces::{self, Piece, Source};
@@ -29,6 +29,8 @@ pub struct Load {
     #[arg(value_name = "FILES")]
     files: Vec<PathBuf>,
     #[command(flatten)]
+    sigma: rule_files::Sigma,
+    #[command(flatten)]
     reading: Reading,
     #[command(flatten)]
     order: Order,
@@ -36,7 +38,7 @@ pub struct Load {
 
 impl Load {
     pub fn is_empty(&self) -> bool {
-        self.files.is_empty() && self.order.lateness() == Lateness::Usual
+        self.files.is_empty() && self.sigma.paths.is_empty() && self.order.lateness() == Lateness::Usual
     }
 }
 
@@ -55,6 +57,9 @@ impl Session {
     pub fn load(&mut self, load: &Load) -> Result<(), Trouble> {
         let (mut work, mut declared, mut inferred) = (self.work.clone(), Vec::new(), Vec::new());
         let (rule_paths, event_files): (Vec<_>, Vec<_>) = load.files.iter().partition(|path| is_rule_file(path));
+        for SourceFile { name, text } in rule_files::translated(&load.sigma.paths, false)?.files {
+            declared.extend(pieces::cut(Source { name, text, first_line: 1, ..Source::default() }));
+        }
         for &path in &rule_paths {
             let SourceFile { name, text } = rule_files::read(path)?;
             declared.extend(pieces::cut(Source { name, text: text.clone(), first_line: 1, ..Source::default() }));
@@ -163,8 +168,14 @@ impl EventFile {
     fn holds<'f>(&self, fields: impl IntoIterator<Item = &'f Field>) -> (usize, usize) {
         let mut spellings = Spellings::default();
         let held: HashSet<_> = self.paths.iter().map(|path| spellings.group(path)).collect();
-        let paths = fields.into_iter().flat_map(|field| field.origin.paths());
-        paths.fold((0, 0), |(found, all), path| (found + usize::from(held.contains(&spellings.group(path))), all + 1))
+        fields.into_iter().fold((0, 0), |(found, all), field| {
+            let paths = field.origin.paths();
+            let needed = if matches!(field.origin, Origin::FirstOf(_)) { 1 } else { paths.len() };
+            (
+                found + paths.iter().filter(|path| held.contains(&spellings.group(path))).take(needed).count(),
+                all + needed,
+            )
+        })
     }
 
     /// How many of a type's other fields the file has, if it has the time and at least half of those.

@@ -103,6 +103,9 @@ pub fn cut(source: Source) -> Vec<Piece> {
         let kind = match (token.map(|(_, kind)| kind), &text[at..end]) {
             (Some(TokenKind::Comment), _) => None,
             _ if next.is_whitespace() || next == '\u{feff}' => None,
+            (_, "rule") if starts.last().is_some_and(|&(_, _, start)| text.get(start..code_end) == Some("hidden")) => {
+                Some(Kind::Stray)
+            }
             (Some(TokenKind::Keyword), word) if depth == 0 => Some(kind_of(word)),
             (None, sign) => {
                 is_quoted ^= sign == "`";
@@ -146,7 +149,7 @@ fn kind_of(keyword: &str) -> Kind {
         "const" => Kind::Const,
         "table" => Kind::Table,
         "event" => Kind::Event,
-        "rule" => Kind::Rule,
+        "rule" | "hidden" => Kind::Rule,
         "test" => Kind::Test,
         "at" => Kind::At,
         _ => Kind::Stray,
@@ -155,7 +158,8 @@ fn kind_of(keyword: &str) -> Kind {
 
 /// The word or the string after the keyword.
 fn name_in(piece: &str) -> &str {
-    let rest = piece.trim_start_matches(char::is_alphabetic).trim_start();
+    let rest =
+        piece.strip_prefix("hidden").unwrap_or(piece).trim_start().trim_start_matches(char::is_alphabetic).trim_start();
     match rest.chars().next() {
         Some('`') => rest[1..].split('`').next().unwrap_or(""),
         Some('"' | '\'') => highlight(rest).first().map_or("", |(range, _)| &rest[range.clone()]),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use cep_core::matches::reported;
 use cep_core::program::Program;
+use cep_lang::plan::Rule;
 use indicatif::HumanCount;
 use jiff::tz::TimeZone;
 
@@ -51,12 +52,13 @@ impl Session {
                 .err()
                 .unwrap_or_else(|| Trouble::usage(format!("`{name}` is not a rule"))));
         }
-        let is_asked = |name: &str| rule.is_none_or(|rule| rule == name);
-        for found in self.replay.matches.all.iter().filter(|found| is_asked(found.rule())) {
+        let is_asked = |it: &Rule| rule.map_or(!it.is_hidden, |name| it.name == name);
+        for found in self.replay.matches.all.iter().filter(|found| is_asked(&plan.rules[reported(found).rule as usize]))
+        {
             unless_stopped(&self.stop)?;
             show(&format!("{}  # at {}", spelling::found(plan, found), moment(reported(found).end)))?;
         }
-        let counts = plan.rules.iter().zip(counts).filter(|(rule, _)| is_asked(&rule.name)).map(|(_, it)| it.matches);
+        let counts = plan.rules.iter().zip(counts).filter(|(rule, _)| is_asked(rule)).map(|(_, it)| it.matches);
         let cut = match counts.clone().any(|count| count > MATCHES_KEPT as u64) {
             true => format!("; of each rule, the first {} are shown", HumanCount(MATCHES_KEPT as u64)),
             false => String::new(),
@@ -74,7 +76,7 @@ impl Session {
         let Compiled { plan, moments, .. } = self.work.compile(&self.work.typed)?;
         let rules = match rule {
             None if focus.key.is_empty() && !plan.rules.is_empty() => {
-                plan.rules.iter().map(|it| Some(&*it.name)).collect()
+                plan.rules.iter().filter(|it| !it.is_implied).map(|it| Some(&*it.name)).collect()
             }
             rule => vec![rule],
         };

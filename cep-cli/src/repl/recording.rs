@@ -9,6 +9,7 @@ use cep_core::Match;
 use cep_core::decode::{Listed, fields_read};
 use cep_core::exec::Runtime;
 use cep_core::limits::DEFAULT_STATE_BYTES;
+use cep_core::matches::is_hidden;
 use cep_core::matches::reported;
 use cep_core::program::Program;
 use cep_io::infer::literal;
@@ -42,6 +43,7 @@ pub fn test(name: &str, lines: &[String], moments: &[Moment], program: &Arc<Prog
 fn play(program: &Arc<Program>, moments: &[Moment]) -> Vec<Match> {
     let mut found = Vec::new();
     Runtime::new(program, 0, Some(0), DEFAULT_STATE_BYTES).play(moments, &mut |one| found.push(one));
+    found.retain(|one| !is_hidden(one));
     found
 }
 

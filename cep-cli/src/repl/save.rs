@@ -101,7 +101,8 @@ impl Session {
         let expected: Vec<_> =
             tests.filter(|(piece, _)| !is_stale(piece)).flat_map(|(_, test)| &test.expected).collect();
         let lacks_test = |&rule: &usize| {
-            self.replay.runtime.counts()[rule].matches > 0
+            !program.plan.rules[rule].is_hidden
+                && self.replay.runtime.counts()[rule].matches > 0
                 && expected.iter().all(|one| one.event_type != program.plan.match_type(rule))
         };
         let untested: Vec<_> = rules.clone().filter(lacks_test).collect();

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use cep_core::matches::is_hidden;
 use cep_core::program::{FastPaths, Program};
 
 use super::commands::{self, Command};
@@ -160,7 +161,12 @@ impl Session {
         self.work.typed.extend(typed);
         let mut found = Vec::new();
         self.replay.runtime.play(&moments, &mut |one| found.push(one));
-        let shown = super::changes::show_matches(&self.replay.program.plan, "", &Vec::from_iter(&found), 20);
+        let shown = super::changes::show_matches(
+            &self.replay.program.plan,
+            "",
+            &Vec::from_iter(found.iter().filter(|it| !is_hidden(it))),
+            20,
+        );
         found.into_iter().for_each(|one| self.replay.matches.add(one));
         Ok(shown?)
     }
@@ -223,7 +229,7 @@ impl Session {
         Known {
             declarations: self.work.sources(),
             names: names.chain(self.work.files.iter().map(|file| file.name())).map(quoted).collect(),
-            rules: plan.rules.iter().map(|rule| quoted(&rule.name)).collect(),
+            rules: plan.rules.iter().filter(|rule| !rule.is_implied).map(|rule| quoted(&rule.name)).collect(),
             columns: std::collections::BTreeSet::from_iter(fields.map(ToString::to_string)).into_iter().collect(),
             commands: None,
         }

@@ -10,12 +10,12 @@ use cep_lang::plan::Plan;
 
 use crate::failure::Failure;
 use crate::inputs::{Order, Reading, all_opened_up, is_rule_file, named};
-use crate::rule_files;
+use crate::rule_files::{Compiled, RuleFiles, Sigma};
 use cep_dist::config::Config;
 
 #[derive(clap::Args)]
 #[command(
-    override_usage = "cep run [OPTIONS] RULES... [TYPE=]INPUT...\n       cep run [OPTIONS] CONFIG.toml",
+    override_usage = "cep run [OPTIONS] RULES... [TYPE=]INPUT...\n       cep run [OPTIONS] --sigma PATH [RULES...] [TYPE=]INPUT...\n       cep run [OPTIONS] CONFIG.toml",
     after_help = "Exits with 0 if it read everything, with 1 if some record or value was rejected, late or dropped at a \
                   limit, and with 2 if it could not run."
 )]
@@ -39,6 +39,8 @@ pub struct Job {
     /// Rule files, which end in .cep, and inputs, which may be folders; or a config, which ends in .toml. `-` is standard input; `TYPE=` gives all of an input's records that type
     #[arg(required = true, value_name = "FILES")]
     files: Vec<PathBuf>,
+    #[command(flatten)]
+    sigma: Sigma,
     #[command(flatten)]
     pub reading: Reading,
     #[command(flatten)]
@@ -74,18 +76,17 @@ impl Job {
     /// Compiles the rules.
     pub fn load(&self) -> Result<(Plan, Loaded), Failure> {
         let config = crate::config::of_files_among(&self.files)?;
-        let rules = config
-            .as_ref()
-            .map_or_else(|| self.files.iter().filter(|path| is_rule_file(path)).cloned().collect(), Config::rule_files);
-        if rules.is_empty() {
+        let own = self.files.iter().filter(|path| is_rule_file(path)).cloned().collect();
+        let rules = RuleFiles::new(own, &self.sigma, config.as_ref());
+        if rules.own.is_empty() && rules.sigma.is_empty() {
             return Err(Failure::usage("no rules: name a file that ends in .cep"));
         }
-        let (plan, mut files) = rule_files::plan_noting_files(&rules)?;
+        let Compiled { plan, read: mut files, .. } = rules.compile()?;
         if plan.rules.is_empty() {
-            return Err(rule_files::no_rule_in(&rules));
+            return Err(rules.have_no_rule());
         }
         files.extend(config.iter().map(|config| config.path().into()));
-        Ok((plan, Loaded { config, files }))
+        Ok((plan, Loaded { config, files, has_sigma: !rules.sigma.is_empty() }))
     }
 
     /// What there is to read.
@@ -103,4 +104,5 @@ pub struct Loaded {
     pub config: Option<Config>,
     /// The config, the rule files and their tables.
     pub files: Vec<PathBuf>,
+    pub has_sigma: bool,
 }

@@ -27,8 +27,8 @@ static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
 pub struct Console {
     outlet: Outlet,
-    /// By rule, whether its matches are wanted, unless all are.
-    delivered: Option<Vec<bool>>,
+    /// By rule, whether its matches are wanted.
+    delivered: Vec<bool>,
     rejects: Option<BufWriter<File>>,
     /// The first failure to write, kept until the run can be told.
     failure: Option<io::Error>,
@@ -46,7 +46,7 @@ impl Console {
         inputs: &[Input],
         also_read: &[PathBuf],
         open_outlet: impl FnOnce() -> io::Result<Outlet>,
-        delivered: Option<Vec<bool>>,
+        delivered: Vec<bool>,
     ) -> Result<Console, Failure> {
         let rejects = job.rejects.as_ref().map(|path| create_rejects(path, inputs, also_read)).transpose()?;
         // A second Ctrl-C does not wait.
@@ -109,7 +109,7 @@ fn create_rejects(path: &Path, inputs: &[Input], also_read: &[PathBuf]) -> Resul
 
 impl Observer for Console {
     fn matched(&mut self, found: Match) {
-        if self.delivered.as_ref().is_some_and(|delivered| !delivered[reported(&found).rule as usize]) {
+        if !self.delivered[reported(&found).rule as usize] {
             return;
         }
         if self.outlet.shares_screen && !self.progress.is_hidden() {

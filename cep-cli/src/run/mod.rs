@@ -52,13 +52,16 @@ impl Job {
         settings: Settings,
     ) -> Result<(Report, Runtime), Failure> {
         let (inputs, follow) = (self.inputs(program, loaded)?, settings.follow);
-        let delivered = loaded.config.as_ref().map(|config| config.delivered_rules(&program.plan)).transpose()?;
+        let delivered = match &loaded.config {
+            Some(config) => config.delivered_rules(&program.plan)?,
+            None => program.plan.rules.iter().map(|rule| !rule.is_hidden).collect(),
+        };
         let run = Run::open(program, &inputs, settings)?;
         let outlet = || Outlet::open(destination, program, run.may_start_over());
         let mut console = Console::open(self, follow, &inputs, &loaded.files, outlet, delivered)?;
         let (report, runtime) = run.finish(&mut console)?;
         console.close()?;
-        summary::lines(&program.plan, &inputs, self, follow, &report).iter().for_each(tell);
+        summary::lines(&program.plan, &inputs, (self, loaded), follow, &report).iter().for_each(tell);
         if console::stop_listening() && !follow { Err(Failure::Interrupted) } else { Ok((report, runtime)) }
     }
 }

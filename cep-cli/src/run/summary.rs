@@ -1,23 +1,33 @@
 //! What the user is told when a run ends: what may have gone wrong, the cure, and the totals.
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 
 use cep_core::decode::{fields_read, name_in_record};
 use cep_core::exec::RuleCounts;
 use cep_core::limits::EVENTS_IN_MATCHES_AT_ONCE;
 use cep_io::{Format, Input, Report};
-use cep_lang::plan::{Plan, TypeId};
+use cep_lang::plan::{Expr, Function, Plan, Rule, Step, TypeId};
 use cep_lang::{SECOND, Value, format_duration};
 use indicatif::HumanCount;
 
-use super::Job;
+use super::{Job, Loaded};
 use crate::words::{counted, listed};
 
-pub fn lines(plan: &Plan, inputs: &[Input], job: &Job, follow: bool, report: &Report) -> Vec<String> {
+/// More warnings of one kind than this are summed up, as are all that a pack of Sigma rules gives.
+const FEW: usize = 5;
+
+pub fn lines(
+    plan: &Plan,
+    inputs: &[Input],
+    (job, loaded): (&Job, &Loaded),
+    follow: bool,
+    report: &Report,
+) -> Vec<String> {
     let counts = report.counts();
     let warnings = [
-        absent_types(plan, inputs, report),
-        empty_fields(plan, report),
+        absent_types(plan, inputs, report, loaded.has_sigma),
+        empty_fields(plan, report, loaded.has_sigma),
         odd_times(report),
         limits_reached(plan, job, report),
     ]
@@ -62,17 +72,30 @@ fn found_formats(inputs: &[Input], report: &Report) -> Vec<String> {
 /// The names of the rules that have each thing.
 fn rules_by<K: Ord>(plan: &Plan, things: impl Fn(usize) -> Vec<K>) -> BTreeMap<K, Vec<&str>> {
     let mut rules = BTreeMap::<K, Vec<&str>>::new();
-    for (at, rule) in plan.rules.iter().enumerate() {
+    for (at, rule) in plan.rules.iter().enumerate().filter(|(_, rule)| !rule.is_implied) {
         things(at).into_iter().for_each(|thing| rules.entry(thing).or_default().push(&rule.name));
     }
     rules.values_mut().for_each(Vec::dedup);
     rules
 }
 
-fn absent_types(plan: &Plan, inputs: &[Input], report: &Report) -> Vec<String> {
+/// The names of the things, and how many rules have some.
+fn summed_up<K>(rules: &BTreeMap<K, Vec<&str>>, name: impl Fn(&K) -> String) -> (String, String) {
+    let mut things = Vec::from_iter(rules);
+    things.sort_by_key(|(_, rules)| Reverse(rules.len()));
+    let names = Vec::from_iter(things.iter().map(|(thing, _)| name(thing)));
+    let count = BTreeSet::from_iter(rules.values().flatten()).len();
+    (listed(&Vec::from_iter(names.iter().map(String::as_str))), counted(count as u64, "rule"))
+}
+
+fn absent_types(plan: &Plan, inputs: &[Input], report: &Report, is_pack: bool) -> Vec<String> {
     let is_absent = |event_type: &TypeId| report.filled.get(*event_type).is_some_and(Option::is_none);
     let absent =
         rules_by(plan, |rule| plan.rules[rule].steps.iter().map(|step| step.event_type).filter(is_absent).collect());
+    if absent.len() > FEW || is_pack && absent.len() > 1 {
+        let (types, rules) = summed_up(&absent, |&event_type| plan.types[event_type].name.to_string());
+        return vec![format!("{rules} had no event, since none was of the types {types}")];
+    }
     let warning = |(event_type, rules): (TypeId, Vec<&str>)| {
         let event_type = &plan.types[event_type];
         let unbound = inputs.iter().find(|input| input.options.bound_type.is_none());
@@ -93,9 +116,30 @@ fn absent_types(plan: &Plan, inputs: &[Input], report: &Report) -> Vec<String> {
     absent.into_iter().map(warning).collect()
 }
 
-fn empty_fields(plan: &Plan, report: &Report) -> Vec<String> {
+/// The fields that a rule's steps read within a `coalesce`, where some are expected to be null.
+fn alternatives(rule: &Rule) -> Vec<(TypeId, usize)> {
+    let of_step = |step: &Step| {
+        let calls = step
+            .filters
+            .iter()
+            .flat_map(|it| it.expr.parts())
+            .filter(|it| matches!(it, Expr::Call(Function::Coalesce, _)));
+        Vec::from_iter(calls.flat_map(Expr::fields).map(|field| (step.event_type, field)))
+    };
+    rule.steps.iter().flat_map(of_step).collect()
+}
+
+fn empty_fields(plan: &Plan, report: &Report, is_pack: bool) -> Vec<String> {
     let is_empty = |&(event_type, field): &(TypeId, usize)| matches!(report.filled.get(event_type), Some(Some(filled)) if !filled[field]);
-    let empty = rules_by(plan, |rule| fields_read(&plan.rules[rule]).into_iter().filter(is_empty).collect());
+    let empty = rules_by(plan, |rule| {
+        let optional = if is_pack { alternatives(&plan.rules[rule]) } else { Vec::new() };
+        fields_read(&plan.rules[rule]).into_iter().filter(|it| is_empty(it) && !optional.contains(it)).collect()
+    });
+    if empty.len() > FEW || is_pack && !empty.is_empty() {
+        let (fields, rules) =
+            summed_up(&empty, |&(id, field)| format!("{}.{}", plan.types[id].name, plan.types[id].fields[field].name));
+        return vec![format!("{rules} read a field that was always null: {fields}")];
+    }
     let warning = |((event_type, field), rules): ((TypeId, usize), Vec<&str>)| {
         let (event_type, field) = (&plan.types[event_type], &plan.types[event_type].fields[field]);
         let (name, written) = (&field.name, name_in_record(field));

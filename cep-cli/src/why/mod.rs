@@ -21,7 +21,7 @@ pub use holdings::holdings;
 #[derive(clap::Args)]
 #[command(override_usage = "cep why [OPTIONS] RULES... [TYPE=]INPUT... --rule NAME [--key VALUE]")]
 pub struct Arguments {
-    /// The rule to explain; needed if there are several
+    /// The rule to explain, by its name or the `id` or `title` in its `meta`; needed if there are several
     #[arg(long, value_name = "NAME")]
     rule: Option<String>,
     #[command(flatten)]
@@ -86,12 +86,15 @@ impl Focus {
 }
 
 fn rule_named(plan: &Plan, name: Option<&str>) -> Result<usize, Failure> {
-    let names: Vec<_> = plan.rules.iter().map(|rule| rule.name.as_str()).collect();
+    let names: Vec<_> = plan.rules.iter().filter(|rule| !rule.is_implied).map(|rule| rule.name.as_str()).collect();
+    let is_called =
+        |rule: &Rule| rule.meta.iter().any(|(key, value)| matches!(&**key, "id" | "title") && value.as_str() == name);
     let message = match name {
         _ if names.is_empty() => "there are no rules".into(),
         None if names.len() == 1 => return Ok(0),
         None => format!("name a rule: there are {}", listed(&names)),
         Some(name) if let Some(at) = names.iter().position(|known| *known == name) => return Ok(at),
+        Some(_) if let Some(at) = plan.rules.iter().position(is_called) => return Ok(at),
         Some(name) => match closest(name, names.iter().copied()) {
             Some(meant) => format!("there is no rule `{name}`; did you mean `{meant}`?"),
             None => format!("there is no rule `{name}`, only {}", listed(&names)),

@@ -24,6 +24,7 @@ mod live_time;
 mod network;
 mod network_changes;
 mod network_faults;
+mod packs;
 mod recovery;
 mod refusals;
 mod released;

@@ -76,7 +76,7 @@ impl Reader<'_, '_> {
         let is_object = text.as_bytes().get(at) == Some(&b'{');
         let end = if is_object { self.object(at, target.is_parent().then_some(number)) } else { any_end(text, at) }?;
         let target = self.cache.target(number);
-        if target.is_read() || target.is_parent() && !is_object {
+        if target.takes_objects() || target.is_wanted() && !is_object {
             let value = value_for(target, &text[at..end]);
             let is_bytes =
                 target.is_text && matches!(value, Raw::List(_)) && is_journal_field(text, self.cache.name(number));
@@ -274,7 +274,7 @@ mod tests {
             if let Some(at) = Some(rng.usize(..3 * text.len())).filter(|&at| text.get(at..=at).is_some()) {
                 text.replace_range(at..=at, ["", "\"", "\\", "\u{1}", ",", "}", "9"][rng.usize(..7)]);
             }
-            let mut record = Record { slots: vec![Raw::Missing; names.slots] };
+            let mut record = Record::new(&names);
             let is_object = serde_json::from_str::<IgnoredAny>(&text).is_ok() && text.trim().starts_with('{');
             assert_eq!(read(&text, &mut record, &names, &mut cache).is_ok(), is_object, "{text}");
             let (true, Ok(whole)) = (is_object, parse(&text)) else { continue };

@@ -9,7 +9,7 @@ use serde::{Serialize, Serializer};
 
 use super::json_text::is_too_deep;
 use super::record::Raw;
-use super::text::text_of;
+use crate::text::text_of;
 
 pub fn parse(text: &str) -> serde_json::Result<Raw<'_>> {
     serde_json::from_str(text).map(|Any(value)| value)

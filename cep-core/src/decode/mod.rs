@@ -20,7 +20,6 @@ mod probe;
 mod provides;
 mod record;
 mod schema;
-mod text;
 mod time;
 mod zones;
 
@@ -42,12 +41,12 @@ pub use self::probe::{Probe, Spellings, whole_json};
 pub use self::provides::Provides;
 pub use self::record::{Raw, Record, Target};
 pub use self::schema::{Schema, fields_read};
-pub use self::text::text_of;
 pub use self::time::{TimeContext, Year, local_time, timestamp};
 use self::{classify::Classifier, convert::Converter, name_cache::NameCache, schema::Reading, time::TimeReader};
 use crate::batch::{Batch, ColumnBuilder, EventTable, Repeat};
 use crate::limits::COPIES_IN_A_BLOCK;
 use crate::place::NEVER;
+pub use crate::text::text_of;
 use crate::{Problem, ProblemKind};
 
 /// Enough to show the user what an input holds, if none of it is of a declared type.
@@ -216,7 +215,7 @@ impl Decoder {
 
     /// An empty record, to be filled and taken again and again.
     pub fn record<'a>(&self) -> Record<'a> {
-        Record { slots: vec![Raw::Missing; self.schema.names.slots] }
+        Record::new(&self.schema.names)
     }
 
     /// Where the name of a record's next field leads; `position` counts its fields from 0.
@@ -291,6 +290,14 @@ impl Decoder {
         self.schema.line_slots.inspect(|&[_, slot]| record.slots[slot] = line.into());
     }
 
+    /// Gives the next record's JSON to the types that read all of it, if any do.
+    #[inline]
+    pub fn set_whole<'a>(&self, record: &mut Record<'a>, json: impl FnOnce() -> Raw<'a>) {
+        if let Some(slot) = self.schema.whole_slot {
+            record.slots[slot] = json();
+        }
+    }
+
     /// Unless a record has been given a line, its `message` stands for that. Says whether it had one.
     #[inline]
     fn share_message(&self, record: &mut Record) -> bool {
@@ -340,7 +347,10 @@ impl Decoder {
     #[inline]
     pub fn take_json<'a>(&mut self, text: &'a str, record: &mut Record<'a>) {
         match json::read(text, record, &self.schema.names, &mut self.cache) {
-            Ok(()) => self.take(record),
+            Ok(()) => {
+                self.set_whole(record, || text.into());
+                self.take(record)
+            }
             Err(reason) => {
                 record.clear();
                 match json_text::quote_non_numbers(text) {
@@ -357,6 +367,7 @@ impl Decoder {
         let mut record = self.record();
         for row in 0..batch.num_rows() {
             columns.fill(row, &mut record);
+            self.set_whole(&mut record, || row_texts(&batch.slice(row, 1)).collect::<String>().into());
             self.take(&mut record);
         }
     }
@@ -366,6 +377,9 @@ impl Decoder {
         let (reading, mut record) = (&self.schema.types[sample.event_type], self.record());
         record.slots[self.schema.type_slot] = Raw::Text(reading.declared.name.to_string().into());
         let time_value = reading.time_field.map(|field| (field, Value::Time(time)));
+        let named =
+            |(field, value): &(usize, Value)| (name_in_record(&reading.declared.fields[*field]).into(), value.clone());
+        self.set_whole(&mut record, || objects::as_json(&Value::Object(sample.values.iter().map(named).collect())));
         for (field, value) in sample.values.iter().chain(&time_value) {
             match reading.field_slots[*field] {
                 Some(slot) => record.slots[slot] = objects::as_in_record(value, &reading.declared.fields[*field]),
@@ -461,7 +475,11 @@ impl TableBuilder {
 
 /// What the input calls a field.
 pub fn name_in_record(field: &Field) -> &str {
-    if let Origin::Record(path) | Origin::Joined(_, path) = &field.origin { path } else { &field.name }
+    match &field.origin {
+        Origin::Record(path) | Origin::Joined(_, path) => path,
+        Origin::FirstOf(paths) => &paths[0],
+        _ => &field.name,
+    }
 }
 
 fn complaint(field: &Field, raw: &Raw, reason: &str) -> String {

@@ -6,6 +6,7 @@ use cep_lang::plan::{Field, Origin};
 use super::convert::Converter;
 use super::record::Raw;
 use super::{complaint, joined, json_value, name_in_record, paths};
+use crate::json::Json;
 
 impl Converter {
     /// The value of a field that has `members`. What cannot be read is null, and complained of.
@@ -36,6 +37,10 @@ impl Converter {
                 (Raw::Missing, Origin::Joined(..)) if let [date, clock] = field.origin.paths()[..] => {
                     joined(&paths::find(object, date), &paths::find(object, clock))
                 }
+                (Raw::Missing, Origin::FirstOf(all)) => {
+                    let mut found = all.iter().map(|path| paths::find(object, path));
+                    found.find(|it| !matches!(it, Raw::Missing | Raw::Members(_))).unwrap_or_default()
+                }
                 (found, _) => found,
             };
             let value = match field.members.is_empty() {
@@ -54,6 +59,7 @@ impl Converter {
 /// A test's value for `field`, as a record would have it.
 pub fn as_in_record(value: &Value, field: &Field) -> Raw<'static> {
     match value {
+        Value::Object(_) if field.origin == Origin::Whole => as_json(value),
         Value::List(items) => Raw::List(items.iter().map(|item| as_in_record(item, field)).collect()),
         Value::Object(members) => {
             let members = members.iter().zip(&field.members);
@@ -65,4 +71,8 @@ pub fn as_in_record(value: &Value, field: &Field) -> Raw<'static> {
         }
         plain => plain.into(),
     }
+}
+
+pub fn as_json(value: &Value) -> Raw<'static> {
+    serde_json::to_string(&Json(value)).unwrap_or_default().into()
 }

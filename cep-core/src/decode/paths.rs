@@ -3,14 +3,19 @@
 use std::borrow::Cow;
 
 use super::json_value::nested_in;
-use super::record::{Below, Raw, fold};
+use super::record::{Below, Raw, Record, fold};
 
 /// Fills the slots of the paths `below` a value, unless a name of their own has done so.
-pub fn fill<'a>(slots: &mut [Raw<'a>], below: &Below, value: &Raw<'a>) {
+pub fn fill<'a>(record: &mut Record<'a>, below: &Below, value: &Raw<'a>) {
     let opened = opened(value);
-    for (path, slot) in below {
-        if matches!(slots[*slot], Raw::Missing) {
-            slots[*slot] = find(&opened, path);
+    if !matches!(*opened, Raw::Members(_) | Raw::List(_)) {
+        return;
+    }
+    for (path, slot, rank) in below {
+        match (rank, &record.slots[*slot]) {
+            (Some(rank), _) => record.offer(*slot, *rank, find(&opened, path)),
+            (None, Raw::Missing) => record.slots[*slot] = find(&opened, path),
+            _ => {}
         }
     }
 }

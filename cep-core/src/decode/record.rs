@@ -115,9 +115,21 @@ impl From<&Value> for Raw<'_> {
 /// One record's values. It is filled, taken and filled again.
 pub struct Record<'a> {
     pub(super) slots: Vec<Raw<'a>>,
+    /// For each slot that several paths lead to, the rank of the one that has filled it.
+    pub(super) ranks: Vec<Rank>,
 }
 
+/// Of the paths in `a or b`, the lowest counts.
+pub(super) type Rank = u16;
+
 impl<'a> Record<'a> {
+    pub(super) fn new(names: &Names) -> Record<'a> {
+        Record {
+            slots: vec![Raw::Missing; names.slots],
+            ranks: vec![0; if names.ranked.is_empty() { 0 } else { names.slots }],
+        }
+    }
+
     /// Gives a value to the slots that its name leads to.
     #[inline(always)]
     pub fn set(&mut self, target: &Target, value: Raw<'a>) {
@@ -130,8 +142,9 @@ impl<'a> Record<'a> {
     #[inline(never)]
     fn set_all(&mut self, target: &Target, value: Raw<'a>) {
         if let Some(below) = &target.below {
-            paths::fill(&mut self.slots, below, &value);
+            paths::fill(self, below, &value);
         }
+        target.ranked.iter().for_each(|&(slot, rank)| self.offer(slot, rank, value.clone()));
         for &slot in &target.alike {
             if matches!(self.slots[slot], Raw::Missing) {
                 self.slots[slot] = value.clone();
@@ -139,6 +152,14 @@ impl<'a> Record<'a> {
         }
         if let Some(slot) = target.exact {
             self.slots[slot].overwrite(value);
+        }
+    }
+
+    pub(super) fn offer(&mut self, slot: usize, rank: Rank, value: Raw<'a>) {
+        let is_better = matches!(self.slots[slot], Raw::Missing) || rank <= self.ranks[slot];
+        if is_better && !matches!(value, Raw::Missing | Raw::Object | Raw::Members(_)) {
+            self.slots[slot].overwrite(value);
+            self.ranks[slot] = rank;
         }
     }
 
@@ -154,8 +175,8 @@ impl<'a> Record<'a> {
     }
 }
 
-/// The rest of each path, and its slot.
-pub(super) type Below = Vec<(Text, usize)>;
+/// The rest of each path, its slot, and its rank if it has one.
+pub(super) type Below = Vec<(Text, usize, Option<Rank>)>;
 
 /// Where a name in a record leads.
 #[derive(Clone, Default)]
@@ -163,6 +184,8 @@ pub struct Target {
     exact: Option<usize>,
     /// Slots whose names are spelled a little differently. They yield to the exact name.
     alike: Vec<usize>,
+    /// Slots that other paths lead to as well.
+    ranked: Vec<(usize, Rank)>,
     /// The paths that go on below this name, if some do.
     below: Option<Arc<Below>>,
     /// The `exact` slot, if the name leads nowhere else.
@@ -175,6 +198,11 @@ impl Target {
     /// Whether some type reads the value under this name.
     #[inline]
     pub fn is_read(&self) -> bool {
+        self.takes_objects() || !self.ranked.is_empty()
+    }
+
+    #[inline]
+    pub(super) fn takes_objects(&self) -> bool {
         self.exact.is_some() || !self.alike.is_empty()
     }
 
@@ -196,7 +224,7 @@ impl Target {
     }
 
     pub(super) fn slots(&self) -> impl Iterator<Item = usize> {
-        self.exact.into_iter().chain(self.alike.iter().copied())
+        self.exact.into_iter().chain(self.alike.iter().copied()).chain(self.ranked.iter().map(|(slot, _)| *slot))
     }
 }
 
@@ -205,6 +233,7 @@ impl Target {
 pub struct Names {
     pub(super) slots: usize,
     by_folded: HashMap<Text, Vec<(Text, usize)>>,
+    ranked: HashMap<Text, Vec<(Text, usize, Rank)>>,
     parents: HashMap<Text, Arc<Below>>,
     pub(super) text_slots: HashSet<usize>,
 }
@@ -218,14 +247,32 @@ impl Names {
 
     pub(super) fn slot(&mut self, path: &str) -> usize {
         self.find(path).exact.unwrap_or_else(|| {
-            let (folded, slot) = (fold(path), self.unnamed_slot());
-            for ((end, _), (dot, _)) in folded.match_indices('.').zip(path.match_indices('.')) {
-                Arc::make_mut(self.parents.entry(folded[..end].into()).or_default())
-                    .push((path[dot + 1..].into(), slot));
-            }
-            self.by_folded.entry(folded).or_default().push((path.into(), slot));
+            let slot = self.unnamed_slot();
+            self.note_parents(path, slot, None);
+            self.by_folded.entry(fold(path)).or_default().push((path.into(), slot));
             slot
         })
+    }
+
+    /// A slot for the first of some paths that a record has. Each comes before those that are only spelled like it.
+    pub(super) fn ranked_slot(&mut self, paths: &[Text]) -> usize {
+        let slot = self.unnamed_slot();
+        for (path, rank) in paths.iter().zip((0..Rank::MAX).step_by(2)) {
+            self.note_parents(path, slot, Some(rank));
+            self.ranked.entry(fold(path)).or_default().push((path.clone(), slot, rank));
+        }
+        slot
+    }
+
+    fn note_parents(&mut self, path: &str, slot: usize, rank: Option<Rank>) {
+        let folded = fold(path);
+        for ((end, _), (dot, _)) in folded.match_indices('.').zip(path.match_indices('.')) {
+            Arc::make_mut(self.parents.entry(folded[..end].into()).or_default()).push((
+                path[dot + 1..].into(),
+                slot,
+                rank,
+            ));
+        }
     }
 
     pub(super) fn find(&self, path: &str) -> Target {
@@ -238,7 +285,12 @@ impl Names {
             }
             target.is_text |= self.text_slots.contains(slot);
         }
-        target.only = target.exact.filter(|_| target.alike.is_empty() && target.below.is_none());
+        for (known, slot, rank) in self.ranked.get(&folded).into_iter().flatten() {
+            target.ranked.push((*slot, rank + Rank::from(known != path)));
+            target.is_text |= self.text_slots.contains(slot);
+        }
+        target.only =
+            target.exact.filter(|_| target.alike.is_empty() && target.ranked.is_empty() && target.below.is_none());
         target
     }
 }

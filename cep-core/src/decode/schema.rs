@@ -1,6 +1,6 @@
 //! Event declarations, arranged for reading records.
 
-use cep_lang::plan::{EventType, Expr, Field, Origin, Plan, Rule, TimeLayout, TypeId, Var};
+use cep_lang::plan::{Aggregate, EventType, Expr, Field, Origin, Plan, Rule, TimeLayout, TypeId, Var};
 use cep_lang::{Text, Type, closest};
 use foldhash::HashMap;
 
@@ -25,6 +25,8 @@ pub struct Schema {
     pub(super) needs_times: bool,
     /// For each time that is joined from two fields: their slots, and its own.
     pub(super) joins: Vec<[usize; 3]>,
+    /// That of the whole record, if some type has a field for it.
+    pub(super) whole_slot: Option<usize>,
 }
 
 /// How one type is read.
@@ -62,8 +64,13 @@ impl Slots {
                 Some(slot)
             }
             Origin::Emitted | Origin::InputName | Origin::EventTime => None,
+            Origin::FirstOf(paths) => {
+                let slot = *self.unnamed.entry(origin.clone()).or_insert_with(|| self.names.ranked_slot(paths));
+                self.names.text_slots.extend(is_text.then_some(slot));
+                Some(slot)
+            }
             _ if let Some(&slot) = self.unnamed.get(origin) => Some(slot),
-            Origin::Group(..) | Origin::Joined(..) => {
+            Origin::Group(..) | Origin::Joined(..) | Origin::Whole => {
                 let slot = self.names.unnamed_slot();
                 if let Origin::Joined(parts, _) = origin {
                     let join = [self.of(&parts[0], true)?, self.of(&parts[1], true)?, slot];
@@ -153,6 +160,7 @@ impl Schema {
                 .zip(0..)
                 .filter(|(name, _)| *name != Packed::UNPACKED)
                 .collect(),
+            whole_slot: slots.unnamed.get(&Origin::Whole).copied(),
             names: slots.names,
             joins: slots.joins,
             line_slots,
@@ -171,6 +179,11 @@ impl Schema {
     /// Whether it declares no field, as when the fields are yet to be inferred.
     pub fn is_open(&self) -> bool {
         self.types.iter().all(|reading| reading.declared.written_fields().is_empty() && reading.when_slots.is_empty())
+    }
+
+    /// Whether some type has a field for the whole record.
+    pub fn reads_whole(&self) -> bool {
+        self.whole_slot.is_some()
     }
 
     /// Whether its types are the columns of a table, and not declarations of events.
@@ -258,7 +271,7 @@ fn paths_read(event_type: &EventType) -> impl Iterator<Item = Text> {
 }
 
 fn reads_only_message(event_type: &EventType) -> bool {
-    paths_read(event_type).all(|path| path == MESSAGE)
+    paths_read(event_type).all(|path| path == MESSAGE) && event_type.fields.iter().all(|it| it.origin != Origin::Whole)
 }
 
 /// Whether a type was written for plain lines, which have a `message` and nothing else.
@@ -276,7 +289,7 @@ pub fn fields_read(rule: &Rule) -> Vec<(TypeId, usize)> {
                 Var::Prev(fields) => {
                     read.extend(fields.iter().map(|&(step, field)| (rule.steps[step].event_type, field)))
                 }
-                Var::Key(_) | Var::Aggregate(_) | Var::Item => {}
+                Var::Key(_) | Var::Aggregate(_) | Var::Item | Var::Bound(_) => {}
             }
         }
     };
@@ -284,6 +297,6 @@ pub fn fields_read(rule: &Rule) -> Vec<(TypeId, usize)> {
         let conditions = step.filters.iter().chain(&step.relations).map(|condition| &condition.expr);
         conditions.chain(&step.key).for_each(|expr| note(at, expr));
     }
-    rule.aggregates.iter().for_each(|aggregate| note(aggregate.step, &aggregate.argument));
+    rule.aggregates.iter().flat_map(Aggregate::by_step).for_each(|(step, argument)| note(step, argument));
     read
 }

@@ -67,6 +67,8 @@ pub struct DetectorContext<'t> {
     /// Whether the key's state may be wrong, since some was dropped. Its matches are then only counted.
     pub is_unsure: bool,
     pub withheld: u32,
+    /// Whether all inputs have ended before now.
+    pub is_past_input: bool,
 }
 
 impl<'t> DetectorContext<'t> {
@@ -91,6 +93,7 @@ impl<'t> DetectorContext<'t> {
             overflowed,
             is_unsure,
             withheld,
+            is_past_input: false,
         }
     }
 
@@ -189,6 +192,6 @@ pub fn match_reader(key: &[Value], aggregate: impl Fn(usize) -> Value) -> impl F
     move |var| match var {
         Var::Key(part) => key[*part].clone(),
         Var::Aggregate(at) => aggregate(*at),
-        Var::Field(_) | Var::Prev(_) | Var::Item => Value::Null,
+        Var::Field(_) | Var::Prev(_) | Var::Item | Var::Bound(_) => Value::Null,
     }
 }

@@ -227,7 +227,7 @@ impl Detector {
                 window.next_wake(counting)
             }
             (Detector::Pattern(attempts), _) => attempts.next_wake(compiled.analysis),
-            (Detector::Window(window), Shape::Window(windowing)) => window.next_wake(windowing),
+            (Detector::Window(window), Shape::Window(windowing)) => window.next_wake(compiled.rule, windowing),
             _ => None,
         }
     }

@@ -16,10 +16,14 @@ pub struct Reach {
 }
 
 impl Reach {
-    pub fn of(Compiled { rule, analysis, .. }: Compiled) -> Reach {
+    pub fn of(Compiled { rule, analysis, layout, .. }: Compiled) -> Reach {
         let sum = |spans: &[Nanos]| spans.iter().copied().fold(0, Nanos::saturating_add);
         let (state, carriers) = match &rule.shape {
             Shape::Window(windowing) => match windowing.window {
+                // A state lasts until the next event.
+                _ if layout.measures_time && (windowing.seen_within.is_none() || !rule.clocks.is_empty()) => {
+                    (NEVER, None)
+                }
                 Window::Last(size) => (size, None),
                 Window::LastEvents(_) => (NEVER, None),
                 Window::Every { size, every } => (sum(&[size, every, every, windowing.seen_within.unwrap_or(0)]), None),

@@ -19,7 +19,7 @@ use serde::de::DeserializeOwned;
 use crate::edit::Keeps;
 use crate::json::system_time;
 use crate::key::Key;
-use crate::matches::read_key;
+use crate::matches::{is_hidden, read_key};
 use crate::program::Program;
 use crate::{Counts, Error, Match, RestoreError, Rules};
 
@@ -103,7 +103,7 @@ impl Engine {
     /// Takes the matches found so far, in order. Those that you leave wait for the next call.
     pub fn matches(&mut self) -> impl Iterator<Item = Match> {
         self.inlet.runtime.catch_up(&mut |found| self.inlet.matches.push_back(found));
-        std::iter::from_fn(|| self.inlet.matches.pop_front())
+        std::iter::from_fn(|| self.inlet.matches.pop_front()).filter(|found| !is_hidden(found))
     }
 
     /// Puts other rules in force, or the same with other rows in their tables. Says for each what it keeps of the state of
@@ -138,7 +138,7 @@ impl Engine {
 
     /// What has become of the records so far.
     pub fn counts(&self) -> Counts {
-        self.inlet.counts.with(self.inlet.runtime.counts())
+        self.inlet.counts.with(self.inlet.runtime.counts(), |rule| self.inlet.rules.0.plan.rules[rule].is_hidden)
     }
 }
 

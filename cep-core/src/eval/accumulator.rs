@@ -1,11 +1,13 @@
 //! Aggregates, kept up to date as values arrive and, in a sliding window, as the oldest leave.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 
 use cep_lang::plan::{Aggregate, Aggregation};
 use cep_lang::{Nanos, Type, Value};
 use serde::{Deserialize, Serialize};
 
+use super::bag::{Bag, Sketch};
+use super::counter::Counter;
 use super::moments::Series;
 use super::to_int;
 use crate::snapshot::{self, Partial};
@@ -30,6 +32,8 @@ pub enum Accumulator {
     /// The values up to the percentile's rank, and those above it.
     Ranked(Bag, Bag),
     Series(Box<Series>),
+    Counter(Box<Counter>),
+    Sketch(Box<Sketch>),
 }
 
 /// An accumulator as another takes it in. Its serde encoding is part of the stored format.
@@ -44,12 +48,16 @@ impl Accumulator {
         use Aggregation::*;
         match aggregate.function {
             Sum | Avg if aggregate.ty == Type::Float => Accumulator::Series(Box::default()),
-            Count | Sum | Avg => Accumulator::Total { count: 0, sum: 0 },
+            // A window measures that time itself, since it begins with events that have left.
+            Count | Sum | Avg | TimeWhile => Accumulator::Total { count: 0, sum: 0 },
             Latest | Last => Accumulator::Newest { count: 0, value: Value::Null },
             First | Min | Max | List => Accumulator::Queue(VecDeque::new()),
             CountDistinct | Distinct => Accumulator::Distinct(Bag::default(), VecDeque::new()),
             Percentile(_) => Accumulator::Ranked(Bag::default(), Bag::default()),
             Stddev | Slope => Accumulator::Series(Box::default()),
+            Ewma(half_life) => Accumulator::Series(Series::fading(half_life).into()),
+            Increase | Rate => Accumulator::Counter(Box::default()),
+            ApproxDistinct => Accumulator::Sketch(Box::default()),
         }
     }
 
@@ -100,9 +108,13 @@ impl Accumulator {
                     .add(value.clone());
                 rebalance(function, low, high);
             }
-            Accumulator::Series(series) => {
-                series.add(if function == Aggregation::Slope { time } else { 0 }, real(value), slides)
-            }
+            Accumulator::Series(series) => series.add(
+                if matches!(function, Aggregation::Slope | Aggregation::Ewma(_)) { time } else { 0 },
+                real(value),
+                slides,
+            ),
+            Accumulator::Counter(counter) => counter.add(time, value, slides),
+            Accumulator::Sketch(sketch) => sketch.add(value, slides),
         }
     }
 
@@ -133,6 +145,8 @@ impl Accumulator {
                 rebalance(function, low, high);
             }
             Accumulator::Series(series) => series.remove_oldest(),
+            Accumulator::Counter(counter) => counter.remove_oldest(),
+            Accumulator::Sketch(sketch) => sketch.remove(value),
         }
     }
 
@@ -164,17 +178,24 @@ impl Accumulator {
             (Accumulator::Series(series), function) => match (series.moments(), function) {
                 (moments, _) if moments.count == 0.0 => Value::Null,
                 (moments, Aggregation::Sum) => amount(moments.sum),
-                (moments, Aggregation::Avg) => amount(moments.sum / moments.count),
+                (moments, Aggregation::Avg | Aggregation::Ewma(_)) => amount(moments.sum / moments.count),
                 (moments, Aggregation::Stddev) => amount(moments.stddev()),
                 (moments, _) => amount(moments.slope()),
             },
+            (Accumulator::Counter(counter), Aggregation::Rate) => counter.rate().unwrap_or_default(),
+            (Accumulator::Counter(counter), _) => counter.increase(aggregate.ty == Type::Int).unwrap_or_default(),
+            (Accumulator::Sketch(sketch), _) => Value::Int(sketch.estimate()),
         }
     }
 
     /// Whether its value is the same, to the last bit, however its events are grouped and ordered.
     pub fn can_merge(aggregate: &Aggregate) -> bool {
         use Aggregation::*;
-        matches!(aggregate.function, Min | Max | CountDistinct) || matches!(Self::new(aggregate), Self::Total { .. })
+        match aggregate.function {
+            Count | Min | Max | CountDistinct | ApproxDistinct => true,
+            Sum | Avg => aggregate.ty != Type::Float,
+            _ => false,
+        }
     }
 
     /// For one that [can merge](Accumulator::can_merge), and whose values never leave.
@@ -182,6 +203,7 @@ impl Accumulator {
         match self {
             &Accumulator::Total { count, sum } => Summary::Total { count, sum },
             Accumulator::Distinct(bag, _) => Summary::Values(bag.counts.keys().cloned().collect()),
+            Accumulator::Sketch(sketch) => Summary::Values(sketch.smallest.counts.keys().cloned().collect()),
             Accumulator::Queue(queue) => Summary::Values(queue.iter().cloned().collect()),
             _ => Summary::Values(Vec::new()),
         }
@@ -215,6 +237,10 @@ impl Accumulator {
                 Partial { values: snapshot::encode_all(values), repeats, ..empty }
             }
             Accumulator::Series(series) => Partial { moments: Some(series.moments()), ..empty },
+            Accumulator::Counter(counter) => Partial { sum: snapshot::encode(counter), ..empty },
+            Accumulator::Sketch(sketch) => {
+                Partial { values: snapshot::encode_all(sketch.smallest.counts.keys()), ..empty }
+            }
         }
     }
 
@@ -224,7 +250,7 @@ impl Accumulator {
             Accumulator::Total { count, sum } => (*count, *sum) = (stored.count, snapshot::decode(&stored.sum)?),
             Accumulator::Newest { count, value } => (*count, *value) = (stored.count, values.into_iter().next()?),
             Accumulator::Queue(queue) => *queue = values.into(),
-            Accumulator::Distinct(..) => {
+            Accumulator::Distinct(..) | Accumulator::Sketch(_) => {
                 values.iter().for_each(|value| restored.collect(aggregate.function, 0, value, false))
             }
             Accumulator::Ranked(low, high) => {
@@ -235,7 +261,8 @@ impl Accumulator {
                     high.add_times(value, repeats - below);
                 }
             }
-            Accumulator::Series(series) => **series = Series::of(stored.moments?),
+            Accumulator::Series(series) => series.newer = stored.moments?,
+            Accumulator::Counter(counter) => *counter = snapshot::decode(&stored.sum)?,
         }
         Some(restored)
     }
@@ -249,6 +276,8 @@ impl Accumulator {
             Accumulator::Distinct(bag, order) => bag.counts.len() + order.len(),
             Accumulator::Ranked(low, high) => low.counts.len() + high.counts.len(),
             Accumulator::Series(series) => series.len(),
+            Accumulator::Counter(counter) => counter.len(),
+            Accumulator::Sketch(sketch) => sketch.smallest.counts.len() + sketch.spare.counts.len(),
         }
     }
 }
@@ -284,41 +313,5 @@ fn rebalance(function: Aggregation, low: &mut Bag, high: &mut Bag) {
     if let Some(moved) = moved {
         from.remove(&moved);
         to.add(moved);
-    }
-}
-
-/// Values in order, each with how often it occurs.
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
-pub struct Bag {
-    counts: BTreeMap<Value, u64>,
-    len: u64,
-}
-
-impl Bag {
-    fn add(&mut self, value: Value) {
-        self.add_times(value, 1);
-    }
-
-    fn add_times(&mut self, value: Value, times: u64) {
-        if times > 0 {
-            *self.counts.entry(value).or_default() += times;
-            self.len += times;
-        }
-    }
-
-    fn remove(&mut self, value: &Value) {
-        match self.counts.get_mut(value) {
-            Some(count @ 2..) => *count -= 1,
-            _ => _ = self.counts.remove(value),
-        }
-        self.len -= 1;
-    }
-
-    fn least(&self) -> Option<&Value> {
-        self.counts.keys().next()
-    }
-
-    fn greatest(&self) -> Option<&Value> {
-        self.counts.keys().next_back()
     }
 }

@@ -60,6 +60,10 @@ fn kernel(expr: &Expr, wanted: bool, table: &EventTable) -> Option<BooleanBuffer
             let Column::Text(array) = column(field)? else { return None };
             (BooleanBuffer::collect_bool(rows, |row| regex.is_match(array.value(row))), array, Some(false))
         }
+        Expr::Like(field, wildcards) => {
+            let Column::Text(array) = column(field)? else { return None };
+            (BooleanBuffer::collect_bool(rows, |row| wildcards.is_match(array.value(row))), array, Some(false))
+        }
         _ => {
             let Column::Bool(array) = column(expr)? else { return None };
             (array.values().clone(), array, None)

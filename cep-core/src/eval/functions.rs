@@ -1,13 +1,17 @@
 //! The functions of plain values. `None` is null.
 
+use base64::Engine;
+use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use cep_lang::Value::{self, Bool, Duration, Float, Int, List, String as Str};
 use cep_lang::plan::{CalendarPart, Function};
 use jiff::tz::TimeZone;
 use regex::Regex;
 use smallvec::SmallVec;
+use xxhash_rust::xxh3::xxh3_64;
 
-use super::{seconds, to_int};
-use crate::limits;
+use super::{records, seconds, to_int};
+use crate::text::text_of;
+use crate::{limits, snapshot};
 
 /// The mean radius of the Earth.
 const EARTH_KM: f64 = 6371.0088;
@@ -65,8 +69,71 @@ pub fn call(function: Function, arguments: SmallVec<[Value; 4]>) -> Option<Value
         (F::ToFloat, [value]) => to_float(value),
         (F::ToString, [_]) => Str(given.next()?.to_string().into()),
         (F::ToIp, [Str(text)]) => Value::Ip(text.trim().parse::<std::net::IpAddr>().ok()?.to_canonical()),
+        (F::FromBase64, [Str(text)]) => decoded(&from_base64(text)?),
+        (F::FromHex, [Str(text)]) => decoded(&from_hex(text)?),
+        (F::FromUrl, [Str(text)]) => decoded(&Vec::from_iter(percent_encoding::percent_decode_str(text))),
+        (F::Entropy, [Str(text)]) => Value::float(entropy(text)),
+        (F::BitAnd, [Int(bits), Int(mask)]) => Int(bits & mask),
+        (F::HasBits, [Int(bits), Int(mask)]) => Bool(bits & mask == *mask),
+        (F::HasBits, _) => Bool(false),
+        (F::Network, [Value::Ip(address), Int(bits @ 0..)]) => {
+            let length = (*bits).min(if address.is_ipv4() { 32 } else { 128 });
+            Value::Ip(ipnet::IpNet::new(*address, length as u8).ok()?.network())
+        }
+        (F::Item, [list, Int(at)]) => {
+            let items = list.items();
+            items.get(usize::try_from(if *at < 0 { at + items.len() as i64 } else { *at }).ok()?)?.clone()
+        }
+        (F::Record, [Str(text)]) => records::object(text)?,
+        (F::Leaves, [record]) => records::leaves(record),
+        (F::Hash, [_]) => Int((xxh3_64(&snapshot::encode(given.next()?)) >> 1) as i64),
+        (F::Coarse, [Float(number)]) => Value::float(coarse(*number)),
+        (F::Coarse, [Int(number)]) => Int(coarse(*number as f64) as i64),
+        (F::Coarse, [Duration(span)]) => Duration(coarse(*span as f64) as i64),
         _ => return None,
     })
+}
+
+/// In either alphabet, with or without padding and line breaks.
+fn from_base64(text: &str) -> Option<Vec<u8>> {
+    const LENIENT: GeneralPurposeConfig = GeneralPurposeConfig::new()
+        .with_decode_allow_trailing_bits(true)
+        .with_decode_padding_mode(DecodePaddingMode::Indifferent);
+    const DECODER: GeneralPurpose = GeneralPurpose::new(&base64::alphabet::STANDARD, LENIENT);
+    DECODER.decode(text.replace(char::is_whitespace, "").replace('-', "+").replace('_', "/")).ok()
+}
+
+fn from_hex(text: &str) -> Option<Vec<u8>> {
+    let digits = text.trim().trim_start_matches("0x").chars().map(|it| it.to_digit(16)).collect::<Option<Vec<_>>>()?;
+    let (pairs, []) = digits.as_chunks() else { return None };
+    Some(pairs.iter().map(|[high, low]| (high << 4 | low) as u8).collect())
+}
+
+/// PowerShell encodes its commands in UTF-16, in which most letters have a zero as their second byte.
+fn decoded(bytes: &[u8]) -> Value {
+    let (pairs, rest) = bytes.as_chunks::<2>();
+    match rest.is_empty() && 2 * pairs.iter().filter(|[low, high]| *low != 0 && *high == 0).count() > pairs.len() {
+        true => {
+            Str(String::from_utf16_lossy(&Vec::from_iter(pairs.iter().map(|&pair| u16::from_le_bytes(pair)))).into())
+        }
+        false => Str(text_of(bytes).into()),
+    }
+}
+
+/// Shannon's, in bits for each character.
+fn entropy(text: &str) -> f64 {
+    let mut letters = Vec::from_iter(text.chars());
+    letters.sort_unstable();
+    let shares = letters.chunk_by(char::eq).map(|same| same.len() as f64 / letters.len() as f64);
+    shares.fold(0.0, |bits, share| bits - share * libm::log2(share))
+}
+
+/// The nearest number with eight significant bits.
+fn coarse(number: f64) -> f64 {
+    const DROPPED: u32 = f64::MANTISSA_DIGITS - 8;
+    Some(f64::from_bits((number.to_bits() + (1 << (DROPPED - 1))) >> DROPPED << DROPPED))
+        .filter(|it| it.is_finite())
+        .unwrap_or(number)
 }
 
 fn to_float(value: &Value) -> Value {
@@ -126,6 +193,7 @@ pub fn calendar(part: CalendarPart, time: &Value, zone: &TimeZone) -> Option<Val
         CalendarPart::Year => local.year().into(),
         CalendarPart::Month => local.month().into(),
         CalendarPart::Day => local.day().into(),
+        CalendarPart::Week => local.iso_week_date().week().into(),
         CalendarPart::Weekday => local.weekday().to_monday_one_offset().into(),
         CalendarPart::Hour => local.hour().into(),
         CalendarPart::Minute => local.minute().into(),

@@ -1,9 +1,12 @@
 //! Computing expressions: one event at a time here, whole columns in `columnar`.
 
 pub(crate) mod accumulator;
+mod bag;
 pub(crate) mod columnar;
+mod counter;
 mod functions;
 mod moments;
+mod records;
 
 use std::cmp::Ordering;
 
@@ -56,17 +59,27 @@ fn compute(expr: &Expr, read: &impl Fn(&Var) -> Value) -> Value {
             any_item(item, &|item| !item.is_null() && list.items().contains(item))
         }
         Expr::Matches(text, regex) => any_item(text, &|text| text.as_str().is_some_and(|text| regex.is_match(text))),
+        Expr::Like(text, wildcards) => {
+            any_item(text, &|text| text.as_str().is_some_and(|text| wildcards.is_match(text)))
+        }
+        Expr::Any(number, list, condition) => Value::Bool(any(*number, &of(list), condition, read)),
         Expr::Extract(text, regex) => functions::extract(&of(text), regex).unwrap_or_default(),
         Expr::InNetworks(address, networks) => any_item(
             address,
             &|address| matches!(address, Value::Ip(address) if networks.iter().any(|network| network.contains(address))),
         ),
         Expr::Calendar(part, time, zone) => functions::calendar(*part, &of(time), zone).unwrap_or_default(),
-        Expr::Lookup(table, key, column) => table.rows.get(&of(key)).map_or(Value::Null, |row| row[*column].clone()),
+        Expr::Lookup(table, key, column) => table.find(&of(key)).map_or(Value::Null, |row| row[*column].clone()),
         Expr::Call(function, arguments) => {
             functions::call(*function, arguments.iter().map(of).collect()).unwrap_or_default()
         }
     }
+}
+
+fn any(number: usize, list: &Value, condition: &Expr, read: &dyn Fn(&Var) -> Value) -> bool {
+    let fits =
+        |item: &Value| holds(condition, &|var| if *var == Var::Bound(number) { item.clone() } else { read(var) });
+    !list.is_null() && list.items().iter().any(fits)
 }
 
 /// Lists don't nest, so members that are lists are joined into one.

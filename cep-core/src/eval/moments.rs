@@ -15,10 +15,14 @@ impl Moments {
         Moments { count: 1.0, sum: value, mean: value, origin: time, ..Moments::default() }
     }
 
-    /// The pairwise update of Chan, Golub and LeVeque.
-    fn then(self, later: Moments) -> Moments {
+    /// The pairwise update of Chan, Golub and LeVeque. With a half-life, it has only a sum and a count, in which each
+    /// point has its weight at the time of the last.
+    fn then(self, later: Moments, half_life: Option<Nanos>) -> Moments {
         if self.count == 0.0 || later.count == 0.0 {
             return if self.count == 0.0 { later } else { self };
+        } else if let Some(half_life) = half_life {
+            let weight = libm::exp2(self.origin.saturating_sub(later.origin) as f64 / half_life as f64);
+            return Moments { count: self.count * weight + later.count, sum: self.sum * weight + later.sum, ..later };
         }
         let count = self.count + later.count;
         let weight = self.count * later.count / count;
@@ -51,14 +55,19 @@ impl Moments {
 pub struct Series {
     /// For each older point, newest first, the moments from it to the newest of them.
     older: Vec<Moments>,
-    newer: Moments,
+    pub(super) newer: Moments,
     /// The points of `newer`, if they may have to leave.
     points: Vec<(Nanos, f64)>,
+    half_life: Option<Nanos>,
 }
 
 impl Series {
+    pub fn fading(half_life: Nanos) -> Series {
+        Series { half_life: Some(half_life), ..Series::default() }
+    }
+
     pub fn add(&mut self, time: Nanos, value: f64, slides: bool) {
-        self.newer = self.newer.then(Moments::of(time, value));
+        self.newer = self.newer.then(Moments::of(time, value), self.half_life);
         self.points.extend(slides.then_some((time, value)));
     }
 
@@ -73,7 +82,7 @@ impl Series {
     pub fn fold(&mut self) {
         let mut rest = Moments::default();
         self.older.extend(self.points.drain(..).rev().map(|(time, value)| {
-            rest = Moments::of(time, value).then(rest);
+            rest = Moments::of(time, value).then(rest, self.half_life);
             rest
         }));
         self.newer = Moments::default();
@@ -84,13 +93,8 @@ impl Series {
         self.older.len()
     }
 
-    /// One whose points never leave.
-    pub fn of(moments: Moments) -> Series {
-        Series { newer: moments, ..Series::default() }
-    }
-
     pub fn moments(&self) -> Moments {
-        self.older.last().copied().unwrap_or_default().then(self.newer)
+        self.older.last().copied().unwrap_or_default().then(self.newer, self.half_life)
     }
 
     pub fn len(&self) -> usize {

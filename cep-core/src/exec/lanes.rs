@@ -151,7 +151,9 @@ impl Lanes {
             |lane| Work { lane, shares: Arc::clone(&self.shares), slices: self.slices.clone(), until: Some(until) };
         let mut rounds: Vec<_> = (0..=self.others.len()).map(work).collect();
         (self.slices, self.events) = Default::default();
-        self.others.iter_mut().for_each(|other| other.vouched_until = first.vouched_until);
+        self.others
+            .iter_mut()
+            .for_each(|other| (other.vouched_until, other.ended_at) = (first.vouched_until, first.ended_at));
         while rounds.iter().any(|work| work.until.is_some()) {
             self.work(first, &mut rounds);
             merge(std::iter::once(&mut *first).chain(&mut self.others).collect(), &rounds, sink);

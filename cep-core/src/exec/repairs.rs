@@ -169,8 +169,12 @@ impl Repairs {
 
     pub fn repair(&mut self, task: &mut Task, sink: &mut Sink) {
         let (program, mut all) = (Arc::clone(&task.program), Vec::new());
-        let limits =
-            Limits { watermark: self.position.time, vouched_until: task.vouched_until, max_state: task.max_state };
+        let limits = Limits {
+            watermark: self.position.time,
+            vouched_until: task.vouched_until,
+            ended_at: task.ended_at,
+            max_state: task.max_state,
+        };
         self.debt = 0;
         while let Some((_, rule)) = self.amended.pop_first() {
             let (like, number) = (Stage::of_rule(&program, rule, Gating::default()), rule as u32);

@@ -41,13 +41,16 @@ pub struct Limits {
     pub watermark: Nanos,
     /// After this time no source vouches for silence.
     pub vouched_until: Nanos,
+    /// Once all sources have ended, the latest time that they have reached.
+    pub ended_at: Nanos,
     /// Roughly how many bytes it may hold.
     pub max_state: usize,
 }
 
 impl Limits {
     /// Those of a replay that has run within them before.
-    pub(crate) const NONE: Limits = Limits { watermark: Nanos::MIN, vouched_until: Nanos::MAX, max_state: usize::MAX };
+    pub(crate) const NONE: Limits =
+        Limits { watermark: Nanos::MIN, vouched_until: Nanos::MAX, ended_at: Nanos::MAX, max_state: usize::MAX };
 }
 
 /// The state of a rule, or of those of its keys that some sources have.
@@ -73,6 +76,7 @@ impl RuleStage {
     /// Takes some events, none of which is after the watermark, and gives the matches in order.
     pub fn run(&mut self, inputs: Inputs, limits: Limits) -> Vec<Output> {
         (self.task.vouched_until, self.task.max_state) = (limits.vouched_until, limits.max_state);
+        self.task.ended_at = limits.ended_at;
         match self.front {
             Front::None => {
                 inputs.for_each(|input| self.task.event(input.cause, input.hits, input.values, |_| true, &mut drop))

@@ -128,16 +128,18 @@ impl Runtime {
 
     /// Takes the `at` lines of a test, once all inputs have ended. Their times must not lie before [`Runtime::now`].
     pub fn play(&mut self, timeline: &[(Nanos, Option<Sample>)], sink: &mut Sink) {
+        timeline.iter().for_each(|(time, sample)| self.play_one(*time, sample.as_ref(), sink));
+    }
+
+    pub(crate) fn play_one(&mut self, time: Nanos, sample: Option<&Sample>, sink: &mut Sink) {
         let program = Arc::clone(&self.task.program);
         let input = *self.played.get_or_insert_with(|| self.order.add_ended_input());
-        for (time, sample) in timeline {
-            self.vouch_until(NEVER);
-            // An event may give its own `source`, which is otherwise the same for all that a decoder takes.
-            let mut decoder = Decoder::new(&program.schema, &InputOptions::named("test"));
-            sample.iter().for_each(|sample| decoder.take_sample(*time, sample));
-            self.push(input, program.route(&decoder.finish().batch), sink);
-            self.tick(input, *time, sink);
-        }
+        self.vouch_until(NEVER);
+        // An event may give its own `source`, which is otherwise the same for all that a decoder takes.
+        let mut decoder = Decoder::new(&program.schema, &InputOptions::named("test"));
+        sample.iter().for_each(|sample| decoder.take_sample(time, sample));
+        self.push(input, program.route(&decoder.finish().batch), sink);
+        self.tick(input, time, sink);
     }
 
     /// Stops waiting for an input.
@@ -156,6 +158,7 @@ impl Runtime {
         self.catch_up(sink);
         self.order.end_all();
         self.run(sink);
+        self.task.ended_at = self.order.covered();
         let covered = if drain { NEVER } else { self.order.covered() };
         self.task.vouched_until = self.task.vouched_until.min(covered);
         self.pass(NEVER, sink);

@@ -70,6 +70,8 @@ pub(crate) struct Task {
     pub now: Nanos,
     /// After this time no input vouches for silence.
     pub vouched_until: Nanos,
+    /// Once all inputs have ended, the latest time that they have reached.
+    pub ended_at: Nanos,
     pub max_state: usize,
     pub state_bytes: usize,
     /// The matches of the event or deadline at hand.
@@ -112,6 +114,7 @@ impl Task {
             counts: vec![RuleCounts::default(); rules.len()],
             now: Nanos::MIN,
             vouched_until: Nanos::MAX,
+            ended_at: Nanos::MAX,
             max_state: usize::MAX,
             state_bytes: 0,
             findings: Findings::default(),
@@ -189,7 +192,10 @@ impl Task {
         let Task { program, operators, timers, findings, now, .. } = self;
         let (at, operator) = ((rule - self.first) as usize, &mut operators[(rule - self.first) as usize]);
         self.state_bytes -= operator.bytes;
-        let result = work(operator, &mut OperatorContext { program, rule, now: *now, timers, findings });
+        let result = work(
+            operator,
+            &mut OperatorContext { program, rule, now: *now, ended_at: self.ended_at, timers, findings },
+        );
         self.state_bytes += operator.bytes;
         self.is_busy[at] = operator.bytes > 0;
         if operator.given_up.is_some() {

@@ -139,7 +139,7 @@ fn watch(from: &mut Reader) -> Option<Key> {
         3 => (Window::REPORTED, 0),
         _ => (Window::UNRESOLVED, from.get()?),
     };
-    let window = Window { count, latest, seen_until, episode, since, partials, heap_bytes };
+    let window = Window { spells: Vec::new(), count, latest, seen_until, episode, since, partials, heap_bytes };
     Some(Key { events, window: Some(window), ..Key::default() })
 }
 

@@ -35,6 +35,8 @@ pub struct OperatorContext<'b> {
     pub program: &'b Program,
     pub rule: u32,
     pub now: Nanos,
+    /// See `Task::ended_at`.
+    pub ended_at: Nanos,
     pub timers: &'b mut Timers,
     pub findings: &'b mut Findings,
 }
@@ -257,6 +259,7 @@ impl Operator {
         let mut inner = DetectorContext {
             warm_from: self.warm_from.unwrap_or(Nanos::MIN),
             is_unsure: doubt.is_some(),
+            is_past_input: context.now > context.ended_at,
             ..DetectorContext::new(
                 compiled,
                 (key, parts.as_deref().unwrap_or_default()),

@@ -134,11 +134,13 @@ fn joined(hits: &[Hit], values: &mut [Value]) -> Vec<Hit> {
 }
 
 /// Adds one hit for each key among some that one event has on one rule.
-pub fn join<'h>(hits: impl Iterator<Item = &'h Hit>, values: &mut [Value], joined: &mut Vec<Hit>) {
-    let first = joined.len();
+pub fn join<'h>(hits: impl ExactSizeIterator<Item = &'h Hit>, values: &mut [Value], joined: &mut Vec<Hit>) {
+    // A list may give an event thousands of keys.
+    let (first, is_many, mut by_hash) = (joined.len(), hits.len() > 8, foldhash::HashMap::<u32, usize>::default());
     for hit in hits {
         let is_same = |known: &&mut Hit| known.packed == hit.packed && known.key(values).parts == hit.key(values).parts;
-        match joined[first..].iter_mut().find(is_same) {
+        let from = if is_many { *by_hash.entry(hit.hash).or_insert(joined.len()) } else { first };
+        match joined[from..].iter_mut().find(is_same) {
             Some(known) => known.widen(hit, values),
             None => joined.push(*hit),
         }

@@ -67,7 +67,7 @@ impl Recipe {
     fn of(layout: &Layout, port: &Port) -> Recipe {
         Recipe {
             key: port.key.clone(),
-            row: layout.slots.iter().map(|slot| (slot.expr.clone(), slot.steps)).collect(),
+            row: layout.slots.iter().map(|slot| (slot.expr_for(port.steps).clone(), slot.steps)).collect(),
             traced: (layout.detail == Detail::Misses).then_some(port.steps),
         }
     }
@@ -202,19 +202,40 @@ impl Router {
         fits.len()
     }
 
+    /// A list in the key makes a hit for each of its items.
     fn add_hit_in_general(&self, fit: &Fit, recipe: &Recipe, rows: &Rows, Made { hits, values, null_keys }: &mut Made) {
         let (table, row, start) = (rows.table, fit.row as usize, values.len());
         values.extend(recipe.key.iter().map(|part| evaluate(part, &row_reader(table, row))));
-        if values[start..].iter().any(Value::is_null) {
-            null_keys
-                .extend((!fit.steps.is_empty()).then_some((table.events[row], self.ports[fit.port as usize].rule)));
-            if recipe.traced.is_none() {
-                return values.truncate(start);
+        let (list, before) = (values[start..].iter().position(|part| matches!(part, Value::List(_))), hits.len());
+        // A tracer is also told of an event that has no key.
+        let mut add = |values: &mut Vec<Value>, start: usize| {
+            let is_whole = !values[start..].iter().any(Value::is_null);
+            if is_whole || recipe.traced.is_some() {
+                let (KeyRef { hash, packed, .. }, row_start) = (KeyRef::of(&values[start..]), values.len());
+                match hits.get(before) {
+                    Some(first) => values.extend_from_within(first.bounds[1] as usize..first.bounds[2] as usize),
+                    None => rows.add(std::slice::from_ref(fit), values),
+                }
+                hits.push(self.hit(table, fit, (packed, hash), [start, row_start, values.len()].map(|at| at as u32)));
+            } else {
+                values.truncate(start);
             }
-        }
-        let (KeyRef { hash, packed, .. }, row_start) = (KeyRef::of(&values[start..]), values.len());
-        rows.add(std::slice::from_ref(fit), values);
-        hits.push(self.hit(table, fit, (packed, hash), [start, row_start, values.len()].map(|at| at as u32)));
+            is_whole
+        };
+        let has_key = match list {
+            None => add(values, start),
+            Some(part) => {
+                let key = values.split_off(start);
+                key[part].items().iter().fold(false, |has_key, item| {
+                    let start = values.len();
+                    values.extend(key[..part].iter().chain([item]).chain(&key[part + 1..]).cloned());
+                    add(values, start) || has_key
+                })
+            }
+        };
+        null_keys.extend(
+            (!has_key && !fit.steps.is_empty()).then_some((table.events[row], self.ports[fit.port as usize].rule)),
+        );
     }
 
     #[inline(always)]

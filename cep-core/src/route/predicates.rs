@@ -82,6 +82,10 @@ fn constraint_of(expr: &Expr) -> Option<(&Expr, Constraint<'_>)> {
         Expr::Matches(subject, regex) => {
             (subject, Constraint::Contains(required_literals(&regex_syntax::parse(regex.as_str()).ok()?)?))
         }
+        Expr::Like(subject, wildcards) => {
+            let needles = wildcards.needles().into_iter().map(|it| (!it.is_empty()).then(|| folded(it).into()));
+            (subject, Constraint::Contains(needles.collect::<Option<_>>()?))
+        }
         Expr::Call(Function::Contains | Function::StartsWith | Function::EndsWith, arguments) => match &arguments[..] {
             [subject, Expr::Const(Value::String(part))] if !part.is_empty() => {
                 (subject, Constraint::Contains(vec![folded(part).into()]))

@@ -10,6 +10,15 @@ pub struct Column {
     pub expr: Expr,
     /// It is computed only for events that fit one of these.
     pub steps: StepSet,
+    /// The later of some steps that are named together, each with its own way to compute it.
+    pub others: Vec<(usize, Expr)>,
+}
+
+impl Column {
+    /// How it is computed for some steps of one type.
+    pub fn expr_for(&self, steps: StepSet) -> &Expr {
+        self.others.iter().find(|(step, _)| steps.has(*step)).map_or(&self.expr, |(_, expr)| expr)
+    }
 }
 
 /// All that a rule reads of an event once it fits a step. Frames and format 1 hold values in this order, without
@@ -31,8 +40,10 @@ impl Columns {
     pub fn with_those_of(mut self, rule: &Rule) -> Columns {
         self.fields = vec![Vec::new(); rule.steps.len()];
         for aggregate in &rule.aggregates {
-            let counts_events = aggregate.argument == Expr::Const(Value::Bool(true));
-            let column = (!counts_events).then(|| self.add(rule, aggregate.step, aggregate.argument.clone()));
+            let counts_events = aggregate.arguments[0] == Expr::Const(Value::Bool(true));
+            let mut forms = aggregate.by_step().map(|(step, expr)| (step, expr.clone()));
+            let column =
+                forms.next().filter(|_| !counts_events).map(|first| self.add_forms(rule, first, forms.collect()));
             self.arguments.push(column);
         }
         let read = |step: usize| rule.steps[step].relations.iter().flat_map(|relation| relation.expr.vars());
@@ -53,11 +64,17 @@ impl Columns {
     }
 
     pub fn add(&mut self, rule: &Rule, step: usize, expr: Expr) -> usize {
-        let event_type = rule.steps[step].event_type;
-        let known = self.all.iter().position(|column| column.event_type == event_type && column.expr == expr);
+        self.add_forms(rule, (step, expr), Vec::new())
+    }
+
+    fn add_forms(&mut self, rule: &Rule, (step, expr): (usize, Expr), others: Vec<(usize, Expr)>) -> usize {
+        let (event_type, steps) =
+            (rule.steps[step].event_type, others.iter().map(|(step, _)| *step).chain([step]).collect());
+        let known =
+            self.all.iter().position(|it| it.event_type == event_type && it.expr == expr && it.others == others);
         let at = known.unwrap_or(self.all.len());
-        self.all.extend(known.is_none().then_some(Column { event_type, expr, steps: StepSet::NONE }));
-        self.all[at].steps |= StepSet::of(step);
+        self.all.extend(known.is_none().then_some(Column { event_type, expr, steps, others }));
+        self.all[at].steps |= steps;
         at
     }
 
@@ -81,14 +98,20 @@ impl super::Rule {
         let name = |event_type: TypeId, expr: &Expr| {
             format!("{}.{}", plan.types[event_type].name, expr.name(&plan.types[event_type].fields))
         };
+        let of_step =
+            |(step, expr): (usize, &Expr)| format!("{} in step {}", name(rule.steps[step].event_type, expr), step + 1);
         let aggregates = rule.aggregates.iter().map(|aggregate| {
-            let argument = name(rule.steps[aggregate.step].event_type, &aggregate.argument);
-            format!("{:?} of {argument} in step {}", aggregate.function, aggregate.step + 1)
+            format!("{:?} of {}", aggregate.function, Vec::from_iter(aggregate.by_step().map(of_step)).join(" or "))
         });
+        let column = |it: &Column| {
+            it.others
+                .iter()
+                .fold(name(it.event_type, &it.expr), |all, (step, expr)| all + " or " + &of_step((*step, expr)))
+        };
         let states = nfa.iter().flat_map(|nfa| nfa.states.iter().map(|state| state.name.as_str()).chain([PAST_WINDOW]));
         super::Rule {
             name: rule.name.to_string(),
-            columns: columns.iter().map(|it| name(it.event_type, &it.expr)).collect(),
+            columns: columns.iter().map(column).collect(),
             aggregates: aggregates.collect(),
             states: states.map(String::from).collect(),
             ..super::Rule::default()

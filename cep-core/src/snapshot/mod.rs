@@ -396,6 +396,9 @@ pub struct Window {
     /// It makes a restored key count as many bytes as it did.
     #[prost(uint64, tag = 7)]
     pub heap_bytes: u64,
+    /// For each `time_while`.
+    #[prost(message, repeated, tag = 8)]
+    pub spells: Vec<Partial>,
 }
 
 impl Window {
@@ -418,7 +421,7 @@ pub struct Partial {
     pub aggregate: u32,
     #[prost(uint64, tag = 2)]
     pub count: u64,
-    /// An `i128`.
+    /// An `i128`, or the whole of a counter or of the spells of a `time_while`.
     #[prost(bytes, tag = 3)]
     pub sum: Vec<u8>,
     #[prost(bytes, tag = 4)]

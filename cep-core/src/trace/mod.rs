@@ -140,7 +140,11 @@ impl Tracer {
     pub fn count(&mut self, compiled: Compiled, key: &[Value], event: &Event, late_by: Option<Nanos>) -> Vec<Witness> {
         let steps = &compiled.rule.steps;
         let has_key = |view: &Witness| {
-            steps[view.step].key.iter().zip(key).all(|(part, value)| evaluate(part, &|var| view.read(var)) == *value)
+            steps[view.step]
+                .key
+                .iter()
+                .zip(key)
+                .all(|(part, value)| evaluate(part, &|var| view.read(var)).items().contains(value))
         };
         let views: Vec<_> = (0..steps.len()).filter_map(|step| compiled.witness(step, event)).filter(has_key).collect();
         for view in views.iter().filter(|_| self.question.concerns(key)) {

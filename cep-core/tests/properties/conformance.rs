@@ -21,13 +21,18 @@ fn the_interpreter_passes_every_rule_file() {
             continue;
         }
         let file = Rules::builder().file(&path.to_string_lossy(), &fs::read_to_string(&path).unwrap());
-        let rules = file.table("Hosts", [(); 0]).compile().unwrap();
+        let rules = ["Hosts", "Networks", "Domains"]
+            .into_iter()
+            .fold(file, |file, name| file.table(name, [(); 0]))
+            .compile()
+            .unwrap();
         for test in &program(&rules).plan.tests {
             let own = program(&rules).plan.with_rows_of(test);
             let plan = own.as_ref().unwrap_or(&program(&rules).plan);
             let timeline =
                 test.timeline.iter().map(|(time, sample)| (*time, sample.as_ref().map(|one| record(plan, one))));
-            let found = interpret(plan, &timeline.collect::<Vec<_>>(), Ending::Stop).unwrap();
+            let mut found = interpret(plan, &timeline.collect::<Vec<_>>(), Ending::Stop).unwrap();
+            found.retain(|found| test.covers(plan, found.rule));
             let passes = found.len() == test.expected.len()
                 && found.iter().zip(&test.expected).all(|(found, expected)| fulfils(plan, found, expected));
             assert!(passes, "{}: found {found:?}", test.location);
@@ -39,6 +44,7 @@ fn record(plan: &Plan, sample: &Sample) -> Record {
     let declared = &plan.types[sample.event_type];
     let values = sample.values.iter().filter_map(|(field, value)| match &declared.fields[*field].origin {
         Origin::Record(path) => Some((path.clone(), value.clone())),
+        Origin::FirstOf(paths) => Some((paths[0].clone(), value.clone())),
         _ => None,
     });
     Record { type_name: declared.name.clone(), source: "test".into(), values: values.collect() }

@@ -12,7 +12,10 @@ use super::values::{Amount, Duration, NamedEncoding, NamedFormat, Size, Zone};
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct File {
+    #[serde(default)]
     pub rules: Vec<PathBuf>,
+    #[serde(default)]
+    pub sigma: Vec<PathBuf>,
     #[serde(default)]
     pub nodes: IndexMap<String, Node>,
     #[serde(default)]

@@ -2,6 +2,7 @@
 
 pub(crate) mod file;
 mod network;
+mod sigma;
 pub(crate) mod values;
 
 use std::io;
@@ -15,6 +16,7 @@ use cep_lang::plan::Plan;
 use cep_lang::{Nanos, Value, closest};
 use encoding_rs_io::DecodeReaderBytes;
 use jiff::tz::TimeZone;
+pub use sigma::read_sigma;
 pub use values::duration;
 
 use cep_node::Terms;
@@ -115,7 +117,9 @@ impl Config {
         let file = serde_path_to_error::deserialize(document)
             .map_err(|it| located(it.inner(), Some(it.path().to_string())))?;
         let config = Config { path: path.into(), file };
-        if let Some((name, _)) = config.file.sources.iter().find(|(_, source)| source.kinds().len() != 1) {
+        if config.file.rules.is_empty() && config.file.sigma.is_empty() {
+            return Err(config.mistake("it has no rules: name their files under `rules` or `sigma`"));
+        } else if let Some((name, _)) = config.file.sources.iter().find(|(_, source)| source.kinds().len() != 1) {
             return Err(config.mistake(format!(
                 "`sources.{name}` needs one of `file`, `http`, `syslog`, `mqtt`, `nats`, `kafka` and `health`"
             )));
@@ -169,6 +173,11 @@ impl Config {
     /// The files of its rules.
     pub fn rule_files(&self) -> Vec<PathBuf> {
         self.file.rules.iter().map(|path| self.beside(path)).collect()
+    }
+
+    /// The files and folders of its Sigma rules.
+    pub fn sigma_paths(&self) -> Vec<PathBuf> {
+        self.file.sigma.iter().map(|path| self.beside(path)).collect()
     }
 
     /// One for each source. `usual` is for what a source does not say itself.
@@ -293,9 +302,10 @@ impl Config {
         }
     }
 
-    /// The rules that each sink takes. Without sinks, there is one for all.
+    /// The rules that each sink takes. Without sinks, there is one for all that are not hidden.
     pub(crate) fn rules_of_sinks(&self, plan: &Plan) -> Result<Vec<Vec<usize>>, Mistake> {
-        let (names, all): (Vec<_>, Vec<_>) = plan.rules.iter().map(|rule| rule.name.as_str()).zip(0..).unzip();
+        let names = Vec::from_iter(plan.rules.iter().map(|rule| rule.name.as_str()));
+        let all = Vec::from_iter((0..names.len()).filter(|&rule| !plan.rules[rule].is_hidden));
         let of_sink = |(sink, file::Sink { rules, .. }): (&String, &file::Sink)| match rules {
             Some(rules) => {
                 rules.iter().map(|rule| self.find(&format!("sinks.{sink}.rules"), "rule", rule, &names)).collect()

@@ -144,6 +144,9 @@ impl Config {
                     "no node that it may run on has all the `labels` that it `needs`"
                 }
                 _ if is_spread && node.is_some() => "give either `node` or `spread`",
+                _ if is_spread && written.has_list_key => {
+                    "a rule whose events count for several keys cannot be `spread`"
+                }
                 _ if is_spread && written.key.is_empty() => "a rule without `by` has no keys to `spread`",
                 _ if is_spread && written.warmup.is_some() => "a rule with `warmup` must see all its keys in one place",
                 _ => {

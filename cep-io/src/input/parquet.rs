@@ -55,7 +55,8 @@ pub(super) fn rows<R: ChunkReader + 'static>(
     let plain = guarded(|| ArrowReaderMetadata::load(&file, ArrowReaderOptions::new()))?;
     let (metadata, leaves, fields) =
         (recounted(plain.metadata()), plain.parquet_schema().columns(), plain.schema().fields());
-    let wanted = (0..fields.len()).filter(|&at| schema.is_open() || schema.find(fields[at].name()).is_wanted());
+    let wanted = (0..fields.len())
+        .filter(|&at| schema.is_open() || schema.reads_whole() || schema.find(fields[at].name()).is_wanted());
     let columns = ProjectionMask::roots(plain.parquet_schema(), wanted);
     let way = |unit| {
         let mut leaves = leaves.iter();

@@ -37,7 +37,8 @@ impl Columns {
             at
         };
         let fields = (0..plan.rules.len()).map(|rule| {
-            let emitted = plan.types[plan.match_type(rule)].written_fields().iter();
+            let emitted =
+                plan.types[plan.match_type(rule)].written_fields().iter().filter(|_| !plan.rules[rule].is_implied);
             emitted.map(|field| column(field_column(&field.name, has_events), &field.ty)).collect()
         });
         let fields = fields.collect();

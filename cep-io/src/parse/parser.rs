@@ -161,6 +161,11 @@ impl Parser {
         match outcome {
             Ok(flaw) => {
                 flaw.inspect(|flaw| decoder.report_value(flaw.to_string()));
+                decoder.set_whole(record, || {
+                    let members = super::members(self.current.1, line, header)
+                        .unwrap_or_else(|_| vec![("message".into(), line.into())]);
+                    serde_json::to_string(&Raw::Members(members)).unwrap_or_default().into()
+                });
                 decoder.take_times(record, times);
             }
             Err(reason) => {

@@ -5,6 +5,7 @@ use std::time::Instant;
 use cep_core::decode::Decoded;
 use cep_core::order::{LEAP, Notice};
 use cep_lang::Nanos;
+use cep_lang::plan::Plan;
 
 use super::evidence::Evidence;
 use super::{Observer, Settings};
@@ -40,7 +41,7 @@ pub struct InputState {
 }
 
 impl<'r> Intake<'r> {
-    pub fn new(inputs: &'r [Input], settings: &Settings, types: usize, records_told: Vec<u64>) -> Intake<'r> {
+    pub fn new(inputs: &'r [Input], settings: &Settings, plan: &Plan, records_told: Vec<u64>) -> Intake<'r> {
         let state = |(input, records_told): (&Input, u64)| InputState {
             newest: None,
             heard: Instant::now(),
@@ -56,7 +57,12 @@ impl<'r> Intake<'r> {
         Intake {
             inputs,
             states: inputs.iter().zip(records_told).map(state).collect(),
-            report: Report { filled: vec![None; types], formats: vec![None; inputs.len()], ..Report::default() },
+            report: Report {
+                filled: vec![None; plan.declared().len()],
+                is_hidden: plan.rules.iter().map(|rule| rule.is_hidden).collect(),
+                formats: vec![None; inputs.len()],
+                ..Report::default()
+            },
             evidence: Evidence::new(settings.drain || settings.trusts_dates || inputs.iter().any(is_stream)),
             is_stop_heeded: false,
         }

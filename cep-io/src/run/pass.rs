@@ -92,7 +92,7 @@ impl<'r> Pass<'r> {
                 }
             });
         }
-        let intake = Intake::new(inputs, settings, program.plan.declared().len(), records_told);
+        let intake = Intake::new(inputs, settings, &program.plan, records_told);
         Ok(Pass { inputs, sources, intake, runtime, balance: None })
     }
 

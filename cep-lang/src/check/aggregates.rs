@@ -1,13 +1,13 @@
 //! The functions of a step's events.
 
 use super::names::{Site, Typer};
-use super::typing::{Typed, described, is_ordered};
+use super::typing::{Typed, described, is_ordered, wider};
 use crate::diagnostic::Span;
-use crate::plan::{Aggregate, Aggregation, Expr, Function, Var};
+use crate::plan::{Aggregate, Aggregation, Expr, Function, StepSet, Var};
 use crate::syntax::ast::{self, ExprKind, Name};
-use crate::{Type, Value};
+use crate::{Nanos, Type, Value};
 
-pub const AGGREGATES: [&str; 14] = [
+pub const AGGREGATES: [&str; 20] = [
     "count",
     "count_if",
     "count_distinct",
@@ -22,7 +22,19 @@ pub const AGGREGATES: [&str; 14] = [
     "stddev",
     "percentile",
     "slope",
+    "increase",
+    "rate",
+    "ewma",
+    "approx_count_distinct",
+    "approx_percentile",
+    "time_while",
 ];
+
+impl Aggregate {
+    fn change(&mut self, ty: Type, change: impl Fn(Expr) -> Expr) {
+        (self.arguments, self.ty) = (std::mem::take(&mut self.arguments).into_iter().map(change).collect(), ty);
+    }
+}
 
 impl Typer<'_, '_> {
     pub fn aggregate(&mut self, name: &Name, arguments: &[ast::Expr], span: Span) -> Option<Typed> {
@@ -40,25 +52,45 @@ impl Typer<'_, '_> {
             self.not_over_a_step(called, span);
             return None;
         }
-        let wanted = if called == "percentile" { 2 } else { 1 };
+        let wanted = if matches!(called, "percentile" | "approx_percentile" | "ewma") { 2 } else { 1 };
         self.takes(name, arguments, wanted, wanted)?;
-        let (step, mut argument) = self.argument(&arguments[0], called)?;
+        let mut argument = self.argument(&arguments[0], called)?;
         let ty = argument.ty.clone();
         let is_amount = ty.is_number() || ty == Type::Duration;
         let mean = if ty == Type::Duration { Type::Duration } else { Type::Float };
         let (function, takes_it, result) = match called {
             "count" => {
-                if matches!(argument.expr, Expr::Object(_)) {
-                    argument = Typed::literal(&Value::Bool(true));
+                if matches!(argument.arguments[0], Expr::Object(_)) {
+                    argument.change(Type::Bool, |_| Expr::Const(Value::Bool(true)));
                 }
                 (Aggregation::Count, true, Type::Int)
             }
             "count_if" => {
-                let holds = self.convert(&argument, &Type::Bool, arguments[0].span);
-                let branches = [Value::Bool(true), Value::Null].map(Expr::Const);
-                argument = Typed::boolean(Expr::Call(Function::If, [holds].into_iter().chain(branches).collect()));
+                self.convert(&Typed::new(argument.arguments[0].clone(), ty.clone()), &Type::Bool, arguments[0].span);
+                argument.change(Type::Bool, |holds| {
+                    Expr::Call(Function::If, vec![holds, Expr::Const(Value::Bool(true)), Expr::Const(Value::Null)])
+                });
                 (Aggregation::Count, true, Type::Int)
             }
+            "time_while" => {
+                self.convert(&Typed::new(argument.arguments[0].clone(), ty.clone()), &Type::Bool, arguments[0].span);
+                if !self.rule.is_timed {
+                    self.error(span, "`time_while` needs a window of time")
+                        .help("write `over last 1h`, or `over every 1h`");
+                }
+                (Aggregation::TimeWhile, true, Type::Duration)
+            }
+            "approx_count_distinct" => {
+                argument.change(Type::Int, |value| Expr::Call(Function::Hash, vec![value]));
+                (Aggregation::ApproxDistinct, true, Type::Int)
+            }
+            "approx_percentile" => {
+                argument.change(ty.clone(), |value| Expr::Call(Function::Coarse, vec![value]));
+                (Aggregation::Percentile(self.percent(&arguments[1])?), is_amount, mean)
+            }
+            "increase" => (Aggregation::Increase, ty.is_number(), ty.clone()),
+            "rate" => (Aggregation::Rate, ty.is_number(), Type::Float),
+            "ewma" => (Aggregation::Ewma(self.half_life(&arguments[1])?), is_amount, mean),
             "count_distinct" => (Aggregation::CountDistinct, true, Type::Int),
             "sum" => (Aggregation::Sum, is_amount, ty.clone()),
             "avg" => (Aggregation::Avg, is_amount, mean),
@@ -84,23 +116,47 @@ impl Typer<'_, '_> {
             self.error(arguments[0].span, format!("`{called}` does not take {}", described(&ty))).help(help);
             return None;
         }
-        Some(self.aggregate_of(function, step, argument, result))
+        Some(self.aggregate_of(Aggregate { function, ..argument }, result))
     }
 
-    /// An expression over one step's events, and that step.
-    fn argument(&mut self, written: &ast::Expr, called: &str) -> Option<(usize, Typed)> {
-        let (visible, errors) = (self.visible(), self.checker.diagnostics.count());
+    /// An expression over one step's events.
+    fn argument(&mut self, written: &ast::Expr, called: &str) -> Option<Aggregate> {
+        // It is computed as the events come, when no `any` around it has an item.
+        let (visible, errors, bound) =
+            (self.visible(), self.checker.diagnostics.count(), std::mem::take(&mut self.rule.bound));
         let mut inner = Typer::new(self.checker, self.rule, Site::Argument { visible, step: None });
         inner.expr(written, &Type::Any);
-        if inner.checker.diagnostics.count() > errors {
-            return None;
-        }
-        let Site::Argument { step: Some(step), .. } = inner.place else {
-            self.not_over_a_step(called, written.span);
-            return None;
+        let is_sound = inner.checker.diagnostics.count() == errors;
+        let steps = match inner.place {
+            Site::Argument { step: Some(step), .. } if is_sound => inner.rule.namesakes(step),
+            _ => StepSet::NONE,
         };
         // Now that the step is known, a key's name can read that step's own fields.
-        Some((step, inner.expr(written, &Type::Any)))
+        let values = Vec::from_iter(steps.iter().map(|step| {
+            inner.place = Site::Argument { visible, step: Some(step) };
+            inner.expr(written, &Type::Any)
+        }));
+        self.rule.bound = bound;
+        if is_sound && steps.is_empty() {
+            self.not_over_a_step(called, written.span);
+        }
+        (!steps.is_empty()).then(|| self.argument_of(steps, &values, written.span))
+    }
+
+    /// The latest of what some steps compute, each in its own way.
+    pub fn argument_of(&mut self, steps: StepSet, values: &[Typed], span: Span) -> Aggregate {
+        let ty = values.iter().fold(Type::Any, |ty, value| wider(&ty, &value.ty));
+        let arguments = values.iter().map(|value| self.convert(value, &ty, span)).collect();
+        Aggregate { function: Aggregation::Latest, steps, arguments, ty }
+    }
+
+    fn half_life(&mut self, written: &ast::Expr) -> Option<Nanos> {
+        if let ExprKind::Literal(Value::Duration(span @ 1..)) = written.value {
+            return Some(span);
+        }
+        self.error(written.span, "expected a duration above zero")
+            .help("in `ewma(e.x, 5m)`, a value counts half as much after five minutes");
+        None
     }
 
     fn not_over_a_step(&mut self, called: &str, span: Span) {
@@ -120,8 +176,7 @@ impl Typer<'_, '_> {
         percent
     }
 
-    pub fn aggregate_of(&mut self, function: Aggregation, step: usize, argument: Typed, result: Type) -> Typed {
-        let aggregate = Aggregate { function, step, argument: argument.expr, ty: argument.ty };
+    pub fn aggregate_of(&mut self, aggregate: Aggregate, result: Type) -> Typed {
         let known = &mut self.rule.aggregates;
         let at = known.iter().position(|known| *known == aggregate).unwrap_or(known.len());
         known.extend((at == known.len()).then_some(aggregate));

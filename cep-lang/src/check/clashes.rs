@@ -19,7 +19,8 @@ impl Checker<'_> {
         for (at, &(Name { value: name, span }, kind)) in names.iter().enumerate() {
             let mut types = scope.steps.iter().filter_map(|step| step.event_type).map(|id| &self.types[id]);
             let clash = match names[..at].iter().find(|(earlier, _)| earlier.value == name) {
-                Some(&(_, "`let`")) => continue,
+                // Steps that are named together have one name between them.
+                Some(&(earlier, kind)) if kind == "`let`" || earlier.span == *span => continue,
                 Some(&(_, earlier)) if earlier == kind => format!("another {kind}"),
                 Some(&(_, "step")) => "a step".into(),
                 Some(_) => "the item".into(),

@@ -5,7 +5,9 @@ use super::pattern::Lowered;
 use crate::diagnostic::Span;
 use crate::plan::{Matching, Mode, Nfa, Pattern, Shape, StepSet, Window, Windowing};
 use crate::syntax::ast::{self, Spanned};
-use crate::{Nanos, limits};
+use crate::{Nanos, SECOND, limits};
+
+const HOUR: Nanos = 3600 * SECOND;
 
 /// The most steps in a row, with each repeat written out. All but the first need a point.
 fn written_out(pattern: &Pattern) -> usize {
@@ -103,6 +105,12 @@ impl Checker<'_> {
         if let Some(seen) = &rule.seen_within {
             self.check_seen_within(seen, over.value);
         }
+        if let (Some(zone), Window::Every { size, every }) = (&rule.zone, over.value)
+            && (size % every != 0 || HOUR % every != 0 && every < 3 * HOUR)
+        {
+            self.error(zone.span, "these windows do not fit a calendar")
+                .help("`every` must divide an hour or be `3h` at least, and `last` must be a multiple of it");
+        }
         if let Some(clear) = &rule.clear {
             self.check_clear(rule, clear.span, over.value);
         }
@@ -123,8 +131,23 @@ impl Checker<'_> {
             window: over.value,
             episodic: episodic || rule.clear.is_some(),
             hold: rule.hold.as_ref().map(|hold| hold.value),
-            seen_within: rule.seen_within.as_ref().map(|seen| seen.value),
+            seen_within: rule.seen_within.as_ref().map(|seen| seen.value).or_else(|| self.always(rule, over.value)),
         }
+    }
+
+    /// While the input has events, a clock has a match within this time.
+    fn always(&mut self, rule: &ast::Rule, window: Window) -> Option<Nanos> {
+        let span = rule.always?;
+        let (message, help) = match (window, &rule.key[..]) {
+            _ if !rule.until.is_empty() => ("`always` does not go with `until`", "leave out one of the two"),
+            (Window::Every { every, .. }, [] | [ast::Named { table: Some(_), .. }]) => return Some(2 * every),
+            (Window::Every { .. }, _) => {
+                ("`always` must know all keys beforehand", "write `by host in Hosts`, or `if seen within 1d`")
+            }
+            _ => ("`always` needs a window with `every`", "only the clock can judge an empty window: `over every 1m`"),
+        };
+        self.error(span, message).help(help);
+        None
     }
 
     fn check_seen_within(&mut self, seen: &Spanned<Nanos>, window: Window) {

@@ -19,6 +19,10 @@ const ALIASES: [(&str, &[&str]); 4] = [
     ("time", &["date", "datetime", "instant"]),
 ];
 
+fn is_record(field: &ast::Field) -> bool {
+    field.type_name.value == "record" && !field.is_list && field.from.is_none()
+}
+
 impl Checker<'_> {
     pub(super) fn event(&mut self, id: TypeId, event: &ast::Event) {
         let mut parent = event.parent.as_ref().and_then(|name| self.event_type(name));
@@ -31,7 +35,7 @@ impl Checker<'_> {
         }
         let mut fields = parent.map_or(Vec::new(), |parent| self.types[parent].written_fields().to_vec());
         let inherited = fields.len();
-        self.add_fields(&event.fields, &mut fields);
+        self.add_fields(&event.fields, &mut fields, &is_record);
         let when = event.when.as_ref().map(|condition| self.when(id, condition, &mut fields, inherited));
         self.types[id].parent = parent;
         self.types[id].when = when;
@@ -48,13 +52,20 @@ impl Checker<'_> {
         self.types[id].fields = fields;
     }
 
-    pub(super) fn add_fields(&mut self, written: &[ast::Field], fields: &mut Vec<Field>) {
+    /// Those that are `is_special` have a type that is allowed only here, and are read as text.
+    pub(super) fn add_fields(
+        &mut self,
+        written: &[ast::Field],
+        fields: &mut Vec<Field>,
+        is_special: &dyn Fn(&ast::Field) -> bool,
+    ) {
         let inherited = fields.len();
         let mut places: HashMap<_, _> = fields.iter().map(|field| field.name.clone()).zip(0..).collect();
         for field in written {
             let mut members = Vec::new();
             let ty = match &field.members {
                 Some(written) => self.object_type(written, field.type_name.span, &mut members),
+                None if is_special(field) => Type::String,
                 None => self.named_type(&field.type_name),
             };
             let layout = field.layout.as_ref().map_or(TimeLayout::Detect, |layout| self.layout(layout, &ty));
@@ -77,7 +88,11 @@ impl Checker<'_> {
                     ty: if field.is_list { Type::list(ty) } else { ty },
                     origin: match &field.joined {
                         Some(second) => Origin::joined(path, &second.value),
-                        None => Origin::Record(path.clone()),
+                        None if is_record(field) => Origin::Whole,
+                        None if field.fallbacks.is_empty() => Origin::Record(path.clone()),
+                        None => Origin::FirstOf(
+                            [path].into_iter().chain(field.fallbacks.iter().map(|it| &it.value)).cloned().collect(),
+                        ),
                     },
                     layout,
                     members,
@@ -91,7 +106,7 @@ impl Checker<'_> {
             self.error(span, "these objects have no fields")
                 .help("declare those that rules read: `[{ name: string }]`");
         }
-        self.add_fields(written, members);
+        self.add_fields(written, members, &|_| false);
         Type::Object(members.iter().map(|member| (member.name.clone(), member.ty.clone())).collect())
     }
 
@@ -101,8 +116,12 @@ impl Checker<'_> {
             return TYPES[at].clone();
         }
         let alias = ALIASES.iter().find(|(_, aliases)| aliases.contains(&name.value.to_lowercase().as_str()));
-        self.error(name.span, format!("there is no type `{}`", name.value))
-            .suggest(alias.map_or(&name.value, |(meant, _)| meant), known.iter().map(String::as_str));
+        let diagnostic = self.error(name.span, format!("there is no type `{}`", name.value));
+        match name.value.as_str() {
+            "record" => diagnostic.help("only a plain field of an event can be the whole `record`"),
+            "network" | "domain" => diagnostic.help("only a table's first column has this type"),
+            typed => diagnostic.suggest(alias.map_or(typed, |(meant, _)| meant), known.iter().map(String::as_str)),
+        };
         Type::Any
     }
 

@@ -2,10 +2,11 @@
 
 use regex::{Regex, RegexBuilder};
 
+use super::items::is_listed;
 use super::names::{Site, Typer};
 use super::typing::{Typed, arithmetic_result, described, is_ordered, wider};
 use crate::diagnostic::Span;
-use crate::plan::{Arithmetic, Comparison, Expr, Prepared, Table};
+use crate::plan::{Arithmetic, Comparison, Expr, Function, Prepared, Wildcards};
 use crate::syntax::ast::{self, ExprKind, Name};
 use crate::{Text, Type, Value, limits, literal};
 
@@ -86,7 +87,7 @@ impl Typer<'_, '_> {
             ExprKind::Prev(path) => self.previous(path, span),
             ExprKind::List(items) => self.list(items, hint.item()),
             ExprKind::Call(name, arguments) => self.call(name, arguments, span),
-            ExprKind::Lookup { table, key, column } => self.lookup(table, key, column),
+            ExprKind::Index { within, at, member } => self.index(within, at, member.as_ref(), span),
             ExprKind::Not(inner) => Typed::boolean(Expr::Not(Box::new(self.condition(inner)))),
             ExprKind::Negate(inner) => {
                 let inner = self.expr(inner, &Type::Float);
@@ -106,7 +107,9 @@ impl Typer<'_, '_> {
                 self.arithmetic(*operator, left, right, span)
             }
             ExprKind::In(item, collection) => self.membership(item, collection),
-            ExprKind::Like { subject, patterns, ignore_case } => self.like(subject, patterns, *ignore_case),
+            ExprKind::Like { subject, patterns, ignore_case, escape } => {
+                self.like(subject, patterns, *ignore_case, escape.as_ref())
+            }
             ExprKind::Regex(subject, source) => {
                 let subject = self.searched(subject);
                 let Some(regex) = self.regex(&source.value, source.span) else { return Typed::INVALID };
@@ -204,11 +207,11 @@ impl Typer<'_, '_> {
         if let ExprKind::Path(name) = &collection.value
             && (self.checker.tables.contains_key(name) || self.checker.program.broken.contains(name))
         {
-            let Some(table) = self.table(&Name { value: name.clone(), span: collection.span }) else {
+            let Some(table) = self.checker.table_named(&Name { value: name.clone(), span: collection.span }) else {
                 return Typed::INVALID;
             };
-            let key = self.expect(item, &table.fields[0].ty);
-            return Typed::boolean(Expr::Not(Box::new(Expr::IsNull(Box::new(Expr::Lookup(table, Box::new(key), 0))))));
+            let key = self.expect(item, table.key_type());
+            return Typed::boolean(is_listed(table, key));
         }
         let (wanted, within) = match collection.value {
             ExprKind::Path(_) if !matches!(item.value, ExprKind::Path(_)) => self.pair(item, collection),
@@ -238,31 +241,11 @@ impl Typer<'_, '_> {
         })
     }
 
-    fn table(&mut self, name: &Name) -> Option<Prepared<Table>> {
-        if self.rule.step_named(&name.value).is_some() && !self.checker.tables.contains_key(&name.value) {
-            self.error(name.span, format!("there is no table `{}`", name.value))
-                .help("a step has no index; write `first(e.x)` or `last(e.x)`");
-            return None;
-        }
-        self.checker.table_named(name)
-    }
-
-    fn lookup(&mut self, name: &Name, key: &ast::Expr, column: &Name) -> Typed {
-        let Some(table) = self.table(name) else { return Typed::INVALID };
-        let key = self.expect(key, &table.fields[0].ty);
-        let Some(at) = table.fields.iter().position(|field| field.name == column.value) else {
-            self.error(column.span, format!("`{}` has no column `{}`", name.value, column.value))
-                .suggest(&column.value, table.fields.iter().map(|field| field.name.as_str()));
-            return Typed::INVALID;
-        };
-        let ty = table.fields[at].ty.clone();
-        Typed::new(Expr::Lookup(table, Box::new(key), at), ty)
-    }
-
-    /// Text, or a list of it.
+    /// Text, a list of it, or all that a record says.
     fn searched(&mut self, subject: &ast::Expr) -> Expr {
         let typed = self.expr(subject, &Type::String);
         match typed.ty.item() {
+            ty if *ty == Type::record() => Expr::Call(Function::Leaves, vec![typed.expr]),
             Type::String => typed.expr,
             _ => self.convert(&typed, &Type::String, subject.span),
         }
@@ -281,23 +264,23 @@ impl Typer<'_, '_> {
         texts
     }
 
-    fn like(&mut self, subject: &ast::Expr, patterns: &ast::Expr, ignore_case: bool) -> Typed {
+    fn like(&mut self, subject: &ast::Expr, patterns: &ast::Expr, ignore_case: bool, escape: Option<&Name>) -> Typed {
         let subject = Box::new(self.searched(subject));
         let Some(wildcards) = self.constant_texts(patterns) else { return Typed::INVALID };
         if wildcards.is_empty() {
             return Typed::literal(&Value::Bool(false));
         }
-        let translate = |wildcard: &Text| -> String {
-            let part = |c: char| match c {
-                '*' => ".*".into(),
-                '?' => ".".into(),
-                _ => regex::escape(c.encode_utf8(&mut [0; 4])),
-            };
-            wildcard.chars().map(part).collect()
-        };
-        let choices: Vec<_> = wildcards.iter().map(translate).collect();
-        let source = format!(r"(?s{})\A(?:{})\z", if ignore_case { "i" } else { "" }, choices.join("|"));
-        self.regex(&source, patterns.span).map_or(Typed::INVALID, |regex| Typed::boolean(Expr::Matches(subject, regex)))
+        if let Some(escape) = escape.filter(|escape| escape.value.chars().count() != 1) {
+            self.error(escape.span, "`escape` takes one character").help(r"write `like 'why\?' escape '\'`");
+        }
+        match Wildcards::new(&wildcards, ignore_case, escape.and_then(|escape| escape.value.chars().next())) {
+            Ok((spelling, wildcards)) => Typed::boolean(Expr::Like(subject, Prepared::new(spelling, wildcards))),
+            Err(pattern) => {
+                self.error(patterns.span, format!("{pattern:?} ends in its escape"))
+                    .help("write it twice to mean itself");
+                Typed::INVALID
+            }
+        }
     }
 
     pub fn regex(&mut self, source: &str, span: Span) -> Option<Prepared<Regex>> {

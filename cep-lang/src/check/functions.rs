@@ -3,6 +3,7 @@
 use ipnet::IpNet;
 use jiff::tz::TimeZone;
 
+use super::Checker;
 use super::aggregates::AGGREGATES;
 use super::names::Typer;
 use super::typing::{Typed, described, is_ordered};
@@ -40,18 +41,26 @@ const FIXED: &[(&str, Function, &[Type], usize, Type)] = &[
     ("float", Function::ToFloat, &[Any], 1, Float),
     ("string", Function::ToString, &[Any], 1, Str),
     ("ip", Function::ToIp, &[Str], 1, Ip),
+    ("from_base64", Function::FromBase64, &[Str], 1, Str),
+    ("from_hex", Function::FromHex, &[Str], 1, Str),
+    ("from_url", Function::FromUrl, &[Str], 1, Str),
+    ("entropy", Function::Entropy, &[Str], 1, Float),
+    ("bit_and", Function::BitAnd, &[Int, Int], 2, Int),
+    ("has_bits", Function::HasBits, &[Int, Int], 2, Bool),
+    ("network", Function::Network, &[Ip, Int], 2, Ip),
 ];
 
-const CALENDAR: [(&str, CalendarPart); 6] = [
+const CALENDAR: [(&str, CalendarPart); 7] = [
     ("year", CalendarPart::Year),
     ("month", CalendarPart::Month),
     ("day", CalendarPart::Day),
+    ("week", CalendarPart::Week),
     ("weekday", CalendarPart::Weekday),
     ("hour", CalendarPart::Hour),
     ("minute", CalendarPart::Minute),
 ];
 
-const OTHERS: [&str; 6] = ["time", "if", "coalesce", "concat", "cidr", "extract"];
+const OTHERS: [&str; 8] = ["all", "any", "time", "if", "coalesce", "concat", "cidr", "extract"];
 
 /// What other languages call our functions, and what to write instead.
 const ALIASES: &[(&[&str], &str)] = &[
@@ -70,7 +79,7 @@ const ALIASES: &[(&[&str], &str)] = &[
 /// How messages spell a function's parameters.
 fn parameters_of(name: &str) -> &'static str {
     match name {
-        "lower" | "upper" | "trim" | "ip" => "text",
+        "lower" | "upper" | "trim" | "ip" | "from_base64" | "from_hex" | "from_url" | "entropy" => "text",
         "length" => "text or list",
         "contains" | "starts_with" | "ends_with" => "text, part",
         "substring" => "text, from, length",
@@ -87,7 +96,10 @@ fn parameters_of(name: &str) -> &'static str {
         "if" => "condition, then, otherwise",
         "coalesce" => "value, default",
         "cidr" => "ip, [networks]",
-        "percentile" => "e.x, percent",
+        "bit_and" | "has_bits" => "int, mask",
+        "network" => "ip, bits",
+        "percentile" | "approx_percentile" => "e.x, percent",
+        "ewma" => "e.x, half-life",
         _ if AGGREGATES.contains(&name) => "e.x",
         _ if CALENDAR.iter().any(|(known, _)| *known == name) => "time, zone",
         _ => "number",
@@ -111,6 +123,7 @@ impl Typer<'_, '_> {
         let result = match (called, arguments) {
             ("min" | "max", [_, _, ..]) => Some(self.extreme(called, arguments, span)),
             _ if AGGREGATES.contains(&called) => self.aggregate(name, arguments, span),
+            ("any" | "all", _) => self.quantified(name, arguments),
             ("time", []) => Some(self.time_of(None, span)),
             ("time", [ast::Expr { value: ExprKind::Path(step), .. }]) => Some(self.time_of(Some(step), span)),
             ("time", [ast::Expr { value: ExprKind::Prev(path), .. }]) if path.is_empty() => {
@@ -229,15 +242,21 @@ impl Typer<'_, '_> {
         let mut zone = Prepared::new("UTC", TimeZone::UTC);
         if let Some(written) = arguments.get(1) {
             let name = self.constant_texts(written)?.join(", ");
-            let Ok(found) = TimeZone::get(&name) else {
-                let known: Vec<_> = jiff::tz::db().available().collect();
-                self.error(written.span, format!("there is no time zone {name:?}"))
-                    .help("name it like \"Europe/Berlin\"")
-                    .suggest(&name, known.iter().map(|zone| zone.as_str()));
-                return None;
-            };
-            zone = Prepared::new(name, found);
+            zone = self.checker.zone(&name, written.span)?;
         }
         Some(Typed::new(Expr::Calendar(part, time, zone), Int))
+    }
+}
+
+impl Checker<'_> {
+    pub(super) fn zone(&mut self, name: &str, span: Span) -> Option<Prepared<TimeZone>> {
+        let found = TimeZone::get(name).ok();
+        if found.is_none() {
+            let known: Vec<_> = jiff::tz::db().available().collect();
+            self.error(span, format!("there is no time zone {name:?}"))
+                .help("name it like \"Europe/Berlin\"")
+                .suggest(name, known.iter().map(|zone| zone.as_str()));
+        }
+        Some(Prepared::new(name, found?))
     }
 }

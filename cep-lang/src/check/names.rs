@@ -50,6 +50,12 @@ pub struct RuleScope {
     pub aggregates: Vec<Aggregate>,
     /// The item of `each`.
     pub item: Option<(Text, Type)>,
+    /// Those of the `any`s and `all`s around the expression at hand.
+    pub bound: Vec<(Text, Type)>,
+    /// The part of the key that is each item of a list.
+    pub list_key: Option<usize>,
+    /// Whether it has a window of time.
+    pub is_timed: bool,
     pub lets: Vec<Text>,
     /// The values that the condition at hand tests, and where they are written.
     pub operands: Vec<(Span, Expr)>,
@@ -71,12 +77,18 @@ impl RuleScope {
     pub fn step_named(&self, name: &str) -> Option<usize> {
         self.steps.iter().position(|step| step.name.as_deref() == Some(name))
     }
+
+    /// A step, with those that have its name.
+    pub fn namesakes(&self, step: usize) -> StepSet {
+        let name = &self.steps[step].name;
+        (0..self.steps.len()).filter(|&at| at == step || name.is_some() && self.steps[at].name == *name).collect()
+    }
 }
 
 impl RecordReads {
     fn read(&mut self, field: Field) -> Typed {
         let at = self.reads.iter().position(|read| *read == field).unwrap_or(self.reads.len());
-        let typed = Typed::new(Expr::Var(Var::Field(at)), field.ty.clone());
+        let typed = read_field(at, &field);
         self.reads.extend((at == self.reads.len()).then_some(field));
         typed
     }
@@ -85,8 +97,11 @@ impl RecordReads {
     fn path(&mut self, path: &str, hint: &Type) -> Typed {
         let origin = Origin::Record(path.into());
         let (inherited, own) = self.declared.split_at(self.inherited);
-        let declared =
-            inherited.iter().find(|field| field.name == path).or(own.iter().find(|field| field.origin == origin));
+        let is_meant = |field: &&Field| match field.origin {
+            Origin::FirstOf(_) | Origin::Whole => field.name == path,
+            _ => field.origin == origin,
+        };
+        let declared = inherited.iter().find(|field| field.name == path).or(own.iter().find(is_meant));
         if let Some(field) = declared {
             return self.read(field.clone());
         }
@@ -130,31 +145,40 @@ impl<'t, 'a> Typer<'t, 'a> {
     pub fn path(&mut self, path: &str, span: Span, hint: &Type) -> Typed {
         let (head, rest) = path.split_once('.').unwrap_or((path, ""));
         let key = self.rule.key.iter().position(|(name, _)| name == path);
-        if let Site::When(record) = &mut self.place {
+        if let Some(number) = self.rule.bound.iter().rposition(|(name, _)| name == head) {
+            return self.member_of(self.rule.bound[number].clone(), Var::Bound(number), path, span);
+        } else if let Site::When(record) = &mut self.place {
             return record.path(path, hint);
-        }
-        if self.rule.item.as_ref().is_some_and(|(name, _)| name == head) {
+        } else if self.rule.item.as_ref().is_some_and(|(name, _)| name == head) {
             return self.item(path, span);
         }
         match (&self.place, self.rule.step_named(head), key) {
             (&Site::Key(own), ..) => self.field(own, path, span),
             (_, Some(step), None) => {
-                let value = if rest.is_empty() { self.whole_event(step) } else { self.field(step, rest, span) };
                 let as_list = rest.is_empty() && self.rule.plural.has(step);
-                self.of_step(step, value, as_list, span)
+                self.of_step(step, as_list, span, |typer, step| {
+                    if rest.is_empty() { typer.whole_event(step) } else { typer.field(step, rest, span) }
+                })
             }
             (&Site::Step(own), _, Some(part))
                 if self.type_of(own).is_none_or(|own| find_field(own, path).is_none()) =>
             {
-                Typed::new(self.rule.steps[own].key[part].clone(), self.rule.key[part].1.clone())
+                self.key_of(own, part, span)
             }
             (&Site::Step(own), ..) => self.field(own, path, span),
-            (&Site::Argument { step: Some(step), .. }, _, Some(part)) => {
-                Typed::new(self.rule.steps[step].key[part].clone(), self.rule.key[part].1.clone())
-            }
+            (&Site::Argument { step: Some(step), .. }, _, Some(part)) => self.key_of(step, part, span),
             (_, _, Some(part)) => Typed::new(Expr::Var(Var::Key(part)), self.rule.key[part].1.clone()),
             (_, None, None) => self.unknown_name(path, head, span),
         }
+    }
+
+    /// A part of the key, computed from a step's own event.
+    fn key_of(&mut self, step: usize, part: usize, span: Span) -> Typed {
+        if self.rule.list_key == Some(part) {
+            self.error(span, "one event has several values for this key")
+                .help("it is for `where` and `emit`, outside aggregates");
+        }
+        Typed::new(self.rule.steps[step].key[part].clone(), self.rule.key[part].1.clone())
     }
 
     /// The item of `each`, or a member of it.
@@ -165,7 +189,11 @@ impl<'t, 'a> Typer<'t, 'a> {
                 .help("the item of `each` is for `where` and `emit`, outside aggregates");
             return Typed::INVALID;
         }
-        find_member(vec![(&name, &ty)], path, &|_| Expr::Var(Var::Item)).unwrap_or_else(|| {
+        self.member_of((name, ty), Var::Item, path, span)
+    }
+
+    fn member_of(&mut self, (name, ty): (Text, Type), item: Var, path: &str, span: Span) -> Typed {
+        find_member(vec![(&name, &ty)], path, &|_| Expr::Var(item.clone())).unwrap_or_else(|| {
             let member = &path[(name.len() + 1).min(path.len())..];
             let known = if let Type::Object(members) = &ty { &members[..] } else { &[] };
             self.error(span, format!("`{name}` has no field `{member}`"))
@@ -256,16 +284,30 @@ impl<'t, 'a> Typer<'t, 'a> {
         Typed::INVALID
     }
 
+    /// Of steps that are named together, it has the fields that all of them do.
     fn whole_event(&self, step: usize) -> Typed {
-        let Some(event_type) = self.type_of(step) else { return Typed::INVALID };
-        let fields = event_type.written_fields().iter();
-        let members = fields.clone().enumerate().map(|(at, field)| (field.name.clone(), Expr::Var(Var::Field(at))));
-        let types = fields.map(|field| (field.name.clone(), field.ty.clone()));
-        Typed::new(Expr::Object(members.collect()), Type::Object(types.collect()))
+        let all = Vec::from_iter(self.rule.namesakes(step).iter().filter_map(|step| self.type_of(step)));
+        let Some((own, first)) = self.type_of(step).zip(all.first()) else { return Typed::INVALID };
+        let read = |(at, field): (usize, &Field)| {
+            let place = |ty: &EventType| match ty.written_fields() {
+                _ if std::ptr::eq(ty, *first) => Some(at),
+                fields => fields.iter().position(|it| it.name == field.name && it.ty == field.ty),
+            };
+            let at = place(own).filter(|_| all.iter().all(|ty| place(ty).is_some()))?;
+            let Typed { expr, ty } = read_field(at, &own.fields[at]);
+            Some(((field.name.clone(), expr), (field.name.clone(), ty)))
+        };
+        let (members, types): (_, Vec<_>) = first.written_fields().iter().enumerate().filter_map(read).unzip();
+        Typed::new(Expr::Object(members), Type::Object(types.into()))
     }
 
-    /// `value`, which reads an event of `step`, as it is seen from here.
-    fn of_step(&mut self, step: usize, value: Typed, as_list: bool, span: Span) -> Typed {
+    /// `value`, which reads an event of the step that it is given, as it is seen from here.
+    fn of_step(&mut self, step: usize, as_list: bool, span: Span, value: impl Fn(&mut Self, usize) -> Typed) -> Typed {
+        let steps = self.rule.namesakes(step);
+        let values = match self.place {
+            Site::Argument { step: Some(own), .. } if steps.has(own) => return value(self, own),
+            _ => Vec::from_iter(steps.iter().map(|step| value(self, step))),
+        };
         let name = self.rule.steps[step].name.clone().unwrap_or_default();
         if !self.visible().has(step) {
             let help = match self.place {
@@ -276,17 +318,20 @@ impl<'t, 'a> Typer<'t, 'a> {
             self.error(span, format!("`{name}` has no event yet at this point")).help(help);
             return Typed::INVALID;
         }
-        match &mut self.place {
-            Site::Argument { step: named, .. } => {
-                if *named.get_or_insert(step) != step {
-                    self.error(span, "an aggregate takes an expression over one step")
-                        .help("aggregate each step by itself: `sum(a.x) + sum(b.x)`");
-                }
-                value
+        if let Site::Argument { step: named, .. } = &mut self.place {
+            if *named.get_or_insert(step) != step {
+                self.error(span, "an aggregate takes an expression over one step")
+                    .help("aggregate each step by itself: `sum(a.x) + sum(b.x)`");
             }
-            _ if as_list => self.aggregate_of(Aggregation::List, step, value.clone(), Type::list(value.ty)),
-            _ => self.aggregate_of(Aggregation::Latest, step, value.clone(), value.ty),
+            return values[0].clone();
         }
+        let argument = self.argument_of(steps, &values, span);
+        let (function, result) = if as_list {
+            (Aggregation::List, Type::list(argument.ty.clone()))
+        } else {
+            (Aggregation::Latest, argument.ty.clone())
+        };
+        self.aggregate_of(Aggregate { function, ..argument }, result)
     }
 
     /// `time(name)`, `time(prev)` for an empty name, or the event's own `time()`.
@@ -297,10 +342,7 @@ impl<'t, 'a> Typer<'t, 'a> {
         };
         match (name, name.and_then(|name| self.rule.step_named(name)), own) {
             (Some(""), ..) => self.previous("", span),
-            (_, Some(step), _) => {
-                let time = self.field(step, "", span);
-                self.of_step(step, time, false, span)
-            }
+            (_, Some(step), _) => self.of_step(step, false, span, |typer, step| typer.field(step, "", span)),
             (None, _, Some(own)) => self.field(own, "", span),
             _ => {
                 let names = self.rule.steps.iter().filter_map(|step| step.name.as_deref());
@@ -346,13 +388,24 @@ impl<'t, 'a> Typer<'t, 'a> {
     }
 }
 
+/// A whole record is kept as text, and taken apart only for the few events that need it.
+pub fn read_field(at: usize, field: &Field) -> Typed {
+    match (Expr::Var(Var::Field(at)), &field.origin) {
+        (text, Origin::Whole) => Typed::new(Expr::Call(Function::Record, vec![text]), Type::record()),
+        (value, _) => Typed::new(value, field.ty.clone()),
+    }
+}
+
 /// A field, or a member of a field that holds an object or a list of them.
 fn find_field(event_type: &EventType, path: &str) -> Option<Typed> {
+    if let Some(at) = event_type.fields.iter().position(|field| field.name == path) {
+        return Some(read_field(at, &event_type.fields[at]));
+    }
     let fields = event_type.fields.iter().map(|field| (field.name.as_str(), &field.ty));
     find_member(fields.collect(), path, &|at| Expr::Var(Var::Field(at)))
 }
 
-fn find_member(members: Vec<(&str, &Type)>, path: &str, read: &dyn Fn(usize) -> Expr) -> Option<Typed> {
+pub fn find_member(members: Vec<(&str, &Type)>, path: &str, read: &dyn Fn(usize) -> Expr) -> Option<Typed> {
     if let Some(at) = members.iter().position(|(name, _)| *name == path) {
         return Some(Typed::new(read(at), members[at].1.clone()));
     }

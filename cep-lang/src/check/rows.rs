@@ -43,11 +43,8 @@ impl Checker<'_> {
                 values
             };
             let rows = written.iter().map(row).collect();
-            let rows = self.by_key(rows, name.span);
-            tables.insert(
-                name.value.clone(),
-                Prepared::new(name.value.clone(), Table { fields: table.fields.clone(), rows }),
-            );
+            let filled = self.filled(Table::new(table.fields.clone(), table.keyed_by), rows, name.span);
+            tables.insert(name.value.clone(), Prepared::new(name.value.clone(), filled));
         }
         Some(tables)
     }

@@ -1,22 +1,24 @@
 //! A rule's key, conditions and output.
 
 use super::names::{RuleScope, Site, StepScope, Typer};
-use super::typing::{Typed, described, wider};
+use super::typing::{Typed, described};
 use super::{Checker, pattern};
-use crate::plan::{Check, Condition, Each, Field, Mode, Nfa, Origin, Rule, Shape, Step, StepSet, TypeId, Var};
-use crate::syntax::ast::{self, ExprKind, Name, Named};
+use crate::plan::{Check, Condition, Each, Field, Mode, Nfa, Origin, Rule, Shape, Step, StepSet, TypeId, Var, Window};
+use crate::syntax::ast::{self, ExprKind, Implied, Name, Named};
 use crate::{Text, Type, Value, limits};
-
-fn in_parts(count: usize) -> String {
-    format!("{count} part{}", if count == 1 { "" } else { "s" })
-}
 
 impl Checker<'_> {
     /// Checks a rule, and gives its match type `id` its fields.
     pub(super) fn rule(&mut self, id: TypeId, rule: &ast::Rule) -> Option<Rule> {
         let Some(written) = &rule.pattern else {
-            self.error(rule.name.span, format!("`{}` has no `match`", rule.name.value))
-                .help("add one, such as `match T(condition)`");
+            let (message, help) = match rule.implied {
+                Some(_) => (
+                    "there is no rule for this step to take".into(),
+                    "it leaves out hidden rules, and those that rest on it",
+                ),
+                None => (format!("`{}` has no `match`", rule.name.value), "add one, such as `match T(condition)`"),
+            };
+            self.error(rule.name.span, message).help(help);
             return None;
         };
         if rule.event_names().len() > limits::STEPS {
@@ -33,7 +35,12 @@ impl Checker<'_> {
         let mut scope = self.scope(&lowered.steps, &shape);
         scope.until = until;
         scope.lets = rule.lets.iter().map(|named| named.name.value.clone()).collect();
-        self.key(&rule.key, &written_steps, &mut scope);
+        scope.is_timed =
+            rule.over.as_ref().is_some_and(|over| matches!(over.value, Window::Last(_) | Window::Every { .. }));
+        match rule.implied {
+            Some(Implied::Clock) => self.key_of_clock(&mut scope),
+            _ => self.key(&rule.key, &written_steps, &mut scope),
+        }
         self.check_local_names(rule, &written_steps, &scope);
         let mut each = rule.each.as_ref().map(|(item, list)| self.each(item, list, &mut scope));
         let steps =
@@ -64,23 +71,33 @@ impl Checker<'_> {
             return None;
         }
         self.set_fields(id, fields);
-        let checked = Rule {
+        let mut checked = Rule {
             name: rule.name.value.clone(),
+            is_hidden: rule.is_hidden,
+            is_implied: rule.implied.is_some(),
+            has_list_key: scope.list_key.is_some(),
+            zone: rule.zone.as_ref().and_then(|zone| self.zone(&zone.value, zone.span)),
+            clocks: StepSet::NONE,
+            is_listed: None,
             steps,
             until,
-            key: scope.key.into_iter().map(|(name, _)| name).collect(),
+            key: scope.key.iter().map(|(name, _)| name.clone()).collect(),
             shape,
             checks,
             each,
             clear,
-            aggregates: scope.aggregates,
+            aggregates: std::mem::take(&mut scope.aggregates),
             emit,
             suppress: rule.suppress.as_ref().map(|span| span.value),
             warmup: rule.warmup.as_ref().map(|span| span.value),
             meta: rule.meta.iter().map(|(name, value)| (name.value.clone(), value.value.clone())).collect(),
-            text: self.text(written.span),
+            text: match rule.implied {
+                Some(_) => Vec::from_iter(written_steps.iter().map(|step| step.event.value.as_str())).join(" or "),
+                None => self.text(written.span),
+            },
         };
         self.warn_of_surprises(rule, &checked, &lowered.steps);
+        self.list_keys(rule, &mut checked, &scope);
         Some(checked)
     }
 
@@ -104,7 +121,13 @@ impl Checker<'_> {
     }
 
     /// The name of a part of `by` or `emit`. A path names itself, less the step or item that it begins with.
-    fn name_of(&mut self, part: &Named, taken: &[(Text, impl Sized)], scope: &RuleScope, example: &str) -> Text {
+    pub(super) fn name_of(
+        &mut self,
+        part: &Named,
+        taken: &[(Text, impl Sized)],
+        scope: &RuleScope,
+        example: &str,
+    ) -> Text {
         let name = match (&part.name, &part.value.value) {
             (Some(name), _) => name.clone(),
             (None, ExprKind::Path(path)) => {
@@ -126,40 +149,6 @@ impl Checker<'_> {
                 .help(format!("name one of them: `{example} ...`"));
         }
         name.value
-    }
-
-    fn key(&mut self, parts: &[Named], steps: &[&ast::Step], scope: &mut RuleScope) {
-        for on in steps.iter().filter_map(|step| step.on.as_ref()).filter(|on| on.value.len() != parts.len()) {
-            let message =
-                format!("`on` gives {} of a key, and `by` has {}", in_parts(on.value.len()), in_parts(parts.len()));
-            self.error(on.span, message).help("`by` names the key's parts, and `on` gives this step's value for each");
-        }
-        for (at, part) in parts.iter().enumerate() {
-            let name = self.name_of(part, &scope.key, &RuleScope::default(), "name =");
-            let mut values = Vec::new();
-            for (number, step) in steps.iter().enumerate() {
-                let written = step.on.as_ref().map_or(Some(&part.value), |on| on.value.get(at));
-                let typed = written.map(|written| Typer::new(self, scope, Site::Key(number)).expr(written, &Type::Any));
-                values.push((typed.unwrap_or(Typed::INVALID), written.map_or(part.value.span, |written| written.span)));
-            }
-            let ty = values.iter().fold(Type::Any, |ty, (value, _)| wider(&ty, &value.ty));
-            if matches!(ty, Type::List(_) | Type::Object(_)) {
-                self.error(part.value.span, format!("{} cannot be a key", described(&ty)))
-                    .help("a key is a single value, such as `name = join(list, \",\")`");
-            }
-            for (step, (value, span)) in values.iter().enumerate() {
-                scope.steps[step].key.push(value.converted(&ty).unwrap_or_else(|| {
-                    let (here, there) = (described(&value.ty), described(&ty));
-                    self.error(
-                        *span,
-                        format!("this key is {here} in `{}` and {there} in another step", steps[step].event.value),
-                    )
-                    .help("convert it in that step's `on (...)`");
-                    Typed::INVALID.expr
-                }));
-            }
-            scope.key.push((name, ty));
-        }
     }
 
     fn each(&mut self, item: &Name, list: &ast::Expr, scope: &mut RuleScope) -> Each {
@@ -217,15 +206,19 @@ impl Checker<'_> {
 
     fn check(&mut self, written: &ast::Expr, mode: Mode, scope: &mut RuleScope) -> Check {
         let condition = self.condition(written, scope, None);
-        let named = |var: &Var| if let Var::Aggregate(at) = var { Some(scope.aggregates[*at].step) } else { None };
+        let named = |var: &Var| if let Var::Aggregate(at) = var { Some(scope.aggregates[*at].steps) } else { None };
         let steps: StepSet = condition.expr.vars().into_iter().filter_map(named).collect();
-        if steps.iter().count() > 1 && !condition.expr.vars().contains(&&Var::Item) && mode == Mode::Chronicle {
+        let is_across = steps.iter().next().is_some_and(|first| !scope.namesakes(first).covers(steps));
+        if is_across && !condition.expr.vars().contains(&&Var::Item) && mode == Mode::Chronicle {
             self.refuse_across_steps(written, mode);
         }
         Check { condition, steps }
     }
 
     fn emit(&mut self, rule: &ast::Rule, scope: &mut RuleScope) -> Vec<(Text, Typed)> {
+        if rule.implied == Some(Implied::Gathering) {
+            return self.gathered(scope, rule.name.span);
+        }
         let mut emitted = Vec::new();
         for part in rule.emit.iter().flatten() {
             let name = self.name_of(part, &emitted, scope, "name:");
@@ -234,7 +227,8 @@ impl Checker<'_> {
         if rule.emit.is_none() {
             let keys = scope.key.iter().map(|(name, _)| name.clone());
             let steps = scope.steps.iter().filter_map(|step| step.name.clone());
-            let names: Vec<_> = keys.chain(steps).chain(scope.item.iter().map(|(name, _)| name.clone())).collect();
+            let mut names: Vec<_> = keys.chain(steps).chain(scope.item.iter().map(|(name, _)| name.clone())).collect();
+            names.dedup();
             let mut typer = Typer::new(self, scope, Site::Match);
             emitted.extend(names.into_iter().map(|name| (name.clone(), typer.path(&name, rule.name.span, &Type::Any))));
         }

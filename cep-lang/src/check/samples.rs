@@ -16,6 +16,9 @@ impl Checker<'_> {
                 self.error(at.span, "this is earlier than the `at` before it")
                     .help("times count from the start, and must not go back");
             }
+            if !test.lines.is_empty() && matches!(at.value, Value::String(_)) {
+                self.error(at.span, "in a test with lines, `at` counts from the last of them").help("write `5s`");
+            }
             latest = time;
             timeline.push((time, event.as_ref().and_then(|event| self.sample(event, false))));
         }
@@ -29,7 +32,20 @@ impl Checker<'_> {
             }
             _ => {}
         }
+        let mut tested = Vec::new();
+        for name in &test.tested {
+            match self.event_type(name).map(|id| id.checked_sub(self.program.events.len())) {
+                Some(None) => {
+                    _ = self
+                        .error(name.span, format!("`for` takes rules, and `{}` is an event type", name.value))
+                        .help("name the rules that the test is about")
+                }
+                rule => tested.extend(rule.flatten()),
+            }
+        }
         Test {
+            tested,
+            lines: test.lines.iter().map(|line| line.value.clone()).collect(),
             name: test.name.value.to_string(),
             location: self.location(test.name.span),
             tables: self.tables_of(test),
@@ -145,6 +161,7 @@ fn sample_value(value: &Value, ty: &Type, is_whole: bool) -> Option<Value> {
         (Value::List(items), Type::List(item)) => {
             items.iter().map(|value| sample_value(value, item, is_whole)).collect::<Option<_>>().map(Value::List)
         }
+        (Value::Object(_), _) if *ty == Type::record() => Some(value.clone()),
         (Value::Object(members), Type::Object(types)) => {
             let members = flattened(members, types)?;
             let member = |(name, ty): &(Text, Type)| match members.iter().find(|(given, _)| given == name) {

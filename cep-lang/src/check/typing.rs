@@ -35,6 +35,10 @@ impl Typed {
         Typed::new(Expr::Const(value.clone()), ty)
     }
 
+    pub fn into_text(self) -> Typed {
+        Typed::new(Expr::Call(Function::ToString, vec![self.expr]), Type::String)
+    }
+
     /// The expression as a `wanted`: ints widen to floats, and quoted constants read as times and
     /// addresses.
     pub fn converted(&self, wanted: &Type) -> Option<Expr> {

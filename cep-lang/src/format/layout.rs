@@ -25,10 +25,10 @@ pub fn pieces<'a>(text: &'a str, declarations: &[Node<'a>]) -> Vec<Piece<'a>> {
 
 /// What stands between two neighbours that share a line.
 fn spacing(parent: &Node, left: &Node, right: &Node) -> &'static str {
-    let takes_arguments = parent.is(&[Rule::call, Rule::lookup, Rule::event_test, Rule::named_type]);
+    let takes_arguments = parent.is(&[Rule::call, Rule::event_test, Rule::named_type]);
     let is_tight = parent.is(&[Rule::repeat, Rule::up_to, Rule::list_type])
         || left.is(&[Rule::minus, Rule::dot])
-        || right.is(&[Rule::colon, Rule::dot, Rule::repeat])
+        || right.is(&[Rule::colon, Rule::dot, Rule::repeat, Rule::index])
         || takes_arguments && matches!(right.token, "(" | "[");
     if is_tight { "" } else { " " }
 }

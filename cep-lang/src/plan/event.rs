@@ -1,11 +1,9 @@
-//! Event types and tables: which records they take, and how their fields are read.
-
-use std::collections::HashMap;
+//! Event types: which records they take, and how their fields are read.
 
 use regex::Regex;
 
 use super::{Expr, TypeId};
-use crate::{Nanos, Text, Type, Value};
+use crate::{Nanos, Text, Type};
 
 /// A declared type, or the type of a rule's matches.
 #[derive(Clone, Debug, Default)]
@@ -59,6 +57,10 @@ impl Field {
 pub enum Origin {
     /// The record's field with this path.
     Record(Text),
+    /// The first of these paths at which the record has something other than an object.
+    FirstOf(Vec<Text>),
+    /// All of the record, as JSON text.
+    Whole,
     /// A named group in the `when` of this type.
     Group(TypeId, Text),
     /// Two of the above with a space between them, and how the declaration spells that: `date + time`.
@@ -84,6 +86,7 @@ impl Origin {
     pub fn paths(&self) -> Vec<&str> {
         match self {
             Origin::Record(path) => vec![path],
+            Origin::FirstOf(paths) => paths.iter().map(Text::as_str).collect(),
             Origin::Joined(parts, _) => parts.iter().flat_map(Origin::paths).collect(),
             _ => Vec::new(),
         }
@@ -112,13 +115,4 @@ pub struct When {
     pub condition: Expr,
     /// The regexes that have named groups, each with the text that it searches.
     pub captures: Vec<(Expr, Regex)>,
-}
-
-/// A table with its rows.
-#[derive(Debug)]
-pub struct Table {
-    /// Its columns; the first is the key.
-    pub fields: Vec<Field>,
-    /// Whole rows by their key.
-    pub rows: HashMap<Value, Vec<Value>>,
 }

@@ -205,7 +205,12 @@ fn clauses(rule: &Rule, emitted: &[Field]) -> Vec<String> {
                 }
                 Window::Session(gap) => format!("over session {}", format_duration(gap)),
             });
-            lines.extend(timed("if seen within", windowing.seen_within));
+            lines.extend(rule.zone.iter().flat_map(|zone| zone.iana_name()).map(|zone| format!("in {zone}")));
+            lines.extend(if rule.clocks.is_empty() {
+                timed("if seen within", windowing.seen_within)
+            } else {
+                Some("always".into())
+            });
             lines.extend(checks.chain(timed("for", windowing.hold)));
             lines.extend(rule.clear.iter().map(|clear| format!("clear when {}", clear.text)));
             lines.extend(windowing.episodic.then(|| "once an episode".into()));
@@ -217,5 +222,6 @@ fn clauses(rule: &Rule, emitted: &[Field]) -> Vec<String> {
     }
     lines.extend(timed("warmup", rule.warmup).into_iter().chain(timed("suppress", rule.suppress)));
     lines.extend(listed("emit", emitted.iter().map(|field| field.name.as_str()).collect()));
+    lines.extend(rule.is_hidden.then(|| "hidden".into()));
     lines
 }

@@ -9,8 +9,8 @@ use ipnet::IpNet;
 use jiff::tz::TimeZone;
 use regex::Regex;
 
-use super::{Field, Table};
-use crate::{Text, Type, Value};
+use super::{Field, StepSet, Table, Wildcards};
+use crate::{Nanos, Text, Type, Value};
 
 /// An expression whose operands are known to have fitting types.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -41,8 +41,12 @@ pub enum Expr {
     In(Box<Expr>, Prepared<HashSet<Value>>),
     /// `a in list`, for any other list.
     Among(Box<Expr>, Box<Expr>),
-    /// `~`, `like` and `ilike`.
+    /// `~`.
     Matches(Box<Expr>, Prepared<Regex>),
+    /// `like` and `ilike`.
+    Like(Box<Expr>, Prepared<Wildcards>),
+    /// `any(x in list, condition)`, with the number of the [`Var::Bound`] that is `x`. `all` is said by this too.
+    Any(usize, Box<Expr>, Box<Expr>),
     /// `extract(a, pattern)`.
     Extract(Box<Expr>, Prepared<Regex>),
     /// `cidr(a, networks)`.
@@ -75,6 +79,8 @@ impl Expr {
             Expr::In(item, set) => (format!("in {:?}", set.0.0), vec![item]),
             Expr::Among(item, list) => ("in".into(), vec![item, list]),
             Expr::Matches(text, regex) => (format!("matches {:?}", regex.0.0), vec![text]),
+            Expr::Like(text, wildcards) => (format!("matches {:?}", wildcards.0.0), vec![text]),
+            Expr::Any(_, list, condition) => ("any".into(), vec![list, condition]),
             Expr::Extract(text, regex) => (format!("extract {:?}", regex.0.0), vec![text]),
             Expr::InNetworks(address, networks) => (format!("in {}", networks.0.0), vec![address]),
             Expr::Calendar(part, time, zone) => (format!("{part:?} in {}", zone.0.0), vec![time]),
@@ -90,7 +96,10 @@ impl Expr {
             Expr::Const(_) | Expr::Var(_) => Vec::new(),
             Expr::Object(members) => members.iter().map(|(_, member)| member).collect(),
             Expr::List(parts) | Expr::And(parts) | Expr::Or(parts) | Expr::Call(_, parts) => parts.iter().collect(),
-            Expr::Compare(_, left, right) | Expr::Among(left, right) | Expr::Arithmetic(_, left, right) => {
+            Expr::Compare(_, left, right)
+            | Expr::Among(left, right)
+            | Expr::Any(_, left, right)
+            | Expr::Arithmetic(_, left, right) => {
                 vec![&**left, right]
             }
             Expr::Member(inner, _)
@@ -98,6 +107,7 @@ impl Expr {
             | Expr::IsNull(inner)
             | Expr::In(inner, _)
             | Expr::Matches(inner, _)
+            | Expr::Like(inner, _)
             | Expr::Extract(inner, _)
             | Expr::InNetworks(inner, _)
             | Expr::Calendar(_, inner, _)
@@ -106,9 +116,10 @@ impl Expr {
         std::iter::once(self).chain(operands.into_iter().flat_map(Expr::parts)).collect()
     }
 
-    /// Everything that the expression reads, with repeats.
+    /// Everything that the expression reads from outside, with repeats.
     pub fn vars(&self) -> Vec<&Var> {
-        self.parts().into_iter().filter_map(|part| if let Expr::Var(var) = part { Some(var) } else { None }).collect()
+        let all = self.parts().into_iter().filter_map(|part| if let Expr::Var(var) = part { Some(var) } else { None });
+        all.filter(|var| !matches!(var, Var::Bound(_))).collect()
     }
 
     /// The fields that it reads of the event at hand, with repeats.
@@ -133,6 +144,8 @@ pub enum Var {
     Aggregate(usize),
     /// The item that `each` is at.
     Item,
+    /// The item that an `any` or `all` is at, by how many others enclose that. Only `evaluate` has to know it.
+    Bound(usize),
 }
 
 /// A function of the events that one step holds. Plain `a.x` is one too.
@@ -140,12 +153,19 @@ pub enum Var {
 pub struct Aggregate {
     /// The function.
     pub function: Aggregation,
-    /// The step.
-    pub step: usize,
-    /// Computed for each of the step's events.
-    pub argument: Expr,
-    /// The argument's type.
+    /// The step, or all that share a name.
+    pub steps: StepSet,
+    /// For each of those, what is computed for each of its events.
+    pub arguments: Vec<Expr>,
+    /// Their type.
     pub ty: Type,
+}
+
+impl Aggregate {
+    /// Each step with its argument.
+    pub fn by_step(&self) -> impl Iterator<Item = (usize, &Expr)> {
+        self.steps.iter().zip(&self.arguments)
+    }
 }
 
 /// The aggregate functions. `count_if` is a count of an argument that is null unless it holds.
@@ -167,6 +187,13 @@ pub enum Aggregation {
     Stddev,
     Percentile(f64),
     Slope,
+    Increase,
+    Rate,
+    /// With its half-life.
+    Ewma(Nanos),
+    /// Its arguments are hashes.
+    ApproxDistinct,
+    TimeWhile,
 }
 
 /// The functions of plain values.
@@ -204,6 +231,23 @@ pub enum Function {
     ToFloat,
     ToString,
     ToIp,
+    FromBase64,
+    FromHex,
+    FromUrl,
+    Entropy,
+    BitAnd,
+    HasBits,
+    Network,
+    /// `list[at]`.
+    Item,
+    /// The object that a record's JSON text spells.
+    Record,
+    /// The plain values in an object, as a list of texts.
+    Leaves,
+    /// What `approx_count_distinct` counts.
+    Hash,
+    /// What `approx_percentile` ranks.
+    Coarse,
 }
 
 /// What the calendar functions give.
@@ -213,6 +257,7 @@ pub enum CalendarPart {
     Year,
     Month,
     Day,
+    Week,
     Weekday,
     Hour,
     Minute,

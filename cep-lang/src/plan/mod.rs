@@ -1,20 +1,25 @@
 //! A checked program: event types, rules and tests, with every name resolved to a number.
 
+mod calendar;
 mod event;
 mod explain;
 mod expr;
 mod nfa;
 mod rule;
 mod steps;
+mod table;
+mod wildcards;
 
 use std::collections::HashMap;
 
-pub use event::{EventType, Field, Origin, Table, TimeLayout, When};
+pub use event::{EventType, Field, Origin, TimeLayout, When};
 pub use explain::Graph;
 pub use expr::{Aggregate, Aggregation, Arithmetic, CalendarPart, Comparison, Expr, Function, Prepared, Var};
 pub use nfa::{Edge, Nfa, State, Target};
 pub use rule::{Absence, Check, Condition, Each, Matching, Mode, Pattern, Rule, Shape, Step, Window, Windowing};
 pub use steps::StepSet;
+pub use table::{KeyedBy, Table};
+pub use wildcards::Wildcards;
 
 use crate::{Nanos, Text, Value, Warnings};
 
@@ -61,10 +66,22 @@ pub struct Test {
     pub location: String,
     /// If it gives rows, all tables as it sees them.
     pub(crate) tables: Option<HashMap<Text, Prepared<Table>>>,
+    /// The rules after `for`. If there are any, the matches of others do not count.
+    pub tested: Vec<usize>,
+    /// Each `line`. If there are any, the times of `timeline` count from the last.
+    pub lines: Vec<Text>,
     /// Each `at`: the time, and the event if it has one.
     pub timeline: Vec<(Nanos, Option<Sample>)>,
     /// Each `expect`.
     pub expected: Vec<Sample>,
+}
+
+impl Test {
+    /// Whether its `expect` lines list the matches of a rule.
+    pub fn covers(&self, plan: &Plan, rule: usize) -> bool {
+        let is_expected = self.expected.iter().any(|sample| sample.event_type == plan.match_type(rule));
+        is_expected || self.tested.contains(&rule) || self.tested.is_empty() && !plan.rules[rule].is_hidden
+    }
 }
 
 /// An event or a match of which a test gives some fields.

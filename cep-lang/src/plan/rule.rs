@@ -1,6 +1,8 @@
 //! A checked rule.
 
-use super::{Aggregate, Expr, Nfa, StepSet, TypeId};
+use jiff::tz::TimeZone;
+
+use super::{Aggregate, Expr, Nfa, Prepared, StepSet, TypeId};
 use crate::{Nanos, Text, Value};
 
 /// A rule. The names and types of what it emits are the fields of its match type.
@@ -8,12 +10,24 @@ use crate::{Nanos, Text, Value};
 pub struct Rule {
     /// Its name.
     pub name: Text,
-    /// The pattern's steps in the order written, then those of `until`.
+    /// Whether its matches are given out only where it is named.
+    pub is_hidden: bool,
+    /// Whether nobody wrote it.
+    pub is_implied: bool,
+    /// The pattern's steps in the order written, then those of `until`, then those of its clocks.
     pub steps: Vec<Step>,
     /// The steps of `until`.
     pub until: StepSet,
     /// The names of the key's parts.
     pub key: Vec<Text>,
+    /// Whether a part may be a list, for each of whose items the event counts.
+    pub has_list_key: bool,
+    /// The zone by whose clocks its windows end.
+    pub zone: Option<Prepared<TimeZone>>,
+    /// With `always`, the steps whose events only have its keys' windows judged.
+    pub clocks: StepSet,
+    /// With `always` and a table, what holds of the keys that this lists.
+    pub is_listed: Option<Expr>,
     /// Whether it matches a pattern or watches a window.
     pub shape: Shape,
     /// The `and`-ed parts of `where`, but for those that name the item of `each`.

@@ -22,7 +22,7 @@ pub struct Program {
     pub spellings: std::collections::HashMap<Text, u64>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Spanned<T> {
     pub value: T,
     pub span: Span,
@@ -55,16 +55,34 @@ pub struct Field {
     pub from: Option<Name>,
     /// The second path in `= date + time`.
     pub joined: Option<Name>,
+    /// The later paths in `= a or b`.
+    pub fallbacks: Vec<Name>,
 }
 
+/// A rule that nobody wrote, and that others need.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Implied {
+    /// It has a match for each match of its steps' rules.
+    Gathering,
+    /// It matches now and then, for as long as there are events.
+    Clock,
+}
+
+#[derive(Default)]
 pub struct Rule {
     pub name: Name,
+    pub is_hidden: bool,
+    pub implied: Option<Implied>,
     pub pattern: Option<Pattern>,
     pub strict: Option<Span>,
     pub key: Vec<Named>,
     pub within: Option<Spanned<Nanos>>,
     pub over: Option<Spanned<Window>>,
+    pub zone: Option<Name>,
     pub seen_within: Option<Spanned<Nanos>>,
+    pub always: Option<Span>,
+    /// With `always`, the rules that tell it that the input has begun.
+    pub clocks: Vec<Name>,
     /// Their expressions already stand wherever their names were used.
     pub lets: Vec<Let>,
     pub each: Option<(Name, Expr)>,
@@ -86,7 +104,7 @@ impl Rule {
 
     /// The type that each of its steps names.
     pub fn event_names(&self) -> Vec<&Name> {
-        let mut names: Vec<_> = self.until.iter().map(|step| &step.event).collect();
+        let mut names: Vec<_> = self.until.iter().map(|step| &step.event).chain(&self.clocks).collect();
         let mut patterns: Vec<_> = self.pattern.iter().collect();
         while let Some(pattern) = patterns.pop() {
             match &pattern.value {
@@ -113,6 +131,10 @@ pub struct Let {
 pub struct Named {
     pub name: Option<Name>,
     pub value: Expr,
+    /// In a key, whether the event counts for each item of the value.
+    pub is_each: bool,
+    /// In a key, the table that lists its values.
+    pub table: Option<Name>,
 }
 
 pub type Pattern = Spanned<PatternKind>;
@@ -128,6 +150,7 @@ pub enum PatternKind {
     Group(Box<Pattern>),
 }
 
+#[derive(Default)]
 pub struct Step {
     pub event: Name,
     pub any: Option<Span>,
@@ -148,10 +171,11 @@ pub enum ExprKind {
     Prev(Text),
     List(Vec<Expr>),
     Call(Name, Vec<Expr>),
-    Lookup {
-        table: Name,
-        key: Box<Expr>,
-        column: Name,
+    /// A table's row, or a list's item.
+    Index {
+        within: Box<Expr>,
+        at: Box<Expr>,
+        member: Option<Name>,
     },
     Not(Box<Expr>),
     Negate(Box<Expr>),
@@ -165,6 +189,7 @@ pub enum ExprKind {
         subject: Box<Expr>,
         patterns: Box<Expr>,
         ignore_case: bool,
+        escape: Option<Name>,
     },
     Regex(Box<Expr>, Spanned<String>),
 }
@@ -181,7 +206,10 @@ impl Expr {
 
 pub struct Test {
     pub name: Name,
+    /// The rules after `for`.
+    pub tested: Vec<Name>,
     pub rows: Vec<Sample>,
+    pub lines: Vec<Name>,
     pub timeline: Vec<(Spanned<Value>, Option<Sample>)>,
     /// `None` stands for `expect none`.
     pub expected: Vec<Spanned<Option<Sample>>>,

@@ -39,6 +39,8 @@ impl Builder<'_> {
             let members = (ty.as_rule() == Rule::fields).then(|| self.fields(ty.clone()));
             let unnamed = Spanned { value: Text::default(), span: self.span(&ty) };
             let mut named = Children::of(ty);
+            let (from, has_fallbacks) = (parts.optional(Rule::path), parts.optional(Rule::or).is_some());
+            let mut later = Vec::from_iter(parts.all(Rule::path).into_iter().map(|path| self.name(path)));
             ast::Field {
                 name,
                 type_name: named.optional(Rule::word).map_or(unnamed, |word| self.name(word)),
@@ -48,8 +50,9 @@ impl Builder<'_> {
                     None => named.optional(Rule::string).map(|layout| self.string(layout)),
                 },
                 members,
-                from: parts.optional(Rule::path).map(|path| self.name(path)),
-                joined: parts.optional(Rule::path).map(|path| self.name(path)),
+                from: from.map(|path| self.name(path)),
+                joined: later.pop_if(|_| !has_fallbacks),
+                fallbacks: later,
             }
         };
         Children::of(pair).all(Rule::field).into_iter().map(field).collect()
@@ -58,23 +61,8 @@ impl Builder<'_> {
     fn rule(&mut self, mut parts: Children) -> ast::Rule {
         let mut rule = ast::Rule {
             name: self.name(parts.required(Rule::name)),
-            pattern: None,
-            strict: None,
-            key: Vec::new(),
-            within: None,
-            over: None,
-            seen_within: None,
-            lets: Vec::new(),
-            each: None,
-            condition: None,
-            clear: None,
-            until: Vec::new(),
-            mode: None,
-            hold: None,
-            suppress: None,
-            warmup: None,
-            emit: None,
-            meta: Vec::new(),
+            is_hidden: parts.optional(Rule::hidden).is_some(),
+            ..ast::Rule::default()
         };
         let mut seen = Vec::new();
         let clauses = parts.all(Rule::clause).into_iter().map(|clause| Children::of(clause).first());
@@ -110,7 +98,16 @@ impl Builder<'_> {
             Rule::by => rule.key = self.named(parts.all(Rule::key_part), Rule::name),
             Rule::within => rule.within = Some(self.duration_in(clause)),
             Rule::over => {
-                rule.over = Some(Spanned { value: self.window(parts.required(Rule::window)), span });
+                let window = parts.required(Rule::window);
+                rule.zone = Children::of(window.clone())
+                    .optional(Rule::zone)
+                    .and_then(|zone| zone.into_inner().last())
+                    .map(|name| {
+                        let Spanned { value, span } = self.literal(name, false);
+                        Spanned { value: value.to_string().into(), span }
+                    });
+                rule.over = Some(Spanned { value: self.window(window), span });
+                rule.always = parts.optional(Rule::always).map(|always| self.span(&always));
                 rule.seen_within = parts.optional(Rule::seen).map(|seen| self.duration_in(seen));
             }
             Rule::each => {
@@ -141,7 +138,7 @@ impl Builder<'_> {
             if naming == Rule::path && name.is_none() && after_word.starts_with('=') && !after_word.starts_with("==") {
                 let span = self.span(&written);
                 self.diagnostics.error(span, "in `emit`, a name is followed by `:`").help("write `name: value`");
-                return Named { name, value: Spanned { value: ExprKind::Invalid, span } };
+                return Named { name, value: Spanned { value: ExprKind::Invalid, span }, is_each: false, table: None };
             }
             if naming == Rule::path && name.is_none() && !self.lets.is_empty() {
                 let bare = super::one_line(written.as_str()).replace('`', "");
@@ -155,7 +152,18 @@ impl Builder<'_> {
                 self.diagnostics.error(span, "in `emit`, a name comes before its value").help(help);
                 name = Some(meant);
             }
-            Named { name, value }
+            let (value, table) = match &value.value {
+                ExprKind::In(_, table)
+                    if naming == Rule::name
+                        && name.is_none()
+                        && let ExprKind::Path(path) = &table.value =>
+                {
+                    let table = Spanned { value: path.clone(), span: table.span };
+                    (if let ExprKind::In(key, _) = value.value { *key } else { value }, Some(table))
+                }
+                _ => (value, None),
+            };
+            Named { name, value, is_each: parts.optional(Rule::k_each).is_some(), table }
         };
         pairs.into_iter().map(named).collect()
     }
@@ -198,7 +206,10 @@ impl Builder<'_> {
     fn test(&mut self, mut parts: Children) -> ast::Test {
         let name = self.string(parts.required(Rule::string));
         let rows = parts.all(Rule::row).into_iter().filter_map(|row| self.sample(Children::of(row))).collect();
-        let mut test = ast::Test { name, rows, timeline: Vec::new(), expected: Vec::new() };
+        let tested = parts.optional(Rule::tested).map(|tested| Children::of(tested).all(Rule::name));
+        let tested = tested.into_iter().flatten().map(|name| self.name(name)).collect();
+        let lines = parts.all(Rule::line).into_iter().map(|line| self.string(child(line, Rule::string))).collect();
+        let mut test = ast::Test { name, tested, rows, lines, timeline: Vec::new(), expected: Vec::new() };
         for at in parts.all(Rule::at) {
             let mut parts = Children::of(at);
             let time = parts.optional(Rule::quantity).unwrap_or_else(|| parts.required(Rule::string));

@@ -57,7 +57,6 @@ fn describe(kind: Rule) -> Option<(&'static str, &'static [&'static str])> {
         Rule::close_paren => "`)`",
         Rule::close_bracket => "`]`",
         Rule::colon => "`:`",
-        Rule::dot => "`.` and a column",
         _ => return None,
     };
     Some((what, &[]))

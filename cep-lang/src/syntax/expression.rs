@@ -3,7 +3,7 @@
 use cep_grammar::Rule;
 
 use super::ast::{Expr, ExprKind, Spanned};
-use super::tree::{Builder, Children, Pair};
+use super::tree::{Builder, Children, Pair, child};
 use crate::diagnostic::Span;
 use crate::limits;
 use crate::plan::{Arithmetic, Comparison};
@@ -36,21 +36,20 @@ impl Builder<'_> {
             Rule::sum | Rule::product => return self.arithmetic(pair),
             Rule::signed => {
                 let negative = parts.optional(Rule::minus).is_some();
-                match parts.first() {
-                    inner if !negative => self.operand(inner).value,
-                    inner if inner.as_rule() == Rule::quantity => self.constant_operand(inner, true),
-                    inner => ExprKind::Negate(Box::new(self.operand(inner))),
+                match (parts.optional(Rule::index), parts.first()) {
+                    (None, inner) if !negative => self.operand(inner).value,
+                    (None, inner) if inner.as_rule() == Rule::quantity => self.constant_operand(inner, true),
+                    (None, inner) => ExprKind::Negate(Box::new(self.operand(inner))),
+                    (Some(index), inner) if !negative => self.index(inner, index),
+                    (Some(index), inner) => {
+                        ExprKind::Negate(Box::new(Spanned { value: self.index(inner, index), span }))
+                    }
                 }
             }
             Rule::list => ExprKind::List(self.operands(parts.all(Rule::expression))),
             Rule::call => {
                 ExprKind::Call(self.name(parts.required(Rule::word)), self.operands(parts.all(Rule::expression)))
             }
-            Rule::lookup => ExprKind::Lookup {
-                table: self.name(parts.required(Rule::name)),
-                key: Box::new(self.operand(parts.required(Rule::expression))),
-                column: self.name(parts.required(Rule::path)),
-            },
             Rule::path => match (parts.optional(Rule::prev), self.name(pair).value) {
                 (Some(_), path) => ExprKind::Prev(path.strip_prefix("prev.").unwrap_or("").into()),
                 (None, path) => self.written_out(path),
@@ -58,6 +57,15 @@ impl Builder<'_> {
             _ => self.constant_operand(pair, false),
         };
         Spanned { value, span }
+    }
+
+    fn index(&mut self, within: Pair, index: Pair) -> ExprKind {
+        let mut parts = Children::of(index);
+        ExprKind::Index {
+            within: Box::new(self.operand(within)),
+            at: Box::new(self.operand(parts.required(Rule::expression))),
+            member: parts.optional(Rule::path).map(|path| self.name(path)),
+        }
     }
 
     fn constant_operand(&mut self, pair: Pair, negative: bool) -> ExprKind {
@@ -137,7 +145,12 @@ impl Builder<'_> {
         match Comparison::ALL.into_iter().find(|known| known.symbol() == operator.as_str()) {
             Some(comparison) => ExprKind::Compare(comparison, subject, other),
             None if operator.as_rule() == Rule::in_ => ExprKind::In(subject, other),
-            None => ExprKind::Like { subject, patterns: other, ignore_case: operator.as_rule() == Rule::ilike },
+            None => ExprKind::Like {
+                subject,
+                patterns: other,
+                ignore_case: operator.as_rule() == Rule::ilike,
+                escape: test.optional(Rule::escape).map(|escape| self.string(child(escape, Rule::string))),
+            },
         }
     }
 }

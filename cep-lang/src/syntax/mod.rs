@@ -5,6 +5,7 @@ mod declaration;
 mod expected;
 mod expression;
 mod habits;
+mod implied;
 mod naming;
 mod pattern;
 pub(crate) mod tokens;
@@ -27,7 +28,7 @@ use tree::{Builder, Pair};
 
 /// A line that begins a declaration.
 static DECLARATION: LazyLock<Regex> = LazyLock::new(|| {
-    let start = r#"(?m)^[ \t]*(?:(?:event|rule|table|const)[ \t]+[^\s{:=(]|test[ \t]+["'])"#;
+    let start = r#"(?m)^[ \t]*(?:(?:event|(?:hidden[ \t]+)?rule|table|const)[ \t]+[^\s{:=(]|test[ \t]+["'])"#;
     Regex::new(start).expect("the pattern is constant")
 });
 
@@ -53,6 +54,7 @@ pub(crate) fn parse(files: &[SourceFile], diagnostics: &mut Diagnostics) -> ast:
         program.spellings.extend(spelling);
         Builder::new(file, offset, &constants, diagnostics).declaration(pair, &mut program);
     }
+    implied::add_rules(&mut program);
     program
 }
 
@@ -103,7 +105,7 @@ fn parse_file<'t>(
             }
         }
         let start = tokens(rest).next().map_or(rest.len(), |token| token.end());
-        program.broken.extend(tokens(rest).nth(1).map(|name| name.as_str().trim_matches('`').into()));
+        program.broken.extend(declared_name(rest));
         let Some(next) = DECLARATION.find_at(rest, start) else { return };
         offset += next.start();
         if offset > end {
@@ -112,13 +114,18 @@ fn parse_file<'t>(
     }
 }
 
+fn declared_name(declaration: &str) -> Option<Text> {
+    let mut words = tokens(declaration).map(|token| token.as_str()).skip_while(|word| *word == "hidden");
+    words.nth(1).map(|name| name.trim_matches('`').into())
+}
+
 /// A declaration's name, and a hash of it with the `constants` that it names.
 fn spelling(declaration: &Pair, constants: &HashMap<Text, u64>) -> (Text, u64) {
     let words = || tokens(declaration.as_str()).map(|token| token.as_str().trim_matches('`'));
     let named = words()
         .filter_map(|word| constants.get(word))
         .fold(0, |hash, more| xxh3_64_with_seed(&more.to_le_bytes(), hash));
-    (words().nth(1).unwrap_or_default().into(), fingerprint(declaration, named))
+    (declared_name(declaration.as_str()).unwrap_or_default(), fingerprint(declaration, named))
 }
 
 /// Adds a declaration to a hash.

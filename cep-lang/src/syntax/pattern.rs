@@ -2,9 +2,19 @@
 
 use cep_grammar::Rule;
 
-use super::ast::{Pattern, PatternKind, Spanned, Step};
+use super::ast::{Name, Pattern, PatternKind, Spanned, Step};
 use super::tree::{Builder, Children, Pair, child};
 use crate::limits;
+
+/// Gives one name to all the steps of a pattern that takes one event, if it is such.
+fn name_all(pattern: &mut PatternKind, name: &Name) -> bool {
+    match pattern {
+        PatternKind::Step(step) => step.alias.replace(name.clone()).is_none(),
+        PatternKind::Group(inner) => name_all(&mut inner.value, name),
+        PatternKind::Either(sides) => sides.iter_mut().all(|side| name_all(&mut side.value, name)),
+        _ => false,
+    }
+}
 
 impl Builder<'_> {
     pub(super) fn pattern(&mut self, pair: Pair) -> Pattern {
@@ -37,7 +47,7 @@ impl Builder<'_> {
         let head_span = self.span(&head);
         let kind = head.as_rule();
         let mut parts = Children::of(head);
-        let value = match kind {
+        let mut value = match kind {
             Rule::absence => {
                 let (step, repeat) = self.step(Children::of(parts.required(Rule::step)));
                 if repeat.is_some() || step.alias.is_some() || step.any.is_some() {
@@ -68,9 +78,12 @@ impl Builder<'_> {
             }
         };
         if let Some(alias) = suffixes.optional(Rule::alias) {
-            self.diagnostics
-                .error(self.span(&alias), "only a step can have a name")
-                .help("name the steps inside the parentheses");
+            let (span, name) = (self.span(&alias), self.name(child(alias, Rule::name)));
+            if !name_all(&mut value, &name) {
+                self.diagnostics
+                    .error(span, "only a step can have a name, or unnamed steps that are joined by `or`")
+                    .help("name the steps inside the parentheses");
+            }
         }
         self.repeated(Spanned { value, span: head_span }, suffixes.optional(Rule::repeat))
     }

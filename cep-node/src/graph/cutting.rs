@@ -93,6 +93,7 @@ pub fn parts(rule: &Rule, matching: &Matching, cut: &Cut) -> Result<Parts, Strin
         _ if parts.gates.is_empty() => "no part that every match needs takes several events from the same nodes".into(),
         _ if cut.is_whole => KEPT_WHOLE.into(),
         _ if matching.strict => "`strict` must see every event".into(),
+        _ if rule.has_list_key => "one event may count for many keys".into(),
         _ if rule.warmup.is_some() => "`warmup` must see the first event".into(),
         Mode::Recent | Mode::RecentOnce if cut.is_after_format_1 && !is_independent => {
             "under `mode recent` only a chain of steps is cut, which may begin with `(A and B)`".into()

@@ -236,7 +236,12 @@ impl Node {
             awaited: awaited.map_or(sure, |awaited| awaited.max(sure)),
             at_least: Position::START,
             rests: may_rest && state.has_late() && state.inbox.rows() < self.max_state >> 10,
-            limits: Limits { watermark: sure.time, vouched_until: self.vouched_until(network), max_state },
+            limits: Limits {
+                watermark: sure.time,
+                vouched_until: self.vouched_until(network),
+                ended_at: self.ending.covered.unwrap_or(NEVER),
+                max_state,
+            },
             retention: self.retention(network, shard, state.settled),
             outages: self.outages(network, shard),
         }

@@ -98,7 +98,7 @@ pub fn random_demands(rng: &mut Rng, program: &Program, nodes: usize) -> Vec<Dem
     let demand = |rule: &Rule| match rng.u32(..7) {
         0 => Demands { node: Some(rng.usize(..nodes)), ..Demands::default() },
         1..=2 | 4 if has_needs => Demands { needs: vec!["safe".into()], ..Demands::default() },
-        3 if rule.warmup.is_none() => {
+        3 if rule.warmup.is_none() && !rule.has_list_key => {
             Demands { spread: (0..3).map(|_| rng.usize(..nodes)).collect(), ..Demands::default() }
         }
         _ => Demands { cut: rng.bool().then(|| random_cut(rng, rule)), ..Demands::default() },
@@ -138,6 +138,10 @@ pub fn in_one_process(
 
 /// The same network with copies of some of its rules ahead of them, so that every rule and shard has another number.
 pub fn variant(rng: &mut Rng, mut case: Case, network: &Network, demands: &[Demands]) -> Option<Network> {
+    // It would take the copies' matches too.
+    if case.text().contains("any rule") {
+        return None;
+    }
     let plan = &network.graph.program.plan;
     let copy = |rule: &String| rule.replacen("rule ", "rule Copy", 1);
     let copies: Vec<_> = case.rules.iter().filter(|_| rng.bool()).map(copy).collect();

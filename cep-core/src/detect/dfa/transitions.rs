@@ -201,6 +201,6 @@ fn slot_of(layout: &Layout, step: usize, var: &Var) -> Option<usize> {
             let mut slots = fields.iter().map(|&(taker, field)| layout.field_slot(taker, field));
             slots.next()?.filter(|first| slots.all(|slot| slot == Some(*first)))
         }
-        Var::Key(_) | Var::Aggregate(_) | Var::Item => None,
+        Var::Key(_) | Var::Aggregate(_) | Var::Item | Var::Bound(_) => None,
     }
 }

@@ -144,7 +144,7 @@ impl Advance<'_> {
                     Some(events.value(event, layout.field_slot(*taker, *field)?))
                 }),
                 Var::Key(part) => self.key.get(*part),
-                Var::Item => None,
+                Var::Item | Var::Bound(_) => None,
                 Var::Aggregate(at) => return memory::partial_value(self.compiled, &memory.partials, *at),
             };
             value.cloned().unwrap_or_default()

@@ -79,7 +79,7 @@ impl Analysis {
                 match var {
                     Var::Prev(_) => analysis.reads_prev |= StepSet::of(at),
                     Var::Aggregate(aggregate) => analysis.readers_of(*aggregate).steps |= StepSet::of(at),
-                    Var::Field(_) | Var::Key(_) | Var::Item => {}
+                    Var::Field(_) | Var::Key(_) | Var::Item | Var::Bound(_) => {}
                 }
             }
         }

@@ -195,7 +195,7 @@ impl RunView {
             }
             Var::Key(part) => key[*part].clone(),
             Var::Aggregate(at) => memory::partial_value(compiled, &self.memory.partials, *at),
-            Var::Field(_) | Var::Item => view.read(var),
+            Var::Field(_) | Var::Item | Var::Bound(_) => view.read(var),
         };
         let step = &compiled.rule.steps[view.step];
         Failure::of(step.filters.iter().chain(&step.relations), &read)

@@ -92,7 +92,7 @@ pub fn checks_hold(compiled: Compiled, key: &[Value], partials: &Partials, is_du
 #[inline]
 pub fn add(compiled: Compiled, partials: &mut Partials, step: usize, time: Nanos, row: &[Value]) {
     let remembered = &compiled.rule.aggregates[..compiled.analysis.readers.len()];
-    for (at, aggregate) in remembered.iter().enumerate().filter(|(_, aggregate)| aggregate.step == step) {
+    for (at, aggregate) in remembered.iter().enumerate().filter(|(_, aggregate)| aggregate.steps.has(step)) {
         partials.resize(partials.len().max(at + 1), None);
         let value = compiled.layout.argument(at, |slot| &row[slot]);
         let fresh = || match aggregate.function {

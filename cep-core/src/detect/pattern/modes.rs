@@ -94,11 +94,13 @@ impl Attempts {
                 accumulator.add(aggregate.function, ring[event].place.time, value, false);
             };
             match matching.mode {
-                Mode::Cumulative => (first..=last).filter(|&event| ring[event].fits.has(aggregate.step)).for_each(add),
+                Mode::Cumulative => {
+                    (first..=last).filter(|&event| ring[event].fits.meets(aggregate.steps)).for_each(add)
+                }
                 _ => run
                     .0
                     .iter()
-                    .filter(|(_, step)| usize::from(*step) == aggregate.step)
+                    .filter(|(_, step)| aggregate.steps.has((*step).into()))
                     .map(|(event, _)| *event)
                     .for_each(add),
             }

@@ -1,9 +1,10 @@
 //! One key of a rule with `over`.
 
 mod inspect;
+mod spells;
 mod stored;
 
-use cep_lang::plan::{Window, Windowing};
+use cep_lang::plan::{Aggregation, Rule, Window, Windowing};
 use cep_lang::{Nanos, Value};
 
 use super::retained::RetainedEvents;
@@ -11,9 +12,11 @@ use super::{Compiled, DetectorContext, Event, Outline, match_reader};
 use crate::eval::accumulator::Accumulator;
 use crate::eval::holds;
 use crate::layout::Detail;
+use crate::limits::SILENT_PERIODS;
 use crate::miss::Cause;
 use crate::place::{NEVER, Trail};
 use crate::witness::Events;
+use spells::Spells;
 
 #[derive(Default)]
 pub struct WindowState {
@@ -31,6 +34,8 @@ pub struct WindowState {
     /// Until when its windows are judged even if they are empty.
     seen_until: Option<Nanos>,
     episode: Episode,
+    /// For each `time_while`, with its number. They outlast the events that began them.
+    spells: Vec<(usize, Spells)>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -61,9 +66,15 @@ fn keeps_each(compiled: Compiled, windowing: &Windowing) -> bool {
 impl WindowState {
     pub fn event(&mut self, context: &mut DetectorContext, windowing: &Windowing, event: &Event) {
         let (compiled, now) = (context.compiled, context.now);
-        if let Window::Last(size) = windowing.window {
-            self.evict_through(compiled, now.saturating_sub(size));
+        match windowing.window {
+            Window::Last(size) => self.evict_through(compiled, now.saturating_sub(size)),
+            Window::Every { every, .. } if event.fits.meets(compiled.rule.clocks) => {
+                return (self.latest, self.seen_until) =
+                    (now, Some(now.saturating_add(every.saturating_mul(SILENT_PERIODS))));
+            }
+            _ => {}
         }
+        self.measure(compiled.rule, windowing, now, now);
         if event.fits.meets(compiled.rule.until) {
             if context.is_traced() && self.count > 0 {
                 let until = (event.fits & compiled.rule.until).iter().find_map(|step| compiled.witness(step, event));
@@ -71,13 +82,18 @@ impl WindowState {
             }
             self.end_episode(context);
             self.empty();
-            self.seen_until = None;
+            (self.seen_until, self.spells) = (None, Vec::new());
         }
         if compiled.rule.until.covers(event.fits) {
             return;
         }
         self.add(compiled, keeps_each(compiled, windowing), event);
-        self.seen_until = windowing.seen_within.map(|span| now.saturating_add(span));
+        if compiled.layout.measures_time {
+            self.note_states(compiled, windowing, event);
+        }
+        let seen_until =
+            windowing.seen_within.filter(|_| compiled.rule.clocks.is_empty()).map(|span| now.saturating_add(span));
+        self.seen_until = seen_until.or(self.seen_until);
         match windowing.window {
             Window::Every { .. } | Window::Session(_) => return,
             Window::LastEvents(most) if self.count > most as u64 => self.evict_oldest(compiled),
@@ -88,9 +104,10 @@ impl WindowState {
 
     pub fn wake(&mut self, context: &mut DetectorContext, windowing: &Windowing) {
         let (compiled, now) = (context.compiled, context.now);
-        if self.next_wake(windowing) != Some(now) {
+        if self.next_wake(compiled.rule, windowing) != Some(now) {
             return;
         }
+        self.measure(compiled.rule, windowing, now, now.saturating_sub(1));
         match windowing.window {
             Window::Session(_) => {
                 self.judge(context, windowing, None);
@@ -125,17 +142,48 @@ impl WindowState {
     /// Judges the window of `every` that ends just now, and lets go of what the next one lacks.
     fn close(&mut self, context: &mut DetectorContext, windowing: &Windowing, size: Nanos, every: Nanos) {
         let (compiled, now) = (context.compiled, context.now);
-        let start = now.saturating_sub(size);
+        let (rule, start) = (compiled.rule, compiled.rule.window_start(size, every, now));
         self.evict_through(compiled, start.saturating_sub(1));
-        self.seen_until.take_if(|until| *until <= now);
+        let is_unlisted = |is_listed| !holds(is_listed, &match_reader(context.key, |_| Value::Null));
+        self.seen_until.take_if(|until| *until <= now || rule.is_listed.as_ref().is_some_and(is_unlisted));
         match self.count > 0 || self.seen_until.is_some() {
             true => self.judge(context, windowing, Some(start)),
             false => self.end_episode(context),
         }
         self.latest = now;
+        self.seen_until.take_if(|_| context.is_past_input && !rule.clocks.is_empty());
         match size > every && self.count == self.events.ring.len() as u64 {
-            true => self.evict_through(compiled, start + every - 1),
+            true => self.evict_through(compiled, rule.window_start(size, every, rule.window_end(every, now)) - 1),
             false => self.empty(),
+        }
+    }
+
+    /// Brings each `time_while` up to now, for the window that `instant` lies in.
+    #[inline(always)]
+    fn measure(&mut self, rule: &Rule, windowing: &Windowing, now: Nanos, instant: Nanos) {
+        for (_, spells) in &mut self.spells {
+            match windowing.window {
+                Window::Every { size, every } => {
+                    spells.measure(rule.window_start(size, every, rule.window_end(every, instant)), now)
+                }
+                Window::Last(size) => spells.measure(now.saturating_sub(size), now),
+                Window::LastEvents(_) | Window::Session(_) => {}
+            }
+        }
+    }
+
+    /// A state lasts until the key's next event, or for as long as the key counts as seen.
+    fn note_states(&mut self, Compiled { rule, layout, .. }: Compiled, windowing: &Windowing, event: &Event) {
+        let now = event.place.time;
+        let until =
+            windowing.seen_within.filter(|_| rule.clocks.is_empty()).map_or(NEVER, |span| now.saturating_add(span));
+        for (at, aggregate) in rule.aggregates.iter().enumerate() {
+            if aggregate.function == Aggregation::TimeWhile && event.fits.meets(aggregate.steps) {
+                let holds = *layout.argument(at, |slot| &event.row[slot]) == Value::Bool(true);
+                let known = self.spells.binary_search_by_key(&at, |(number, _)| *number);
+                let place = known.unwrap_or_else(|place| (self.spells.insert(place, (at, Spells::default())), place).1);
+                self.spells[place].1.note(now, holds.then_some(until));
+            }
         }
     }
 
@@ -184,18 +232,28 @@ impl WindowState {
     }
 
     #[inline]
-    pub fn next_wake(&self, windowing: &Windowing) -> Option<Nanos> {
+    pub fn next_wake(&self, rule: &Rule, windowing: &Windowing) -> Option<Nanos> {
+        if self.count == 0 && self.seen_until.is_none() && matches!(self.episode, Episode::None) {
+            // Only its spells are left, until no window has them.
+            let end = self.spells.iter().filter_map(|(_, spells)| spells.end()).max()?;
+            return match windowing.window {
+                Window::Every { size, every } => {
+                    Some(rule.window_end(every, end.saturating_add(size).saturating_add(every)))
+                }
+                Window::Last(size) => Some(end.saturating_add(size)),
+                Window::LastEvents(_) | Window::Session(_) => None,
+            };
+        }
         let by_window = match windowing.window {
             Window::Last(span) | Window::Session(span) => self.latest.saturating_add(span),
-            Window::Every { every, .. } => self.latest.saturating_add(every - self.latest.rem_euclid(every)),
+            Window::Every { every, .. } => rule.window_end(every, self.latest),
             Window::LastEvents(_) => NEVER,
         };
         let by_episode = match (self.episode, windowing.hold) {
             (Episode::Pending(since), Some(hold)) => since.saturating_add(hold),
             _ => NEVER,
         };
-        let is_idle = self.count == 0 && self.seen_until.is_none() && matches!(self.episode, Episode::None);
-        (!is_idle).then_some(by_window.min(by_episode))
+        Some(by_window.min(by_episode))
     }
 
     fn add(&mut self, compiled: Compiled, keeps_each: bool, event: &Event) {
@@ -209,7 +267,7 @@ impl WindowState {
         self.count += 1;
         self.latest = event.place.time;
         for (at, (aggregate, accumulator)) in rule.aggregates.iter().zip(&mut self.accumulators).enumerate() {
-            if event.fits.has(aggregate.step) {
+            if event.fits.meets(aggregate.steps) {
                 let value = layout.argument(at, |slot| &event.row[slot]);
                 let more = accumulator.add(aggregate.function, self.latest, value, keeps_each);
                 self.collected += more;
@@ -234,7 +292,7 @@ impl WindowState {
         let oldest = self.events.ring.numbers().start;
         let (fits, row) = (self.events.ring[oldest].fits, self.events.row(oldest));
         for (at, (aggregate, accumulator)) in compiled.rule.aggregates.iter().zip(&mut self.accumulators).enumerate() {
-            if fits.has(aggregate.step) {
+            if fits.meets(aggregate.steps) {
                 self.collected +=
                     accumulator.remove(aggregate.function, compiled.layout.argument(at, |slot| &row[slot]));
             }
@@ -252,6 +310,11 @@ impl WindowState {
     fn aggregates(&self, compiled: Compiled) -> impl Fn(usize) -> Value {
         move |at| {
             let aggregate = &compiled.rule.aggregates[at];
+            if aggregate.function == Aggregation::TimeWhile {
+                return Value::Duration(
+                    self.spells.iter().find(|(number, _)| *number == at).map_or(0, |(_, it)| it.measured),
+                );
+            }
             self.accumulators
                 .get(at)
                 .map_or_else(|| Accumulator::new(aggregate).value(aggregate), |held| held.value(aggregate))
@@ -287,7 +350,11 @@ impl WindowState {
     #[inline]
     pub fn bytes(&self) -> usize {
         let collected = self.collected.unsigned_abs() * 2 * size_of::<Value>();
-        self.events.bytes() + self.heap_bytes + size_of_val(&self.accumulators[..]) + collected
+        self.events.bytes()
+            + self.heap_bytes
+            + size_of_val(&self.accumulators[..])
+            + collected
+            + self.spells.iter().map(|(_, it)| it.bytes()).sum::<usize>()
     }
 
     pub fn oldest(&self) -> Option<Nanos> {

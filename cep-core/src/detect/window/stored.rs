@@ -5,7 +5,7 @@ use cep_lang::plan::Windowing;
 use super::{Episode, WindowState, keeps_each};
 use crate::detect::{Compiled, KeyedEvent};
 use crate::eval::accumulator::Accumulator;
-use crate::snapshot::{Numbering, Partial, Window};
+use crate::snapshot::{Numbering, Partial, Window, decode, encode};
 
 impl WindowState {
     pub fn save(&self) -> Window {
@@ -25,7 +25,10 @@ impl WindowState {
         };
         let WindowState { count, latest, seen_until, heap_bytes, .. } = *self;
         let partials = self.accumulators.iter().enumerate().filter_map(partial).collect();
-        Window { count, latest, seen_until, episode, since, partials, heap_bytes: heap_bytes as u64 }
+        let spells = self.spells.iter().filter(|(_, spells)| spells.end().is_some());
+        let spells =
+            spells.map(|(at, it)| Partial { aggregate: *at as u32, sum: encode(it), ..Partial::default() }).collect();
+        Window { count, latest, seen_until, episode, since, partials, heap_bytes: heap_bytes as u64, spells }
     }
 
     pub fn restore(
@@ -52,6 +55,10 @@ impl WindowState {
         for (at, partial) in partials.filter(|_| stored.count > events.len() as u64) {
             *window.accumulators.get_mut(at)? = Accumulator::restore(&aggregates[at], partial)?;
         }
+        for (at, stored) in stored.spells.iter().filter_map(|it| Some((numbering.aggregate(it.aggregate)?, it))) {
+            window.spells.push((at, decode(&stored.sum)?));
+        }
+        window.spells.sort_by_key(|(at, _)| *at);
         let episode = match stored.episode {
             Window::PENDING => Episode::Pending(stored.since),
             Window::OVERDUE => Episode::Overdue(stored.since),

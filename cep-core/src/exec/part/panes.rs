@@ -45,12 +45,16 @@ pub fn why_no_partials(program: &Program, rule: usize) -> Option<&'static str> {
             }
         }
         _ if sees_each || !rule.until.is_empty() || rule.warmup.is_some() => {
-            "`until`, `warmup` and `if seen within` must see each event"
+            "`until`, `warmup`, `always` and `if seen within` must see each event"
         }
+        _ if rule.zone.is_some() => "its windows follow a calendar",
         _ if layout.keys_share_events || layout.detail != Detail::Values => "one event may count for several keys",
         _ if size % every != 0 || size / every > MOST_PANES => "its length is not its `every` times 1 to 60",
         _ if size / every > MOST_PANES_OF_VALUES
-            && rule.aggregates.iter().any(|it| it.function == Aggregation::CountDistinct) =>
+            && rule
+                .aggregates
+                .iter()
+                .any(|it| matches!(it.function, Aggregation::CountDistinct | Aggregation::ApproxDistinct)) =>
         {
             "it counts distinct values over more than 12 times its `every`"
         }
@@ -125,7 +129,7 @@ impl Panes {
             let (first, row) = ((place.clone(), hit.fits), hit.event(place, values).row);
             self.change(rule, hit.key(values).held().to_key(), &first, |sum| {
                 for (at, (aggregate, accumulator)) in rule.aggregates.iter().zip(&mut sum.accumulators).enumerate() {
-                    if hit.fits.has(aggregate.step) {
+                    if hit.fits.meets(aggregate.steps) {
                         accumulator.add(aggregate.function, place.time, layout.argument(at, |slot| &row[slot]), false);
                     }
                 }

@@ -57,7 +57,7 @@ impl Join {
         let mut steps: StepSet = owner.into_iter().collect();
         for part in expr.parts() {
             match part {
-                Expr::Var(Var::Aggregate(at)) => steps |= StepSet::of(rule.aggregates[*at].step),
+                Expr::Var(Var::Aggregate(at)) => steps |= rule.aggregates[*at].steps,
                 // A table may have other rows by the time that the rule reads it.
                 Expr::Var(Var::Prev(_) | Var::Item) | Expr::Lookup(..) => return None,
                 _ => {}
@@ -70,14 +70,14 @@ impl Join {
 
     /// `events` are in the order of its steps.
     fn holds(&self, Compiled { rule, layout, .. }: Compiled, key: &[Value], events: [&KeyedEvent; 2]) -> bool {
-        let of = |step: usize| events[usize::from(step != self.steps[0])];
+        let of = |steps: StepSet| events[usize::from(!steps.has(self.steps[0]))];
         let read = |var: &Var| match var {
             Var::Field(field) => {
-                let value = |step| Some(of(step).row[layout.field_slot(step, *field)?].clone());
+                let value = |step| Some(of(StepSet::of(step)).row[layout.field_slot(step, *field)?].clone());
                 self.owner.and_then(value).unwrap_or_default()
             }
             Var::Aggregate(at) => {
-                let (aggregate, event) = (&rule.aggregates[*at], of(rule.aggregates[*at].step));
+                let (aggregate, event) = (&rule.aggregates[*at], of(rule.aggregates[*at].steps));
                 let mut accumulator = Accumulator::new(aggregate);
                 accumulator.add(
                     aggregate.function,
@@ -88,7 +88,7 @@ impl Join {
                 accumulator.value(aggregate)
             }
             Var::Key(part) => key.get(*part).cloned().unwrap_or_default(),
-            Var::Prev(_) | Var::Item => Value::Null,
+            Var::Prev(_) | Var::Item | Var::Bound(_) => Value::Null,
         };
         self.steps.iter().zip(events).all(|(&step, event)| event.fits.has(step)) && holds(&self.expr, &read)
     }
@@ -120,7 +120,7 @@ impl SubPattern {
         let name = |step: usize, expr: &Expr| expr.name(&types[rule.steps[step].event_type].fields);
         let read = |var: &Var| {
             let aggregate = if let Var::Aggregate(at) = var { &rule.aggregates[*at] } else { return None };
-            Some((aggregate.function, aggregate.step, name(aggregate.step, &aggregate.argument)))
+            Some((aggregate.function, Vec::from_iter(aggregate.by_step().map(|(step, it)| (step, name(step, it))))))
         };
         let join = |Join { expr, owner, .. }: &Join| {
             (*owner, name(owner.unwrap_or(0), expr), Vec::from_iter(expr.vars().into_iter().map(read)))

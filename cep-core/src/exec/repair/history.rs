@@ -87,7 +87,8 @@ impl History {
     ) {
         let is_due = |last: &Epoch| {
             let (bytes, age) = (last.log.bytes() - last.state_bytes, position.time.saturating_sub(last.begins.time));
-            bytes > 2 * state_bytes && (bytes >= epoch_bytes || age > reach / EPOCHS)
+            // A section also names all the states of its pattern, which may be thousands.
+            bytes > (2 * state_bytes).max(last.state_bytes / 4) && (bytes >= epoch_bytes || age > reach / EPOCHS)
         };
         if self.epochs.back().map_or(has_room, is_due) {
             self.begin_epoch(position, save(), None);

@@ -1,5 +1,6 @@
 //! Random cases. Values and times come from small sets, so that events collide and patterns match.
 
+mod additions;
 mod conditions;
 mod plain;
 mod rules;
@@ -68,7 +69,8 @@ impl Case {
         let (in_rules, in_records) = pick(rng, &ALPHABETS);
         let rules = if seed % 7 == 3 { plain::rules(rng, in_rules) } else { rules::rules(rng, in_rules, is_long) };
         let timeline = timeline(rng, in_records, length);
-        Case { rules, timeline, ending: pick(rng, &[Ending::Finish, Ending::Drain]) }
+        let ending = pick(rng, &[Ending::Finish, Ending::Drain]);
+        Case { rules: if seed % 5 == 4 { additions::add(rng, rules) } else { rules }, timeline, ending }
     }
 
     pub fn plan(&self) -> Plan {

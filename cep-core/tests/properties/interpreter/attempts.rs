@@ -102,7 +102,7 @@ impl<'p> Attempts<'p> {
         self.attempts.retain(|attempt| !attempt.runs.open.is_empty());
         let found = |taken: Vec<Taken>| {
             let held = if mode == Mode::Cumulative { self.accumulated(&taken) } else { taken.clone() };
-            Found { start: taken[0].event.time, taken, held, resolves: false }
+            Found { start: taken[0].event.time, taken, held, resolves: false, measured: Default::default() }
         };
         matches.into_iter().map(found).collect()
     }

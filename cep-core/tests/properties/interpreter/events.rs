@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use cep_core::eval::evaluate;
+use cep_core::json::Json;
 use cep_lang::plan::{Expr, Field, Origin, Plan, Step, TypeId, Var};
 use cep_lang::{Nanos, Value};
 
@@ -48,10 +49,16 @@ impl Event {
         on_fields(expr, &self.types[&step.event_type])
     }
 
-    /// Its key for `step`, unless it is of another type or the key has a null.
-    pub fn key(&self, step: &Step) -> Option<Key> {
-        self.types.get(&step.event_type)?;
-        step.key.iter().map(|part| Some(self.value(step, part)).filter(|value| !value.is_null())).collect()
+    /// Its keys for `step`: one for each item of a list, and none with a null.
+    pub fn keys(&self, step: &Step) -> Vec<Key> {
+        if !self.types.contains_key(&step.event_type) {
+            return Vec::new();
+        }
+        step.key.iter().fold(vec![Vec::new()], |keys, part| {
+            let value = self.value(step, part);
+            let items = value.items().iter().filter(|item| !item.is_null());
+            items.flat_map(|item| keys.iter().map(move |key| [&key[..], std::slice::from_ref(item)].concat())).collect()
+        })
     }
 }
 
@@ -80,6 +87,15 @@ impl Record {
     fn read(&self, time: Nanos, field: &Field) -> Value {
         match &field.origin {
             Origin::Record(path) => self.values.get(path).cloned().unwrap_or_default(),
+            Origin::FirstOf(paths) => paths
+                .iter()
+                .find_map(|path| self.values.get(path).filter(|it| !it.is_null()))
+                .cloned()
+                .unwrap_or_default(),
+            Origin::Whole => {
+                let members = Value::Object(self.values.clone().into_iter().collect());
+                Value::String(serde_json::to_string(&Json(&members)).unwrap().into())
+            }
             Origin::InputName => Value::String(self.source.clone()),
             Origin::EventTime => Value::Time(time),
             Origin::Group(..) | Origin::Joined(..) | Origin::Emitted => {

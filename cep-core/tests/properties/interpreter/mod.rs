@@ -43,12 +43,16 @@ struct Found {
     held: Vec<Taken>,
     /// Whether it is the end of an episode.
     resolves: bool,
+    /// See [`Scope::measured`].
+    measured: BTreeMap<usize, Nanos>,
 }
 
 /// What a rule remembers about one key.
 trait Detector {
     /// Is told when the rule's `warmup` is over.
     fn warm_from(&mut self, _: Nanos) {}
+    /// Is told that the input has ended at this time.
+    fn end_at(&mut self, _: Nanos) {}
     fn see(&mut self, event: &Rc<Event>) -> Vec<Found>;
     fn next_deadline(&self, now: Nanos) -> Option<Nanos>;
     fn pass(&mut self, now: Nanos) -> Vec<Found>;
@@ -77,6 +81,7 @@ pub fn interpret(plan: &Plan, timeline: &[(Nanos, Option<Record>)], ending: Endi
         run.covered = run.now;
     }
     if ending != Ending::Stop {
+        run.keys.values_mut().for_each(|state| state.detector.end_at(run.now));
         run.pass_deadlines(Nanos::MAX)?;
     }
     Some(run.reported)
@@ -103,7 +108,7 @@ struct KeyState<'p> {
 
 impl<'p> KeyState<'p> {
     fn new(rule: &'p Rule, key: Key) -> Self {
-        let scope = Scope { rule, key };
+        let scope = Scope::new(rule, key);
         let detector: Box<dyn Detector> = match &rule.shape {
             Shape::Pattern(matching) => Box::new(Attempts::new(scope, matching)),
             Shape::Window(windowing) => Box::new(Watch::new(scope, *windowing)),
@@ -133,11 +138,11 @@ impl Run<'_> {
             let event = Rc::new(Event { number: self.seen, ..event });
             let mut found = Vec::new();
             for (number, rule) in self.plan.rules.iter().enumerate() {
-                let keys: BTreeSet<_> = rule.steps.iter().filter_map(|step| event.key(step)).collect();
+                let keys: BTreeSet<_> = rule.steps.iter().flat_map(|step| event.keys(step)).collect();
                 for key in keys {
                     let owner = (number, key.clone());
                     let state = self.keys.entry(owner.clone()).or_insert_with(|| KeyState::new(rule, key.clone()));
-                    if (Scope { rule, key }).concerns(&event) {
+                    if Scope::new(rule, key).concerns(&event) {
                         state
                             .detector
                             .warm_from(*self.warm_from.entry(number).or_insert(self.now + rule.warmup.unwrap_or(0)));
@@ -177,14 +182,14 @@ impl Run<'_> {
             if is_held_back || (rests_on_time && self.now > self.covered) {
                 continue;
             }
-            for mut fields in (Scope { rule, key: owner.1 }).emitted(&found.held) {
+            for mut fields in (Scope { rule, key: owner.1, measured: found.measured }).emitted(&found.held) {
                 match found.resolves {
                     true => *fields.last_mut().unwrap() = Value::Bool(true),
                     false => (state.last_reported, state.is_unresolved) = (Some(self.now), true),
                 }
                 let output = Output { rule: owner.0, start: found.start, end: self.now, fields };
                 queue.push_back(Event::of_match(self.plan, &output));
-                self.reported.push(output);
+                self.reported.extend((!rule.is_hidden).then_some(output));
             }
         }
         queue

@@ -143,6 +143,6 @@ impl<'p> Matcher<'p> {
     }
 
     fn is_of_key(&self, step: usize, event: &Event) -> bool {
-        event.key(&self.scope.rule.steps[step]).as_ref() == Some(&self.scope.key)
+        event.keys(&self.scope.rule.steps[step]).contains(&self.scope.key)
     }
 }

@@ -1,5 +1,7 @@
 //! Conditions and aggregates over the events that steps hold.
 
+use std::collections::BTreeMap;
+
 use cep_core::eval::evaluate;
 use cep_lang::plan::{Aggregate, Aggregation, Expr, Rule, StepSet, Var};
 use cep_lang::{Nanos, SECOND, Type, Value};
@@ -10,14 +12,20 @@ use super::events::{Event, Key, Taken};
 pub struct Scope<'p> {
     pub rule: &'p Rule,
     pub key: Key,
+    /// By aggregate, what its window has for each `time_while`.
+    pub measured: BTreeMap<usize, Nanos>,
 }
 
-impl Scope<'_> {
+impl<'p> Scope<'p> {
+    pub fn new(rule: &'p Rule, key: Key) -> Self {
+        Scope { rule, key, measured: BTreeMap::new() }
+    }
+
     /// Those of `steps` whose type, key and condition `event` meets after `taken`.
     pub fn fitting(&self, steps: StepSet, event: &Event, taken: &[Taken]) -> StepSet {
         let fits = |step: &usize| {
             let step = &self.rule.steps[*step];
-            event.key(step).as_ref() == Some(&self.key)
+            event.keys(step).contains(&self.key)
                 && step.filters.iter().chain(&step.relations).all(|condition| {
                     self.value(&condition.expr, taken, Some(&event.types[&step.event_type])) == Value::Bool(true)
                 })
@@ -28,7 +36,7 @@ impl Scope<'_> {
     /// Whether `event` meets all that some step asks of it alone.
     pub fn concerns(&self, event: &Event) -> bool {
         self.rule.steps.iter().any(|step| {
-            event.key(step).as_ref() == Some(&self.key)
+            event.keys(step).contains(&self.key)
                 && step.filters.iter().all(|filter| event.value(step, &filter.expr) == Value::Bool(true))
         })
     }
@@ -50,6 +58,11 @@ impl Scope<'_> {
         items.chunks(1).filter(passes).map(emit).collect()
     }
 
+    pub fn argument(&self, aggregate: usize, Taken { event, step }: &Taken) -> Value {
+        let (_, argument) = self.rule.aggregates[aggregate].by_step().find(|(own, _)| own == step).unwrap();
+        event.value(&self.rule.steps[*step], argument)
+    }
+
     /// `at_hand` holds the fields of an event, or the item of `each`.
     pub fn value(&self, expr: &Expr, taken: &[Taken], at_hand: Option<&[Value]>) -> Value {
         evaluate(expr, &|var| match var {
@@ -61,12 +74,17 @@ impl Scope<'_> {
                 let (_, field) = fields.iter().find(|(step, _)| *step == last.step).unwrap();
                 last.event.types[&self.rule.steps[last.step].event_type][*field].clone()
             }
+            Var::Aggregate(at) if let Some(span) = self.measured.get(at) => Value::Duration(*span),
             Var::Aggregate(at) => {
-                let aggregate = &self.rule.aggregates[*at];
-                let events = taken.iter().filter(|one| one.step == aggregate.step).map(|one| &one.event);
-                let step = &self.rule.steps[aggregate.step];
-                compute(aggregate, events.map(|event| (event.time, event.value(step, &aggregate.argument))).collect())
+                let mut own = Vec::from_iter(taken.iter().filter(|one| self.rule.aggregates[*at].steps.has(one.step)));
+                // An event counts once, however many of the steps with one name it fits.
+                own.dedup_by_key(|one| one.event.number);
+                compute(
+                    &self.rule.aggregates[*at],
+                    own.iter().map(|one| (one.event.time, self.argument(*at, one))).collect(),
+                )
             }
+            Var::Bound(_) => unreachable!("`evaluate` binds it"),
         })
     }
 }
@@ -82,7 +100,8 @@ fn compute(aggregate: &Aggregate, mut samples: Vec<(Nanos, Value)>) -> Value {
     };
     match aggregate.function {
         Aggregation::Count => Value::Int(samples.len() as i64),
-        Aggregation::CountDistinct => Value::Int(distinct().count() as i64),
+        // No case has so many values that they would be estimated.
+        Aggregation::CountDistinct | Aggregation::ApproxDistinct => Value::Int(distinct().count() as i64),
         Aggregation::List => Value::List(values().collect()),
         Aggregation::Distinct => Value::List(distinct().map(|(_, value)| value).collect()),
         _ if samples.is_empty() => Value::Null,
@@ -104,6 +123,27 @@ fn compute(aggregate: &Aggregate, mut samples: Vec<(Nanos, Value)>) -> Value {
             let (below, above) = (sorted[rank.floor() as usize], sorted[rank.ceil() as usize]);
             amount(below + (above - below) * rank.fract())
         }
+        Aggregation::Increase | Aggregation::Rate if samples.len() < 2 => Value::Null,
+        Aggregation::Increase | Aggregation::Rate => {
+            let growth: f64 =
+                numbers().windows(2).map(|pair| if pair[1] < pair[0] { pair[1] } else { pair[1] - pair[0] }).sum();
+            match aggregate.function {
+                Aggregation::Rate => {
+                    Value::float(growth * SECOND as f64 / (samples[samples.len() - 1].0 - samples[0].0) as f64)
+                }
+                _ if aggregate.ty == Type::Int => Value::Int(growth as i64),
+                _ => Value::float(growth),
+            }
+        }
+        Aggregation::Ewma(half_life) => {
+            let age = |time: Nanos| (samples[samples.len() - 1].0 - time) as f64 / half_life as f64;
+            let weights = Vec::from_iter(samples.iter().map(|(time, _)| 0.5_f64.powf(age(*time))));
+            amount(
+                numbers().iter().zip(&weights).map(|(value, weight)| value * weight).sum::<f64>()
+                    / weights.iter().sum::<f64>(),
+            )
+        }
+        Aggregation::TimeWhile => unreachable!("its window measures it"),
         Aggregation::Slope => {
             let seconds: Vec<_> =
                 samples.iter().map(|(time, _)| (time - samples[0].0) as f64 / SECOND as f64).collect();

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use cep_lang::plan::{StepSet, Window, Windowing};
+use cep_lang::plan::{Aggregation, StepSet, Window, Windowing};
 use cep_lang::{Nanos, Value};
 
 use super::events::{Event, Taken};
@@ -25,7 +25,12 @@ pub struct Watch<'p> {
     windowing: Windowing,
     /// The events in the window, each with the steps that it fits.
     events: Vec<(Rc<Event>, StepSet)>,
+    /// All that it has had since its last `until`.
+    past: Vec<Taken>,
     last_seen: Option<Nanos>,
+    /// Whether `always` has it judged, and when the input has ended.
+    is_always_due: bool,
+    ended_at: Nanos,
     warm_from: Nanos,
     episode: Episode,
 }
@@ -35,18 +40,27 @@ impl Detector for Watch<'_> {
         self.warm_from = time;
     }
 
+    fn end_at(&mut self, time: Nanos) {
+        self.ended_at = time;
+    }
+
     fn see(&mut self, event: &Rc<Event>) -> Vec<Found> {
         let (rule, now, mut found) = (self.scope.rule, event.time, Vec::new());
         let fitting = self.scope.fitting((0..rule.steps.len()).collect(), event, &[]);
+        if fitting.meets(rule.clocks) {
+            (self.is_always_due, self.last_seen) = (true, Some(now));
+            return found;
+        }
         self.let_leave(now, false);
         if fitting.meets(rule.until) {
             found.extend(self.end_episode());
-            (self.events, self.last_seen) = (Vec::new(), None);
+            (self.events, self.past, self.last_seen) = (Vec::new(), Vec::new(), None);
         }
         if rule.until.covers(fitting) {
             return found;
         }
         self.events.push((event.clone(), fitting - rule.until));
+        self.past.extend((fitting - rule.until).iter().map(|step| Taken { event: event.clone(), step }));
         self.last_seen = Some(now);
         match self.windowing.window {
             Window::Every { .. } | Window::Session(_) => return found,
@@ -60,7 +74,7 @@ impl Detector for Watch<'_> {
     fn next_deadline(&self, now: Nanos) -> Option<Nanos> {
         let last = self.last_seen?;
         let by_window = match self.windowing.window {
-            Window::Every { every, .. } => Some((now.div_euclid(every) + 1) * every),
+            Window::Every { every, .. } => Some(self.scope.rule.window_end(every, now)),
             Window::Last(span) | Window::Session(span) => Some(last + span),
             Window::LastEvents(_) => None,
         };
@@ -74,13 +88,15 @@ impl Detector for Watch<'_> {
             return Vec::new();
         }
         self.let_leave(now, true);
-        let was_seen = self.last_seen.zip(self.windowing.seen_within).is_some_and(|(last, span)| now - last < span);
+        let was_seen =
+            self.is_always_due || self.last_seen.zip(self.seen_within()).is_some_and(|(last, span)| now - last < span);
+        self.is_always_due &= now <= self.ended_at;
         let found = match (self.windowing.window, self.episode) {
             _ if self.events.is_empty() && !was_seen => {
                 self.last_seen = None;
                 self.end_episode()
             }
-            (Window::Every { size, .. }, _) => self.judge(now, now - size),
+            (Window::Every { size, every }, _) => self.judge(now, self.scope.rule.window_start(size, every, now)),
             (Window::Session(_), _) => {
                 let found = self.judge(now, self.events[0].0.time);
                 (self.events, self.last_seen) = (Vec::new(), None);
@@ -98,18 +114,56 @@ impl Detector for Watch<'_> {
 
 impl<'p> Watch<'p> {
     pub fn new(scope: Scope<'p>, windowing: Windowing) -> Self {
-        Watch { scope, windowing, events: Vec::new(), last_seen: None, warm_from: Nanos::MIN, episode: Episode::None }
+        let (events, past, last_seen, is_always_due) = Default::default();
+        Watch {
+            scope,
+            windowing,
+            events,
+            past,
+            last_seen,
+            is_always_due,
+            ended_at: Nanos::MAX,
+            warm_from: Nanos::MIN,
+            episode: Episode::None,
+        }
+    }
+
+    fn seen_within(&self) -> Option<Nanos> {
+        self.windowing.seen_within.filter(|_| self.scope.rule.clocks.is_empty())
+    }
+
+    /// Works out each `time_while` for a window from `start` until `now`.
+    fn measure(&mut self, start: Nanos, now: Nanos) {
+        for (at, aggregate) in
+            self.scope.rule.aggregates.iter().enumerate().filter(|(_, it)| it.function == Aggregation::TimeWhile)
+        {
+            let own = Vec::from_iter(self.past.iter().filter(|one| aggregate.steps.has(one.step)));
+            let ends = own.iter().skip(1).map(|next| next.event.time).chain([now]);
+            let spells = own.iter().zip(ends).filter(|(one, _)| self.scope.argument(at, one) == Value::Bool(true));
+            let length = |(one, end): (&&Taken, Nanos)| {
+                let lapses = self.seen_within().map_or(end, |span| one.event.time + span);
+                (end.min(lapses) - one.event.time.max(start)).max(0)
+            };
+            let total = spells.map(length).sum();
+            self.scope.measured.insert(at, total);
+        }
     }
 
     /// Keeps the events of the window that is open at `now`, or that `is_closing` then.
     fn let_leave(&mut self, now: Nanos, is_closing: bool) {
-        self.events.retain(|(event, _)| match self.windowing.window {
-            Window::Last(size) => now - event.time < size,
-            Window::Every { size, .. } if is_closing => now - event.time <= size,
+        let (rule, end) =
+            (self.scope.rule, |every| if is_closing { now } else { self.scope.rule.window_end(every, now) });
+        let (start, oldest) = match self.windowing.window {
+            Window::Last(size) => (now - size, now - size + 1),
             // Where windows leave gaps, an event in a gap is kept until the next one closes.
-            Window::Every { size, every } => event.time >= (now.div_euclid(every) + 1) * every - size.max(every),
-            Window::LastEvents(_) | Window::Session(_) => true,
-        });
+            Window::Every { size, every } => {
+                let kept = if is_closing { size } else { size.max(every) };
+                (rule.window_start(size, every, end(every)), rule.window_start(kept, every, end(every)))
+            }
+            Window::LastEvents(_) | Window::Session(_) => return,
+        };
+        self.events.retain(|(event, _)| event.time >= oldest);
+        self.measure(start, now);
     }
 
     fn judge(&mut self, now: Nanos, start: Nanos) -> Option<Found> {
@@ -149,6 +203,12 @@ impl<'p> Watch<'p> {
                 steps.iter().take(most).map(|step| Taken { event: event.clone(), step })
             })
         };
-        Found { start, taken: with_steps(1).collect(), held: with_steps(usize::MAX).collect(), resolves: false }
+        Found {
+            start,
+            taken: with_steps(1).collect(),
+            held: with_steps(usize::MAX).collect(),
+            resolves: false,
+            measured: self.scope.measured.clone(),
+        }
     }
 }

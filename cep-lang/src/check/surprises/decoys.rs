@@ -16,9 +16,9 @@ impl Checker<'_> {
         for relation in taking.iter().flat_map(|step| &rule.steps[step].relations) {
             for var in relation.expr.vars() {
                 relied_on |= match var {
-                    Var::Aggregate(at) => StepSet::of(rule.aggregates[*at].step),
+                    Var::Aggregate(at) => rule.aggregates[*at].steps,
                     Var::Prev(fields) => fields.iter().map(|(step, _)| *step).collect(),
-                    Var::Field(_) | Var::Key(_) | Var::Item => StepSet::NONE,
+                    Var::Field(_) | Var::Key(_) | Var::Item | Var::Bound(_) => StepSet::NONE,
                 };
             }
         }

@@ -18,7 +18,7 @@ impl Checker<'_> {
     /// `steps` holds each step as written, with those that come before it.
     pub(super) fn warn_of_surprises(&mut self, written: &ast::Rule, rule: &Rule, steps: &[(&ast::Step, StepSet)]) {
         // What stands in for a mistake would be judged as if it were meant.
-        if self.diagnostics.count() > 0 {
+        if self.diagnostics.count() > 0 || rule.is_implied {
             return;
         }
         self.warn_of_decoys(rule, steps);

@@ -11,18 +11,27 @@ use crate::editor::symbols::SymbolKind::{self, Constant, Event, Field, Rule, Tab
 
 static GROUP: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\(\?P?<(\w+)>").expect("the pattern is constant"));
 
-const TEST_LINES: [&str; 3] = ["at", "expect", "row"];
+const TEST_LINES: [&str; 4] = ["at", "expect", "line", "row"];
 
 impl Reader<'_> {
     pub(super) fn declaration(&mut self) {
-        match self.one_of(&["event", "table", "const", "rule", "test"]) {
+        match self.one_of(&["event", "table", "const", "rule", "hidden", "test"]) {
             Some("event") => self.named(Event, Self::event),
             Some("table") => self.named(Table, Self::table),
             Some("const") => self.named(Constant, Self::definition),
             Some("rule") => self.named(Rule, |reader| reader.block(Self::clause)),
+            Some("hidden") if self.keyword("rule") => {
+                let (start, known) = (self.lexemes[self.next - 2].start, self.outline.declarations.len());
+                self.named(Rule, |reader| reader.block(Self::clause));
+                self.outline.declarations[known..].iter_mut().for_each(|rule| rule.item.range.start = start);
+            }
+            Some("hidden") => _ = self.skip_cursor(),
             Some(_) => {
                 let (first, start) = (self.next - 1, self.lexemes[self.next - 1].start);
                 self.literal();
+                if self.keyword("for") {
+                    while self.name(Slot::Declared(&[Rule])).is_some() && self.sign(",") {}
+                }
                 self.block(Self::test_line);
                 self.outline.tests.push(start..start + self.text_since(first).len());
             }
@@ -85,9 +94,10 @@ impl Reader<'_> {
         }
         _ = is_list && self.sign("]");
         let written_type = self.text_since(type_start);
-        let mut path_after =
-            |sign| self.sign(sign) && self.take_if(self.peek().is_some_and(|it| it.shape == Shape::Word));
-        _ = path_after("=") && path_after("+");
+        let mut has_path = self.sign("=");
+        while has_path && self.take_if(self.peek().is_some_and(|it| it.shape == Shape::Word)) {
+            has_path = self.sign("+") || self.ahead(0) == "or" && self.keyword("or");
+        }
         let field = Item { name: path, ..self.item(Field, name, first, written_type) };
         self.current().fields.push(field);
     }
@@ -110,6 +120,10 @@ impl Reader<'_> {
                 }
                 TEST_LINES.iter().for_each(|line| _ = self.offer(&Slot::Keyword(line)));
                 &[Event]
+            }
+            Some("line") => {
+                self.literal();
+                return;
             }
             Some("expect") if self.ahead(1) != "{" && self.keyword("none") => return,
             Some("expect") => &[Rule],

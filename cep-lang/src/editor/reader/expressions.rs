@@ -19,6 +19,8 @@ impl Reader<'_> {
         loop {
             if self.sign("~") {
                 _ = self.literal() || self.skip_cursor();
+            } else if self.ahead(0) == "escape" && self.ahead(1).starts_with(['"', '\'']) && self.keyword("escape") {
+                self.literal();
             } else if self.keyword("is") {
                 self.keyword("not");
                 _ = self.keyword("null") || self.skip_cursor();
@@ -39,19 +41,28 @@ impl Reader<'_> {
         let value = Slot::Value(self.number(), place);
         let name = match (self.ahead(0), self.ahead(1)) {
             ("prev", _) => self.take_as(value),
+            ("any", "(") => self.take_as(Slot::Function),
             (_, "(") => self.name(Slot::Function),
-            (_, "[") => self.name(Slot::Declared(&[Table])),
+            (name, "[") if name.starts_with(char::is_uppercase) || self.is_table(name) => {
+                self.name(Slot::Declared(&[Table]))
+            }
             _ => self.name(value),
         };
         if self.sign("(") {
             self.items(")", |reader| reader.expression(place));
-        } else if self.sign("[") {
+        }
+        if self.sign("[") {
             self.items("]", |reader| reader.expression(place));
-            if let Some(table) = name
-                && self.sign(".")
-            {
-                self.name(Slot::Member { of: table.name(), within: String::new() });
+            if self.sign(".") {
+                self.name(Slot::Member {
+                    of: name.map(|table| table.name()).unwrap_or_default(),
+                    within: String::new(),
+                });
             }
         }
+    }
+
+    fn is_table(&self, name: &str) -> bool {
+        self.outline.declarations.iter().any(|it| it.item.kind == Table && it.item.name == name)
     }
 }

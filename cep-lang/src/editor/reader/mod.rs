@@ -44,11 +44,16 @@ pub fn read<'a>(text: &'a str, typed: Option<Lexeme<'a>>) -> Outline<'a> {
 
 impl<'a> Reader<'a> {
     fn begins_declaration(&self, at: usize) -> bool {
-        let [before, keyword, _, after, ..] = &self.lexemes[at - 1..] else { return false };
+        let [before, keyword, name, after, ..] = &self.lexemes[at - 1..] else { return false };
         let fits = matches!(
             (keyword.text, after.text),
-            ("event" | "rule" | "test", "{") | ("event", "when" | "extends") | ("table", "from") | ("const", "=")
-        );
+            ("event" | "rule" | "test", "{")
+                | ("event", "when" | "extends")
+                | ("table", "from")
+                | ("const", "=")
+                | ("test", "for")
+        ) && before.text != "hidden"
+            || (keyword.text, name.text) == ("hidden", "rule");
         fits && self.text[before.end()..keyword.start].contains(['\n', '\r'])
     }
 

@@ -46,13 +46,11 @@ impl<'a> Reader<'a> {
         if self.literal() {
             self.keyword("of");
         }
-        let is_step = match self.sign("(") {
-            true => {
-                self.items(")", Self::pattern);
-                false
-            }
-            false => self.event_test(),
-        };
+        let known = self.current().steps.len();
+        match self.sign("(") {
+            true => self.items(")", Self::pattern),
+            false => _ = self.event_test(),
+        }
         if is_absence {
             if self.keyword("for") {
                 self.amount();
@@ -63,7 +61,7 @@ impl<'a> Reader<'a> {
             self.items("}", Self::amount);
         }
         _ = self.sign("+") || self.sign("*") || self.sign("?");
-        if is_step
+        if self.current().steps.len() > known
             && self.keyword("as")
             && let Some(name) = self.name(Slot::Part(self.number()))
         {
@@ -110,6 +108,7 @@ impl<'a> Reader<'a> {
         let (first, name) = (self.next, self.peek().filter(|name| name.shape == Shape::Word));
         if self.ahead(1) == sign && self.name(Slot::Part(self.number())).is_some() {
             self.sign(sign);
+            _ = kind == SymbolKind::Key && !CLAUSES.contains(&self.ahead(1)) && self.keyword("each");
         }
         self.value_of(kind, name, first, place)
     }
@@ -144,7 +143,10 @@ impl<'a> Reader<'a> {
         if is_regular && kind == "last" {
             self.amount();
         }
-        if is_regular && self.keyword("if") {
+        if is_regular && self.keyword("in") {
+            self.amount();
+        }
+        if is_regular && self.one_of(&["if", "always"]) == Some("if") {
             match self.keyword("seen") && self.keyword("within") {
                 true => self.amount(),
                 false => _ = self.skip_cursor(),

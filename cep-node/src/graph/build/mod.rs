@@ -281,6 +281,7 @@ impl<'b> Builder<'b> {
     /// A part of the key of all events of a feed, if they have it in common.
     fn key_part(&self, rule: usize, feed: &Feed, part: usize) -> Option<Value> {
         known(&self.plan.rules[rule].steps[feed.step].key[part], &self.graph.stream(feed.stream).projection.facts)
+            .filter(|value| !matches!(value, Value::List(_)))
     }
 
     /// The parts of the key that keep these feeds apart.

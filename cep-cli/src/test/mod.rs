@@ -1,5 +1,7 @@
 //! `cep test`.
 
+mod lines;
+
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -14,13 +16,16 @@ use same_file::is_same_file;
 
 use crate::failure::Failure;
 use crate::inputs::is_rule_file;
-use crate::rule_files::{self, RuleFiles};
+use crate::rule_files::{RuleFiles, Sigma};
 use crate::words::{counted, moment};
 
 #[derive(clap::Args)]
 pub struct Arguments {
+    /// Rule files, which are compiled together
+    #[arg(required = true)]
+    rules: Vec<PathBuf>,
     #[command(flatten)]
-    files: RuleFiles,
+    sigma: Sigma,
     /// Also write the results to this file, as JUnit XML
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
@@ -30,7 +35,9 @@ pub struct Arguments {
 type Verdict<'p> = (&'p Test, Option<String>);
 
 pub fn run(arguments: &Arguments) -> Result<bool, Failure> {
-    let (program, read) = rule_files::compile_for_tests(&arguments.files.rules)?;
+    let files = RuleFiles::new(arguments.rules.clone(), &arguments.sigma, None);
+    let compiled = RuleFiles { is_for_tests: true, ..files }.compile()?;
+    let (read, program) = (compiled.read.clone(), compiled.program());
     let Some(path) = &arguments.junit else { return Ok(show(verdicts(&program), &mut io::stdout())?) };
     // In `--junit *.cep`, the first rule file would be taken for the report.
     if path.is_file() && (is_rule_file(path) || read.iter().any(|read| is_same_file(read, path).unwrap_or(false))) {
@@ -56,7 +63,10 @@ pub fn run_all(program: &Arc<Program>, out: &mut impl Write, stop: &AtomicBool) 
 }
 
 fn verdicts(program: &Arc<Program>) -> impl ExactSizeIterator<Item = Verdict<'_>> {
-    program.plan.tests.iter().map(|test| (test, difference(run_test(program, test))))
+    program.plan.tests.iter().map(|test| match test.lines.is_empty() {
+        true => (test, difference(run_test(program, test))),
+        false => (test, lines::run(program, test).map_or_else(|failure| Some(format!("  {failure}\n")), difference)),
+    })
 }
 
 /// Both sides of a failed test, with a mark where they part.
