@@ -87,7 +87,6 @@ impl Hub {
 
 #[track_caller]
 fn assert_saves(report: &Value, unit: &str, least: f64) {
-    println!("{unit} saves {}", report["saving"]);
     assert_eq!(report["placement"][unit], json!(SITES));
     assert!(report["saving"].as_f64() >= Some(least), "{}", report["link_bytes"]);
 }
