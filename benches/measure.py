@@ -31,11 +31,12 @@ def reported(command: Command) -> Figures:
 
 
 def whole_process(command: Command, output: Path) -> Figures:
-    """Wall time and peak memory. GNU time asks for the latter, or this process's would count."""
+    """Wall time, CPU time and peak memory. GNU time asks for the last, or this process's would count."""
     memory = SCRATCH / "kibibytes"
     began = time.perf_counter()
-    run(["/usr/bin/time", "-f", "%M", "-o", memory, *command], output)
-    return {"seconds": time.perf_counter() - began, "megabytes": int(memory.read_text()) * 1024 / 1e6}
+    run(["/usr/bin/time", "-f", "%M %U %S", "-o", memory, *command], output)
+    seconds, (kibibytes, user, system) = time.perf_counter() - began, map(float, memory.read_text().split())
+    return {"seconds": seconds, "megabytes": kibibytes * 1024 / 1e6, "cpu": user + system}
 
 
 def in_turns(runs: int, jobs: Iterable[Callable[[], Figures]]) -> list[Figures]:

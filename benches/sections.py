@@ -70,10 +70,10 @@ def engine(bench: Bench) -> None:
         cells = []
         for peer, theirs in zip(peers, others):
             speedup = speedups[peer.name][workload.name] = ratio(theirs, ours)
-            cells += [rate(workload.events, theirs), judged(peer, speedup, 5)]
+            cells += [rate(workload.events, theirs), judged(peer, speedup, 6)]
         row(*counted(workload, matches), rate(workload.events, ours), *cells)
     if peers:
-        means = (judged(peer, geometric_mean(speedups[peer.name].values()), 10) for peer in peers)
+        means = (judged(peer, geometric_mean(speedups[peer.name].values()), 12) for peer in peers)
         row("geometric mean", "", "", *(cell for mean in means for cell in ("", mean)))
 
 
@@ -87,10 +87,10 @@ def files(bench: Bench) -> None:
         cells = []
         for peer, theirs in zip(peers, others):
             speedup = speedups[peer.name][workload.name] = ratio(theirs, ours)
-            cells += [cost(theirs), Target(6).judge(speedup), under(0.25).judge(ratio(ours, theirs, "megabytes"))]
+            cells += [cost(theirs), rounded(speedup), under(0.25).judge(ratio(ours, theirs, "megabytes"))]
         row(*counted(workload, matches), cost(ours), *cells)
     if peers:
-        means = (Target(6).judge(geometric_mean(speedups[peer.name].values())) for peer in peers)
+        means = (Target(15).judge(geometric_mean(speedups[peer.name].values())) for peer in peers)
         row("geometric mean", "", "", *(cell for mean in means for cell in ("", mean, "")))
     threads(bench)
 

@@ -24,6 +24,7 @@ need() {
 }
 need javac default-jdk-headless
 need checkstyle checkstyle
+need cppcheck cppcheck
 need chromium chromium
 need logger bsdutils
 need openssl openssl

@@ -17,14 +17,15 @@ python_code=(benches examples cep-cli/tests/*.py)
 "$tools/bin/ruff" format --no-cache --config benches/ruff.toml --check "${python_code[@]}"
 "$tools/bin/mypy" --strict --cache-dir target/mypy "${python_code[@]}"
 checkstyle -c benches/peers/checkstyle.xml benches/peers
+cppcheck --quiet --error-exitcode=1 --enable=warning,style,performance --std=c++17 benches/peers/*.cpp
 flink=("$tools"/lib/python3*/site-packages/pyflink/lib)
 javac --release 17 -Xlint:all -Werror -proc:none -cp "$jackson:${flink[0]}/*" -d target/java benches/peers/*.java
 RUSTDOCFLAGS='-D warnings' cargo doc --locked --workspace --no-deps --lib
 # One build serves both clippy and the tests.
 export RUSTC_WORKSPACE_WRAPPER=$PWD/scripts/clippy-rustc.sh
-# The README's first command builds this, the next is for the edge, and the last replaces their program.
-cargo build --locked --no-default-features
-cargo build --locked --no-default-features --features serve
+# The README's first command builds this, and the next is for the edge.
+cargo check --locked --no-default-features
+cargo check --locked --no-default-features --features serve
 cargo build --locked --workspace --all-targets
 # This also runs the examples in the README and the docs. The ignored tests are those that need other programs.
 cargo test --locked --workspace -- --include-ignored

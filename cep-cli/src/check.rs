@@ -29,6 +29,11 @@ pub fn run(arguments: &Arguments) -> Result<bool, Failure> {
     if let Some(warnings) = &plan.warnings {
         tell(if in_colour() { warnings.colored() } else { warnings.to_string() });
     }
+    for (rule, reason) in
+        (0..plan.rules.len()).filter_map(|at| Some((&plan.rules[at].name, program.why_not_linear(at)?)))
+    {
+        tell(format!("note: `{rule}` {reason}, so ten times the events of one key can take a hundred times as long"));
+    }
     if arguments.deny_warnings && (has_left_out || plan.warnings.is_some()) {
         tell("error: there are warnings, and --deny-warnings allows none");
         return Ok(false);

@@ -70,6 +70,10 @@ enum Command {
     Completions(completions::Arguments),
 }
 
+/// With the system's, a large rule pack takes a quarter longer.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     // Each command says whether all went well.
     let outcome = match Arguments::parse().command {

@@ -104,13 +104,17 @@ impl<'p> Version<'p> {
         ))
     }
 
-    /// All that its state rests on. That leaves out `meta`, most of `emit`, and a window's `where`.
+    /// All that its state rests on. That leaves out `meta`, most of `emit`, and the `where` of a window whose keys
+    /// never sleep.
     fn detection(self) -> String {
         let Rule { shape, clear, suppress, warmup, .. } = self.rule;
         let filters = self.of_steps(|step, name| Vec::from_iter(step.filters.iter().map(|it| name(&it.expr))));
         let bounds = match shape {
             Shape::Pattern(matching) => format!("{:?}", (matching.within, &matching.absent_after)),
-            Shape::Window(windowing) => format!("{:?}", (windowing, self.zone())),
+            Shape::Window(windowing) => {
+                let may_sleep = self.program.compiled(self.number as u32).layout.may_sleep;
+                format!("{:?}", (windowing, self.zone(), may_sleep.then(|| self.verdicts().0)))
+            }
         };
         let (section, rest) = (self.program.section(self.number as u32), (clear.is_some(), suppress, warmup));
         let stored = (section.columns, section.aggregates);
@@ -232,9 +236,9 @@ impl<'p> Edit<'p> {
         }
     }
 
-    /// The old version's section as the new one can restore it, unless it keeps no events. Values that the old one did
-    /// not read are null.
-    pub(crate) fn carry(&self, mut section: snapshot::Rule) -> Option<snapshot::Rule> {
+    /// The old version's section at this time as the new one can restore it, unless it keeps no events. Values that the
+    /// old one did not read are null.
+    pub(crate) fn carry(&self, mut section: snapshot::Rule, time: Nanos) -> Option<snapshot::Rule> {
         (self.keeps >= Keeps::Events).then_some(())?;
         let (running, new) = (self.new.program.section(self.new.number as u32), self.new.rule);
         section.columns.extend(Vec::from_iter(running.columns.into_iter().filter(|it| !section.columns.contains(it))));
@@ -256,6 +260,8 @@ impl<'p> Edit<'p> {
                         }
                         _ => {}
                     }
+                    // It may have slept through judgements that now come out otherwise.
+                    window.latest = window.latest.min(time.max(section.now));
                     window.episode = match window.episode {
                         snapshot::Window::PENDING | snapshot::Window::OVERDUE if is.hold.is_none() => 0,
                         snapshot::Window::UNRESOLVED if new.clear.is_none() => snapshot::Window::REPORTED,

@@ -1,7 +1,7 @@
 //! What a rule needs of each event: a key, and a row of values computed once, on the way in.
 
 use cep_lang::Value;
-use cep_lang::plan::{Aggregation, Expr, Plan, Rule, Shape, StepSet, TypeId, Var};
+use cep_lang::plan::{Aggregation, Expr, Function, Plan, Rule, Shape, StepSet, TypeId, Var, Window, Windowing};
 
 use crate::snapshot::{Column, Columns};
 use crate::witness::Witness;
@@ -32,6 +32,11 @@ pub struct Layout {
     pub reads_key: bool,
     /// Whether it has a `time_while`.
     pub measures_time: bool,
+    /// Whether it has a window that is judged so often that its keys skip the judgements for which nothing has changed.
+    pub may_sleep: bool,
+    /// The aggregates that are lists, and of which `where` and `clear when` ask only the length; and likewise for a match.
+    pub only_counted: Vec<usize>,
+    pub only_counted_in_match: Vec<usize>,
     /// The slot of each aggregate's argument, unless that is just a count of events.
     arguments: Vec<Option<usize>>,
     /// For each step, the slots of the fields that conditions across steps read.
@@ -83,6 +88,12 @@ impl Layout {
                 || rule.is_listed.is_some()
                 || conditions.flat_map(|condition| condition.expr.vars()).any(|var| matches!(var, Var::Key(_))),
             measures_time: rule.aggregates.iter().any(|it| it.function == Aggregation::TimeWhile),
+            may_sleep: detail != Detail::Misses && may_sleep(rule),
+            only_counted: only_counted(
+                rule,
+                rule.checks.iter().map(|it| &it.condition).chain(&rule.clear).map(|it| &it.expr),
+            ),
+            only_counted_in_match: if rule.each.is_none() { only_counted(rule, rule.emit.iter()) } else { Vec::new() },
             arguments,
             fields,
         }
@@ -109,4 +120,27 @@ impl Layout {
         static AN_EVENT: Value = Value::Bool(true);
         self.arguments[aggregate].map_or(&AN_EVENT, slot)
     }
+}
+
+fn only_counted<'r>(rule: &Rule, readers: impl Iterator<Item = &'r Expr> + Clone) -> Vec<usize> {
+    let count = |wanted: &Expr| readers.clone().flat_map(Expr::parts).filter(|part| *part == wanted).count();
+    let is_only_counted = |&at: &usize| {
+        let list = Expr::Var(Var::Aggregate(at));
+        matches!(rule.aggregates[at].function, Aggregation::List | Aggregation::Distinct)
+            && count(&list) == count(&Expr::Call(Function::Length, vec![list.clone()]))
+    };
+    (0..rule.aggregates.len()).filter(is_only_counted).collect()
+}
+
+fn may_sleep(rule: &Rule) -> bool {
+    let Shape::Window(Windowing { window: Window::Every { size, every }, hold: None, .. }) = rule.shape else {
+        return false;
+    };
+    let mut conditions =
+        rule.checks.iter().map(|check| &check.condition).chain(&rule.clear).flat_map(|it| it.expr.parts());
+    // Only the window's events may bear on the judgement.
+    size / every > 6
+        && (rule.each.is_none() && rule.zone.is_none() && rule.clocks.is_empty())
+        && rule.aggregates.iter().all(|it| it.function != Aggregation::TimeWhile)
+        && !conditions.any(|part| matches!(part, Expr::Lookup(..)))
 }

@@ -68,6 +68,8 @@ mod question;
 #[doc(hidden)]
 pub mod trace;
 mod witness;
+#[doc(hidden)]
+pub mod work;
 
 // What callers see.
 mod counts;

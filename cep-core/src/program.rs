@@ -10,7 +10,7 @@ use crate::decode::Schema;
 use crate::detect::pattern::Analysis;
 use crate::detect::{Compiled, FastPath};
 pub use crate::fast_paths::{FastPaths, Indexes};
-use crate::layout::Detail;
+use crate::layout::{Detail, Layout};
 use crate::question::Question;
 pub use crate::route::Routed;
 use crate::route::Router;
@@ -60,8 +60,8 @@ impl Program {
         let router = Router::new(&plan, fast, detail);
         let schema =
             if keeps_events || question.is_some() { Schema::of_all_fields(&plan) } else { Schema::of_plan(&plan) };
-        let analysis = |(rule, layout)| {
-            let analysis = Analysis::of(rule);
+        let analysis = |(rule, layout): (_, &Layout)| {
+            let analysis = Analysis::of(rule, layout.detail);
             let fast_path = if fast.detectors { FastPath::of(&plan, rule, layout, &analysis) } else { FastPath::None };
             (analysis, fast_path)
         };
@@ -83,7 +83,9 @@ impl Program {
     /// Whether each of a rule's matches rests on one event alone.
     pub fn is_stateless(&self, rule: usize) -> bool {
         let Compiled { rule, analysis, .. } = self.compiled(rule as u32);
-        let is_one_event = rule.steps.len() == 1 && rule.nfa().is_some_and(|nfa| nfa.states.len() == 1);
+        // Each step of an implied rule takes a type of its own.
+        let is_one_event =
+            (rule.steps.len() == 1 || rule.is_implied) && rule.nfa().is_some_and(|nfa| nfa.states.len() == 1);
         is_one_event && rule.suppress.or(rule.warmup).is_none() && analysis.related.is_empty()
     }
 
@@ -117,6 +119,11 @@ impl Program {
     /// For how long an event can bear on a rule's matches, the phase of its attempts aside.
     pub fn span(&self, rule: usize) -> Nanos {
         crate::detect::Reach::of(self.compiled(rule as u32)).after(0)
+    }
+
+    /// Why an event may cost a rule as much as its key holds, if it may.
+    pub fn why_not_linear(&self, rule: usize) -> Option<String> {
+        crate::detect::why_not_linear(&self.plan, self.compiled(rule as u32))
     }
 
     /// For each rule, the most rules that lie between it and the sources.

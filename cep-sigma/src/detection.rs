@@ -111,6 +111,7 @@ impl Translator<'_> {
         let has = |modifier| field.has_modifier(modifier);
         let subject = match (&field.name, &named(&CALENDAR, &field.modifiers)[..]) {
             (None, _) => Subject::record(),
+            (Some(name), _) if name == "<<" => return Err("Sigma has no merge keys; write the fields out".into()),
             (Some(name), [part, ..]) => Subject::number(format!("{part}({})", self.declaration.time(name))),
             (Some(name), []) => self.declaration.field(name),
         };
@@ -166,7 +167,7 @@ impl Translator<'_> {
             }
             _ if has(Modifier::FieldRef) => {
                 for value in values {
-                    let other = self.declaration.field(&self.processing.field(&value.to_string())).single();
+                    let other = self.declaration.field(&self.processing.fields(&value.to_string())[0]).single();
                     let [own, other] = [subject.single(), other]
                         .map(|it| if has(Modifier::Cased) { it } else { format!("lower({it})") });
                     tests.push(match (comparison, named(&POSITIONS, modifiers).pop()) {

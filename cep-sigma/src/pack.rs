@@ -16,9 +16,10 @@ use crate::types::Types;
 use crate::{BadPipeline, LeftOut, Reason};
 
 /// Who the text is for.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub enum Style {
     /// The compiler.
+    #[default]
     Bare,
     /// People: it has each rule's description, and the standard layout.
     Readable,
@@ -29,10 +30,18 @@ pub enum Style {
 pub struct Pack {
     /// That of the event types, and then one for each rule, under the name of its YAML file.
     pub files: Vec<SourceFile>,
-    titles: Vec<String>,
     /// The rules that cannot run.
     pub left_out: Vec<LeftOut>,
+    /// For each file but the first, the number of its entry.
+    entries: Vec<usize>,
+    /// What it is made from, since it is made again without each rule that fails. That may have hidden others.
+    written: Vec<SourceFile>,
+    style: Style,
+    failed: Failed,
 }
+
+/// By the numbers of their entries.
+type Failed = HashMap<usize, Reason>;
 
 /// What rules and correlations have in common.
 struct Entry<'d> {
@@ -79,60 +88,51 @@ macro_rules! entry {
 struct Builder<'d> {
     documents: &'d Documents<'d>,
     entries: Vec<Entry<'d>>,
-    by_handle: HashMap<&'d str, usize>,
+    by_handle: HashMap<&'d str, Vec<usize>>,
+    failed: &'d Failed,
     types: Types,
 }
 
 impl Pack {
     /// Translates rules, correlations and filters, as the pipelines among the files say.
     pub fn translate(files: &[SourceFile], style: Style) -> Result<Pack, BadPipeline> {
-        let documents = &Documents::read(files)?;
-        let entries = Vec::from_iter(
-            documents.rules.iter().map(entry!(Rule)).chain(documents.correlations.iter().map(entry!(Correlation))),
-        );
-        let handles = entries
-            .iter()
-            .enumerate()
-            .rev()
-            .flat_map(|(at, it)| it.handles.into_iter().flatten().map(move |it| (it.as_str(), at)));
-        let mut builder = Builder { documents, by_handle: handles.collect(), entries, types: Types::default() };
-        let mut pack = Pack { left_out: documents.unread.clone(), ..Pack::default() };
-        for (file, filter) in &documents.filters {
-            if let FilterRuleTarget::Specific(rules) = &filter.rules
-                && rules.iter().all(|rule| builder.find(rule).is_err())
-            {
-                pack.left_out.push(LeftOut {
-                    file: (*file).into(),
-                    title: filter.title.clone(),
-                    reason: "none of its `rules` is loaded".into(),
-                });
-            }
-        }
-        let linked = Vec::from_iter((0..builder.entries.len()).map(|at| builder.link(at)));
-        let steps = Vec::from_iter((0..builder.entries.len()).map(|at| builder.clauses_of_rule(at)));
-        let names = builder.names();
-        for (at, (linked, clauses)) in linked.into_iter().zip(steps).enumerate() {
-            let entry = &builder.entries[at];
-            match linked.and(clauses).and_then(|clauses| builder.spelled(at, clauses, &names, style)) {
-                Ok(text) => pack.add(entry.file, entry.title, text, style),
-                Err(reason) => {
-                    pack.left_out.push(LeftOut { file: entry.file.into(), title: entry.title.into(), reason })
-                }
-            }
-        }
-        if !pack.files.is_empty() {
-            pack.add("the Sigma rules' event types", "", builder.types.spelled(), style);
-            pack.files.rotate_right(1);
-            pack.titles.rotate_right(1);
-        }
-        Ok(pack)
+        let mut pack = Pack { written: files.into(), style, ..Pack::default() };
+        pack.make().map(|()| pack)
     }
 
-    fn add(&mut self, name: &str, title: &str, text: String, style: Style) {
-        let file = SourceFile { name: name.into(), text };
-        let formatted = (style == Style::Readable).then(|| cep_lang::format(&file).ok()).flatten();
-        self.files.push(SourceFile { text: formatted.unwrap_or(file.text), ..file });
-        self.titles.push(title.into());
+    fn make(&mut self) -> Result<(), BadPipeline> {
+        let documents = &Documents::read(&self.written)?;
+        let mut failed = std::mem::take(&mut self.failed);
+        loop {
+            let mut builder = Builder::new(documents, &failed);
+            let texts = builder.texts(self.style);
+            let reasons = texts.iter().enumerate().filter_map(|(at, text)| Some((at, text.as_ref().err()?.clone())));
+            let reasons = Failed::from_iter(reasons);
+            if reasons.len() > failed.len() && !documents.correlations.is_empty() {
+                failed = reasons;
+                continue;
+            }
+            let file = |name: &str, text| {
+                let file = SourceFile { name: name.into(), text };
+                let formatted = (self.style == Style::Readable).then(|| cep_lang::format(&file).ok()).flatten();
+                SourceFile { text: formatted.unwrap_or(file.text), ..file }
+            };
+            self.left_out.retain(|it| self.written.iter().all(|file| file.name != it.file));
+            self.left_out.extend(documents.unread.iter().cloned().chain(builder.idle_filters()));
+            (self.files, self.entries) =
+                (vec![file("the Sigma rules' event types", builder.types.spelled())], Vec::new());
+            for (at, (entry, text)) in builder.entries.iter().zip(texts).enumerate() {
+                match text {
+                    Ok(text) => (self.files.push(file(entry.file, text)), self.entries.push(at)).1,
+                    Err(reason) => {
+                        self.left_out.push(LeftOut { file: entry.file.into(), title: entry.title.into(), reason })
+                    }
+                }
+            }
+            self.files.retain(|_| !self.entries.is_empty());
+            self.failed = reasons;
+            return Ok(());
+        }
     }
 
     /// Compiles it, followed by other files. Each of its rules that the compiler refuses is left out.
@@ -148,22 +148,66 @@ impl Pack {
             };
             let mut refused = mistakes.clone().into_problems();
             refused.retain(|problem| (1..self.files.len()).contains(&problem.file));
-            refused.sort_by_key(|problem| problem.file);
-            refused.dedup_by_key(|problem| problem.file);
-            if refused.is_empty() {
-                return Err(mistakes);
+            let known = self.failed.len();
+            for problem in refused {
+                self.failed.entry(self.entries[problem.file - 1]).or_insert(problem.message);
             }
-            for problem in refused.into_iter().rev() {
-                let (file, title) = (self.files.remove(problem.file).name, self.titles.remove(problem.file));
-                self.left_out.push(LeftOut { file, title, reason: problem.message });
+            if self.failed.len() == known || self.make().is_err() {
+                return Err(mistakes);
             }
         }
     }
 }
 
 impl<'d> Builder<'d> {
+    fn new(documents: &'d Documents<'d>, failed: &'d Failed) -> Builder<'d> {
+        let entries = Vec::from_iter(
+            documents.rules.iter().map(entry!(Rule)).chain(documents.correlations.iter().map(entry!(Correlation))),
+        );
+        let mut by_handle = HashMap::<_, Vec<_>>::new();
+        for (at, entry) in entries.iter().enumerate() {
+            let handles = HashSet::<_>::from_iter(entry.handles.into_iter().flatten());
+            handles.into_iter().for_each(|handle| by_handle.entry(handle.as_str()).or_default().push(at));
+        }
+        Builder { documents, entries, by_handle, failed, types: Types::default() }
+    }
+
+    /// That of each entry.
+    fn texts(&mut self, style: Style) -> Vec<Result<String, Reason>> {
+        let (all, failed) = (0..self.entries.len(), self.failed);
+        let linked = Vec::from_iter(all.map(|at| failed.get(&at).cloned().map_or_else(|| self.link(at), Err)));
+        let steps = Vec::from_iter(
+            linked.into_iter().enumerate().map(|(at, linked)| linked.and_then(|()| self.clauses_of_rule(at))),
+        );
+        let names = self.names();
+        steps.into_iter().enumerate().map(|(at, clauses)| self.spelled(at, clauses?, &names, style)).collect()
+    }
+
+    fn idle_filters(&self) -> impl Iterator<Item = LeftOut> {
+        self.documents.filters.iter().filter_map(|(file, filter)| {
+            let FilterRuleTarget::Specific(rules) = &filter.rules else { return None };
+            let named = || rules.iter().filter_map(|rule| self.by_handle.get(rule.as_str())).flatten();
+            let reason = match named().next() {
+                None => "none of its `rules` is loaded",
+                _ if named().any(|&at| matches!(self.entries[at].body, Body::Correlation(_))) => {
+                    "it does nothing to a correlation; name the rules which that takes"
+                }
+                _ => return None,
+            };
+            Some(LeftOut { file: (*file).into(), title: filter.title.clone(), reason: reason.into() })
+        })
+    }
+
     fn find(&self, handle: &str) -> Result<usize, Reason> {
-        self.by_handle.get(handle).copied().ok_or_else(|| format!("there is no rule with the name or id `{handle}`"))
+        match self.by_handle.get(handle).map_or(&[][..], |all| all) {
+            [] => Err(format!("there is no rule with the name or id `{handle}`")),
+            [only] if self.failed.contains_key(only) => Err(format!("it takes `{handle}`, which cannot run")),
+            [only] => Ok(*only),
+            [one, other, ..] => Err(format!(
+                "`{handle}` is the name or id of rules in both {} and {}",
+                self.entries[*one].file, self.entries[*other].file
+            )),
+        }
     }
 
     /// Tells the rules that a correlation names what it needs of them.
@@ -245,7 +289,11 @@ impl<'d> Builder<'d> {
         );
         let mut emit = IndexMap::<_, _>::from_iter(declaration.has_host().then(|| ("host".into(), "e.host".into())));
         for (field, own) in &entry.exposed {
-            emit.insert(emitted(field), declaration.value_in_step(&processing.field(own)));
+            let values = Vec::from_iter(processing.fields(own).iter().map(|name| declaration.value_in_step(name)));
+            emit.insert(
+                emitted(field),
+                if let [only] = &values[..] { only.clone() } else { format!("coalesce({})", values.join(", ")) },
+            );
         }
         emit.extend(entry.is_shown().then(|| ("record".into(), "e.record".into())));
         let emit =

@@ -161,7 +161,9 @@ enum Effect {
 /// Whether a log source has all the parts that are `wanted`.
 pub fn is_within(source: &LogSource, wanted: [&Option<String>; 3]) -> bool {
     let own = [&source.category, &source.product, &source.service];
-    wanted.into_iter().zip(own).all(|(wanted, own)| wanted.is_none() || wanted == own)
+    wanted.into_iter().zip(own).all(|(wanted, own)| {
+        wanted.as_ref().is_none_or(|wanted| own.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(wanted)))
+    })
 }
 
 /// What the pipelines do to the rules of one log source.
@@ -232,12 +234,15 @@ impl Processing<'_> {
         changed(&self.steps, item)
     }
 
-    /// The first new name of a field.
-    pub fn field(&self, name: &str) -> String {
-        self.steps
-            .iter()
-            .filter(|step| step.is_for(Some(name)))
-            .fold(name.into(), |name, step| step.names(&name).into_iter().next().unwrap_or(name))
+    /// The new names of a field, of which there is at least one.
+    pub fn fields(&self, name: &str) -> Vec<String> {
+        let renamed = |names: Vec<String>, step: &&Transformation| {
+            let new = |name: String| {
+                Some(step.names(&name)).filter(|new| step.is_for(Some(&name)) && !new.is_empty()).unwrap_or(vec![name])
+            };
+            names.into_iter().flat_map(new).collect()
+        };
+        self.steps.iter().fold(vec![name.into()], renamed)
     }
 
     /// Likewise if a `field_name_mapping` has it in particular.

@@ -64,7 +64,7 @@ EventLog:
   otherwise:
     User: if(user_name is null, null, concat(user_domain, '\', user_name))
     Initiated: if(direction is null, null, string(direction == "egress"))
-    Hashes: concat("SHA1=", sha1, ",MD5=", md5, ",SHA256=", sha256, ",IMPHASH=", imphash)
+    Hashes: if(coalesce(sha1, md5, sha256, imphash) is null, null, concat("SHA1=", sha1, ",MD5=", md5, ",SHA256=", sha256, ",IMPHASH=", imphash))
 
 Windows: { of: [windows//], extends: EventLog, when: 'not Channel ilike "Linux-*"' }
 

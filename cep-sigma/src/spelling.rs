@@ -1,6 +1,9 @@
 //! Writing names, texts and conditions so that the compiler reads them as they are meant.
 
 use std::fmt::Write;
+use std::sync::LazyLock;
+
+use regex::Regex;
 
 const RESERVED: [&str; 13] =
     ["and", "or", "not", "in", "is", "like", "ilike", "any", "strict", "prev", "true", "false", "null"];
@@ -16,8 +19,10 @@ pub fn identifier(text: &str) -> String {
 
 /// `Suspicious use of whoami.exe` as `SuspiciousUseOfWhoamiExe`.
 pub fn capitalised(text: &str) -> String {
-    let words = text.split(|letter: char| !letter.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
-    identifier(&words.map(|word| word[..1].to_uppercase() + &word[1..]).collect::<String>())
+    static WORD: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"[\p{XID_Continue}--_]+").expect("it is valid"));
+    let words = WORD.find_iter(text).map(|word| word.as_str().split_at(word.as_str().ceil_char_boundary(1)));
+    let name = String::from_iter(words.map(|(first, rest)| first.to_uppercase() + rest));
+    if name.starts_with(char::is_alphabetic) { name } else { format!("_{name}") }
 }
 
 /// The name, or else the first with a number after it that is free.

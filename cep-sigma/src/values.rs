@@ -51,7 +51,11 @@ pub fn expanded(written: &str, placeholders: &Placeholders) -> Result<Vec<String
     for mark in MARKS.captures_iter(written) {
         let (whole, before) = (mark.get_match(), &written[done..mark.get_match().start()]);
         let choices = match mark.get(1) {
-            Some(name) => placeholders.values(name.as_str())?,
+            // A folder's last backslash must not escape what follows the placeholder.
+            Some(name) => Vec::from_iter(placeholders.values(name.as_str())?.into_iter().map(|value| {
+                let backslashes = value.len() - value.trim_end_matches('\\').len();
+                value + &"\\".repeat(backslashes % 2)
+            })),
             None => vec![whole.as_str().replace(r"\%", "%")],
         };
         if texts.len().saturating_mul(choices.len()) > MOST_EXPANSIONS {

@@ -21,6 +21,9 @@ struct Arguments {
     stream: PathBuf,
     #[arg(long)]
     drain: bool,
+    /// Times only the reading of the stream into columns.
+    #[arg(long)]
+    decode: bool,
     #[arg(long, default_value = "jsonl")]
     format: String,
     /// Writes the matches here, as `cep run` would.
@@ -47,11 +50,17 @@ fn memory() -> Option<u64> {
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let Arguments { rules, stream, drain, format, matches, runs } = Arguments::parse();
+    let Arguments { rules, stream, drain, decode, format, matches, runs } = Arguments::parse();
     let rules = Rules::compile(&fs::read_to_string(rules)?)?;
     let format = Format::named(&format).ok_or("no such format")?;
     let options = InputOptions::named(&stream.to_string_lossy());
     let (program, input) = (program(&rules), Input::new(Some(stream), format, options));
+    let began = Instant::now();
+    if decode {
+        let events: usize = cep_io::batches(&program.schema, &input)?.map(|batch| batch.records()).sum();
+        println!("{}", serde_json::json!({"events": events, "seconds": began.elapsed().as_secs_f64()}));
+        return Ok(());
+    }
     let batches: Vec<_> = cep_io::batches(&program.schema, &input)?.collect();
 
     let (before, mut after, mut count) = (memory(), None, 0);

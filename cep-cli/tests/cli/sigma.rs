@@ -324,3 +324,48 @@ fn each_command_takes_them_beside_rules_that_build_on_them() {
         assert!(ran.code == 0 && ran.out.contains(said), "{arguments}: {}{}", ran.out, ran.err);
     }
 }
+
+#[test]
+fn what_is_left_out_is_named_and_hides_no_rule() {
+    let (good, records) =
+        (rule("r", APP, "it: { x: 1 }, condition: it"), json!([{"x": 1, "user": "a", "type": "login"}]));
+    let over = |rules| correlation("c", &format!("type: temporal, rules: [{rules}]"));
+    for (others, reason) in [
+        (correlation("c", "type: value_sum, rules: [r], condition: { gte: 1 }"), "needs one `field`"),
+        (rule("q", APP, "it: { x|re: '(?=a)' }, condition: it") + &over("r, q"), "it takes `q`, which cannot run"),
+        (rule("r", APP, "it: { x: 2 }, condition: it") + &over("r"), "is the name or id of rules in both"),
+        (over("r").replace("group-by", "group_by"), "a correlation has no `group_by`"),
+        (rule("q", APP, "it: { '<<': 1 }, condition: it"), "no merge keys"),
+        ("  title: q\n  logsource: { product: app }\n  detection: { it: { x|odd: 1 }, condition: it }".into(), "odd"),
+        ("title: [\n---\ntitle: q".into(), "all from there on is left out"),
+    ] {
+        let ran = run(&good, &records, others.trim_end_matches("---\n"));
+        assert!(
+            ran.out.lines().count() == 1 && ran.out.starts_with(r#"{"rule":"r","#) && ran.err.contains(reason),
+            "{}{}",
+            ran.out,
+            ran.err
+        );
+    }
+}
+
+#[test]
+fn a_pipeline_in_json_gives_folders_as_values_and_several_names_to_a_group() {
+    let rules = rule("r", "product: App", "it: { x|expand: '%Folder%*' }, condition: it")
+        + &correlation("c", "type: event_count, rules: [r], condition: { gte: 2 }");
+    let mapping = json!({"type": "field_name_mapping", "mapping": {"user": ["one", "two"]}, "rule_conditions": [{"type": "logsource", "product": "app"}]});
+    let pipeline = json!({"vars": {"Folder": r"C:\Temp\"}, "transformations": [mapping]}).to_string();
+    let records = json!([{"x": r"C:\Temp\a", "one": "ann"}, {"x": r"C:\Temp\b", "two": "ann"}]);
+    assert_eq!(
+        matches(&run(&rules, &records, &pipeline), |it| it["fields"].clone()),
+        json!([{"user": "ann", "value": 2}])
+    );
+    assert!(run(&rules, &records, "transformation: []").err.contains("the key is spelt `transformations`"));
+}
+
+#[test]
+fn a_title_in_any_script_gives_a_name() {
+    let rules =
+        "title: запуск whoami.exe (管理)\nlogsource: { product: app }\ndetection: { it: { x: 1 }, condition: it }";
+    assert_eq!(matches(&run(rules, &json!([{"x": 1}]), ""), |it| it["rule"].clone()), json!(["ЗапускWhoamiExe管理"]));
+}

@@ -1,11 +1,12 @@
 //! A JSON object into a record's slots, passing over whatever no type reads.
 //!
 //! This is where a run spends most of its time. So expected names and plain values are read here, and
-//! `serde_json` is left the rest: escapes, exponents, lists, and saying what is wrong.
+//! `serde_json` is left the rest: rare escapes, exponents, lists that are read, and saying what is wrong.
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
+use super::json_string::{self, EACH};
 use super::json_text::is_too_deep;
 use super::json_value::{is_journal_field, journal_text, parse};
 use super::name_cache::{NameCache, ROOT};
@@ -14,22 +15,20 @@ use crate::limits;
 
 /// As many as a `u64` always holds.
 const MOST_DIGITS: usize = 19;
-/// A one in each byte of a word.
-const EACH: u64 = u64::MAX / 255;
 
 /// Fills `record` from one JSON object, or says why `text` is none.
 #[inline]
 pub fn read<'a>(text: &'a str, record: &mut Record<'a>, names: &Names, cache: &mut NameCache) -> Result<(), String> {
-    if is_too_deep(text) {
-        return Err(format!("it is nested more than {} deep", limits::RECORD_NESTING));
-    }
     cache.begin_record();
-    let end = Reader { text, record, names, cache }.object(past_space(text, 0), Some(ROOT));
+    let end = Reader { text, record, names, cache, depth: 0 }.object(past_space(text, 0), Some(ROOT));
     if end.is_some_and(|end| past_space(text, end) == text.len()) { Ok(()) } else { Err(fault(text)) }
 }
 
 #[cold]
 fn fault(text: &str) -> String {
+    if is_too_deep(text) {
+        return format!("it is nested more than {} deep", limits::RECORD_NESTING);
+    }
     match parse(text) {
         Ok(_) => "it is not a JSON object".into(),
         Err(error) => format!("it is not valid JSON: {}", error.to_string().replace(" line 1 column", " column")),
@@ -42,22 +41,39 @@ struct Reader<'r, 'a> {
     record: &'r mut Record<'a>,
     names: &'r Names,
     cache: &'r mut NameCache,
+    depth: usize,
 }
 
 impl Reader<'_, '_> {
     /// `parent` is the number of its name, unless none of its members is read.
     fn object(&mut self, start: usize, parent: Option<usize>) -> Option<usize> {
+        match parent {
+            Some(parent) => self.items(start, *b"{}", |reader, at| reader.member(at, parent)),
+            None => self.items(start, *b"{}", Self::unread),
+        }
+    }
+
+    #[inline(always)]
+    fn items(
+        &mut self,
+        start: usize,
+        [open, close]: [u8; 2],
+        item: impl Fn(&mut Self, usize) -> Option<usize>,
+    ) -> Option<usize> {
         let (text, bytes) = (self.text, self.text.as_bytes());
-        let mut at = past(text, start, b'{')?;
-        if bytes.get(at) == Some(&b'}') {
+        let mut at = past(text, start, open).filter(|_| self.depth < limits::RECORD_NESTING)?;
+        if bytes.get(at) == Some(&close) {
             return Some(at + 1);
         }
+        self.depth += 1;
         loop {
-            at = past_space(text, if let Some(parent) = parent { self.member(at, parent) } else { self.unread(at) }?);
-            match bytes.get(at)? {
+            at = past_space(text, item(self, at)?);
+            match *bytes.get(at)? {
                 b',' => at = past_space(text, at + 1),
-                b'}' => return Some(at + 1),
-                _ => return None,
+                other => {
+                    self.depth -= 1;
+                    return (other == close).then_some(at + 1);
+                }
             }
         }
     }
@@ -74,7 +90,7 @@ impl Reader<'_, '_> {
             return Some(end);
         }
         let is_object = text.as_bytes().get(at) == Some(&b'{');
-        let end = if is_object { self.object(at, target.is_parent().then_some(number)) } else { any_end(text, at) }?;
+        let end = if is_object { self.object(at, target.is_parent().then_some(number)) } else { self.value(at) }?;
         let target = self.cache.target(number);
         if target.takes_objects() || target.is_wanted() && !is_object {
             let value = value_for(target, &text[at..end]);
@@ -99,11 +115,22 @@ impl Reader<'_, '_> {
     #[inline(always)]
     fn unread(&mut self, start: usize) -> Option<usize> {
         let text = self.text;
-        let at = past(text, past_space(text, name_end(text, start)?), b':')?;
-        match text.as_bytes().get(at)? {
-            b'{' => self.object(at, None),
-            _ => plain(text, at, None).or_else(|| any_end(text, at)),
+        self.value(past(text, past_space(text, name_end(text, start)?), b':')?)
+    }
+
+    /// Passes over a value.
+    #[inline(always)]
+    fn value(&mut self, start: usize) -> Option<usize> {
+        match self.text.as_bytes().get(start)? {
+            b'{' => self.object(start, None),
+            b'[' => self.list(start),
+            _ => plain(self.text, start, None).or_else(|| any_end(self.text, start)),
         }
+    }
+
+    #[inline(never)]
+    fn list(&mut self, start: usize) -> Option<usize> {
+        self.items(start, *b"[]", Self::value)
     }
 }
 
@@ -135,7 +162,11 @@ fn past(text: &str, at: usize, mark: u8) -> Option<usize> {
 
 #[inline(always)]
 fn name_end(text: &str, start: usize) -> Option<usize> {
-    (*text.as_bytes().get(start)? == b'"').then(|| plain_string_end(text, start).or_else(|| any_end(text, start)))?
+    match text.as_bytes().get(start)? {
+        b'"' if let Some((end, _)) = json_string::end(text.as_bytes(), start) => Some(end),
+        b'"' => any_end(text, start),
+        _ => None,
+    }
 }
 
 #[inline(never)]
@@ -152,9 +183,11 @@ type Wanted<'w, 'a> = Option<(&'w mut Record<'a>, &'w Target)>;
 fn plain<'a>(text: &'a str, start: usize, wanted: Wanted<'_, 'a>) -> Option<usize> {
     match text.as_bytes().get(start..)? {
         [b'"', ..] => {
-            let end = plain_string_end(text, start)?;
-            if let Some((record, target)) = wanted {
-                record.set(target, text.get(start + 1..end - 1)?.into());
+            let (end, has_escapes) = json_string::end(text.as_bytes(), start)?;
+            match (wanted, text.get(start + 1..end - 1)) {
+                (None, _) => {}
+                (Some((record, target)), written) if !has_escapes => record.set(target, written?.into()),
+                (Some((record, target)), written) => record.set(target, json_string::unescaped(written?)?.into()),
             }
             Some(end)
         }
@@ -171,25 +204,6 @@ fn plain<'a>(text: &'a str, start: usize, wanted: Wanted<'_, 'a>) -> Option<usiz
         [first, ..] => plain_number(text, start, *first == b'-', wanted),
         [] => None,
     }
-}
-
-/// Looks at eight bytes at a time for the closing quote, and gives up at a backslash or a control character.
-#[inline(always)]
-fn plain_string_end(text: &str, start: usize) -> Option<usize> {
-    let below = |word: u64, limit: u8| word.wrapping_sub(EACH * u64::from(limit)) & !word & (EACH * 0x80);
-    let (bytes, mut at) = (text.as_bytes(), start + 1);
-    while let Some(&word) = bytes[at..].first_chunk() {
-        let word = u64::from_le_bytes(word);
-        let stops =
-            below(word ^ (EACH * u64::from(b'"')), 1) | below(word ^ (EACH * u64::from(b'\\')), 1) | below(word, b' ');
-        if stops != 0 {
-            at += stops.trailing_zeros() as usize / 8;
-            return (bytes[at] == b'"').then_some(at + 1);
-        }
-        at += 8;
-    }
-    at += bytes[at..].iter().position(|byte| matches!(byte, b'"' | b'\\' | ..b' '))?;
-    (bytes[at] == b'"').then_some(at + 1)
 }
 
 #[inline(always)]

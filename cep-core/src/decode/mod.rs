@@ -9,6 +9,7 @@ mod convert;
 mod dating;
 mod json;
 mod json_split;
+mod json_string;
 mod json_text;
 mod json_value;
 mod listing;
@@ -99,6 +100,8 @@ pub struct Decoded {
     pub repaired: u64,
     /// The first few things that those had as their `type`.
     pub unknown_types: Vec<String>,
+    /// Whether some value was not plain, or was written as another kind than its type is.
+    pub has_disguised: bool,
     /// How its events got their times.
     pub dating: Dating,
 }
@@ -227,6 +230,11 @@ impl Decoder {
         self.cache.target(number)
     }
 
+    /// Whether its records have had a name that no type reads.
+    pub fn has_met_unread(&self) -> bool {
+        self.cache.has_unread
+    }
+
     /// Takes the next record, and empties it.
     #[inline]
     pub fn take(&mut self, record: &mut Record) {
@@ -248,7 +256,7 @@ impl Decoder {
                 Raw::Missing | Raw::Text(_) => return self.only_type,
                 _ => None,
             };
-            declared.or_else(|| self.only_type.filter(|_| self.typing != Typing::ByName))
+            declared.or_else(|| self.only_type.filter(|_| self.typing != Typing::ByName || self.schema.reads_whole()))
         });
         let has_own_line = self.share_message(record);
         let (copies, events) =
@@ -447,6 +455,14 @@ impl Decoder {
                         )
                     }
                     (raw, ty, column) => {
+                        decoded.has_disguised |= matches!(
+                            (raw, ty.item()),
+                            (Raw::List(_) | Raw::Members(_) | Raw::Object, _)
+                                | (Raw::Text(_), Type::Int | Type::Float | Type::Bool)
+                                | (Raw::Float(_), Type::Int | Type::Bool)
+                                | (Raw::Int(_), Type::Bool)
+                                | (Raw::Int(_) | Raw::Float(_) | Raw::Bool(_), Type::String)
+                        );
                         column.push(converter.convert(raw, ty, &field.layout).unwrap_or_else(|reason| {
                             decoded.report(ProblemKind::BadValue, complaint(field, raw, reason));
                             Value::Null

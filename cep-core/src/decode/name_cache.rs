@@ -21,6 +21,7 @@ pub struct NameCache {
     /// By parent and name.
     numbers: HashMap<(usize, Text), usize>,
     last: usize,
+    pub has_unread: bool,
 }
 
 #[derive(Default)]
@@ -38,7 +39,7 @@ impl NameCache {
     #[inline]
     pub fn begin_record(&mut self) {
         if !(1..=MOST_NAMES).contains(&self.known.len()) {
-            *self = NameCache { known: vec![Known::default()], ..NameCache::default() };
+            *self = NameCache { known: vec![Known::default()], has_unread: self.has_unread, ..NameCache::default() };
         }
         self.last = ROOT;
     }
@@ -56,7 +57,7 @@ impl NameCache {
 
     /// The number of the record's next name.
     pub fn find(&mut self, names: &Names, parent: usize, name: &str) -> usize {
-        let NameCache { known, numbers, last } = self;
+        let NameCache { known, numbers, last, has_unread } = self;
         let mut number = known[*last].next;
         if known[number].parent != Some(parent) || known[number].name != name {
             number = *numbers.entry((parent, name.into())).or_insert_with(|| {
@@ -66,6 +67,7 @@ impl NameCache {
                 if path.len() > LONGEST_PARENT {
                     target.cut_off();
                 }
+                *has_unread |= !target.is_named();
                 let quoted = quoted.into_bytes().into();
                 known.push(Known { parent: Some(parent), name: name.into(), quoted, path, target, next: ROOT });
                 known.len() - 1

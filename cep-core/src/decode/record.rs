@@ -218,6 +218,11 @@ impl Target {
         self.is_read() || self.is_parent()
     }
 
+    /// Whether some type has just this name.
+    pub(super) fn is_named(&self) -> bool {
+        self.exact.is_some()
+    }
+
     /// Reads nothing below this name.
     pub(super) fn cut_off(&mut self) {
         self.below = None;

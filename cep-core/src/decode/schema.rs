@@ -1,5 +1,7 @@
 //! Event declarations, arranged for reading records.
 
+use std::collections::BTreeSet;
+
 use cep_lang::plan::{Aggregate, EventType, Expr, Field, Origin, Plan, Rule, TimeLayout, TypeId, Var};
 use cep_lang::{Text, Type, closest};
 use foldhash::HashMap;
@@ -18,6 +20,8 @@ pub struct Schema {
     by_short_name: HashMap<Packed, TypeId>,
     /// The types that have a `when`, parents first.
     pub(super) conditional: Vec<TypeId>,
+    /// The slots that those read, if they are many and a record's types follow from these alone.
+    pub(super) kind_slots: Option<Vec<usize>>,
     /// If some types read [plain lines](is_plain) and others have fields too: the slot of the record's `message`, and
     /// the one from which the former get theirs.
     pub(super) line_slots: Option<[usize; 2]>,
@@ -153,6 +157,7 @@ impl Schema {
         let mut conditional = Vec::from_iter((0..types.len()).filter(|&id| declared[id].when.is_some()));
         conditional.sort_by_key(|&id| types[id].lineage.len());
         Schema {
+            kind_slots: kind_slots(&types).filter(|_| conditional.len() >= WORTH_REMEMBERING),
             by_name: declared.iter().enumerate().map(|(id, event_type)| (event_type.name.clone(), id)).collect(),
             by_short_name: declared
                 .iter()
@@ -260,6 +265,17 @@ impl Schema {
         let mut fields = self.types.iter().flat_map(|reading| &reading.declared.fields);
         fields.any(|field| matches!(&field.layout, TimeLayout::Format(layout) if !has_year(layout)))
     }
+}
+
+/// With fewer `when`s, to try them all is as quick as to look up what came of that before.
+const WORTH_REMEMBERING: usize = 6;
+
+/// A group fills a slot, and how a time is read depends on the records before.
+fn kind_slots(types: &[Reading]) -> Option<Vec<usize>> {
+    let mut whens = types.iter().filter_map(|reading| reading.declared.when.as_ref());
+    let is_pure = whens.all(|when| when.captures.is_empty() && when.reads.iter().all(|it| *it.ty.item() != Type::Time));
+    let slots = BTreeSet::from_iter(types.iter().flat_map(|reading| reading.when_slots.iter().flatten().copied()));
+    is_pure.then(|| slots.into_iter().collect())
 }
 
 const MESSAGE: &str = "message";

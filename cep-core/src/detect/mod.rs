@@ -1,14 +1,16 @@
 //! What one key of one rule remembers, and how it answers an event or the passing of time.
 
+mod chain;
 mod context;
 mod count_sum;
 mod dfa;
+mod growth;
 pub mod pattern;
 mod reach;
 mod retained;
 mod window;
 
-use cep_lang::plan::{Plan, Rule, Shape, StepSet};
+use cep_lang::plan::{Mode, Plan, Rule, Shape, StepSet};
 use cep_lang::{Nanos, Value};
 use serde::{Deserialize, Serialize};
 
@@ -17,10 +19,12 @@ use crate::layout::Layout;
 use crate::place::Place;
 use crate::snapshot::{self, Numbering};
 use crate::witness::Witness;
+use chain::{Chain, Stages};
 use context::match_reader;
 pub use context::{DetectorContext, Findings, Found, Outline};
 use count_sum::{CountSumPlan, CountSumWindow};
 use dfa::{Dfa, Transitions};
+pub use growth::why_not_linear;
 use pattern::{Analysis, Attempts};
 pub use reach::Reach;
 use window::WindowState;
@@ -39,13 +43,23 @@ pub struct Compiled<'p> {
 pub enum FastPath {
     None,
     Dfa(Transitions),
+    Chain(Stages),
     CountSum(CountSumPlan),
 }
 
 impl FastPath {
     pub fn of(plan: &Plan, rule: &Rule, layout: &Layout, analysis: &Analysis) -> FastPath {
-        let window = || CountSumPlan::of(plan, rule, layout).map_or(FastPath::None, FastPath::CountSum);
-        Transitions::of(rule, layout, analysis).map_or_else(window, FastPath::Dfa)
+        let (chain, dfa) = (
+            || Stages::of(rule, layout).map(FastPath::Chain),
+            || Transitions::of(rule, layout, analysis).map(FastPath::Dfa),
+        );
+        match &rule.shape {
+            Shape::Window(_) => CountSumPlan::of(plan, rule, layout).map(FastPath::CountSum),
+            // What outgrows a DFA goes to the general detector, which is slow just in this mode.
+            Shape::Pattern(matching) if matching.mode == Mode::Chronicle => chain().or_else(dfa),
+            Shape::Pattern(_) => dfa().or_else(chain),
+        }
+        .unwrap_or(FastPath::None)
     }
 }
 
@@ -116,6 +130,7 @@ pub struct Holdings {
 
 pub enum Detector {
     Dfa(Dfa),
+    Chain(Box<Chain>),
     Pattern(Box<Attempts>),
     CountSum(Box<CountSumWindow>),
     Window(Box<WindowState>),
@@ -125,6 +140,7 @@ impl Detector {
     pub fn new(compiled: Compiled) -> Detector {
         match (compiled.fast_path, &compiled.rule.shape) {
             (FastPath::Dfa(_), _) => Detector::Dfa(Dfa::default()),
+            (FastPath::Chain(_), _) => Detector::Chain(Box::default()),
             (FastPath::CountSum(_), _) => Detector::CountSum(Box::default()),
             (FastPath::None, Shape::Pattern(_)) => Detector::Pattern(Box::default()),
             (FastPath::None, Shape::Window(_)) => Detector::Window(Box::default()),
@@ -143,7 +159,7 @@ impl Detector {
     /// Readies an empty detector for another key.
     #[inline]
     pub fn renew(&mut self, compiled: Compiled) {
-        if matches!(compiled.fast_path, FastPath::Dfa(_)) && !matches!(self, Detector::Dfa(_)) {
+        if matches!(self, Detector::Pattern(_)) && !matches!(compiled.fast_path, FastPath::None) {
             *self = Detector::new(compiled);
         }
     }
@@ -208,6 +224,14 @@ impl Detector {
                 attempts.event(context, matching, event)
             }
             (Detector::Pattern(attempts), Shape::Pattern(matching), None) => attempts.wake(context, matching),
+            (Detector::Chain(chain), Shape::Pattern(matching), _)
+                if let FastPath::Chain(stages) = context.compiled.fast_path =>
+            {
+                match event {
+                    Some(event) => chain.event(context, matching, stages, event),
+                    None => chain.trim(stages, context.now.saturating_sub(context.compiled.analysis.within)),
+                }
+            }
             (Detector::Window(window), Shape::Window(windowing), Some(event)) => {
                 window.event(context, windowing, event)
             }
@@ -226,9 +250,21 @@ impl Detector {
             (Detector::CountSum(window), _) if let FastPath::CountSum(counting) = compiled.fast_path => {
                 window.next_wake(counting)
             }
+            (Detector::Chain(chain), _) => chain.next_wake(compiled.analysis.within),
             (Detector::Pattern(attempts), _) => attempts.next_wake(compiled.analysis),
             (Detector::Window(window), Shape::Window(windowing)) => window.next_wake(compiled.rule, windowing),
             _ => None,
+        }
+    }
+
+    /// See `Operator::fetch`. If it `is_deep`, the events at both ends are read too.
+    #[inline]
+    pub fn fetch(&self, is_deep: bool) -> u64 {
+        match self {
+            Detector::Window(window) => window.fetch(is_deep),
+            Detector::Pattern(attempts) if is_deep => attempts.events.fetch(),
+            _ if is_deep => self.oldest().unwrap_or(0).cast_unsigned(),
+            _ => self.bytes() as u64,
         }
     }
 
@@ -237,6 +273,7 @@ impl Detector {
     pub fn bytes(&self) -> usize {
         match self {
             Detector::Dfa(dfa) => dfa.bytes(),
+            Detector::Chain(chain) => size_of::<Chain>() + chain.events.bytes(),
             Detector::Pattern(attempts) => size_of::<Attempts>() + attempts.bytes(),
             Detector::CountSum(window) => window.bytes(),
             Detector::Window(window) => size_of::<WindowState>() + window.bytes(),
@@ -247,6 +284,7 @@ impl Detector {
     pub fn oldest(&self) -> Option<Nanos> {
         match self {
             Detector::Dfa(dfa) => dfa.oldest(),
+            Detector::Chain(chain) => chain.events.first_time(),
             Detector::Pattern(attempts) => attempts.oldest(),
             Detector::CountSum(window) => window.oldest(),
             Detector::Window(window) => window.oldest(),
@@ -272,6 +310,7 @@ impl Detector {
     pub fn save(&self, compiled: Compiled) -> snapshot::Key {
         let (events, runs, window) = match self {
             Detector::Dfa(dfa) => (dfa.save(compiled.layout.slots.len()), None, None),
+            Detector::Chain(chain) => (chain.events.save(), None, None),
             Detector::Pattern(attempts) => (attempts.events.save(), Some(attempts.save()), None),
             Detector::CountSum(window) => (window.save_events(), None, Some(window.save())),
             Detector::Window(window) => (window.events.save(), None, Some(window.save())),

@@ -79,6 +79,14 @@ impl RetainedEvents {
         &self.values[self.gone + (event - self.ring.numbers().start) as usize * self.width..][..self.width]
     }
 
+    /// See `Operator::fetch`.
+    #[inline]
+    pub fn fetch(&self) -> u64 {
+        let times = [self.ring.front(), self.ring.back()].map(|event| event.map_or(0, |event| event.place.time));
+        let values = [self.values.get(self.gone), self.values.last()].map(|value| value.is_some_and(Value::is_null));
+        (times[0] ^ times[1]).cast_unsigned() ^ u64::from(values[0] ^ values[1])
+    }
+
     #[inline]
     pub fn first_time(&self) -> Option<Nanos> {
         self.ring.front().map(|event| event.place.time)

@@ -6,11 +6,12 @@ use cep_lang::plan::{Aggregate, Aggregation};
 use cep_lang::{Nanos, Type, Value};
 use serde::{Deserialize, Serialize};
 
-use super::bag::{Bag, Sketch};
+use super::bag::{Bag, Counts, Sketch};
 use super::counter::Counter;
 use super::moments::Series;
 use super::to_int;
 use crate::snapshot::{self, Partial};
+use crate::work;
 
 /// The state of one [`Aggregate`]. Where values never leave (`slides` is false), it keeps no more
 /// than the result needs.
@@ -28,7 +29,7 @@ pub enum Accumulator {
     },
     /// The values of `list`, or those that may yet be the first, the least or the greatest.
     Queue(VecDeque<Value>),
-    Distinct(Bag, VecDeque<Value>),
+    Distinct(Counts, VecDeque<Value>),
     /// The values up to the percentile's rank, and those above it.
     Ranked(Bag, Bag),
     Series(Box<Series>),
@@ -52,7 +53,7 @@ impl Accumulator {
             Count | Sum | Avg | TimeWhile => Accumulator::Total { count: 0, sum: 0 },
             Latest | Last => Accumulator::Newest { count: 0, value: Value::Null },
             First | Min | Max | List => Accumulator::Queue(VecDeque::new()),
-            CountDistinct | Distinct => Accumulator::Distinct(Bag::default(), VecDeque::new()),
+            CountDistinct | Distinct => Accumulator::Distinct(Counts::default(), VecDeque::new()),
             Percentile(_) => Accumulator::Ranked(Bag::default(), Bag::default()),
             Stddev | Slope => Accumulator::Series(Box::default()),
             Ewma(half_life) => Accumulator::Series(Series::fading(half_life).into()),
@@ -98,11 +99,12 @@ impl Accumulator {
                     queue.push_back(value.clone());
                 }
             }
-            Accumulator::Distinct(bag, order) if slides || !bag.counts.contains_key(value) => {
-                bag.add(value.clone());
-                order.extend((function == Aggregation::Distinct).then(|| value.clone()));
+            Accumulator::Distinct(counts, order) => {
+                if counts.add(value, slides) && function == Aggregation::Distinct {
+                    order.push_back(value.clone());
+                }
             }
-            Accumulator::Total { .. } | Accumulator::Newest { .. } | Accumulator::Distinct(..) => {}
+            Accumulator::Total { .. } | Accumulator::Newest { .. } => {}
             Accumulator::Ranked(low, high) => {
                 if high.least().is_some_and(|least| value >= least) { &mut *high } else { &mut *low }
                     .add(value.clone());
@@ -136,8 +138,8 @@ impl Accumulator {
         match self {
             Accumulator::Total { .. } | Accumulator::Newest { .. } => {}
             Accumulator::Queue(queue) => _ = queue.pop_front_if(|oldest| oldest == value),
-            Accumulator::Distinct(bag, order) => {
-                bag.remove(value);
+            Accumulator::Distinct(counts, order) => {
+                counts.remove(value);
                 order.pop_front();
             }
             Accumulator::Ranked(low, high) => {
@@ -151,6 +153,9 @@ impl Accumulator {
     }
 
     pub fn value(&self, aggregate: &Aggregate) -> Value {
+        if matches!(aggregate.function, Aggregation::List | Aggregation::Distinct) {
+            work::count(self.len());
+        }
         let is_duration = aggregate.ty == Type::Duration;
         let amount = |amount: f64| match is_duration {
             true => to_int(amount.round()).map_or(Value::Null, Value::Duration),
@@ -166,7 +171,7 @@ impl Accumulator {
             (Accumulator::Newest { value, .. }, _) => value.clone(),
             (Accumulator::Queue(queue), Aggregation::List) => Value::List(queue.iter().cloned().collect()),
             (Accumulator::Queue(queue), _) => queue.front().cloned().unwrap_or_default(),
-            (Accumulator::Distinct(bag, _), Aggregation::CountDistinct) => Value::Int(bag.counts.len() as i64),
+            (Accumulator::Distinct(counts, _), Aggregation::CountDistinct) => Value::Int(counts.len() as i64),
             (Accumulator::Distinct(_, order), _) => {
                 let mut seen = BTreeSet::new();
                 Value::List(order.iter().filter(|value| seen.insert(*value)).cloned().collect())
@@ -188,6 +193,24 @@ impl Accumulator {
         }
     }
 
+    /// For a count, sum, average, least or greatest: a class and a value. Within a class, adding the same to all keeps them
+    /// in the order of those values.
+    pub fn rank(&self, aggregate: &Aggregate) -> Option<(u64, Value)> {
+        let rank = match (self, aggregate.function) {
+            (&Accumulator::Total { count, sum }, Aggregation::Avg) => (count, Value::Int(sum.try_into().ok()?)),
+            (Accumulator::Series(series), Aggregation::Avg) => {
+                (series.newer.count as u64, Value::float(series.newer.sum))
+            }
+            _ => (0, self.value(aggregate)),
+        };
+        (!rank.1.is_null() && !self.value(aggregate).is_null()).then_some(rank)
+    }
+
+    /// That of the value of a `list` or a `distinct`.
+    pub fn length(&self) -> usize {
+        if let Accumulator::Distinct(counts, _) = self { counts.len() } else { self.len() }
+    }
+
     /// Whether its value is the same, to the last bit, however its events are grouped and ordered.
     pub fn can_merge(aggregate: &Aggregate) -> bool {
         use Aggregation::*;
@@ -202,7 +225,7 @@ impl Accumulator {
     pub fn summary(&self) -> Summary {
         match self {
             &Accumulator::Total { count, sum } => Summary::Total { count, sum },
-            Accumulator::Distinct(bag, _) => Summary::Values(bag.counts.keys().cloned().collect()),
+            Accumulator::Distinct(counts, _) => Summary::Values(counts.sorted().cloned().collect()),
             Accumulator::Sketch(sketch) => Summary::Values(sketch.smallest.counts.keys().cloned().collect()),
             Accumulator::Queue(queue) => Summary::Values(queue.iter().cloned().collect()),
             _ => Summary::Values(Vec::new()),
@@ -219,14 +242,29 @@ impl Accumulator {
         }
     }
 
+    /// Takes a summary into a sliding window, or the oldest out of it. Says how many more values it holds.
+    pub fn slide(&mut self, function: Aggregation, summary: &Summary, enters: bool) -> isize {
+        match (self, summary) {
+            (own, Summary::Values(values)) => {
+                let step = |value| if enters { own.add(function, 0, value, true) } else { own.remove(function, value) };
+                return values.iter().map(step).sum();
+            }
+            (Accumulator::Total { count, sum }, Summary::Total { count: less, sum: taken }) if !enters => {
+                (*count, *sum) = (*count - less, *sum - taken)
+            }
+            (own, _) => own.merge(function, summary),
+        }
+        0
+    }
+
     /// The state of the aggregate of this number, whose values never leave.
     pub fn save(&self, aggregate: usize) -> Partial {
         let empty = Partial { aggregate: aggregate as u32, ..Partial::default() };
         match self {
             Accumulator::Total { count, sum } => Partial { count: *count, sum: snapshot::encode(sum), ..empty },
             Accumulator::Newest { count, value } => Partial { count: *count, values: snapshot::encode(value), ..empty },
-            Accumulator::Distinct(bag, order) if order.is_empty() => {
-                Partial { values: snapshot::encode_all(bag.counts.keys()), ..empty }
+            Accumulator::Distinct(counts, order) if order.is_empty() => {
+                Partial { values: snapshot::encode_all(counts.sorted()), ..empty }
             }
             Accumulator::Queue(values) | Accumulator::Distinct(_, values) => {
                 Partial { values: snapshot::encode_all(values), ..empty }
@@ -273,7 +311,7 @@ impl Accumulator {
         match self {
             Accumulator::Total { .. } | Accumulator::Newest { .. } => 0,
             Accumulator::Queue(queue) => queue.len(),
-            Accumulator::Distinct(bag, order) => bag.counts.len() + order.len(),
+            Accumulator::Distinct(counts, order) => counts.len() + order.len(),
             Accumulator::Ranked(low, high) => low.counts.len() + high.counts.len(),
             Accumulator::Series(series) => series.len(),
             Accumulator::Counter(counter) => counter.len(),
@@ -290,7 +328,7 @@ fn whole(function: Aggregation, value: &Value) -> i128 {
     }
 }
 
-fn real(value: &Value) -> f64 {
+pub fn real(value: &Value) -> f64 {
     match value {
         Value::Duration(span) => *span as f64,
         other => other.as_float().unwrap_or_default(),

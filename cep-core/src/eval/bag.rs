@@ -1,11 +1,59 @@
 //! Multisets of values, and the estimate of a distinct count that rests on one.
 
 use std::collections::BTreeMap;
+use std::hash::{Hash, Hasher};
 
 use cep_lang::Value;
+use hashbrown::HashMap;
+use hashbrown::hash_map::EntryRef;
 
 /// The standard error of an estimate is one over the root of this.
 const HASHES: usize = 2048;
+
+/// Values in no order, each with how often it occurs.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Counts(HashMap<Value, u64>);
+
+impl Counts {
+    /// Says whether it was counted. One that is known is only if values may have to leave.
+    #[inline]
+    pub fn add(&mut self, value: &Value, slides: bool) -> bool {
+        match self.0.entry_ref(value) {
+            EntryRef::Occupied(_) if !slides => return false,
+            EntryRef::Occupied(known) => *known.into_mut() += 1,
+            EntryRef::Vacant(place) => _ = place.insert(1),
+        }
+        true
+    }
+
+    #[inline]
+    pub fn remove(&mut self, value: &Value) {
+        match self.0.entry_ref(value) {
+            EntryRef::Occupied(known) if *known.get() == 1 => _ = known.remove(),
+            EntryRef::Occupied(known) => *known.into_mut() -= 1,
+            EntryRef::Vacant(_) => {}
+        }
+        if self.0.capacity() > 32.max(8 * self.0.len()) {
+            self.0.shrink_to(2 * self.0.len());
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn sorted(&self) -> impl Iterator<Item = &Value> {
+        let mut values = Vec::from_iter(self.0.keys());
+        values.sort_unstable();
+        values.into_iter()
+    }
+}
+
+impl Hash for Counts {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.sorted().for_each(|value| value.hash(state));
+    }
+}
 
 /// Values in order, each with how often it occurs.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]

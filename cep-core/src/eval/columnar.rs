@@ -27,8 +27,15 @@ pub fn plain_field<'t>(expr: &Expr, table: &'t EventTable) -> Option<Plain<'t>> 
 /// The rows in which `expr` is `wanted`. Asking for one truth at a time leaves out the nulls.
 pub fn select(expr: &Expr, wanted: bool, table: &EventTable) -> BooleanBuffer {
     let each = |parts: &[Expr], all: bool| {
-        let selected = parts.iter().map(|part| select(part, wanted, table));
-        selected.reduce(|one, other| if all { &one & &other } else { &one | &other })
+        let and_next = |known: BooleanBuffer, part: &Expr| match part {
+            // A search is made only in the rows that it can still decide.
+            _ if !matches!(part, Expr::Compare(..) | Expr::Var(_)) => BooleanBuffer::collect_bool(known.len(), |row| {
+                if known.value(row) == all { is_in_row(part, wanted, table, row) } else { !all }
+            }),
+            _ if all => &known & &select(part, wanted, table),
+            _ => &known | &select(part, wanted, table),
+        };
+        parts.split_first().map(|(first, rest)| rest.iter().fold(select(first, wanted, table), and_next))
     };
     let selected = match expr {
         Expr::Not(inner) => Some(select(inner, !wanted, table)),
@@ -37,6 +44,38 @@ pub fn select(expr: &Expr, wanted: bool, table: &EventTable) -> BooleanBuffer {
         _ => kernel(expr, wanted, table),
     };
     selected.unwrap_or_else(|| select_by_row(expr, wanted, table))
+}
+
+/// The value of `expr` in one row, if it can be had as a text or a null without a copy.
+#[inline]
+pub fn text_in_row<'t>(expr: &Expr, table: &'t EventTable, row: usize) -> Option<Option<&'t str>> {
+    match expr {
+        Expr::Var(Var::Field(at)) if let Some(Column::Text(texts)) = table.columns.get(*at) => {
+            Some(texts.is_valid(row).then(|| texts.value(row)))
+        }
+        _ => None,
+    }
+}
+
+/// Whether `expr` is `wanted` in one row. It asks no more than it must, and copies no text that it searches.
+pub fn is_in_row(expr: &Expr, wanted: bool, table: &EventTable, row: usize) -> bool {
+    let text = |subject| text_in_row(subject, table, row);
+    match (expr, wanted) {
+        (Expr::Not(inner), _) => is_in_row(inner, !wanted, table, row),
+        (Expr::And(parts), true) | (Expr::Or(parts), false) => {
+            parts.iter().all(|part| is_in_row(part, wanted, table, row))
+        }
+        (Expr::Or(parts), true) | (Expr::And(parts), false) => {
+            parts.iter().any(|part| is_in_row(part, wanted, table, row))
+        }
+        (Expr::Like(field, wildcards), _) if let Some(text) = text(field) => {
+            text.is_some_and(|it| wildcards.is_match(it)) == wanted
+        }
+        (Expr::Matches(field, regex), _) if let Some(text) = text(field) => {
+            text.is_some_and(|it| regex.is_match(it)) == wanted
+        }
+        _ => truth(expr, &row_reader(table, row)) == Some(wanted),
+    }
 }
 
 pub fn select_by_row(expr: &Expr, wanted: bool, table: &EventTable) -> BooleanBuffer {

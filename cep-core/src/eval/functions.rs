@@ -25,6 +25,8 @@ pub fn call(function: Function, arguments: SmallVec<[Value; 4]>) -> Option<Value
         (F::Trim, [Str(text)]) => Str(text.trim().into()),
         (F::Length, [Str(text)]) => Int(text.chars().count() as i64),
         (F::Length, [List(items)]) => Int(items.len() as i64),
+        // No rule can write this. A window gives just the length of a list of which nothing else is asked.
+        (F::Length, [Int(length)]) => Int(*length),
         (F::Contains, [Str(text), Str(part)]) => Bool(text.contains(part.as_str())),
         (F::StartsWith, [Str(text), Str(part)]) => Bool(text.starts_with(part.as_str())),
         (F::EndsWith, [Str(text), Str(part)]) => Bool(text.ends_with(part.as_str())),
@@ -60,8 +62,6 @@ pub fn call(function: Function, arguments: SmallVec<[Value; 4]>) -> Option<Value
         }
         (F::Least, _) => given.min()?.clone(),
         (F::Greatest, _) => given.max()?.clone(),
-        (F::Coalesce, _) => given.next()?.clone(),
-        (F::If, [Bool(true), chosen, _] | [_, _, chosen]) => chosen.clone(),
         (F::Seconds, [Duration(span)]) => Value::float(seconds(*span)),
         (F::ToInt, [Int(number)]) => Int(*number),
         (F::ToInt, [Str(text)]) if text.trim().parse::<i64>().is_ok() => Int(text.trim().parse().ok()?),

@@ -10,7 +10,7 @@ mod records;
 
 use std::cmp::Ordering;
 
-use cep_lang::plan::{Arithmetic, Comparison, Expr, Var};
+use cep_lang::plan::{Arithmetic, Comparison, Expr, Function, Var};
 use cep_lang::{Nanos, Value};
 
 /// Whether `expr` is true, with `read` giving what it reads.
@@ -19,8 +19,9 @@ pub fn holds(expr: &Expr, read: &impl Fn(&Var) -> Value) -> bool {
     truth(expr, read) == Some(true)
 }
 
+/// Likewise, but null if it is.
 #[inline]
-fn truth(expr: &Expr, read: &impl Fn(&Var) -> Value) -> Option<bool> {
+pub fn truth(expr: &Expr, read: &impl Fn(&Var) -> Value) -> Option<bool> {
     if let Expr::Compare(comparison, left, right) = expr {
         return compare(*comparison, &evaluate(left, read), &evaluate(right, read));
     }
@@ -64,12 +65,17 @@ fn compute(expr: &Expr, read: &impl Fn(&Var) -> Value) -> Value {
         }
         Expr::Any(number, list, condition) => Value::Bool(any(*number, &of(list), condition, read)),
         Expr::Extract(text, regex) => functions::extract(&of(text), regex).unwrap_or_default(),
-        Expr::InNetworks(address, networks) => any_item(
-            address,
-            &|address| matches!(address, Value::Ip(address) if networks.iter().any(|network| network.contains(address))),
-        ),
+        Expr::InNetworks(address, networks) => {
+            any_item(address, &|address| matches!(address, Value::Ip(address) if networks.contains(*address)))
+        }
         Expr::Calendar(part, time, zone) => functions::calendar(*part, &of(time), zone).unwrap_or_default(),
         Expr::Lookup(table, key, column) => table.find(&of(key)).map_or(Value::Null, |row| row[*column].clone()),
+        Expr::Call(Function::Coalesce, arguments) => {
+            arguments.iter().map(of).find(|it| !it.is_null()).unwrap_or_default()
+        }
+        Expr::Call(Function::If, arguments) if let [condition, then, otherwise] = &arguments[..] => {
+            of(if holds(condition, read) { then } else { otherwise })
+        }
         Expr::Call(function, arguments) => {
             functions::call(*function, arguments.iter().map(of).collect()).unwrap_or_default()
         }

@@ -91,7 +91,7 @@ impl Shard {
             None => (old.position.clone(), old.stage.save()),
         };
         let (memory, mut stage) = (edit.memory(&section, position.time), self.stage.blank());
-        if edit.carry(section).is_some_and(|section| stage.restore(&section, owns).is_some()) {
+        if edit.carry(section, position.time).is_some_and(|section| stage.restore(&section, owns).is_some()) {
             stage.remember(&memory, &|key| snapshot::decode_all(key).is_some_and(|key| owns(&key)));
             (self.stage, self.position) = (stage, position);
         }

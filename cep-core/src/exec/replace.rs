@@ -29,10 +29,11 @@ impl Runtime {
         let mut histories = stored.repairs.as_mut().map(|it| std::mem::take(&mut it.histories)).unwrap_or_default();
         let (mut kept, mut memories) = (Vec::new(), Vec::new());
         let (mut must_finish, mut must_resolve) = (vec![true; numbers.len()], vec![true; numbers.len()]);
+        // What gathers the matches for `any rule` changes with every rule that comes or goes, but misses none for that.
+        let is_blind = |rule: usize| latest > time && !(next.plan.rules[rule].is_implied && next.is_stateless(rule));
         for (rule, old) in next.namesakes(&program).into_iter().enumerate() {
             // It cannot have the events that wait, and must not report as absent what it has only missed.
-            let blank =
-                snapshot::Rule { blind_until: Some(latest).filter(|it| *it > time), ..next.section(rule as u32) };
+            let blank = snapshot::Rule { blind_until: is_blind(rule).then_some(latest), ..next.section(rule as u32) };
             let (mut section, mut history, mut keeps) = (blank, snapshot::History::default(), Keeps::Nothing);
             if let Some((old, was)) = old.and_then(|old| Some((old, sections[old].take()?))) {
                 let edit = Edit::between((&program, old), (next, rule));
@@ -45,7 +46,7 @@ impl Runtime {
                 } else {
                     memories.push((rule as u32, edit.memory(&was, time)));
                     let fits = |it: &_| Stage::of_rule(next, rule, Gating::default()).restore(it, &|_| true).is_some();
-                    section = edit.carry(was).filter(fits).unwrap_or(section);
+                    section = edit.carry(was, time).filter(fits).unwrap_or(section);
                 }
             }
             stored.rules.push(section);
@@ -63,7 +64,7 @@ impl Runtime {
         for history in runtime.repairs.iter_mut().flat_map(|it| &mut it.histories).filter(|_| is_renumbered) {
             History::rewrite(history, &|_| true, &|place| place.renumbered(&numbers));
         }
-        for rule in (0..kept.len()).filter(|&rule| kept[rule] < Keeps::Events && latest > time) {
+        for rule in (0..kept.len()).filter(|&rule| kept[rule] < Keeps::Events && is_blind(rule)) {
             for reader in next.readers(rule).filter(|&reader| kept[reader] >= Keeps::Events) {
                 runtime.task.operate(reader as u32, |operator, context| operator.miss_input(context, latest));
             }

@@ -192,11 +192,7 @@ impl Runtime {
                     open.take(task, slice, sink);
                     Lanes::close_if_cramped(lanes, task);
                 }
-                None => {
-                    for (_, place, hits) in slice.events() {
-                        task.event((&place, None), hits, &slice.routed.values, |_| true, sink);
-                    }
-                }
+                None => task.events(&slice, sink),
             })
         });
         self.pass(passed, sink);

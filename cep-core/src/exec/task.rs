@@ -5,22 +5,29 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
+use std::hint::black_box;
 use std::ops::Range;
 use std::sync::Arc;
 
 use cep_lang::{Nanos, Value};
 use serde::Serialize;
+use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::repair::Patch;
 use crate::detect::{Findings, Found, Outline};
 use crate::matches::{Match, Reported, match_of};
 use crate::operator::{GivenUp, Operator, OperatorContext, Timers};
+use crate::order::Slice;
 use crate::place::Place;
 use crate::program::Program;
 use crate::route::{Hit, Routed};
 use crate::snapshot::{self, Numbering, RuleCounts};
 use crate::trace::Tracer;
+
+/// So much state stays in the processor's caches. Of more, that of so many hits is fetched together.
+const CACHED_BYTES: usize = 2 << 20;
+const FETCHED_AT_ONCE: usize = 32;
 
 /// Where matches go.
 pub type Sink<'s> = dyn FnMut(Match) + 's;
@@ -146,6 +153,37 @@ impl Task {
         }
         if !self.findings.matches.is_empty() || self.state_bytes > self.max_state {
             self.conclude(place, id, sink);
+        }
+    }
+
+    /// Takes a batch of events that follow one another.
+    #[inline(always)]
+    pub fn events(&mut self, slice: &Slice, sink: &mut Sink) {
+        let (Routed { events, hits, values, .. }, mut fetched) = (&*slice.routed, 0);
+        let end = events[slice.events.clone()]
+            .iter()
+            .rfind(|event| !event.hits.is_empty())
+            .map_or(0, |last| last.hits.end as usize);
+        for (at, place, own) in slice.events() {
+            if self.state_bytes > CACHED_BYTES && events[at].hits.start as usize >= fetched {
+                fetched = end.min(events[at].hits.start as usize + FETCHED_AT_ONCE);
+                self.fetch(&hits[(events[at].hits.start as usize).min(fetched)..fetched], values);
+            }
+            self.event((&place, None), own, values, |_| true, sink);
+        }
+    }
+
+    /// Reads the keys of the next hits level by level. The processor then waits for the memory of many at once, and not for
+    /// each in turn.
+    #[inline(never)]
+    fn fetch(&self, hits: &[Hit], values: &[Value]) {
+        let mut found = SmallVec::<[_; FETCHED_AT_ONCE]>::new();
+        for hit in hits {
+            let operator = &self.operators[(hit.rule - self.first) as usize];
+            found.extend(operator.find(&hit.key(values)).map(|at| (operator, at)));
+        }
+        for is_deep in [false, true] {
+            black_box(found.iter().fold(0, |all, (operator, at)| all ^ operator.fetch(*at, is_deep)));
         }
     }
 

@@ -104,7 +104,7 @@ fn group(state: u32, from: &mut Reader) -> Option<Group> {
     let partials = tallies.filter_map(|(partial, aggregate)| Some(Partial { aggregate, ..partial? })).collect();
     let (previous_event, previous_step) =
         (previous.map(|(event, _)| event), previous.map_or(0, |(_, step)| step.into()));
-    Some(Group { state, link, settled, previous_event, previous_step, start, entered, partials })
+    Some(Group { state, link, settled, previous_event, previous_step, start, entered, partials, repeat_end: 0 })
 }
 
 fn tally(from: &mut Reader) -> Option<Key> {
@@ -139,7 +139,7 @@ fn watch(from: &mut Reader) -> Option<Key> {
         3 => (Window::REPORTED, 0),
         _ => (Window::UNRESOLVED, from.get()?),
     };
-    let window = Window { spells: Vec::new(), count, latest, seen_until, episode, since, partials, heap_bytes };
+    let window = Window { count, latest, seen_until, episode, since, partials, heap_bytes, ..Window::default() };
     Some(Key { events, window: Some(window), ..Key::default() })
 }
 

@@ -129,6 +129,12 @@ impl Operator {
         self.index.find(widened(key.hash), |&at| key.is(&self.slots[at as usize].state.key)).copied()
     }
 
+    /// Reads the beginning of what a key holds, so that the processor has it at hand. Gives a number to keep it from being skipped.
+    #[inline]
+    pub fn fetch(&self, at: u32, is_deep: bool) -> u64 {
+        self.slots[at as usize].state.detector.fetch(is_deep)
+    }
+
     /// Takes an event whose key has been looked for.
     #[inline(always)]
     pub fn event_at<'k>(

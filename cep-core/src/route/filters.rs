@@ -7,14 +7,18 @@ use indexmap::{IndexMap, IndexSet};
 use smallvec::SmallVec;
 
 use super::index::Index;
+use super::needles::needed;
 use super::predicates::{Kind, Predicate, predicates};
+use super::sieve::Sieve;
 use crate::batch::EventTable;
 use crate::eval::columnar::{self, plain_field, row_reader};
-use crate::eval::{evaluate, holds};
+use crate::eval::evaluate;
 use crate::fast_paths::{FastPaths, Indexes};
 
 /// Once a condition has been asked of one row in so many, it is computed for all at once.
 const WORTH_A_PASS: usize = 16;
+/// From this many steps on, one search for all their texts beats a pass for each.
+const WORTH_A_SIEVE: usize = 3;
 
 /// A row fits some steps of one port.
 pub struct Fit {
@@ -38,6 +42,8 @@ pub struct Filters {
     scanned: Vec<Filter>,
     /// Those that are tried only where an index over some value points to them.
     indexed: Vec<(Expr, Index, Vec<Filter>)>,
+    /// Those that are tried only where the texts that they need occur.
+    sieved: Option<(Sieve, Vec<Filter>)>,
     columnar: bool,
 }
 
@@ -88,11 +94,29 @@ impl Filters {
         };
         let (mut numbers, mut tests, mut scanned) = (IndexSet::new(), IndexSet::new(), Vec::new());
         let mut indexed = IndexMap::<_, (Vec<_>, Vec<_>)>::new();
-        for (&(port, steps, conditions), predicates) in wanted.iter().zip(&predicates) {
-            let best = predicates
-                .iter()
-                .max_by_key(|predicate| worth(predicate))
-                .filter(|predicate| worth(predicate).is_some());
+        let best = Vec::from_iter(
+            predicates.iter().map(|all| all.iter().filter(|it| worth(it).is_some()).max_by_key(|it| worth(it))),
+        );
+        let needs = wanted.iter().zip(&best).map(|((.., conditions), best)| match best.and_then(worth) {
+            Some((distinct, _)) if distinct >= Kind::Equality.least_for_index() => Vec::new(),
+            _ => needed(conditions.iter().map(|condition| &condition.expr), true),
+        });
+        let (needs, mut sieved) = (Vec::from_iter(needs), (Vec::new(), Vec::new()));
+        // To compare a column is quicker than to search it.
+        let searches = |(.., conditions): &Wanted| {
+            conditions.iter().any(|it| !matches!(it.expr, Expr::Compare(..) | Expr::In(..)))
+        };
+        let has_sieve = match fast.indexes {
+            Indexes::None => false,
+            Indexes::WhereTheyPay => {
+                wanted.iter().zip(&needs).filter(|(it, needs)| searches(it) && !needs.is_empty()).count()
+                    >= WORTH_A_SIEVE
+            }
+            Indexes::All => true,
+        };
+        for ((&(port, steps, conditions), best), needs) in wanted.iter().zip(best).zip(needs) {
+            let is_sieved = has_sieve && !needs.is_empty();
+            let best = best.filter(|_| !is_sieved);
             let settled =
                 best.filter(|predicate| predicate.kind() == Kind::Equality).map(|predicate| predicate.condition);
             let left = conditions.iter().enumerate().filter(|(at, _)| Some(*at) != settled);
@@ -103,6 +127,7 @@ impl Filters {
                     .entry((predicate.subject, predicate.kind()))
                     .or_default()
                     .extend([(&predicate.constraint, filter)]),
+                None if is_sieved => sieved.extend([(needs, filter)]),
                 None => scanned.push(filter),
             }
         }
@@ -114,6 +139,7 @@ impl Filters {
             tests: tests.into_iter().collect(),
             scanned,
             indexed: indexed.into_iter().map(index).collect(),
+            sieved: has_sieve.then(|| (Sieve::new(sieved.0), sieved.1)),
             columnar: fast.columnar,
         }
     }
@@ -138,13 +164,14 @@ impl Filters {
                 }
                 let found =
                     found.unwrap_or_else(|| index.find(&evaluate(subject, &row_reader(table, row)), &mut candidates));
-                for Filter { port, test } in found.iter().map(|&at| filters[at as usize]) {
-                    let Test { steps, conditions } = &self.tests[test as usize];
-                    if conditions.iter().all(|&condition| known.holds(condition, row)) {
-                        fits.add(std::iter::once(Fit { row: row as u32, port, steps: *steps }));
-                    }
-                }
+                found.iter().for_each(|&at| known.try_filter(filters[at as usize], row, fits));
             }
+        }
+        if let Some((sieve, filters)) = &self.sieved {
+            sieve.sift(table, |row, found| {
+                found.iter().for_each(|&at| known.try_filter(filters[at as usize], row, fits));
+                !fits.is_full()
+            });
         }
     }
 }
@@ -156,6 +183,9 @@ fn scan(filters: &[Filter], known: &mut Knowledge, fits: &mut impl Fits) {
     let mut words = vec![u64::MAX; rows.div_ceil(64) * filters.len()];
     for (at, filter) in filters.iter().enumerate() {
         for &condition in &filter.conditions {
+            if words.iter().skip(at).step_by(filters.len()).all(|word| *word == 0) {
+                break;
+            }
             let passing = known.rows(condition).bit_chunks().iter_padded();
             words.iter_mut().skip(at).step_by(filters.len()).zip(passing).for_each(|(word, passing)| *word &= passing);
         }
@@ -209,6 +239,14 @@ impl Knowledge<'_> {
     }
 
     #[inline(always)]
+    fn try_filter(&mut self, Filter { port, test }: Filter, row: usize, fits: &mut impl Fits) {
+        let Test { steps, conditions } = &self.filters.tests[test as usize];
+        if conditions.iter().all(|&condition| self.holds(condition, row)) {
+            fits.add(std::iter::once(Fit { row: row as u32, port, steps: *steps }));
+        }
+    }
+
+    #[inline(always)]
     fn holds(&mut self, condition: u32, row: usize) -> bool {
         match self.known.get(&condition) {
             Some(Known { rows: Some(rows), .. }) => rows.value(row),
@@ -219,8 +257,13 @@ impl Knowledge<'_> {
     fn ask(&mut self, condition: u32, row: usize) -> bool {
         let asked = &mut self.known.entry(condition).or_default().asked;
         *asked += 1;
-        match *asked <= 1 + self.table.events.len() / WORTH_A_PASS {
-            true => holds(&self.filters.conditions[condition as usize], &row_reader(self.table, row)),
+        let expr = &self.filters.conditions[condition as usize];
+        // A pass over texts is no quicker for each than this is.
+        match *asked
+            <= 1 + self.table.events.len()
+                / if matches!(expr, Expr::Compare(..) | Expr::Var(_)) { WORTH_A_PASS } else { 1 }
+        {
+            true => columnar::is_in_row(expr, true, self.table, row),
             false => self.rows(condition).value(row),
         }
     }

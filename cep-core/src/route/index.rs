@@ -2,17 +2,12 @@
 
 use std::ops::Range;
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind, PatternID};
 use cep_lang::Value;
 use foldhash::HashMap;
-use indexmap::IndexMap;
 use smallvec::SmallVec;
 
-use super::predicates::{Constraint, folded, magnitude};
+use super::predicates::{Constraint, magnitude};
 use crate::key::Packed;
-
-/// Up to so many bytes of texts get the quickest search, which takes some hundred bytes for each.
-const TEXT_FOR_A_TABLE: usize = 64 << 10;
 
 /// The numbers of some constraints.
 type Numbers = SmallVec<[u32; 4]>;
@@ -22,8 +17,6 @@ pub enum Index {
     Values(HashMap<Packed, Numbers>, HashMap<Value, Numbers>),
     /// By their lower bounds. Each stretch is a tree, with its root in the middle.
     Ranges(Vec<Span>),
-    /// There is no search if the texts are too many for one.
-    Texts(Option<AhoCorasick>, Vec<Numbers>),
 }
 
 pub struct Span {
@@ -37,31 +30,22 @@ pub struct Span {
 impl Index {
     /// The constraints must be of one kind.
     pub fn of(constraints: &[&Constraint]) -> Index {
-        let (mut values, mut spans, mut texts) =
-            (HashMap::<_, Numbers>::default(), Vec::new(), IndexMap::<_, Numbers>::new());
+        let (mut values, mut spans) = (HashMap::<_, Numbers>::default(), Vec::new());
         for (constraint, number) in constraints.iter().zip(0..) {
             match constraint {
                 Constraint::OneOf(own) => {
                     own.iter().for_each(|&value| values.entry(value.clone()).or_default().push(number))
                 }
                 &&Constraint::Between(low, high) => spans.push(Span { low, high, highest: high, number }),
-                Constraint::Contains(own) => {
-                    own.iter().for_each(|text| texts.entry(text.to_ascii_lowercase()).or_default().push(number))
-                }
             }
         }
         if !spans.is_empty() {
             spans.sort_by(|one, other| one.low.total_cmp(&other.low));
             note_highest(&mut spans);
             return Index::Ranges(spans);
-        } else if texts.is_empty() {
-            let packed =
-                values.iter().map(|(value, numbers)| (Packed::of(std::slice::from_ref(value)), numbers.clone()));
-            return Index::Values(packed.filter(|(packed, _)| *packed != Packed::UNPACKED).collect(), values);
         }
-        let kind = (texts.keys().map(String::len).sum::<usize>() <= TEXT_FOR_A_TABLE).then_some(AhoCorasickKind::DFA);
-        let search = AhoCorasick::builder().ascii_case_insensitive(true).kind(kind).build(texts.keys());
-        Index::Texts(search.ok(), texts.into_values().collect())
+        let packed = values.iter().map(|(value, numbers)| (Packed::of(std::slice::from_ref(value)), numbers.clone()));
+        Index::Values(packed.filter(|(packed, _)| *packed != Packed::UNPACKED).collect(), values)
     }
 
     /// The numbers of the constraints that a value meets, if they can be had without it.
@@ -82,30 +66,11 @@ impl Index {
             (Index::Ranges(spans), _) => {
                 magnitude(value).into_iter().for_each(|at| stab(spans, 0..spans.len(), at, found))
             }
-            (Index::Texts(search, numbers), items) => match search.as_ref().and_then(|search| met(search, items)) {
-                Some(texts) => found.extend(texts.iter().flat_map(|text| &numbers[text.as_usize()])),
-                None => found.extend(numbers.iter().flatten()),
-            },
         }
         found.sort_unstable();
         found.dedup();
         found
     }
-}
-
-/// The texts that occur in some item, unless they occur so often that trying every rule is quicker.
-fn met(search: &AhoCorasick, items: &[Value]) -> Option<SmallVec<[PatternID; 8]>> {
-    let mut texts = SmallVec::new();
-    for text in items.iter().filter_map(Value::as_str).map(folded) {
-        for (count, met) in search.find_overlapping_iter(&*text).enumerate() {
-            if count > text.len() + search.patterns_len() {
-                return None;
-            } else if let Err(at) = texts.binary_search(&met.pattern()) {
-                texts.insert(at, met.pattern());
-            }
-        }
-    }
-    Some(texts)
 }
 
 fn note_highest(spans: &mut [Span]) -> f64 {
@@ -128,18 +93,5 @@ fn stab(spans: &[Span], Range { mut start, end }: Range<usize>, at: f64, found: 
         }
         found.extend((at <= root.high).then_some(root.number));
         start = middle + 1;
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_text_that_is_crowded_with_needles_makes_every_constraint_a_candidate() {
-        let constraints = ["a", "aa", "aaa", "b"].map(|text| Constraint::Contains(vec![text.into()]));
-        let index = Index::of(&constraints.each_ref());
-        let find = |text: &str| index.find(&Value::String(text.into()), &mut Vec::new()).to_vec();
-        assert_eq!([find("xaaa"), find(&"a".repeat(100))], [vec![0, 1, 2], vec![0, 1, 2, 3]]);
     }
 }

@@ -6,8 +6,10 @@
 mod filters;
 mod hits;
 mod index;
+mod needles;
 mod predicates;
 mod selector;
+mod sieve;
 
 use cep_lang::Value;
 use cep_lang::plan::{Expr, Plan, StepSet, TypeId};

@@ -355,7 +355,7 @@ impl Link {
     pub const OLDER: u32 = 3;
 }
 
-/// Runs that wait in one NFA state, and remember the same.
+/// Runs that wait in one NFA state, and remember the same. It has none if its link is missing.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Group {
     #[prost(uint32, tag = 1)]
@@ -374,6 +374,10 @@ pub struct Group {
     pub entered: i64,
     #[prost(message, repeated, tag = 8)]
     pub partials: Vec<Partial>,
+    /// Unless it is 0, the sums and counts that `where` asks of the first repeat are yet to be checked. That repeat has
+    /// its step's events from a run's first up to before this number.
+    #[prost(uint64, tag = 9)]
+    pub repeat_end: u64,
 }
 
 /// A key's window, beside its events.
@@ -399,6 +403,22 @@ pub struct Window {
     /// For each `time_while`.
     #[prost(message, repeated, tag = 8)]
     pub spells: Vec<Partial>,
+    /// If there are any, each stands for the events from one of the key's up to the next.
+    #[prost(message, repeated, tag = 9)]
+    pub panes: Vec<Pane>,
+    /// Whether the last of them takes more events.
+    #[prost(bool, tag = 10)]
+    pub has_open_pane: bool,
+}
+
+/// Some of the events between the ends of two periodic windows.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Pane {
+    #[prost(uint64, tag = 1)]
+    pub count: u64,
+    /// A summary for each of the rule's aggregates.
+    #[prost(bytes, tag = 2)]
+    pub summaries: Vec<u8>,
 }
 
 impl Window {

@@ -3,7 +3,7 @@
 use cep_core::decode::{Decoder, InputOptions, json_records};
 use cep_core::exec::Runtime;
 use cep_core::json::system_time;
-use cep_core::matches::reported;
+use cep_core::matches::{is_hidden, reported};
 use cep_core::rules::program;
 use cep_core::{Engine, Match, Options, Rules};
 use cep_lang::Nanos;
@@ -64,6 +64,12 @@ pub fn run_inputs(
         }
     }
     runtime.finish(ending == Ending::Drain, sink);
+    shown(found)
+}
+
+/// Those that an engine would give out.
+pub fn shown(mut found: Vec<Match>) -> Vec<Match> {
+    found.retain(|one| !is_hidden(one));
     found
 }
 

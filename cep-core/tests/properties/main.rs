@@ -7,6 +7,7 @@ mod conformance;
 mod coverage;
 mod drive;
 mod generate;
+mod growth;
 mod interpreter;
 mod net;
 mod properties;

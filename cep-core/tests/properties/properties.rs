@@ -16,7 +16,7 @@ use cep_lang::plan::{Shape, Target};
 use cep_lang::{SECOND, Value};
 
 use crate::compare::{Verdict, same_bytes, same_outputs};
-use crate::drive::{lines, outputs, push, run, run_inputs};
+use crate::drive::{lines, outputs, push, run, run_inputs, shown};
 use crate::generate::{Case, Timeline};
 use crate::interpreter::{Ending, Record};
 use crate::seeds::{Trial, for_each_seed};
@@ -79,7 +79,7 @@ fn sharing_keys_among_threads_changes_nothing() {
         if trial.case.ending != Ending::Stop {
             runtime.finish(trial.case.ending == Ending::Drain, &mut |one| found.push(one));
         }
-        same_bytes(&found, &trial.run(&trial.rules, usize::MAX, |_| {}).0)
+        same_bytes(&shown(found), &trial.run(&trial.rules, usize::MAX, |_| {}).0)
     });
 }
 

@@ -12,7 +12,7 @@ use cep_core::{Engine, Match, Options, Rules};
 use cep_lang::{Nanos, SECOND};
 use fastrand::Rng;
 
-use crate::drive::lines;
+use crate::drive::{lines, shown};
 use crate::generate::Ending;
 use crate::net::net;
 use crate::seeds::{Trial, for_each_seed};
@@ -100,7 +100,9 @@ fn an_engine_repairs_through_saving_and_through_rules_that_come_and_go() {
         let options = Options::default().inputs(names).repair(Duration::from_nanos(REACH as u64));
         let lateness = Duration::from_secs(rng.u64(..3));
         // Every rule has another number in it.
-        let extra = "rule Extra { match A -> B  by k  within 5s  emit { k } }".to_owned();
+        // It matches nothing where `any rule` would count that.
+        let filter = if trial.case.text().contains("any rule") { "(n < 0)" } else { "" };
+        let extra = format!("rule Extra {{ match A{filter} -> B  by k  within 5s  emit {{ k }} }}");
         let mut more = trial.case.clone();
         more.rules.insert(0, extra);
         let versions = [trial.case, &more].map(|case| Rules::compile(&case.text()).unwrap());
@@ -122,6 +124,6 @@ fn an_engine_repairs_through_saving_and_through_rules_that_come_and_go() {
         found.extend(engine.matches());
         found.retain(|one| one.rule() != "Extra");
         let sorted = Runtime::new(program(&trial.rules), inputs, None, usize::MAX);
-        agree(&found, &run(&trial.rules, sorted, &batches, ending, rng))
+        agree(&found, &shown(run(&trial.rules, sorted, &batches, ending, rng)))
     });
 }

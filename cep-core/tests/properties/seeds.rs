@@ -43,7 +43,7 @@ pub fn for_each_seed(default: u64, property: impl Fn(&Trial, &mut Rng) -> Verdic
     }
 }
 
-fn seeds(default: u64) -> Range<u64> {
+pub fn seeds(default: u64) -> Range<u64> {
     let Ok(text) = std::env::var("CEP_SEEDS") else { return 0..default };
     let (from, to) = text.split_once("..").unwrap_or(("0", &text));
     let number = |text: &str| text.parse().expect("CEP_SEEDS is a count, or a range such as 17..18");

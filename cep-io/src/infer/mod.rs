@@ -10,10 +10,12 @@ mod messages;
 mod names;
 mod profile;
 mod records;
+mod shortcut;
 mod times;
 mod types;
 mod write;
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::io;
 use std::ops::ControlFlow;
@@ -93,9 +95,17 @@ pub struct Kind {
 impl Shape {
     /// Reads inputs one after another. What is read of a pipe is used up. Gives nothing if they have no records.
     pub fn of(inputs: &[Input], purpose: Purpose) -> Result<Option<Shape>, Error> {
-        let (mut sample, mut sampled_bytes, mut study) = (Vec::<Members<'static>>::new(), 0, None::<Study>);
-        let (flow, beginning) = records::each(inputs, &mut |record, bytes, beginning| {
-            if let Some(study) = &mut study {
+        let (mut sample, mut sampled_bytes, study) = (Vec::<Members<'static>>::new(), 0, RefCell::new(None::<Study>));
+        let mut shortcut = shortcut::Shortcut::default();
+        let mut is_known = |input: &Input, block: &_| match (&*study.borrow(), purpose) {
+            (Some(Study { all, judge, .. }), Purpose::Table(stop)) if !stop.load(Relaxed) => {
+                shortcut.is_known(input, block, || all.kind(judge).fields)
+            }
+            _ => false,
+        };
+        let (flow, beginning) = records::each(inputs, &mut is_known, &mut |record, bytes, beginning| {
+            let mut study = study.borrow_mut();
+            if let Some(study) = &mut *study {
                 study.add(&record);
             } else if sample.len() < SAMPLE_RECORDS && sampled_bytes < SAMPLE_BYTES {
                 sample.push(
@@ -112,7 +122,7 @@ impl Shape {
                 _ => ControlFlow::Continue(()),
             }
         })?;
-        let Some(beginning) = beginning else { return Ok(None) };
+        let (Some(beginning), study) = (beginning, study.into_inner()) else { return Ok(None) };
         if let (Some(reason), true, None) = (beginning.first_fault, sample.is_empty(), &study) {
             return Err(inputs[0].error(io::Error::other(format!("no record can be read; of the first, {reason}"))));
         }

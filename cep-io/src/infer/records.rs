@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use cep_core::decode::{InputOptions, Raw, Schema, text_of, whole_rows};
 
-use crate::input::{Blocks, Body};
+use crate::input::{Block, Blocks, Body};
 use crate::parse::{Header, Members, members};
 use crate::{Error, Format, Input};
 
@@ -21,8 +21,12 @@ pub struct Beginning {
 /// Is given a record and its length.
 type Visit<'v> = dyn FnMut(Members, usize, &Beginning) -> ControlFlow<()> + 'v;
 
-/// Shows `visit` each good record, until it breaks. There is no beginning if there are neither records nor a header.
-pub fn each(inputs: &[Input], visit: &mut Visit) -> Result<(ControlFlow<()>, Option<Beginning>), Error> {
+/// Shows `visit` each good record of the blocks that are not `known`, until it breaks. There is no beginning if there are neither records nor a header.
+pub fn each(
+    inputs: &[Input],
+    known: &mut dyn FnMut(&Input, &Block) -> bool,
+    visit: &mut Visit,
+) -> Result<(ControlFlow<()>, Option<Beginning>), Error> {
     let (undeclared, mut beginning) = (Arc::new(Schema::of_table(&[])), None);
     let mut first_damage = None;
     for input in inputs {
@@ -43,6 +47,7 @@ pub fn each(inputs: &[Input], visit: &mut Visit) -> Result<(ControlFlow<()>, Opt
                         _ => ControlFlow::Continue(()),
                     })
                 }
+                Body::Text(_) if known(&untyped, &block) => continue,
                 Body::Text(text) => {
                     let beginning =
                         beginning.get_or_insert_with(|| new(text.header.clone().map(|it| (it, text.bytes.clone()))));

@@ -6,11 +6,15 @@ use std::sync::Arc;
 use bytes::Bytes;
 use cep_core::decode::{Decoded, InputOptions, Schema, TimeContext, row_texts, text_of};
 use cep_lang::Nanos;
+use rayon::prelude::*;
 
 use super::open::{Opening, unpacked};
 use super::{Body, Span};
 use crate::parse::{Envelope, Header, Parser, StoredHeader};
 use crate::{Format, Syntax};
+
+/// Fewer bytes are read before another thread would have begun.
+const WORTH_THREADS: usize = 128 << 10;
 
 /// Some records as they were written.
 #[derive(Clone, Default)]
@@ -125,15 +129,54 @@ impl RecordReader {
     /// `previous` is the time of the event before, from which the next may take its year; it becomes that of
     /// the last one here. Events dated after `latest` are rejected.
     pub fn read(&mut self, records: &Records, arrival: Nanos, latest: Nanos, previous: &mut Option<Nanos>) -> Decoded {
+        let header = self.prepare(records, arrival, latest, *previous);
+        let decoded = self.0.parse_text(&records.bytes, (&records.spans, &records.envelopes), header.as_ref());
+        *previous = self.0.decoder.context().previous;
+        decoded
+    }
+
+    fn prepare(&mut self, records: &Records, arrival: Nanos, latest: Nanos, previous: Option<Nanos>) -> Option<Header> {
         let parser = &mut self.0;
         let (header, found) = Header::restore(records.header.as_ref(), parser.decoder.schema());
         parser.read_as(None, found);
         parser.decoder.set_arrival(arrival);
         parser.decoder.set_latest(latest);
-        parser.decoder.set_context(TimeContext { previous: *previous, earlier: None, arrival });
-        let decoded = parser.parse_text(&records.bytes, (&records.spans, &records.envelopes), header.as_ref());
-        *previous = parser.decoder.context().previous;
-        decoded
+        parser.decoder.set_context(TimeContext { previous, earlier: None, arrival });
+        header
+    }
+
+    /// The same as to read them in turn, but on all cores. Each comes with what `previous` is after it.
+    pub fn read_all(
+        &mut self,
+        all: &[Records],
+        arrival: Nanos,
+        latest: Nanos,
+        mut previous: Option<Nanos>,
+    ) -> Vec<(Decoded, Option<Nanos>)> {
+        // Each is read as if it were the first, and again if that may have mattered.
+        let guessed = TimeContext { previous, earlier: None, arrival };
+        let ahead = |reader: &mut RecordReader, records| {
+            Some((reader.read(records, arrival, latest, &mut { guessed.previous }), reader.0.decoder.context()))
+        };
+        let made: Vec<_> = match all.len() > 1 && all.iter().map(Records::size).sum::<usize>() >= WORTH_THREADS {
+            true => {
+                let fresh = self.0.maker();
+                all.par_iter().map_init(|| RecordReader(fresh()), ahead).collect()
+            }
+            false => all.iter().map(|_| None).collect(),
+        };
+        let check = |(records, made): (&Records, Option<(Decoded, TimeContext)>)| {
+            let is_right = |(decoded, reached): &(Decoded, TimeContext)| {
+                self.prepare(records, arrival, latest, previous);
+                self.0.decoder.catch_up(decoded.dating, guessed, *reached)
+            };
+            let decoded = made
+                .filter(is_right)
+                .map_or_else(|| self.read(records, arrival, latest, &mut previous), |(decoded, _)| decoded);
+            previous = self.0.decoder.context().previous;
+            (decoded, previous)
+        };
+        all.iter().zip(made).map(check).collect()
     }
 
     /// The time of each record that is an event and has one of its own, which is no later than `latest`.

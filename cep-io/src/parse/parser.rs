@@ -40,6 +40,12 @@ impl Parser {
         }
     }
 
+    /// Makes more parsers of its input, on any thread.
+    pub fn maker(&self) -> impl Fn() -> Parser + Send + Sync {
+        let (given, schema) = (&*self.given, &self.schema);
+        move || Parser::new(given.0, &given.1, schema)
+    }
+
     /// Takes on the format that was found for a block, and the settings that an archived source had when it came.
     pub fn adapt_to(&mut self, block: &Block) {
         if let Body::Text(text) = &block.body {

@@ -8,6 +8,8 @@ use cep_lang::Nanos;
 /// The watermark stays at least so many blocks behind, and so many times the longest delay so far.
 const BLOCKS: usize = 3;
 const MARGIN: Nanos = 4;
+/// While no more than this waits, the watermark risks nothing. Most detection rules take very few events.
+const FREE_BYTES: usize = 1 << 20;
 
 #[derive(Default)]
 pub struct Lookback {
@@ -35,6 +37,9 @@ impl Lookback {
         let bytes = if oldest < Nanos::MAX { routed.bytes() } else { 0 };
         (self.newest, self.delay, self.bytes) = (Some(newest).filter(|it| *it > Nanos::MIN), delay, self.bytes + bytes);
         self.waiting.push_back((self.newest, bytes));
+        if self.bytes <= FREE_BYTES {
+            return true;
+        }
         let by_blocks = self.waiting.iter().nth_back(BLOCKS).and_then(|(newest, _)| *newest);
         self.watermark = self.watermark.max(by_blocks.min(Some(newest.saturating_sub(delay.saturating_mul(MARGIN)))));
         while self.waiting.len() > BLOCKS

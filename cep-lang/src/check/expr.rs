@@ -1,12 +1,10 @@
 //! The types of operators and literals.
 
-use regex::{Regex, RegexBuilder};
-
 use super::items::is_listed;
 use super::names::{Site, Typer};
 use super::typing::{Typed, arithmetic_result, described, is_ordered, wider};
 use crate::diagnostic::Span;
-use crate::plan::{Arithmetic, Comparison, Expr, Function, Prepared, Wildcards};
+use crate::plan::{Arithmetic, Comparison, Expr, Function, LazyRegex, Prepared, Wildcards};
 use crate::syntax::ast::{self, ExprKind, Name};
 use crate::{Text, Type, Value, limits, literal};
 
@@ -116,7 +114,7 @@ impl Typer<'_, '_> {
                 if let Site::When(record) = &mut self.place
                     && regex.capture_names().flatten().next().is_some()
                 {
-                    record.captures.push((subject.clone(), Regex::clone(&regex)));
+                    record.captures.push((subject.clone(), regex::Regex::clone(&regex)));
                 }
                 Typed::boolean(Expr::Matches(Box::new(subject), regex))
             }
@@ -283,8 +281,8 @@ impl Typer<'_, '_> {
         }
     }
 
-    pub fn regex(&mut self, source: &str, span: Span) -> Option<Prepared<Regex>> {
-        let (message, help) = match RegexBuilder::new(source).size_limit(limits::REGEX_BYTES).build() {
+    pub fn regex(&mut self, source: &str, span: Span) -> Option<Prepared<LazyRegex>> {
+        let (message, help) = match LazyRegex::new(source) {
             Ok(regex) => return Some(Prepared::new(source, regex)),
             Err(regex::Error::CompiledTooBig(_)) => (
                 format!("this pattern needs more than {} MiB", limits::REGEX_BYTES >> 20),

@@ -9,7 +9,7 @@ use super::names::Typer;
 use super::typing::{Typed, described, is_ordered};
 use crate::Type::{self, Any, Bool, Duration, Float, Int, Ip, String as Str};
 use crate::diagnostic::Span;
-use crate::plan::{CalendarPart, Expr, Function, Prepared};
+use crate::plan::{CalendarPart, Expr, Function, Networks, Prepared};
 use crate::syntax::ast::{self, ExprKind, Name};
 
 /// Name, function, parameters, how many of them are required, and result. `Any` as a parameter
@@ -233,7 +233,10 @@ impl Typer<'_, '_> {
                 }
             }
         }
-        Some(Typed::boolean(Expr::InNetworks(Box::new(address), Prepared::new(texts.join(" "), networks))))
+        Some(Typed::boolean(Expr::InNetworks(
+            Box::new(address),
+            Prepared::new(texts.join(" "), Networks::new(networks)),
+        )))
     }
 
     fn calendar(&mut self, name: &Name, part: CalendarPart, arguments: &[ast::Expr]) -> Option<Typed> {

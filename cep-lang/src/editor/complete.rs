@@ -73,7 +73,7 @@ fn last_segment(path: &str) -> usize {
 
 /// A symbol's name as it must be written after `path`.
 fn spelled(symbol: &Symbol, path: &str) -> String {
-    if matches!(symbol.kind, SymbolKind::Keyword | SymbolKind::Mode) {
+    if matches!(symbol.kind, SymbolKind::Keyword | SymbolKind::Mode | SymbolKind::Function) {
         return symbol.name.clone();
     }
     let segment = |(at, segment): (usize, &str)| {

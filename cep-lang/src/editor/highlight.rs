@@ -41,11 +41,11 @@ pub fn highlight(text: &str) -> Vec<(Range<usize>, TokenKind)> {
                 _ if lexeme.text.starts_with("prev.") => {
                     return Some((lexeme.start..lexeme.start + "prev".len(), TokenKind::Keyword));
                 }
+                Some(Slot::Function) => TokenKind::Function,
                 _ if RESERVED.contains(&lexeme.text) => TokenKind::Keyword,
                 Some(Slot::New(SymbolKind::Constant) | Slot::Declared([SymbolKind::Constant])) => return None,
                 Some(Slot::Keyword(_) | Slot::Mode) => TokenKind::Keyword,
                 Some(Slot::New(_) | Slot::Declared(_) | Slot::FieldType) => TokenKind::Type,
-                Some(Slot::Function) => TokenKind::Function,
                 _ => return None,
             },
         };

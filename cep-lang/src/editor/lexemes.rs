@@ -3,16 +3,18 @@
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use crate::syntax::tokens::Lexer;
+use regex::Regex;
 
 /// One part of a path.
 const SEGMENT: &str = r"(?:\w+|`[^`\r\n]*`?)";
 
-static LEXER: LazyLock<Lexer> = LazyLock::new(|| {
+/// A token, and one after `~`, where a slash begins a regex.
+static TOKENS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
     let (comment, string) = (r"#[^\r\n]*", r#""(?:\\[^\r\n]?|[^"\\\r\n])*"?|'[^'\r\n]*'?"#);
     let (number, path) = (r"[0-9](?:[eE][+-][0-9]|\.[0-9]|\w)*", format!(r"{SEGMENT}(?:\.{SEGMENT})*\.?"));
     let token = format!(r"{comment}|{string}|{number}|{path}|->|[=!<>]=|[^\s\u{{feff}}]");
-    Lexer::new(&token, r"/(?:\\[^\r\n]?|[^/\\\r\n])*(?:/i?)?")
+    let or_regex = format!(r"/(?:\\[^\r\n]?|[^/\\\r\n])*(?:/i?)?|{token}");
+    [token, or_regex].map(|pattern| Regex::new(&pattern).expect("the pattern is constant"))
 });
 
 #[derive(Clone, Copy, PartialEq)]
@@ -49,7 +51,10 @@ impl Lexeme<'_> {
 }
 
 pub fn lexemes(text: &str) -> impl Iterator<Item = Lexeme<'_>> {
-    LEXER.cut(text).map(|token| {
+    let (mut at, mut after_tilde) = (0, false);
+    std::iter::from_fn(move || {
+        let token = TOKENS[usize::from(after_tilde)].find_at(text, at)?;
+        (at, after_tilde) = (token.end(), token.as_str() == "~" || after_tilde && token.as_str().starts_with('#'));
         let shape = match token.as_str().chars().next().unwrap_or(' ') {
             '#' => Shape::Comment,
             '"' | '\'' => Shape::String,
@@ -58,7 +63,7 @@ pub fn lexemes(text: &str) -> impl Iterator<Item = Lexeme<'_>> {
             first if first.is_alphanumeric() || first == '_' || first == '`' => Shape::Word,
             _ => Shape::Sign,
         };
-        Lexeme { shape, text: token.as_str(), start: token.start() }
+        Some(Lexeme { shape, text: token.as_str(), start: token.start() })
     })
 }
 

@@ -7,7 +7,7 @@ use pest::Parser;
 use pest::iterators::Pair;
 
 use crate::syntax::shallow_end;
-use crate::syntax::tokens::tokens;
+use crate::syntax::tokens::{Token, tokens};
 
 pub struct Node<'a> {
     /// Punctuation that the grammar spells out has none.
@@ -65,7 +65,7 @@ fn node<'a>(pair: Pair<Rule>, text: &'a str, offset: usize) -> Node<'a> {
     }
     let punctuation = |between: Range<usize>| {
         let start = between.start;
-        let leaf = move |token: regex::Match<'a>| Node {
+        let leaf = move |token: Token<'a>| Node {
             rule: None,
             token: token.as_str(),
             start: start + token.start(),

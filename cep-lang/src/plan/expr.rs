@@ -5,11 +5,9 @@ use std::hash::{Hash, Hasher};
 use std::ops::Deref;
 use std::sync::Arc;
 
-use ipnet::IpNet;
 use jiff::tz::TimeZone;
-use regex::Regex;
 
-use super::{Field, StepSet, Table, Wildcards};
+use super::{Field, LazyRegex, Networks, StepSet, Table, Wildcards};
 use crate::{Nanos, Text, Type, Value};
 
 /// An expression whose operands are known to have fitting types.
@@ -42,15 +40,15 @@ pub enum Expr {
     /// `a in list`, for any other list.
     Among(Box<Expr>, Box<Expr>),
     /// `~`.
-    Matches(Box<Expr>, Prepared<Regex>),
+    Matches(Box<Expr>, Prepared<LazyRegex>),
     /// `like` and `ilike`.
     Like(Box<Expr>, Prepared<Wildcards>),
     /// `any(x in list, condition)`, with the number of the [`Var::Bound`] that is `x`. `all` is said by this too.
     Any(usize, Box<Expr>, Box<Expr>),
     /// `extract(a, pattern)`.
-    Extract(Box<Expr>, Prepared<Regex>),
+    Extract(Box<Expr>, Prepared<LazyRegex>),
     /// `cidr(a, networks)`.
-    InNetworks(Box<Expr>, Prepared<Vec<IpNet>>),
+    InNetworks(Box<Expr>, Prepared<Networks>),
     /// `hour(a, zone)` and its like.
     Calendar(CalendarPart, Box<Expr>, Prepared<TimeZone>),
     /// `Table[a].column`.

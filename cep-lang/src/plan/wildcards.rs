@@ -2,20 +2,23 @@
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::OnceLock;
 
 use aho_corasick::AhoCorasick;
 
 use crate::Text;
 
-/// So many patterns are quicker tried than searched for.
+/// So many patterns are quicker tried than searched for; and so many, if the rest look only at the ends of a text.
 const FEW: usize = 4;
+const MANY: usize = 32;
 
 /// Some patterns, of which a text must fit one.
 #[derive(Debug)]
 pub struct Wildcards {
     patterns: Vec<Pattern>,
+    /// How many have something between two stars.
+    inner: usize,
     ignores_case: bool,
     /// Most lists of a large rule pack are never asked.
     search: OnceLock<Option<Search>>,
@@ -46,21 +49,39 @@ fn fold(letter: char) -> char {
 
 /// What follows a stretch at the beginning of a text.
 fn after<'t>(text: &'t str, stretch: &Stretch) -> Option<&'t str> {
-    let rest = text.strip_prefix(stretch[0].as_str())?;
+    let rest = if stretch[0].is_empty() { text } else { text.strip_prefix(stretch[0].as_str())? };
     stretch[1..].iter().try_fold(rest, |rest, part| rest.strip_prefix(|_| true)?.strip_prefix(part.as_str()))
 }
 
 /// What comes before one at the end.
 fn before<'t>(text: &'t str, stretch: &Stretch) -> Option<&'t str> {
     let (last, others) = stretch.split_last()?;
-    others.iter().rev().try_fold(text.strip_suffix(last.as_str())?, |rest, part| {
-        rest.strip_suffix(|_| true)?.strip_suffix(part.as_str())
-    })
+    others
+        .iter()
+        .rev()
+        .try_fold(if last.is_empty() { text } else { text.strip_suffix(last.as_str())? }, |rest, part| {
+            rest.strip_suffix(|_| true)?.strip_suffix(part.as_str())
+        })
+}
+
+/// To prepare a search takes longer than most texts take to search, so it first goes by two of the part's bytes.
+fn find(text: &str, part: &str) -> Option<usize> {
+    let (bytes, wanted, mut tries) = (text.as_bytes(), part.as_bytes(), 0);
+    let Some(&last) = wanted.last() else { return Some(0) };
+    for start in memchr::memchr_iter(last, bytes.get(wanted.len() - 1..)?).filter(|&start| bytes[start] == wanted[0]) {
+        tries += 1;
+        if tries > 8 {
+            return memchr::memmem::find(bytes, wanted);
+        } else if bytes[start..].starts_with(wanted) {
+            return Some(start);
+        }
+    }
+    None
 }
 
 fn after_first<'t>(mut text: &'t str, stretch: &Stretch) -> Option<&'t str> {
     loop {
-        text = &text[memchr::memmem::find(text.as_bytes(), stretch[0].as_bytes())?..];
+        text = &text[find(text, &stretch[0])?..];
         match after(text, stretch) {
             None => text = text.strip_prefix(|_| true)?,
             rest => return rest,
@@ -108,7 +129,8 @@ impl Wildcards {
             pattern.push(stretch);
             patterns.push(pattern);
         }
-        Ok((regex + r")\z", Wildcards { patterns, ignores_case, search: OnceLock::new() }))
+        let inner = patterns.iter().filter(|pattern| pattern.len() > 2).count();
+        Ok((regex + r")\z", Wildcards { patterns, inner, ignores_case, search: OnceLock::new() }))
     }
 
     /// For each pattern, a text that all which fit it contain, or an empty one. Where case is ignored, that is ASCII.
@@ -117,6 +139,9 @@ impl Wildcards {
             let parts = self.patterns[at].iter().flatten();
             parts.flat_map(|part| part.split(|letter: char| self.ignores_case && !letter.is_ascii()))
         };
+        if let [_] = self.patterns[..] {
+            return vec![parts(0).max_by_key(|part| part.len()).unwrap_or_default()];
+        }
         let mut uses = HashMap::<_, usize>::new();
         (0..self.patterns.len()).flat_map(parts).for_each(|part| *uses.entry(part).or_default() += 1);
         // It should tell the pattern from the others, and not be found by chance.
@@ -142,11 +167,12 @@ impl Wildcards {
             true if text.is_ascii() => text.to_ascii_lowercase().into(),
             true => text.chars().map(fold).collect(),
         };
-        let search = (self.patterns.len() > FEW).then(|| self.search.get_or_init(|| self.prepare()).as_ref());
+        let is_worth_a_search = self.patterns.len() > MANY || self.inner > FEW;
+        let search = is_worth_a_search.then(|| self.search.get_or_init(|| self.prepare()).as_ref());
         let Some(Search { needles, needing, others }) = search.flatten() else {
             return self.patterns.iter().any(|pattern| fits(&text, pattern));
         };
-        let mut tried = HashSet::new();
+        let mut tried = BTreeSet::new();
         let found = needles.find_overlapping_iter(&*text).map(|it| it.pattern()).filter(|it| tried.insert(*it));
         found.flat_map(|needle| &needing[needle.as_usize()]).chain(others).any(|&at| fits(&text, &self.patterns[at]))
     }
@@ -165,7 +191,7 @@ mod tests {
         };
         for _ in 0..400 {
             let letters = rng.choice(["ab!", "aA.\n", "sSſkK\u{212a}", "iIıİ", "σςΣßẞ"]).unwrap();
-            let patterns = Vec::from_iter((0..rng.usize(1..9)).map(|_| text(rng, &format!("{letters}**?"))));
+            let patterns = Vec::from_iter((0..rng.usize(1..14)).map(|_| text(rng, &format!("{letters}**?"))));
             let Ok((regex, wildcards)) = Wildcards::new(&patterns, rng.bool(), rng.bool().then_some('!')) else {
                 continue;
             };

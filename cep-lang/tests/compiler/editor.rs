@@ -35,16 +35,16 @@ fn offered(marked: &str) -> String {
 
 #[test]
 fn completes_what_fits() {
-    let login = "ip `user-agent` process.name user ts message source";
+    let (login, mut wrong) = ("ip `user-agent` process.name user ts message source", Vec::new());
     for (marked, expected) in [
-        ("|", "event table const rule test"),
+        ("|", "event table const rule hidden test"),
         ("ru|", "rule"),
         ("rule |", ""),
         ("event E |", "extends when"),
         ("event E extends L|", "Line Login Logout"),
         ("event E extends Line when m|", "message"),
-        ("event E { x: |", "bool int float string time duration ip"),
-        ("event E { x: [d|", "duration"),
+        ("event E { x: |", "bool int float string time duration ip record network domain"),
+        ("event E { x: [d|", "duration domain"),
         ("event E { x: time(m|", "ms m"),
         ("rule R { w|", "within where warmup"),
         ("rule R { match |", "R Line Login Logout Visit Counted"),
@@ -75,7 +75,7 @@ fn completes_what_fits() {
         ("rule R { match Line as l  let late = l.ts  where l|", "l late"),
         ("event S { peers: [{ state: string }] }  rule R { match S as s  each p in s.peers  where p.|", "state"),
         ("event S { peers: [{ state: string }] }  at 1s S { peers: [{ |", "state"),
-        ("test \"t\" { |", "at expect row"),
+        ("test \"t\" { |", "at expect line row"),
         ("test \"t\" { at 1s L|", "Line Login Logout"),
         ("test \"t\" { at 1s Logout { |", "user source"),
         ("test \"t\" { at 1s  expect |", "Visit Counted"),
@@ -88,8 +88,9 @@ fn completes_what_fits() {
         ("rule R { # m|", ""),
         ("rule R { # why\r  ma|", "match"),
     ] {
-        assert_eq!(offered(marked), expected, "{marked}");
+        wrong.extend((offered(marked) != expected).then(|| (marked.to_owned(), offered(marked))));
     }
+    assert_eq!(wrong, []);
 }
 
 #[test]

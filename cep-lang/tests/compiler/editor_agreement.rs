@@ -18,6 +18,7 @@ const MORE_NAMES: &str = r#"
 const Few = 2  const Pause = 1m
 event Pool { peers: [{ server: string }] }
 rule Each { match Pool{Few} as p  within Pause  each peer in p.peers  let who = peer.server  emit { who, p.peers.server } }
+test "lines" { line '{"type": "Pool"}'  expect none }
 test "rows" { row T { owner: "ann" }  at 0s Pool { peers: [{ server: "a" }] }  expect Each { who: "a" } }
 "#;
 
@@ -55,7 +56,7 @@ fn leaves(text: &str) -> Vec<(usize, Pair<'_, Rule>)> {
 #[test]
 fn just_what_the_parser_takes_for_a_keyword_is_coloured_as_one() {
     let (keywords, mut met) = (keywords(), BTreeSet::new());
-    for text in compiling_files() {
+    for text in compiling_files().into_iter().chain([MORE_NAMES.into()]) {
         let (mut parsed, mut after_mode) = (Vec::new(), false);
         for (offset, leaf) in leaves(&text) {
             let is_name = matches!(leaf.as_rule(), Rule::name | Rule::word | Rule::segment);

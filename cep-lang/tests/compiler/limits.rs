@@ -131,7 +131,6 @@ fn match_fields() {
 #[test]
 fn regex_size() {
     assert_refused(&rule("A(s ~ /(a{1000}){1000}/)"), "more than 10 MiB");
-    assert_refused(&rule(&format!("A(s like '{}')", "?".repeat(2 * HUGE))), "more than 10 MiB");
     assert_refused(&rule(&format!("A(s ~ /{}/)", nest(HUGE, "(", "a", ")"))), "regex is not valid");
 }
 

@@ -117,14 +117,15 @@ mod tests {
 
     #[test]
     fn a_burst_every_minute_is_no_change() {
-        let [low, likely, high] = after((1..=601).map(|second| if second % 60 == 0 { 600 } else { 0 }));
-        assert_eq!([low, likely, high].map(f64::round), [6.0, 10.0, 16.0]);
+        let bursts =
+            |periods| after((1..=periods).map(|second| if second % 60 == 0 { 600 } else { 0 })).map(f64::round);
+        assert_eq!([bursts(121), bursts(601)], [[9.0, 10.0, 12.0], [10.0; 3]]);
     }
 
     #[test]
     fn rare_batches_and_short_bursts_count_at_their_average() {
         let batches = after((1..=601).map(|second| if second % 300 == 0 { 3000 } else { 0 }));
-        assert_eq!(batches.map(f64::round), [3.0, 10.0, 24.0]);
+        assert_eq!(batches.map(f64::round), [10.0; 3]);
         let [low, likely, high] =
             after((0..1200).map(|second| if (60..80).contains(&(second % 120)) { 60 } else { 0 }));
         assert!(7.0 < low && (likely - 10.0).abs() < 1.5 && high < 13.0, "{low} {likely} {high}");

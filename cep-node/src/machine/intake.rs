@@ -154,8 +154,9 @@ impl Intake {
         }
         receipt.duplicate = entry.key[..].try_into().is_ok_and(|key| source.has_had(key));
         let settings = &deployment.sources[source.number];
-        for block in if receipt.duplicate { &[] } else { &entry.blocks[..] } {
-            source.take(deployment, block, (self.now, bounds), receipt);
+        let blocks = if receipt.duplicate { &[] } else { &entry.blocks[..] };
+        source.take(deployment, blocks, (self.now, bounds), receipt);
+        for block in blocks {
             let (options, types) = (&settings.options, &deployment.program().plan.types);
             let archived = || ArchivedRecords {
                 source: entry.source.clone(),

@@ -181,17 +181,18 @@ impl SourceState {
         !is_new
     }
 
+    /// See [`RecordReader::read_all`].
     fn decode(
         &mut self,
         deployment: &Deployment,
-        records: &Records,
+        all: &[Records],
         arrival: Nanos,
-        previous: &mut Option<Nanos>,
-    ) -> Decoded {
+        previous: Option<Nanos>,
+    ) -> Vec<(Decoded, Option<Nanos>)> {
         let settings = &deployment.sources[self.number];
         let fresh = || RecordReader::new(settings.syntax.format, &settings.options, &deployment.program().schema);
-        self.reader.get_or_insert_with(fresh).read(
-            records,
+        self.reader.get_or_insert_with(fresh).read_all(
+            all,
             arrival,
             arrival.saturating_add(settings.max_ahead),
             previous,
@@ -202,13 +203,25 @@ impl SourceState {
     pub(super) fn take(
         &mut self,
         deployment: &Deployment,
-        block: &Block,
+        blocks: &[Block],
         (now, bounds): (Nanos, Bounds),
         receipt: &mut Receipt,
     ) {
-        let (settings, records, before) = (&deployment.sources[self.number], Records::from(block), self.progress());
-        let mut previous = self.previous;
-        let mut decoded = self.decode(deployment, &records, now, &mut previous);
+        let all = Vec::from_iter(blocks.iter().map(Records::from));
+        for (written, decoded) in blocks.iter().zip(&all).zip(self.decode(deployment, &all, now, self.previous)) {
+            self.admit(deployment, written, decoded, (now, bounds), receipt);
+        }
+    }
+
+    fn admit(
+        &mut self,
+        deployment: &Deployment,
+        (block, records): (&Block, &Records),
+        (mut decoded, previous): (Decoded, Option<Nanos>),
+        (now, bounds): (Nanos, Bounds),
+        receipt: &mut Receipt,
+    ) {
+        let (settings, before) = (&deployment.sources[self.number], self.progress());
         settings.keeps_wall_time.then(|| self.buffer.set_wall(now));
         let floor = before.watermark.saturating_sub(settings.repair);
         let floor = self.gap.filter(|gap| gap.until >= floor).map_or(floor, |gap| gap.from.min(floor));
@@ -220,7 +233,7 @@ impl SourceState {
         if settings.keeps_wall_time {
             self.note_times(&decoded, before, now);
         }
-        self.count(deployment, (&records, &decoded), now, receipt);
+        self.count(deployment, (records, &decoded), now, receipt);
     }
 
     fn note_times(&mut self, decoded: &Decoded, before: Progress, now: Nanos) {
@@ -317,9 +330,11 @@ impl SourceState {
         for stretch in history.since(from.min(watermark)) {
             let mut buffer = SourceBuffer::new(self.number, NEVER);
             let first = stretch.first().map_or(0, |first| first.first_ordinal);
-            for KeptRecords { block, arrival, first_ordinal, mut previous } in stretch {
+            for KeptRecords { block, arrival, first_ordinal, previous } in stretch {
                 buffer.count_from(first_ordinal);
-                buffer.push(&self.decode(deployment, &Records::from(&block), arrival, &mut previous).batch, NEVER);
+                for (decoded, _) in self.decode(deployment, &[Records::from(&block)], arrival, previous) {
+                    buffer.push(&decoded.batch, NEVER);
+                }
             }
             if history.redated.range(first..buffer.progress().records).next().is_some() {
                 buffer.replace_waiting(plan, |waiting| backlog::redate(waiting, &history.redated));

@@ -1,7 +1,7 @@
 //! The shards of one node and the streams through it. What it does depends on its inputs and their order, and on
 //! nothing else, so a host that logs them can bring it back from any crash.
 //!
-//! Rows flow along `routes` through each `shard` that runs here, which is `keyed` or a `sink`, within one `budget`.
+//! Rows flow along `routes` through each `shard` that runs here, which is `keyed` or a `sink`, on a `schedule` and within one `budget`.
 //! `watermarks` say how far each stream has come, as often as a neighbour is `awaiting` them, and the `pace` how far each shard may go.
 //! The node `weigh`s the forces at each heartbeat, with its `strain` and rules' `latency` goals, and shards cross one link at a time in a
 //! `handover`, with `detours` where there is no room. `holds` keep units where the user wants them, and `gaps` are
@@ -22,6 +22,7 @@ mod latency;
 mod pace;
 mod reconfigure;
 mod routes;
+mod schedule;
 mod shard;
 mod sink;
 mod stored;

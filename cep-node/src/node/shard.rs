@@ -1,26 +1,19 @@
 //! A shard at work: it takes its inputs' rows in the order of their places.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-
 use cep_core::exec::repair::Retention;
-use cep_core::exec::{self, Limits, Load, Outputs, Stage};
-use cep_core::place::{NEVER, Place, Position, RowKind, Watermark};
-use cep_lang::{Nanos, SECOND};
+use cep_core::exec::{self, Load, Outputs, Stage};
+use cep_core::place::{NEVER, Place, RowKind, Watermark};
+use cep_lang::Nanos;
 
+use super::News;
 use super::inbox::Inbox;
 use super::keyed::Run;
 use super::pace::Pace;
 use super::sink::SinkState;
-use super::{News, Node};
 use crate::Network;
 use crate::format::frame::Errand;
 use crate::graph::{Graph, Shard, ShardId, StreamId, Work};
-use crate::stream::wire::Streams;
-use crate::stream::{Chunk, Item};
-
-/// After a repair a shard lets late rows gather for so many times as long as that took, but no longer than the next.
-const REST: Nanos = 4;
-const LONGEST_REST: Nanos = 5 * SECOND;
+use crate::stream::Chunk;
 
 /// What stays with the node.
 pub struct Running {
@@ -201,122 +194,5 @@ impl State {
             _ => {}
         }
         Default::default()
-    }
-}
-
-impl Node {
-    pub(super) fn run_ready(&mut self, network: &Network) {
-        while let Some(shard) = self.ready.pop_first() {
-            self.run(network, shard, false, Position::START);
-        }
-    }
-
-    /// Runs every shard as far as the watermarks allow. Those that feed others come first.
-    pub(super) fn run_all(&mut self, network: &Network) {
-        self.keep_to_budget(network);
-        for shard in self.shards.keys().copied().collect::<Vec<_>>() {
-            self.run(network, shard, true, Position::START);
-        }
-        self.ready.clear();
-        self.keep_histories(network);
-    }
-
-    /// What a shard may do just now. Unless it `heeds_watermarks`, that is only to take the rows that need none.
-    pub(super) fn pace(&self, network: &Network, shard: ShardId, running: &Running, heeds_watermarks: bool) -> Pace {
-        let least = self.input_watermark(network, shard);
-        let sure =
-            if heeds_watermarks { self.lockstep.map_or(least, |limit| limit.min(least)) } else { Watermark::START };
-        let awaited = heeds_watermarks.then(|| self.watermark_without_missing(network, shard, running)).flatten();
-        let (state, others) = (&running.state, self.state_bytes.saturating_sub(running.state.bytes()));
-        // It may pass the budget for a moment, so that what is dropped is what the hungriest shard holds.
-        let max_state = self.max_state.saturating_sub(others).max(self.max_state / 4);
-        let may_rest = self.uptime < running.repairs_at && !self.is_frozen && sure.time < NEVER;
-        Pace {
-            sure,
-            awaited: awaited.map_or(sure, |awaited| awaited.max(sure)),
-            at_least: Position::START,
-            rests: may_rest && state.has_late() && state.inbox.rows() < self.max_state >> 10,
-            limits: Limits {
-                watermark: sure.time,
-                vouched_until: self.vouched_until(network),
-                ended_at: self.ending.covered.unwrap_or(NEVER),
-                max_state,
-            },
-            retention: self.retention(network, shard, state.settled),
-            outages: self.outages(network, shard),
-        }
-    }
-
-    /// On a node that lacks a label which it needs, a rule does not run, and its rows wait.
-    pub(super) fn run(&mut self, network: &Network, shard: ShardId, heeds_watermarks: bool, at_least: Position) {
-        let graph = &network.graph;
-        let Some(running) = self.shards.get(&shard).filter(|_| network.has_labels(self.id, graph.unit_of(shard)))
-        else {
-            return;
-        };
-        let outputs = Streams::from_slice(&running.outputs);
-        if matches!(running.state.task, Task::Filter) {
-            let watermark = self.input_watermark(network, shard);
-            return self.put_out(
-                network,
-                shard,
-                &outputs,
-                Vec::new(),
-                self.lockstep.map_or(watermark, |it| it.min(watermark)),
-            );
-        }
-        let mut pace = self.pace(network, shard, running, heeds_watermarks);
-        (pace.rests, pace.at_least) = (pace.rests && at_least == Position::START, at_least);
-        let Some(Running { state, repairs_at, .. }) = self.shards.get_mut(&shard).filter(|_| !pace.rests) else {
-            return;
-        };
-        state.has_carried_over |= self.lockstep.is_some();
-        state.settled = state.settled.max(pace.sure.time);
-        let (time, mut made) = (pace.awaited.time.max(pace.at_least.time), Vec::new());
-        if let (Task::Keyed(keyed), true) = (&mut state.task, state.inbox.waiting.is_empty() && time < state.idle_until)
-        {
-            keyed.position.advance(time, None);
-            state.has_carried_over = false;
-        } else {
-            let others = self.state_bytes - state.bytes();
-            let began = self.stopwatch.map(|now| now());
-            let outcome = catch_unwind(AssertUnwindSafe(|| state.run(graph, shard, &pace, &mut self.news)));
-            if let Some((now, began)) = self.stopwatch.zip(began) {
-                *self.spent.entry(shard).or_default() += now() - began;
-            }
-            self.state_bytes = others + state.bytes();
-            match outcome {
-                Ok((outputs, 0)) => made = outputs,
-                Ok((outputs, cost)) => {
-                    // The rests of all shards add up, or a thousand rules could spend all their time on repairs.
-                    self.repairs_at = (self.repairs_at.max(self.uptime) + REST * cost).min(self.uptime + LONGEST_REST);
-                    (made, *repairs_at) = (outputs, self.repairs_at);
-                }
-                Err(_) => self.give_up(network, shard),
-            }
-            self.take_counts(network, shard);
-            self.keep_to_budget(network);
-        }
-        self.put_out(network, shard, &outputs, made, pace.sure);
-    }
-
-    pub(super) fn put_out(
-        &mut self,
-        network: &Network,
-        shard: ShardId,
-        outputs: &[StreamId],
-        made: Outputs,
-        watermark: Watermark,
-    ) {
-        for (kind, made) in made.into_iter().filter(|(_, made)| !made.is_empty()) {
-            let items = made.into_iter().map(Item::from).collect();
-            let items = if kind == RowKind::InOrder { self.note_gaps(network, shard, items) } else { items };
-            for chunk in self.usage.clone().chunks(kind, items) {
-                self.publish(network, outputs, &chunk);
-            }
-        }
-        for stream in outputs {
-            self.routes.entry(*stream).and_modify(|route| route.advance(watermark, self.uptime));
-        }
     }
 }

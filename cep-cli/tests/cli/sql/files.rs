@@ -154,3 +154,22 @@ fn lists_of_objects_get_the_members_of_all_files() {
     let query = "select p.name as name, p.load as load, p.up as up from (select unnest(peers) as p from events)";
     assert_eq!(folder.answer(query, "a.json b.json"), "name,load,up\nx,1.0,\n,0.5,true\n");
 }
+
+#[test]
+fn one_record_far_into_a_file_can_add_a_column_or_change_a_type() {
+    let usual = "{\"n\": 7, \"code\": \"12\", \"s\": \"some text, so that there are several blocks\"}\n".repeat(15_000);
+    for (odd, column, expected) in [
+        (r#"{"new": true}"#, "new", "true"),
+        (r#"{"n": "007"}"#, "n", "007"),
+        (r#"{"n": 2.5}"#, "n", "2.5"),
+        (r#"{"code": 13}"#, "code + 1", "14"),
+        (r#"{"s": {"inner": 3}}"#, "\"s.inner\"", "3"),
+    ] {
+        let folder = Folder::with_rules("");
+        folder.file("a.jsonl", format!("{usual}{odd}\n"));
+        assert_eq!(
+            folder.answer(&format!("select {column} as it from a offset 15000"), "a.jsonl"),
+            format!("it\n{expected}\n")
+        );
+    }
+}

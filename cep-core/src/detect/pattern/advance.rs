@@ -11,6 +11,7 @@ use super::waiting::Group;
 use crate::detect::Compiled;
 use crate::detect::retained::RetainedEvents;
 use crate::eval::holds;
+use crate::work;
 
 /// Which edges an event may follow. Only `chronicle` has need of any but `Any`.
 #[derive(Clone, Copy, PartialEq)]
@@ -38,28 +39,50 @@ pub struct Advance<'a> {
     pub edges: Edges,
 }
 
+/// Runs that are complete, but for the deferred parts of `where`.
+#[derive(Clone, Copy)]
+pub struct Completed {
+    pub runs: NodeId,
+    /// See [`Memory::repeat_end`].
+    pub repeat_end: u64,
+}
+
+impl Completed {
+    pub fn of(group: &Group) -> Completed {
+        Completed { runs: group.runs, repeat_end: group.memory.repeat_end }
+    }
+}
+
 /// What came of it.
 #[derive(Default)]
 pub struct Outcome {
     pub arrivals: SmallVec<[(usize, Group); 4]>,
-    pub completed: SmallVec<[NodeId; 2]>,
+    pub completed: SmallVec<[Completed; 2]>,
     pub opens: bool,
     pub continues: bool,
 }
 
-impl Advance<'_> {
+impl<'a> Advance<'a> {
+    #[inline]
+    pub fn state(&self, number: usize) -> &'a State {
+        self.matching.nfa.states.get(number).unwrap_or(&self.compiled.analysis.past_window)
+    }
+
     /// Begins an attempt, if the event fits an opening step.
     #[inline]
     pub fn open(&self, events: &RetainedEvents, runs: &mut Runs, outcome: &mut Outcome) {
         let start = &self.matching.nfa.states[Nfa::START];
-        let memory =
-            Memory { start: if self.compiled.analysis.remembers_start { self.time } else { 0 }, ..Memory::default() };
+        let memory = Memory {
+            start: if self.compiled.analysis.remembers_start { self.time } else { 0 },
+            repeat_end: if self.compiled.analysis.deferred.is_empty() { 0 } else { u64::MAX },
+            ..Memory::default()
+        };
         for step in self.fitting(start.awaited, &memory, events).iter() {
             outcome.opens |= self.take(start, step, StepSet::NONE, (None, &memory, Partials::new()), runs, outcome);
         }
     }
 
-    /// Moves a group on, and says whether it also stays where it is. `after` in `dfa/table.rs` must do alike.
+    /// Moves a group on, and says whether it also stays where it is. `after` in `dfa/transitions.rs` must do alike.
     #[inline]
     pub fn offer(
         &self,
@@ -69,6 +92,7 @@ impl Advance<'_> {
         runs: &mut Runs,
         outcome: &mut Outcome,
     ) -> bool {
+        work::count(1);
         let analysis = self.compiled.analysis;
         let is_timed = analysis.is_timed(state);
         let window_end = if is_timed { group.memory.entered } else { self.time };
@@ -99,7 +123,7 @@ impl Advance<'_> {
         }
         let passes_over = !moved_on && struck.is_empty() && !fitting.meets(state.left_early);
         if self.matching.strict && passes_over && state.closes && group.memory.may_complete(self.compiled, self.key) {
-            outcome.completed.push(group.runs);
+            outcome.completed.push(Completed::of(group));
         }
         self.edges == Edges::Completing || passes_over && !self.matching.strict
     }
@@ -135,21 +159,33 @@ impl Advance<'_> {
     /// Whether the conditions of `step` that read earlier events hold.
     #[inline]
     fn relates(&self, step: usize, memory: &Memory, events: &RetainedEvents) -> bool {
+        let read = self.reader(step, memory.prev, &memory.partials, events);
+        self.compiled.rule.steps[step].relations.iter().all(|relation| holds(&relation.expr, &read))
+    }
+
+    /// What the conditions of `step` read, of this event and of a run.
+    #[inline]
+    pub fn reader(
+        &self,
+        step: usize,
+        prev: Option<(u64, u8)>,
+        partials: &Partials,
+        events: &RetainedEvents,
+    ) -> impl Fn(&Var) -> Value {
         let layout = self.compiled.layout;
-        let read = |var: &Var| {
+        move |var| {
             let value = match var {
                 Var::Field(field) => layout.field_slot(step, *field).map(|slot| &self.row[slot]),
-                Var::Prev(fields) => memory.prev.and_then(|(event, taker)| {
+                Var::Prev(fields) => prev.and_then(|(event, taker)| {
                     let (taker, field) = fields.iter().find(|(step, _)| *step == usize::from(taker))?;
                     Some(events.value(event, layout.field_slot(*taker, *field)?))
                 }),
                 Var::Key(part) => self.key.get(*part),
                 Var::Item | Var::Bound(_) => None,
-                Var::Aggregate(at) => return memory::partial_value(self.compiled, &memory.partials, *at),
+                Var::Aggregate(at) => return memory::partial_value(self.compiled, partials, *at),
             };
             value.cloned().unwrap_or_default()
-        };
-        self.compiled.rule.steps[step].relations.iter().all(|relation| holds(&relation.expr, &read))
+        }
     }
 
     /// Follows the edges of `step`, and says whether any took the event.
@@ -179,8 +215,9 @@ impl Advance<'_> {
                 continue;
             }
             let runs = *node.get_or_insert_with(|| runs.take(before, self.number, step));
+            let repeat_end = memory.repeat_end(edge, analysis, self.number);
             let Target::State(target) = edge.target else {
-                outcome.completed.extend(holds.then_some(runs));
+                outcome.completed.extend(holds.then_some(Completed { runs, repeat_end }));
                 continue;
             };
             let there = &self.matching.nfa.states[target];
@@ -189,6 +226,7 @@ impl Advance<'_> {
                 prev: judged_at(there).meets(analysis.reads_prev).then_some((self.number, step as u8)),
                 start: memory.start,
                 entered: if analysis.is_timed(there) { self.time } else { 0 },
+                repeat_end,
                 partials: memory::still_read(analysis, &partials, target, settled),
             };
             outcome.arrivals.push((target, Group { runs, memory }));

@@ -3,6 +3,10 @@
 use cep_lang::Nanos;
 use cep_lang::plan::{Matching, Rule, Shape, State, StepSet, Target, Var};
 
+use super::guard::Guard;
+use super::tally::Deferred;
+use crate::layout::Detail;
+
 #[derive(Default)]
 pub struct Analysis {
     /// A pattern that needs no window takes one event, so the shortest window does for it.
@@ -33,6 +37,13 @@ pub struct Analysis {
     pub ahead: Vec<StepSet>,
     /// For each aggregate, up to the last that a condition reads.
     pub readers: Vec<Readers>,
+    /// The numbers of the parts of `where` that runs check on their way, and the other parts.
+    pub checks: Vec<usize>,
+    pub deferred: Vec<Deferred>,
+    /// By step.
+    pub guards: Vec<Guard>,
+    /// The steps whose guards say something.
+    pub guarded: StepSet,
 }
 
 /// Who reads an aggregate before the match is complete.
@@ -50,7 +61,7 @@ pub fn judged_at(state: &State) -> StepSet {
 }
 
 impl Analysis {
-    pub fn of(rule: &Rule) -> Analysis {
+    pub fn of(rule: &Rule, detail: Detail) -> Analysis {
         let Shape::Pattern(matching) = &rule.shape else { return Analysis::default() };
         let silences = || matching.absent_after.iter().map(|absence| absence.lasting);
         let longest_silence = silences().flatten().max().unwrap_or(0);
@@ -59,7 +70,15 @@ impl Analysis {
         let forbidden = matching.absent_after.iter().map(|absence| absence.step).collect();
         let may_complete = |target| !matches!(target, Target::State(at) if !states[at].closes);
         let last_edges = states.iter().flat_map(|state| &state.edges).filter(|edge| may_complete(edge.target));
+        // Whoever asks why a run has ended is told by the run.
+        let deferred = if detail == Detail::Values { Deferred::all_of(rule, matching) } else { Vec::new() };
+        let checks = Vec::from_iter((0..rule.checks.len()).filter(|&at| deferred.iter().all(|it| it.check != at)));
+        let guards = Vec::from_iter((0..rule.steps.len()).map(|step| Guard::of(rule, step, checks.iter().copied())));
         let mut analysis = Analysis {
+            guarded: (0..guards.len()).filter(|&step| !guards[step].is_empty()).collect(),
+            guards,
+            checks: checks.clone(),
+            deferred,
             completing: last_edges.map(|edge| StepSet::of(edge.step)).collect(),
             within,
             longest_silence,
@@ -70,7 +89,7 @@ impl Analysis {
             closes_with_window: longest_silence == 0 && states.iter().any(|state| state.closes),
             rests_on_silence: !matching.absent_after.is_empty(),
             checked: rule.checks.iter().map(|check| check.steps).collect(),
-            ahead: ahead(matching),
+            ahead: ahead(matching, judged_at),
             ..Analysis::default()
         };
         for (at, step) in rule.steps.iter().enumerate() {
@@ -83,7 +102,7 @@ impl Analysis {
                 }
             }
         }
-        for check in &rule.checks {
+        for check in checks.iter().map(|&at| &rule.checks[at]) {
             for var in check.condition.expr.vars() {
                 if let Var::Aggregate(aggregate) = var {
                     analysis.readers_of(*aggregate).until_settled |= check.steps;
@@ -116,7 +135,8 @@ impl Analysis {
     }
 }
 
-fn ahead(matching: &Matching) -> Vec<StepSet> {
+/// For each state, the steps `of` it and of all that can follow it.
+pub fn ahead(matching: &Matching, of: fn(&State) -> StepSet) -> Vec<StepSet> {
     let states = &matching.nfa.states;
     let mut sources = vec![Vec::new(); states.len()];
     for (at, state) in states.iter().enumerate() {
@@ -126,7 +146,7 @@ fn ahead(matching: &Matching) -> Vec<StepSet> {
             }
         }
     }
-    let mut ahead: Vec<_> = states.iter().map(judged_at).collect();
+    let mut ahead: Vec<_> = states.iter().map(of).collect();
     let mut changed: Vec<_> = (0..states.len()).collect();
     while let Some(target) = changed.pop() {
         let steps = ahead[target];

@@ -8,6 +8,7 @@ use super::Attempts;
 use super::advance::{Advance, Edges};
 use super::runs::Run;
 use crate::detect::{DetectorContext, Event};
+use crate::work;
 
 impl Attempts {
     pub(super) fn chronicle_event(
@@ -19,15 +20,17 @@ impl Attempts {
     ) {
         let (matching, number) = (advance.matching, advance.number);
         // Looking for a match first spares the other attempts an event that they would have to give back.
-        let probe = self.advance(&Advance { edges: Edges::Completing, ..advance }, may_open);
+        let mut probe = self.advance(&Advance { edges: Edges::Completing, ..advance }, may_open);
         self.events.push(event, context.compiled.layout.kept).opens = probe.opens;
+        self.file(&advance, &mut probe);
         let starts = self.starts_in_window(context.compiled.analysis, context.now, &probe);
         let edges = match self.conclude(context, matching, &probe.completed, starts) {
             Some(run) if self.use_up(context, matching, &run, context.now) => return,
             Some(_) => Edges::None,
             None => Edges::Unfinished,
         };
-        let outcome = self.advance(&Advance { edges, ..advance }, may_open);
+        let mut outcome = self.advance(&Advance { edges, ..advance }, may_open);
+        self.file(&advance, &mut outcome);
         let kept = &mut self.events.ring[number];
         (kept.opens, kept.continues) = (outcome.opens, outcome.continues);
     }
@@ -65,6 +68,7 @@ impl Attempts {
                 }
             }
         }
+        work::count(alive.len());
         self.runs.nodes.clear();
         self.waiting.clear();
         for (number, is_alive) in numbers.zip(alive) {
@@ -81,7 +85,8 @@ impl Attempts {
                 row: &row,
                 edges,
             };
-            let outcome = self.advance(&advance, is_alive);
+            let mut outcome = self.advance(&advance, is_alive);
+            self.file(&advance, &mut outcome);
             let kept = &mut self.events.ring[number];
             (kept.opens, kept.continues) = (outcome.opens, outcome.continues);
         }

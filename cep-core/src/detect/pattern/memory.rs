@@ -39,6 +39,8 @@ pub struct Memory {
     pub start: Nanos,
     /// When the run began to wait out a `for`.
     pub entered: Nanos,
+    /// If parts of `where` are deferred, the number after that of the last event of their repeat, or the largest while that goes on.
+    pub repeat_end: u64,
     pub partials: Partials,
 }
 
@@ -65,6 +67,13 @@ impl Memory {
         move |steps| (opens || !before.covers(steps)) && (completes || after.covers(steps))
     }
 
+    /// The same, after the event of this number has gone along `edge`.
+    #[inline]
+    pub fn repeat_end(&self, edge: &Edge, analysis: &Analysis, number: u64) -> u64 {
+        let ends = self.repeat_end == u64::MAX && analysis.deferred.iter().any(|it| edge.settles.has(it.step));
+        if ends { number + 1 } else { self.repeat_end }
+    }
+
     /// Whether the parts of `where` that are left for completion hold.
     pub fn may_complete(&self, compiled: Compiled, key: &[Value]) -> bool {
         checks_hold(compiled, key, &self.partials, |steps| !self.settled.covers(steps))
@@ -85,7 +94,8 @@ pub fn partial_value(compiled: Compiled, partials: &Partials, at: usize) -> Valu
 #[inline]
 pub fn checks_hold(compiled: Compiled, key: &[Value], partials: &Partials, is_due: impl Fn(StepSet) -> bool) -> bool {
     let read = match_reader(key, |at| partial_value(compiled, partials, at));
-    compiled.rule.checks.iter().all(|check| !is_due(check.steps) || holds(&check.condition.expr, &read))
+    let mut checks = compiled.analysis.checks.iter().map(|&at| &compiled.rule.checks[at]);
+    checks.all(|check| !is_due(check.steps) || holds(&check.condition.expr, &read))
 }
 
 /// Counts in an event that `step` takes.
@@ -113,7 +123,10 @@ pub fn still_read(analysis: &Analysis, partials: &Partials, state: usize, settle
         return Partials::new();
     }
     let is_read = |at: usize| {
-        analysis.readers[at].steps.meets(analysis.ahead[state]) || !settled.covers(analysis.readers[at].until_settled)
+        analysis
+            .readers
+            .get(at)
+            .is_some_and(|it| it.steps.meets(analysis.ahead[state]) || !settled.covers(it.until_settled))
     };
     let count = (0..partials.len()).rfind(|&at| partials[at].is_some() && is_read(at)).map_or(0, |last| last + 1);
     (0..count).map(|at| partials[at].clone().filter(|_| is_read(at))).collect()

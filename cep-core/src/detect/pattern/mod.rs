@@ -6,11 +6,15 @@
 mod advance;
 mod analysis;
 mod chronicle;
+mod guard;
+mod index;
 mod inspect;
 mod memory;
 mod modes;
 mod runs;
+mod selection;
 mod stored;
+mod tally;
 mod waiting;
 
 use std::ops::Range;
@@ -21,10 +25,14 @@ use cep_lang::plan::{Matching, Mode, Nfa, StepSet};
 use super::retained::RetainedEvents;
 use super::{DetectorContext, Event};
 use crate::place::NEVER;
-use advance::{Advance, Edges, Outcome};
-pub use analysis::{Analysis, judged_at};
+use advance::{Advance, Completed, Edges, Outcome};
+pub use analysis::{Analysis, Readers, ahead, judged_at};
+pub use guard::Operand;
 pub use inspect::{RunId, RunView, Verdict};
-use runs::{Node, NodeId, Runs};
+pub use modes::report;
+pub use runs::Run;
+use runs::{Node, Runs};
+use tally::Tally;
 use waiting::Waiting;
 
 #[derive(Default)]
@@ -35,6 +43,8 @@ pub struct Attempts {
     waiting: Waiting,
     /// Until when an event of a leading `not` keeps attempts from beginning.
     barred_until: Option<Nanos>,
+    /// One for each deferred part of `where`, once a group has completed.
+    tallies: Vec<Tally>,
 }
 
 #[inline]
@@ -60,10 +70,11 @@ impl Attempts {
         if matching.mode == Mode::Chronicle {
             self.chronicle_event(context, advance, event, may_open);
         } else {
-            let outcome = self.advance(&advance, may_open);
+            let mut outcome = self.advance(&advance, may_open);
             if outcome.opens || outcome.continues || matching.mode == Mode::Cumulative {
                 self.events.push(event, compiled.layout.kept).opens = outcome.opens;
             }
+            self.file(&advance, &mut outcome);
             let reported = self.conclude(
                 context,
                 matching,
@@ -72,31 +83,36 @@ impl Attempts {
             );
             // An event that broke off a strict repeat is no part of the match, so its own attempt goes on.
             if outcome.opens && reported.is_some_and(|run| run.0.last().is_some_and(|(last, _)| *last != number)) {
-                self.advance(&Advance { number: self.events.ring.numbers().end, ..advance }, true);
+                let mut outcome = self.advance(&Advance { number: self.events.ring.numbers().end, ..advance }, true);
                 self.events.push(event, compiled.layout.kept).opens = true;
+                self.file(&advance, &mut outcome);
             }
         }
-        self.trim(now.saturating_sub(compiled.analysis.reach));
+        self.trim(matching, now.saturating_sub(compiled.analysis.reach));
     }
 
-    /// Offers an event to every group that it concerns, and files the runs that took it.
+    /// Offers an event to every group that it concerns.
     #[inline]
     fn advance(&mut self, advance: &Advance, may_open: bool) -> Outcome {
         let Attempts { events, runs, waiting, .. } = self;
         let (matching, mut outcome) = (advance.matching, Outcome::default());
         for stop in &mut waiting.by_state {
-            let state = matching.nfa.states.get(stop.state).unwrap_or(&advance.compiled.analysis.past_window);
+            let state = advance.state(stop.state);
             if !stop.groups.is_empty() && (matching.strict || advance.fits.meets(judged_at(state))) {
-                stop.groups.retain_mut(|group| advance.offer(state, group, events, runs, &mut outcome));
+                stop.offer(advance, state, events, runs, &mut outcome);
             }
         }
         if may_open {
             advance.open(events, runs, &mut outcome);
         }
-        for (state, group) in outcome.arrivals.drain(..) {
-            waiting.arrive(matching, advance.compiled.analysis, runs, state, group);
-        }
         outcome
+    }
+
+    #[inline]
+    fn file(&mut self, advance: &Advance, outcome: &mut Outcome) {
+        for (state, group) in outcome.arrivals.drain(..) {
+            self.waiting.arrive(advance, &self.events, &mut self.runs, state, group);
+        }
     }
 
     /// The starts that an event at `now` can complete, if it completed any group.
@@ -126,11 +142,11 @@ impl Attempts {
         }
         self.waiting.drop_due(analysis, now);
         self.barred_until.take_if(|until| *until <= now);
-        self.trim(now.saturating_sub(analysis.reach));
+        self.trim(matching, now.saturating_sub(analysis.reach));
     }
 
     /// The groups that complete by the clock just now, and the starts for which they do.
-    fn falling_due(&self, context: &DetectorContext, matching: &Matching) -> (Vec<NodeId>, Range<u64>) {
+    fn falling_due(&mut self, context: &DetectorContext, matching: &Matching) -> (Vec<Completed>, Range<u64>) {
         let (analysis, now) = (context.compiled.analysis, context.now);
         let may_complete = |group: &&waiting::Group| group.memory.may_complete(context.compiled, context.key);
         if analysis.longest_silence > 0 {
@@ -139,23 +155,17 @@ impl Attempts {
             let due = || over().filter(|group| group.memory.due(analysis) == now);
             let entered = due().map(|group| group.memory.entered).min().unwrap_or(now);
             let starts = self.first_after(entered.saturating_sub(analysis.within))..self.events.ring.numbers().end;
-            return (due().filter(may_complete).map(|group| group.runs).collect(), starts);
+            return (due().filter(may_complete).map(Completed::of).collect(), starts);
         }
         let began = now.saturating_sub(analysis.within);
         let starts = self.first_after(began.saturating_sub(1))..self.first_after(began);
-        let closing =
-            self.waiting.by_state.iter().filter(|stop| matching.nfa.states[stop.state].closes && !starts.is_empty());
-        let may_be_due =
-            |group: &&waiting::Group| self.runs.nodes.get(group.runs).is_some_and(|node| node.oldest < starts.end);
-        (
-            closing
-                .flat_map(|stop| &stop.groups)
-                .filter(may_be_due)
-                .filter(may_complete)
-                .map(|group| group.runs)
-                .collect(),
-            starts,
-        )
+        let closing = self
+            .waiting
+            .by_state
+            .iter_mut()
+            .filter(|stop| matching.nfa.states[stop.state].closes && !starts.is_empty());
+        let due = closing.flat_map(|stop| stop.holding(&self.runs, &starts));
+        (due.filter(may_complete).map(Completed::of).collect(), starts)
     }
 
     #[inline(never)]
@@ -170,8 +180,8 @@ impl Attempts {
 
     /// Frees what only attempts that have ended, or that began by `cutoff`, needed.
     #[inline]
-    fn trim(&mut self, cutoff: Nanos) {
-        let floor = self.waiting.tidy(&self.events, &mut self.runs);
+    fn trim(&mut self, matching: &Matching, cutoff: Nanos) {
+        let floor = self.waiting.tidy(&matching.nfa.states, &self.events, &mut self.runs);
         while let Some(first) = self.events.ring.front()
             && (!first.opens || first.place.time <= cutoff || self.events.ring.numbers().start < floor)
         {
@@ -188,6 +198,7 @@ impl Attempts {
         self.events.clear();
         self.runs.nodes.clear();
         self.waiting.clear();
+        self.tallies.clear();
     }
 
     #[inline(never)]

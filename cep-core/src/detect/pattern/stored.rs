@@ -43,7 +43,7 @@ impl Attempts {
         stored.links.iter().for_each(|link| _ = runs.nodes.push(restore_link(link)));
         for alike in stored.groups.chunk_by(|one, other| one.state == other.state) {
             let groups = alike.iter().map(|group| restore_group(compiled, group, numbering)).collect::<Option<_>>()?;
-            waiting.by_state.push(StateGroups { state: numbering.state(alike[0].state)?, groups });
+            waiting.by_state.push(StateGroups::new(numbering.state(alike[0].state)?, groups));
         }
         waiting.by_state.sort_by_key(|groups| groups.state);
         (waiting.tidied, waiting.partial_values) = (stored.tidied as usize, stored.partial_values as usize);
@@ -87,6 +87,7 @@ fn save_group((state, Group { runs, memory }): (usize, &Group)) -> snapshot::Gro
         previous_step: memory.prev.map_or(0, |(_, step)| step.into()),
         start: memory.start,
         entered: memory.entered,
+        repeat_end: memory.repeat_end,
         partials: memory.partials.iter().enumerate().filter_map(partial).collect(),
     }
 }
@@ -103,8 +104,11 @@ fn restore_group(compiled: Compiled, stored: &snapshot::Group, numbering: &Numbe
         });
     }
     let prev = stored.previous_event.map(|event| (event, stored.previous_step as u8));
+    let settled = StepSet::from_bits(stored.settled);
+    let is_in_repeat = compiled.analysis.deferred.iter().any(|it| !settled.has(it.step));
     let memory = Memory {
-        settled: StepSet::from_bits(stored.settled),
+        settled,
+        repeat_end: if is_in_repeat { u64::MAX } else { stored.repeat_end },
         prev,
         start: stored.start,
         entered: stored.entered,

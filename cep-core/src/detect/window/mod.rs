@@ -1,10 +1,11 @@
 //! One key of a rule with `over`.
 
 mod inspect;
+mod panes;
 mod spells;
 mod stored;
 
-use cep_lang::plan::{Aggregation, Rule, Window, Windowing};
+use cep_lang::plan::{Aggregation, Rule, Var, Window, Windowing};
 use cep_lang::{Nanos, Value};
 
 use super::retained::RetainedEvents;
@@ -16,11 +17,13 @@ use crate::limits::SILENT_PERIODS;
 use crate::miss::Cause;
 use crate::place::{NEVER, Trail};
 use crate::witness::Events;
+use crate::work;
+use panes::Panes;
 use spells::Spells;
 
 #[derive(Default)]
 pub struct WindowState {
-    /// The window's events; only the first, if they all leave together.
+    /// The window's events; of those that leave together, only the first.
     pub(super) events: RetainedEvents,
     count: u64,
     /// One for each aggregate, unless the window is empty.
@@ -29,16 +32,17 @@ pub struct WindowState {
     collected: isize,
     /// What the accumulators' values hold on the heap, where `events` does not count it.
     heap_bytes: usize,
-    /// The time of the newest event, or of the last judgement by the clock.
+    /// The time of the newest event, or that up to which the clock has no judgement to make.
     latest: Nanos,
     /// Until when its windows are judged even if they are empty.
     seen_until: Option<Nanos>,
     episode: Episode,
     /// For each `time_while`, with its number. They outlast the events that began them.
     spells: Vec<(usize, Spells)>,
+    panes: Option<Box<Panes>>,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 enum Episode {
     #[default]
     None,
@@ -87,7 +91,7 @@ impl WindowState {
         if compiled.rule.until.covers(event.fits) {
             return;
         }
-        self.add(compiled, keeps_each(compiled, windowing), event);
+        self.add(compiled, keeps_each(compiled, windowing), panes::period(compiled, windowing), event);
         if compiled.layout.measures_time {
             self.note_states(compiled, windowing, event);
         }
@@ -143,7 +147,10 @@ impl WindowState {
     fn close(&mut self, context: &mut DetectorContext, windowing: &Windowing, size: Nanos, every: Nanos) {
         let (compiled, now) = (context.compiled, context.now);
         let (rule, start) = (compiled.rule, compiled.rule.window_start(size, every, now));
+        work::count(1);
+        self.seal(rule);
         self.evict_through(compiled, start.saturating_sub(1));
+        let before = (self.count, self.episode);
         let is_unlisted = |is_listed| !holds(is_listed, &match_reader(context.key, |_| Value::Null));
         self.seen_until.take_if(|until| *until <= now || rule.is_listed.as_ref().is_some_and(is_unlisted));
         match self.count > 0 || self.seen_until.is_some() {
@@ -152,9 +159,26 @@ impl WindowState {
         }
         self.latest = now;
         self.seen_until.take_if(|_| context.is_past_input && !rule.clocks.is_empty());
-        match size > every && self.count == self.events.ring.len() as u64 {
+        match size > every && (self.count == self.events.ring.len() as u64 || self.panes.is_some()) {
             true => self.evict_through(compiled, rule.window_start(size, every, rule.window_end(every, now)) - 1),
             false => self.empty(),
+        }
+        // The same window gets the same judgement, so one that came to nothing waits until something changes.
+        if compiled.layout.may_sleep
+            && before == (self.count, self.episode)
+            && context.reported == 0
+            && !context.is_unsure
+        {
+            let changes = [
+                self.oldest().map(|oldest| oldest.saturating_add(size)),
+                self.seen_until,
+                Some(*context.quiet_until),
+                Some(context.warm_from),
+            ];
+            let next = changes.into_iter().flatten().filter(|time| *time > now).min();
+            self.latest = next
+                .filter(|_| self.count > 0 || self.seen_until.is_some())
+                .map_or(now, |next| now.max(next.saturating_sub(every).saturating_sub(1)));
         }
     }
 
@@ -204,7 +228,7 @@ impl WindowState {
         }
         if let (Some(clear), Episode::Reported | Episode::Unresolved(_)) = (&context.compiled.rule.clear, self.episode)
         {
-            if holds(&clear.expr, &match_reader(context.key, self.aggregates(context.compiled))) {
+            if holds(&clear.expr, &self.judged(context)) {
                 self.end_episode(context);
                 // The episode may only have been assumed, and a true one would begin here.
                 if context.is_unsure && self.holds(context) {
@@ -224,6 +248,7 @@ impl WindowState {
 
     pub fn end_episode(&mut self, context: &mut DetectorContext) {
         if let Episode::Unresolved(start) = std::mem::take(&mut self.episode) {
+            self.seal(context.compiled.rule);
             context.report_resolved(
                 self.outline(context.compiled, start, self.witnesses(context.compiled), true),
                 self.aggregates(context.compiled),
@@ -256,26 +281,28 @@ impl WindowState {
         Some(by_window.min(by_episode))
     }
 
-    fn add(&mut self, compiled: Compiled, keeps_each: bool, event: &Event) {
-        let Compiled { rule, layout, .. } = compiled;
+    /// With a `period`, it is kept in panes.
+    fn add(&mut self, compiled: Compiled, keeps_each: bool, period: Option<Nanos>, event: &Event) {
+        let (Compiled { rule, layout, .. }, slides) = (compiled, keeps_each && period.is_none());
         if self.count == 0 {
             self.accumulators.extend(rule.aggregates.iter().map(Accumulator::new));
         }
-        if keeps_each || self.count == 0 || layout.detail != Detail::Values {
+        if period.is_none() && (keeps_each || self.count == 0 || layout.detail != Detail::Values) {
             self.events.push(event, layout.kept);
         }
-        self.count += 1;
-        self.latest = event.place.time;
-        for (at, (aggregate, accumulator)) in rule.aggregates.iter().zip(&mut self.accumulators).enumerate() {
+        let (mut collected, mut heap_bytes) = (0, 0);
+        let accumulators =
+            if let Some(every) = period { self.open_pane(compiled, every, event) } else { &mut self.accumulators };
+        for (at, (aggregate, accumulator)) in rule.aggregates.iter().zip(accumulators).enumerate() {
             if event.fits.meets(aggregate.steps) {
                 let value = layout.argument(at, |slot| &event.row[slot]);
-                let more = accumulator.add(aggregate.function, self.latest, value, keeps_each);
-                self.collected += more;
-                if more > 0 && !keeps_each {
-                    self.heap_bytes += value.heap_bytes();
-                }
+                let more = accumulator.add(aggregate.function, event.place.time, value, slides);
+                collected += more;
+                heap_bytes += if more > 0 && !slides { value.heap_bytes() } else { 0 };
             }
         }
+        (self.count, self.latest) = (self.count + 1, event.place.time);
+        (self.collected, self.heap_bytes) = (self.collected + collected, self.heap_bytes + heap_bytes);
     }
 
     #[inline(always)]
@@ -288,6 +315,8 @@ impl WindowState {
     fn evict_oldest(&mut self, compiled: Compiled) {
         if self.count == 1 {
             return self.empty();
+        } else if self.panes.is_some() {
+            return self.evict_pane(compiled.rule);
         }
         let oldest = self.events.ring.numbers().start;
         let (fits, row) = (self.events.ring[oldest].fits, self.events.row(oldest));
@@ -304,7 +333,7 @@ impl WindowState {
     fn empty(&mut self) {
         self.events.clear();
         self.accumulators.clear();
-        (self.count, self.collected, self.heap_bytes) = (0, 0, 0);
+        (self.count, self.collected, self.heap_bytes, self.panes) = (0, 0, 0, None);
     }
 
     fn aggregates(&self, compiled: Compiled) -> impl Fn(usize) -> Value {
@@ -321,8 +350,22 @@ impl WindowState {
         }
     }
 
+    /// Likewise, but with just the lengths of some lists.
+    fn shortened(&self, compiled: Compiled, only_counted: &[usize]) -> impl Fn(usize) -> Value {
+        let aggregates = self.aggregates(compiled);
+        move |at| match only_counted.contains(&at) {
+            true => Value::Int(self.accumulators.get(at).map_or(0, Accumulator::length) as i64),
+            false => aggregates(at),
+        }
+    }
+
+    /// What `where` and `clear when` read.
+    fn judged(&self, context: &DetectorContext) -> impl Fn(&Var) -> Value {
+        match_reader(context.key, self.shortened(context.compiled, &context.compiled.layout.only_counted))
+    }
+
     fn holds(&self, context: &DetectorContext) -> bool {
-        let read = match_reader(context.key, self.aggregates(context.compiled));
+        let read = self.judged(context);
         context.compiled.rule.checks.iter().all(|check| holds(&check.condition.expr, &read))
     }
 
@@ -332,12 +375,14 @@ impl WindowState {
         let rests_on_silence = windowing.hold.is_some() || windowing.seen_within.is_some();
         let events =
             if context.is_quiet() && !context.is_traced() { Events::default() } else { self.witnesses(compiled) };
-        self.episode =
-            match context.report(self.outline(compiled, start, events, rests_on_silence), self.aggregates(compiled)) {
-                true if compiled.rule.clear.is_some() => Episode::Unresolved(start),
-                _ if windowing.episodic => Episode::Reported,
-                _ => Episode::None,
-            };
+        self.episode = match context.report(
+            self.outline(compiled, start, events, rests_on_silence),
+            self.shortened(compiled, &compiled.layout.only_counted_in_match),
+        ) {
+            true if compiled.rule.clear.is_some() => Episode::Unresolved(start),
+            _ if windowing.episodic => Episode::Reported,
+            _ => Episode::None,
+        };
     }
 
     fn outline(&self, compiled: Compiled, start: Nanos, events: Events, rests_on_silence: bool) -> Outline {
@@ -354,7 +399,17 @@ impl WindowState {
             + self.heap_bytes
             + size_of_val(&self.accumulators[..])
             + collected
+            + self.panes.as_ref().map_or(0, |panes| panes.bytes)
             + self.spells.iter().map(|(_, it)| it.bytes()).sum::<usize>()
+    }
+
+    /// See `Detector::fetch`.
+    #[inline]
+    pub fn fetch(&self, is_deep: bool) -> u64 {
+        match is_deep {
+            true => self.events.fetch() ^ self.accumulators.first().map_or(0, Accumulator::len) as u64,
+            false => self.count ^ self.bytes() as u64,
+        }
     }
 
     pub fn oldest(&self) -> Option<Nanos> {

@@ -46,6 +46,6 @@ impl Spells {
     }
 
     pub fn bytes(&self) -> usize {
-        size_of::<Spells>() + self.all.len() * size_of::<(Nanos, Nanos)>()
+        usize::from(!self.all.is_empty()) * size_of::<Spells>() + self.all.len() * size_of::<(Nanos, Nanos)>()
     }
 }

@@ -2,7 +2,7 @@
 
 use cep_lang::plan::Windowing;
 
-use super::{Episode, WindowState, keeps_each};
+use super::{Episode, WindowState, keeps_each, panes};
 use crate::detect::{Compiled, KeyedEvent};
 use crate::eval::accumulator::Accumulator;
 use crate::snapshot::{Numbering, Partial, Window, decode, encode};
@@ -17,6 +17,7 @@ impl WindowState {
             Episode::Unresolved(since) => (Window::UNRESOLVED, since),
         };
         let partial = |(at, accumulator): (usize, &Accumulator)| match accumulator {
+            _ if self.panes.is_some() => None,
             _ if self.count > self.events.ring.len() as u64 => Some(accumulator.save(at)),
             Accumulator::Series(series) => {
                 Some(Partial { aggregate: at as u32, folded: series.folded() as u64, ..Partial::default() })
@@ -28,7 +29,19 @@ impl WindowState {
         let spells = self.spells.iter().filter(|(_, spells)| spells.end().is_some());
         let spells =
             spells.map(|(at, it)| Partial { aggregate: *at as u32, sum: encode(it), ..Partial::default() }).collect();
-        Window { count, latest, seen_until, episode, since, partials, heap_bytes: heap_bytes as u64, spells }
+        let (panes, has_open_pane) = self.panes.as_ref().map(|panes| panes.save()).unwrap_or_default();
+        Window {
+            count,
+            latest,
+            seen_until,
+            episode,
+            since,
+            partials,
+            heap_bytes: heap_bytes as u64,
+            spells,
+            panes,
+            has_open_pane,
+        }
     }
 
     pub fn restore(
@@ -40,8 +53,22 @@ impl WindowState {
     ) -> Option<WindowState> {
         let (mut window, aggregates) = (WindowState::default(), &compiled.rule.aggregates);
         let partials = stored.partials.iter().filter_map(|it| Some((numbering.aggregate(it.aggregate)?, it)));
-        for event in events {
-            window.add(compiled, keeps_each(compiled, windowing), &event.as_event());
+        let (period, has_all) = (panes::period(compiled, windowing), stored.count <= events.len() as u64);
+        // A new version of the rule may have more aggregates. It then gets a window only with all its events.
+        let has_panes = period.is_some() && (0..aggregates.len()).all(|at| numbering.stored_aggregate(at).is_some());
+        (has_panes || has_all || stored.panes.is_empty()).then_some(())?;
+        for (number, event) in events.iter().enumerate() {
+            if let Some(pane) = stored.panes.get(number).filter(|_| has_panes) {
+                window.restore_pane(
+                    compiled,
+                    &event.as_event(),
+                    pane,
+                    stored.has_open_pane && number + 1 == events.len(),
+                    numbering,
+                )?;
+                continue;
+            }
+            window.add(compiled, keeps_each(compiled, windowing), period.filter(|_| has_all), &event.as_event());
             for (at, partial) in partials.clone() {
                 if let Accumulator::Series(series) = &mut window.accumulators[at]
                     && series.folded() == 0
@@ -67,7 +94,10 @@ impl WindowState {
             _ => Episode::None,
         };
         let Window { count, latest, seen_until, heap_bytes, .. } = *stored;
-        let collected = window.accumulators.iter().map(Accumulator::len).sum::<usize>().cast_signed();
+        let collected = match window.panes {
+            Some(_) => window.collected,
+            None => window.accumulators.iter().map(Accumulator::len).sum::<usize>().cast_signed(),
+        };
         Some(WindowState { count, latest, seen_until, episode, collected, heap_bytes: heap_bytes as usize, ..window })
     }
 }

@@ -2,6 +2,7 @@
 
 mod additions;
 mod conditions;
+mod crowded;
 mod plain;
 mod rules;
 
@@ -65,12 +66,17 @@ impl Case {
     pub fn new(seed: u64) -> Case {
         let rng = &mut Rng::with_seed(seed);
         let is_long = seed.is_multiple_of(12);
-        let length = if is_long { rng.usize(100..400) } else { rng.usize(10..45) };
+        let is_crowded = seed % 11 == 6 && !is_long;
+        let length = if is_long { rng.usize(100..400) } else { rng.usize(10..45) * if is_crowded { 3 } else { 1 } };
         let (in_rules, in_records) = pick(rng, &ALPHABETS);
-        let rules = if seed % 7 == 3 { plain::rules(rng, in_rules) } else { rules::rules(rng, in_rules, is_long) };
+        let rules = match seed % 7 {
+            _ if is_crowded => crowded::rules(rng, in_rules),
+            3 => plain::rules(rng, in_rules),
+            _ => rules::rules(rng, in_rules, is_long),
+        };
         let timeline = timeline(rng, in_records, length);
         let ending = pick(rng, &[Ending::Finish, Ending::Drain]);
-        Case { rules: if seed % 5 == 4 { additions::add(rng, rules) } else { rules }, timeline, ending }
+        Case { rules: if seed % 5 == 4 && !is_crowded { additions::add(rng, rules) } else { rules }, timeline, ending }
     }
 
     pub fn plan(&self) -> Plan {

@@ -55,6 +55,7 @@ impl Detector for Watch<'_> {
         if fitting.meets(rule.until) {
             found.extend(self.end_episode());
             (self.events, self.past, self.last_seen) = (Vec::new(), Vec::new(), None);
+            self.measure(now, now);
         }
         if rule.until.covers(fitting) {
             return found;
