@@ -313,7 +313,12 @@ impl ColumnBuilder {
             ColumnBuilder::Bool(builder) => Column::Bool(builder.finish()),
             ColumnBuilder::Whole(builder, kind) => Column::Whole(builder.finish(), *kind),
             ColumnBuilder::Float(builder) => Column::Float(builder.finish()),
-            ColumnBuilder::Text(builder) => Column::Text(builder.finish()),
+            ColumnBuilder::Text(builder) => {
+                // The next batch is mostly alike, and to grow would copy its texts again and again.
+                let (rows, bytes) = (builder.offsets_slice().len(), builder.values_slice().len());
+                let next = LargeStringBuilder::with_capacity(rows + rows / 8, bytes + bytes / 8);
+                Column::Text(std::mem::replace(builder, next).finish())
+            }
             ColumnBuilder::Other(values) => Column::Other(std::mem::take(values)),
         }
     }

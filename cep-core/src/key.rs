@@ -155,7 +155,7 @@ impl<'k> KeyRef<'k> {
 
     #[inline(always)]
     pub fn is(&self, key: &OwnedKey) -> bool {
-        self.packed == key.packed && key.parts.as_ref().is_none_or(|parts| parts[..] == *self.parts)
+        self.packed == key.packed && key.parts.as_ref().is_none_or(|parts| are_equal(parts, self.parts))
     }
 
     #[inline]
@@ -173,6 +173,12 @@ impl<'k> KeyRef<'k> {
             parts: (self.packed == Packed::UNPACKED).then(|| Box::new(self.parts.iter().cloned().collect())),
         }
     }
+}
+
+/// Apart, so that the search for a packed key stays small enough to be inlined.
+#[inline(never)]
+fn are_equal(one: &Key, other: &[Value]) -> bool {
+    one[..] == *other
 }
 
 /// A key as an operator holds it.

@@ -164,7 +164,7 @@ impl Place {
     }
 
     /// After all events before this time.
-    pub(crate) fn last_before(time: Nanos) -> Place {
+    pub fn last_before(time: Nanos) -> Place {
         Place { time: time.saturating_sub(1), source: u32::MAX, ordinal: 0, lineage: None }
     }
 

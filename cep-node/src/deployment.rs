@@ -177,12 +177,17 @@ impl Deployment {
             network.tree.sites[node].parent.map(|parent| network.tree.sites[parent].name.clone())
         };
         for (node, site) in new.tree.sites.iter().enumerate() {
-            if old.tree.find(&site.name).map_or(site.parent.is_none(), |was| parent(old, was) != parent(new, node)) {
-                return Err(loader.refusal(&format!(
-                    "nodes.{}: a node keeps its `parent`, and the root stays the root; let it leave, and join again",
-                    site.name
-                )));
-            }
+            let (was, is) = (old.tree.find(&site.name), parent(new, node));
+            let was_its_child =
+                |name: &String| old.tree.find(name).is_some_and(|it| was.is_some() && old.tree.sites[it].parent == was);
+            let fault = match was.map(|was| parent(old, was)) {
+                earlier if is.is_none() != (earlier == Some(None)) => "the root stays the root",
+                _ if is.as_ref().is_some_and(was_its_child) => {
+                    "a node cannot trade places with its parent in one change; give the lower one another `parent` first"
+                }
+                _ => continue,
+            };
+            return Err(loader.refusal(&format!("nodes.{}: {fault}", site.name)));
         }
         Ok(next)
     }

@@ -36,6 +36,10 @@ pub enum Command {
     Move(steer::MoveArguments),
     /// Go on without a node that is gone for good
     Retire(steer::RetireArguments),
+    /// Take back a node, the root too, whose store is new or an old copy
+    Replace(steer::ReplaceArguments),
+    /// Copy all that a running service or node has stored
+    Backup(steer::BackupArguments),
 }
 
 pub fn run(command: &Command) -> Result<bool, Failure> {
@@ -50,6 +54,8 @@ pub fn run(command: &Command) -> Result<bool, Failure> {
         Command::Resume(arguments) => steer::pause(arguments, "resume"),
         Command::Resend(arguments) => steer::resend(arguments),
         Command::Move(arguments) => steer::send(arguments),
+        Command::Replace(arguments) => steer::replace(arguments),
+        Command::Backup(arguments) => steer::back_up(arguments),
         Command::Retire(arguments) => steer::retire(arguments),
     }
 }

@@ -124,11 +124,11 @@ pub fn show(status: &Status, only: Option<&str>) -> io::Result<()> {
         }),
     )?;
     table(
-        ["node", "state", "waiting events", "max_state"],
+        ["node", "generation", "state", "waiting events", "max_state"],
         status.nodes.iter().filter(|node| node.reachable).map(|node| {
             let [state, waiting, most] =
                 [node.state_bytes, node.waiting_bytes, node.max_state].map(|bytes| size(bytes as f64));
-            [node.name.clone(), state, waiting, most]
+            [node.name.clone(), node.generation.to_string(), state, waiting, most]
         }),
     )?;
     show_network(status)?;

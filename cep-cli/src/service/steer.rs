@@ -1,6 +1,7 @@
-//! `cep pause`, `resume`, `resend`, `move` and `retire`.
+//! `cep reload`, `pause`, `resume`, `resend`, `move`, `retire`, `replace` and `backup`.
 
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use cep_dist::service::status::{NodeStatus, Outcome, Reloaded, RuleChange, Status};
@@ -21,6 +22,9 @@ pub struct ReloadArguments {
     /// Say what each rule would keep, and change nothing
     #[arg(long)]
     dry_run: bool,
+    /// Take the files even if they undo what was changed at another node
+    #[arg(long)]
+    force: bool,
 }
 
 #[derive(clap::Args)]
@@ -79,6 +83,25 @@ pub struct RetireArguments {
     gone: String,
 }
 
+#[derive(clap::Args)]
+#[command(after_help = "Start the node first, and run this on its machine.")]
+pub struct ReplaceArguments {
+    /// The network's config, or the node's URL, whose token is then in $CEP_TOKEN
+    #[arg(value_name = "CONFIG")]
+    service: PathBuf,
+    /// The node
+    node: String,
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "To restore it, unpack it into an empty `state` folder.")]
+pub struct BackupArguments {
+    #[command(flatten)]
+    target: Target,
+    /// The tar archive to write
+    file: PathBuf,
+}
+
 fn say(line: impl std::fmt::Display) -> io::Result<()> {
     writeln!(io::stdout(), "{}", harmless(&line.to_string()))
 }
@@ -114,7 +137,7 @@ fn told(outcome: &Outcome) -> Result<bool, Failure> {
             say(format!("The change is stored, and waits for {}. `cep retire` gives up on a node.", named(waits_for)))?
         }
         Outcome::Changed(change) => {
-            let lists = [("updated", &change.started), ("removed", &change.removed)]
+            let lists = [("updated", &change.started), ("removed", &change.removed), ("rebuilt", &change.rebuilt)]
                 .into_iter()
                 .filter(|(_, names)| !names.is_empty());
             let more: String = lists.map(|(verb, names)| format!("; {verb} {}", named(names))).collect();
@@ -130,12 +153,10 @@ fn told(outcome: &Outcome) -> Result<bool, Failure> {
     Ok(!matches!(outcome, Outcome::Pending { .. }))
 }
 
-pub fn reload_or_plan(ReloadArguments { target, dry_run }: &ReloadArguments) -> Result<bool, Failure> {
-    if !dry_run {
-        return reload(&target.connect()?);
-    }
-    let reloaded = target.connect()?.post(&["reload", "plan"], "")?;
-    say("This is a dry run, which changes nothing.")?;
+pub fn reload_or_plan(ReloadArguments { target, dry_run, force }: &ReloadArguments) -> Result<bool, Failure> {
+    let path: &[_] = if *dry_run { &["reload", "plan"] } else { &["reload"] };
+    let reloaded = target.connect()?.post(path, &serde_json::json!({ "force": force }).to_string())?;
+    dry_run.then(|| say("This is a dry run, which changes nothing.")).transpose()?;
     tell_reloaded(reloaded)
 }
 
@@ -143,8 +164,13 @@ pub fn reload(remote: &Remote) -> Result<bool, Failure> {
     tell_reloaded(remote.post(&["reload"], "")?)
 }
 
-fn tell_reloaded(Reloaded { outcome, needs_restart }: Reloaded) -> Result<bool, Failure> {
+fn tell_reloaded(Reloaded { outcome, needs_restart, difference }: Reloaded) -> Result<bool, Failure> {
     let is_in_force = told(&outcome)?;
+    let lists = [("Adds", &difference.adds), ("Changes", &difference.changes), ("Removes", &difference.removes)];
+    lists
+        .iter()
+        .filter(|(_, names)| !names.is_empty())
+        .try_for_each(|(verb, names)| say(format!("{verb} `{}`.", names.join("`, `"))))?;
     if !needs_restart.is_empty() {
         say(format!("{} will change only when the process starts again.", named(&needs_restart)))?;
     }
@@ -176,6 +202,20 @@ pub fn resend(ResendArguments { target, sink, list, discard }: &ResendArguments)
 
 pub fn retire(RetireArguments { target, gone }: &RetireArguments) -> Result<bool, Failure> {
     told(&target.connect()?.post(&["nodes", gone, "retire"], "")?)
+}
+
+pub fn replace(ReplaceArguments { service, node }: &ReplaceArguments) -> Result<bool, Failure> {
+    told(&Remote::connect(service, Some(node))?.post(&["nodes", node, "replace"], "")?)
+}
+
+pub fn back_up(BackupArguments { target, file }: &BackupArguments) -> Result<bool, Failure> {
+    let failed = |cause: io::Error| Failure::usage(format!("cannot write {}: {cause}", file.display()));
+    let remote = target.connect()?;
+    // An earlier backup stays until this one is whole.
+    let mut new = tempfile::NamedTempFile::new_in(std::path::absolute(file)?.with_file_name("")).map_err(failed)?;
+    remote.runtime.block_on(remote.client.backup(|bytes| new.write_all(bytes)))?;
+    new.as_file().sync_all().and_then(|()| Ok(new.persist(file)?)).map_err(failed)?;
+    Ok(true)
 }
 
 /// The status once it `is_done`, unless that takes too long.

@@ -27,6 +27,25 @@ fn with_a_token_only_health_is_told_to_strangers() {
 }
 
 #[test]
+fn a_token_can_be_limited_to_sending_reading_or_steering() {
+    let (folder, rights) = (Folder::with_rules(ORDERS), ["send", "read", "steer"]);
+    let tokens = rights
+        .map(|right| (folder.file(right, format!("may-{right}")), format!("tokens.{right}.file = \"{right}\"\n")).1);
+    let service = folder.file("c.toml", tokens.concat() + &config("")).serve();
+    let codes = |method, path| {
+        let body = order("Order", 1, second(0));
+        rights.map(|it| {
+            service.ask(method, path, &[("Authorization", &format!("Bearer may-{it}"))], body.as_bytes()).unwrap().0
+        })
+    };
+    assert_eq!(codes("POST", "/v1/sources/web"), [200, 403, 403]);
+    assert_eq!([codes("GET", "/"), codes("GET", "/metrics"), codes("GET", "/v1/matches")], [[403, 200, 200]; 3]);
+    assert_eq!([codes("POST", "/v1/reload"), codes("POST", "/v1/rules/Paid/resume")], [[403, 403, 200]; 2]);
+    assert_eq!(service.ask("GET", "/v1/backup", &[("Authorization", "Bearer may-read")], b"").unwrap().0, 403);
+    assert_eq!((service.text("/v1/status").0, folder.cep("pause c.toml Paid").code), (401, 0));
+}
+
+#[test]
 fn an_address_beyond_loopback_needs_a_token_from_outside_the_config() {
     let folder = Folder::with_rules(ORDERS);
     let refusal = |text: String| folder.file("c.toml", text).cep("serve c.toml").err;

@@ -102,6 +102,13 @@ impl Cluster {
         self.write_config();
     }
 
+    /// Its link then has no proxy.
+    pub fn set_parent(&mut self, name: &str, parent: &str) {
+        let written = &mut self.site(name).written;
+        written.replace_range(written.find("parent = ").unwrap().., &format!("parent = \"{parent}\"\n"));
+        self.write_config();
+    }
+
     pub fn write_config(&self) {
         let nodes: String = self.sites.values().map(|site| site.written.as_str()).collect();
         self.folder.file(

@@ -28,5 +28,6 @@ mod packs;
 mod recovery;
 mod refusals;
 mod released;
+mod replacing;
 mod senders;
 mod tools;

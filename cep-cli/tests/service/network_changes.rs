@@ -21,7 +21,10 @@ fn a_change_at_any_node_reaches_all_even_if_one_is_cut_off_for_a_while() {
     cluster.folder.file("rules.cep", format!("{new}{}", ORDERS.replace("Order { ts", "Order { note: string, ts")));
     cluster.set_wire("shop", Wire::Cut);
     pause(200);
-    assert_eq!(cluster.at("hub").post("/v1/reload", ""), (202, json!({ "outcome": "pending", "waits_for": ["shop"] })));
+    assert_eq!(
+        cluster.at("hub").post("/v1/reload", ""),
+        (202, json!({ "outcome": "pending", "waits_for": ["shop"], "changes": ["Order"] }))
+    );
     cluster.set_wire("shop", Wire::Whole);
     until("the change has come", || Some(()).filter(|()| cluster.status("shop")["generation"] == 2));
     let third = json!({ "type": "Order", "ts": second(11), "id": 3, "note": "n" });
@@ -38,7 +41,7 @@ fn a_change_at_any_node_reaches_all_even_if_one_is_cut_off_for_a_while() {
     cluster.folder.file("rules.cep", ORDERS);
     assert_eq!(
         cluster.cep("reload c.toml --node shop"),
-        "Generation 3: kept 1 rule; removed `New`.\n`New` ends, and resolves its open episodes.\n"
+        "Generation 3: kept 1 rule; removed `New`.\n`New` ends, and resolves its open episodes.\nChanges `Order`.\n"
     );
     cluster.cep("pause c.toml Paid --node shop");
     until("the pause has come", || {
@@ -82,13 +85,19 @@ fn nodes_and_sources_join_and_leave_and_take_no_state_with_them() {
     cluster.rest += &source("bank", "");
     cluster.write_config();
     cluster.revive("bank");
-    assert_eq!(cluster.cep("reload c.toml --node hub"), "Generation 2: kept 1 rule.\n");
+    assert_eq!(
+        cluster.cep("reload c.toml --node hub"),
+        "Generation 2: kept 1 rule.\nAdds `nodes.bank`, `sources.bank`.\n"
+    );
     cluster.await_health("bank");
 
     let shop = cluster.sites.remove("shop").unwrap();
     cluster.rest = source("bank", "") + &sink("hub", "");
     cluster.write_config();
-    assert_eq!(cluster.cep("reload c.toml --node bank"), "Generation 3: kept 1 rule.\n");
+    assert_eq!(
+        cluster.cep("reload c.toml --node bank"),
+        "Generation 3: kept 1 rule.\nRemoves `nodes.shop`, `sources.shop`.\n"
+    );
     until("it has left", || shop.server.text("/healthz").1.find("this node has left the network"));
     shop.node.unwrap().stop();
     cluster.at("bank").send(
@@ -142,7 +151,10 @@ fn a_change_reaches_and_leaves_nodes_whose_backlog_is_full() {
         until("it is full", || Some(()).filter(|()| cluster.status(full)["sinks"][0]["waiting"] == 500));
         cluster.rest = source("shop", "") + &sink(full, "");
         cluster.write_config();
-        assert_eq!(cluster.cep(&format!("reload c.toml --node {asked}")), "Generation 3: kept 1 rule.\n");
+        assert_eq!(
+            cluster.cep(&format!("reload c.toml --node {asked}")),
+            format!("Generation 3: kept 1 rule.\nChanges `sinks.{full}`.\n")
+        );
         assert_eq!(
             cluster.folder.rows(&format!("{full}.jsonl"), 500),
             (0..500).map(|id| json!([id])).collect::<Value>()

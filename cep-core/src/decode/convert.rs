@@ -97,6 +97,7 @@ impl Converter {
             (Type::Time, TimeLayout::Unit(unit)) => {
                 number::scaled(&number()?, *unit).map(Value::Time).ok_or(OUT_OF_RANGE)
             }
+            (Type::Time, TimeLayout::Detect) if text.contains(':') => self.times.detect(text).map(Value::Time),
             // Thousands are not set apart in a count since the epoch, and `31.01.2025` is no number.
             (Type::Time, TimeLayout::Detect) => match text.replacen(',', ".", 1).parse::<f64>() {
                 Ok(count) if count.is_finite() => {

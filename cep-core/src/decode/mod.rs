@@ -445,6 +445,7 @@ impl Decoder {
                     (Raw::Missing, _, ColumnBuilder::Constant(_))
                     | (Raw::Text(_), Type::String, ColumnBuilder::Constant(_))
                     | (Raw::Int(_), Type::Int, ColumnBuilder::Constant(_)) => {}
+                    (Raw::Int(_), Type::String, ColumnBuilder::Constant(_)) => decoded.has_disguised = true,
                     (_, Type::Time, column) if slot.is_none() || slot == time_slot => match column {
                         ColumnBuilder::Constant(_) => {}
                         column => column.push(Value::Time(time)),

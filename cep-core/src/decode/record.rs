@@ -144,6 +144,9 @@ impl<'a> Record<'a> {
         if let Some(below) = &target.below {
             paths::fill(self, below, &value);
         }
+        if let ([(slot, rank)], false) = (&target.ranked[..], target.takes_objects()) {
+            return self.offer(*slot, *rank, value);
+        }
         target.ranked.iter().for_each(|&(slot, rank)| self.offer(slot, rank, value.clone()));
         for &slot in &target.alike {
             if matches!(self.slots[slot], Raw::Missing) {

@@ -150,6 +150,11 @@ impl Shard {
         (cut_over.at, cut_over.is_first) = ((&self.position).into(), has_episodes);
     }
 
+    /// Whether no other version came before it.
+    pub fn is_first_version(&self) -> bool {
+        self.cut_over.as_ref().is_none_or(|cut_over| cut_over.is_first)
+    }
+
     /// Whether it has yet to come to its cut-over.
     pub fn is_priming(&self) -> bool {
         self.cut_over.as_ref().is_some_and(|cut_over| cut_over.memory.is_some())

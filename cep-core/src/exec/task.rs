@@ -151,6 +151,11 @@ impl Task {
         for hit in hits.iter().filter(|hit| is_own(hit)) {
             self.deliver(place, hit, values);
         }
+        self.conclude_if_due(place, id, sink);
+    }
+
+    #[inline(always)]
+    fn conclude_if_due(&mut self, place: &Place, id: Option<u64>, sink: &mut Sink) {
         if !self.findings.matches.is_empty() || self.state_bytes > self.max_state {
             self.conclude(place, id, sink);
         }
@@ -164,13 +169,63 @@ impl Task {
             .iter()
             .rfind(|event| !event.hits.is_empty())
             .map_or(0, |last| last.hits.end as usize);
-        for (at, place, own) in slice.events() {
-            if self.state_bytes > CACHED_BYTES && events[at].hits.start as usize >= fetched {
-                fetched = end.min(events[at].hits.start as usize + FETCHED_AT_ONCE);
-                self.fetch(&hits[(events[at].hits.start as usize).min(fetched)..fetched], values);
+        let mut at = slice.events.start;
+        while at < slice.events.end {
+            let (first, mut until) = (events[at].hits.start as usize, slice.events.end);
+            if self.state_bytes > CACHED_BYTES && !events[at].hits.is_empty() {
+                if first >= fetched {
+                    fetched = end.min(first + FETCHED_AT_ONCE);
+                    self.fetch(&hits[first..fetched], values);
+                }
+                until = until.min(at + fetched - first);
             }
-            self.event((&place, None), own, values, |_| true, sink);
+            let next = self.take_run(slice, at..until);
+            if next > at {
+                at = next;
+                self.conclude_if_due(&slice.place(at - 1), None, sink);
+                continue;
+            }
+            let own = slice.routed.hits_of(&events[at]);
+            if !own.is_empty() {
+                self.event((&slice.place(at), None), own, values, |_| true, sink);
+            }
+            at += 1;
         }
+    }
+
+    /// Gives one rule the first of some events, for as long as they concern no other and nothing else is due. Returns
+    /// the number of the next.
+    #[inline(never)]
+    fn take_run(&mut self, slice: &Slice, Range { start, end }: Range<usize>) -> usize {
+        let Routed { events, values, .. } = &*slice.routed;
+        let rule =
+            match (slice.routed.hits_of(&events[start]), events.get(start + 1).map(|it| slice.routed.hits_of(it))) {
+                ([hit], Some([next])) if hit.rule == next.rule => hit.rule,
+                _ => return start,
+            };
+        if events[start].time <= self.blind.1 || self.tracer.is_some() {
+            return start;
+        }
+        let others = self.state_bytes - self.operators[(rule - self.first) as usize].bytes;
+        let room = self.max_state.saturating_sub(others);
+        self.operate(rule, |operator, context| {
+            for (at, event) in (start..).zip(&events[start..end]) {
+                let is_clear = context.timers.peek().is_none_or(|timer| timer.0.0 > event.time);
+                let hit = match slice.routed.hits_of(event) {
+                    [hit] if hit.rule == rule && is_clear => hit,
+                    _ => return at,
+                };
+                context.now = event.time;
+                let found = operator.find(&hit.key(values));
+                if found.is_some() || hit.may_begin {
+                    operator.event_at(context, found, || hit.key(values), &hit.event(&slice.place(at), values));
+                    if !context.findings.matches.is_empty() || operator.bytes > room || operator.given_up.is_some() {
+                        return at + 1;
+                    }
+                }
+            }
+            end
+        })
     }
 
     /// Reads the keys of the next hits level by level. The processor then waits for the memory of many at once, and not for
@@ -230,10 +285,9 @@ impl Task {
         let Task { program, operators, timers, findings, now, .. } = self;
         let (at, operator) = ((rule - self.first) as usize, &mut operators[(rule - self.first) as usize]);
         self.state_bytes -= operator.bytes;
-        let result = work(
-            operator,
-            &mut OperatorContext { program, rule, now: *now, ended_at: self.ended_at, timers, findings },
-        );
+        let mut context = OperatorContext { program, rule, now: *now, ended_at: self.ended_at, timers, findings };
+        let result = work(operator, &mut context);
+        *now = context.now;
         self.state_bytes += operator.bytes;
         self.is_busy[at] = operator.bytes > 0;
         if operator.given_up.is_some() {

@@ -1,7 +1,7 @@
 //! The texts without which a condition cannot hold.
 
 use cep_lang::Value;
-use cep_lang::plan::{Comparison, Expr, Function};
+use cep_lang::plan::{Comparison, Expr, Function, fold};
 use regex_syntax::hir::{Class, Hir, HirKind};
 use smallvec::SmallVec;
 
@@ -80,15 +80,12 @@ fn clause(expr: &Expr, wanted: bool) -> Option<Clause<'_>> {
     }
 }
 
-/// The only characters beyond ASCII that are a case of one of its letters.
-const LOOKALIKES: [(char, &str); 2] = [('\u{17f}', "s"), ('\u{212a}', "k")];
-
 /// Text in which a search that knows only ASCII's cases finds all that Unicode's would.
 #[inline]
 pub fn folded(text: &str) -> std::borrow::Cow<'_, str> {
     match text.is_ascii() {
         true => text.into(),
-        false => LOOKALIKES.iter().fold(text.to_owned(), |text, (odd, plain)| text.replace(*odd, plain)).into(),
+        false => text.chars().map(fold).collect(),
     }
 }
 
@@ -133,7 +130,7 @@ mod tests {
     fn a_regex_needs_its_longest_sure_text() {
         let needs = |regex| required_literals(&regex_syntax::parse(regex).unwrap()).map(|texts| texts.join("|"));
         assert_eq!(needs(r"\Aab.*(cde)+f?\z").as_deref(), Some("cde"));
-        assert_eq!(needs(r"(?i)x.Task\.é").as_deref(), Some("task."));
+        assert_eq!(needs(r"(?i)x.Task\.é").as_deref(), Some("task.é"));
         assert_eq!(needs(r"a(wget|curl -[sS])\d").as_deref(), Some("wget|curl -s"));
         assert_eq!([r"(abc)?\d", "abc|", r"abc|\w", "[ab]"].map(needs), [None, None, None, None]);
     }

@@ -1,5 +1,6 @@
 //! A config file as it is written.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
@@ -27,6 +28,8 @@ pub struct File {
     pub http: Option<String>,
     pub state: Option<PathBuf>,
     pub token: Option<Secret>,
+    #[serde(default)]
+    pub tokens: BTreeMap<Right, Secret>,
     pub tls: Option<Tls>,
     pub network_secret: Option<Secret>,
     pub max_state: Option<Size>,
@@ -34,6 +37,21 @@ pub struct File {
     pub max_history: Option<Size>,
     pub checkpoint: Option<Duration>,
     pub archive: Option<Archive>,
+}
+
+/// What a token can be limited to. To steer includes to read.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Right {
+    Steer,
+    Read,
+    Send,
+}
+
+impl Right {
+    pub fn name(self) -> &'static str {
+        ["steer", "read", "send"][self as usize]
+    }
 }
 
 #[derive(Deserialize)]

@@ -39,7 +39,7 @@ impl Client {
         });
         Client::trusting(
             &format!("{}://{address}", if local.tls.is_some() { "https" } else { "http" }),
-            local.token()?,
+            local.token_for_commands()?,
             own.flatten().collect(),
         )
     }
@@ -100,6 +100,15 @@ impl Client {
     /// Likewise.
     pub async fn post<T: DeserializeOwned>(&self, path: &[&str], body: String) -> Result<T, Error> {
         self.read(self.request(Method::POST, path, None, body).await?).await
+    }
+
+    /// Hands over a tar archive of the node's `state`, piece by piece.
+    pub async fn backup(&self, mut write: impl FnMut(&[u8]) -> std::io::Result<()>) -> Result<(), Error> {
+        let mut response = self.request(Method::GET, &["backup"], None, String::new()).await?;
+        while let Some(chunk) = response.chunk().await.map_err(|cause| self.unreachable(&cause))? {
+            write(&chunk).map_err(|cause| Error::State(format!("the backup cannot be written: {cause}")))?;
+        }
+        Ok(())
     }
 
     /// Has some declarations tried on live events. Once they compile, it gives the work of showing each line that comes.

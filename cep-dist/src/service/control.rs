@@ -6,21 +6,19 @@ use std::time::Duration;
 use bytes::Bytes;
 use cep_connect::telemetry::{self, Protocol};
 use cep_io::{Format, Records};
-use cep_lang::Nanos;
 use cep_node::Network;
 use cep_node::format::decode;
-use cep_node::format::frame::{Command, Mark, Names, Revision, Verb};
+use cep_node::format::frame::{Command, Verb};
 use cep_node::format::journal::{Block, Entry, SourceRecords};
 use cep_node::format::queue::Delivery;
 use cep_node::graph::Work;
 use cep_node::machine::Receipt;
 use tokio::sync::{Semaphore, oneshot};
 
-use super::driver::{Driver, HAS_LEFT, Handle, Pending, Reply};
+use super::driver::{Driver, Handle, Pending, Reply};
 use super::error::Error;
 use super::net::Broker;
-use super::setup::{Local, Setup, read_revision};
-use super::status::{Change, Outcome, Reloaded, SourceStatus};
+use super::setup::{Local, Setup};
 
 /// Of one batch, after any unpacking.
 pub const BATCH_BYTES: usize = 16 << 20;
@@ -29,7 +27,7 @@ const REFUSALS_SHOWN: usize = 100;
 /// A small body may unpack to a large batch, so only a few are cut at once.
 static CUTTING: Semaphore = Semaphore::const_new(4);
 /// How long a change is waited for before it is reported as pending, and a node's first setup before it refuses.
-const PATIENCE: Duration = Duration::from_secs(10);
+pub(super) const PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct Control {
@@ -58,7 +56,7 @@ impl Control {
         setup.ok_or_else(|| Error::Unavailable("this node has not heard from its parent yet".into()))
     }
 
-    async fn submit(&self, entry: Entry) -> Result<Receipt, Error> {
+    pub(super) async fn submit(&self, entry: Entry) -> Result<Receipt, Error> {
         let (reply, answer) = oneshot::channel();
         self.driver.submit(Pending::new(entry, Reply::Request(reply)));
         answer.await.map_err(|_| Error::stopped())?
@@ -121,93 +119,6 @@ impl Control {
         self.driver.ask(settle).await?
     }
 
-    pub async fn last_change(&self) -> Result<Change, Error> {
-        self.driver.worker.ask(|worker| worker.processor.state().change.clone()).await
-    }
-
-    /// Reads the config, the rules and the tables again.
-    pub async fn reload(&self) -> Result<Reloaded, Error> {
-        let (revision, needs_restart) = self.read_files().await?;
-        self.revise(revision, needs_restart).await
-    }
-
-    /// With the keys that only a new process takes up.
-    async fn read_files(&self) -> Result<(Revision, Vec<String>), Error> {
-        let local = Some(Arc::clone(&self.local)).filter(|_| self.has_files);
-        let local = local
-            .ok_or_else(|| Error::Invalid("this service is configured in code, and has no files to read".into()))?;
-        blocking(move || {
-            let (revision, now) = (
-                read_revision(local.config.path())?,
-                Local::read(local.config.path(), local.has_broker().then_some(&local.name)),
-            );
-            Ok((revision, now.map(|now| local.outdated_keys(&now)).unwrap_or_default()))
-        })
-        .await
-    }
-
-    /// What a reload would do just now.
-    pub async fn plan_reload(&self) -> Result<Reloaded, Error> {
-        let ((revision, needs_restart), setup) = (self.read_files().await?, self.setup().await?);
-        let Some(next) = self.judge(revision).await? else {
-            return Ok(Reloaded { outcome: Outcome::Unchanged, needs_restart });
-        };
-        let (status, now) = (self.status(None).await?, cep_io::now());
-        let before = |time: Nanos, seconds: f64| time.saturating_sub((seconds * 1e9) as Nanos);
-        let mark = |source: &SourceStatus| {
-            let watermark = before(now, source.lag_seconds? + source.lateness_seconds);
-            let whole_from = source.history_seconds.map_or(Nanos::MIN, |seconds| before(watermark, seconds));
-            let latest = (source.records > 0).then_some(watermark);
-            Some(Mark { source: source.name.clone(), watermark, whole_from, latest, ..Mark::default() })
-        };
-        let mut marks: Vec<_> = status.nodes.iter().flat_map(|node| &node.sources).filter_map(mark).collect();
-        next.deployment.cut_histories(&setup.deployment, &mut marks);
-        let change = blocking(move || Ok(next.network.change_from(&setup.network, &marks))).await?;
-        Ok(Reloaded {
-            outcome: Outcome::Changed(Change { generation: status.last_change.generation + 1, ..change }),
-            needs_restart,
-        })
-    }
-
-    pub async fn revise(&self, revision: Revision, needs_restart: Vec<String>) -> Result<Reloaded, Error> {
-        let (is_same, digest) = (self.judge(revision.clone()).await?.is_none(), revision.digest());
-        // Even the same is proposed, in place of any change that is pending.
-        self.submit(Entry::Revise(revision.into())).await?;
-        self.driver.ask(Driver::follow_connectors).await?;
-        if !needs_restart.is_empty() {
-            tracing::warn!(keys = needs_restart.join(", "), "these will change only when the process starts again");
-        }
-        let outcome = if is_same {
-            Outcome::Unchanged
-        } else {
-            self.await_change(|setup| setup.deployment.revision.digest() == digest, &[]).await?
-        };
-        Ok(Reloaded { outcome, needs_restart })
-    }
-
-    /// Fails if it cannot follow the setup in force, and otherwise gives the next, unless it is that one.
-    async fn judge(&self, revision: Revision) -> Result<Option<Setup>, Error> {
-        let (setup, local) = (self.setup().await?, Arc::clone(&self.local));
-        if !self.driver.worker.gauges().is_deployed {
-            return Err(Error::Unavailable(HAS_LEFT.into()));
-        }
-        blocking(move || {
-            let next = Setup::after(Some(&setup.deployment), &local, revision)?;
-            Ok(Some(next).filter(|next| next.deployment.revision != setup.deployment.revision))
-        })
-        .await
-    }
-
-    async fn await_change(&self, has_come: impl Fn(&Setup) -> bool, retired: &[String]) -> Result<Outcome, Error> {
-        let mut setups = self.driver.setup.clone();
-        let change = setups.wait_for(|setup| setup.as_deref().is_some_and(&has_come));
-        if tokio::time::timeout(PATIENCE, change).await.is_ok() {
-            return self.last_change().await.map(Outcome::Changed);
-        }
-        let silent = self.status(None).await?.nodes.into_iter().filter(|node| !node.reachable).map(|node| node.name);
-        Ok(Outcome::Pending { waits_for: silent.filter(|name| !retired.contains(name)).collect() })
-    }
-
     pub async fn pause(&self, rule: String, is_paused: bool) -> Result<(), Error> {
         self.setup().await?.rule(&rule)?;
         self.submit(Entry::Command(Command::new(Verb::PauseRule, rule, is_paused))).await.map(drop)
@@ -235,34 +146,9 @@ impl Control {
         }
         self.submit(Entry::Command(Command { to, ..Command::new(Verb::MoveUnit, unit, pins) })).await.map(drop)
     }
-
-    /// Goes on for good without a node and those below it.
-    pub async fn retire(&self, name: &str) -> Result<Outcome, Error> {
-        let setup = self.setup().await?;
-        let (network, node) = find_node(&setup, name)?;
-        let below = network.tree.sites.iter().enumerate().filter(|(other, _)| network.tree.is_under(*other, node));
-        let retired: Vec<_> = below.map(|(_, site)| site.name.clone()).collect();
-        let status = self.status(None).await?;
-        let is_heard = status
-            .nodes
-            .iter()
-            .filter(|above| !retired.contains(&above.name))
-            .flat_map(|above| &above.links)
-            .any(|link| link.peer == name && link.problem.is_none());
-        if node == network.tree.root || retired.contains(&self.local.name) {
-            return Err(Error::Invalid("the root cannot be retired, nor a node from itself or below".into()));
-        } else if is_heard && status.nodes.iter().any(|known| known.name == name && known.reachable) {
-            return Err(Error::Invalid(format!(
-                "`{name}` is running: take it out of the config and reload, which loses nothing"
-            )));
-        }
-        self.judge(Revision { retired: retired.clone(), ..setup.deployment.revision.clone() }).await?;
-        self.submit(Entry::Retire(Names { all: retired.clone() })).await?;
-        self.await_change(|setup| !setup.config.file.nodes.contains_key(name), &retired).await
-    }
 }
 
-fn find_node<'s>(setup: &'s Setup, name: &str) -> Result<(&'s Network, usize), Error> {
+pub(super) fn find_node<'s>(setup: &'s Setup, name: &str) -> Result<(&'s Network, usize), Error> {
     let network = Some(&*setup.network)
         .filter(|network| !network.terms.is_process)
         .ok_or_else(|| Error::Invalid("this service is one process, and has no nodes".into()))?;

@@ -1,9 +1,11 @@
 //! The host that runs rules for real: alone, or as one node of a network.
 //!
 //! The `driver` puts each batch of input into the `store`, and then gives it to the machine of `cep-node`, which runs
-//! a `setup`. Around them are connectors, the links of the `net`, and the `web` server, which has the `control`s.
+//! a `setup`. Around them are connectors, the links of the `net`, and the `web` server, which has the `control`s
+//! and asks for `changes`.
 
 mod builder;
+mod changes;
 mod client;
 mod control;
 mod driver;
@@ -29,7 +31,7 @@ pub use client::Client;
 use control::Control;
 use driver::Driver;
 pub use error::Error;
-use futures::{Stream, TryStreamExt};
+use futures::{FutureExt, Stream, TryStreamExt};
 pub use net::{Ports, check_version, write_config as write_broker_config};
 pub use setup::Local;
 use tokio::sync::broadcast::error::RecvError;
@@ -140,6 +142,7 @@ impl Service {
         if let Some(broker) = &control.broker {
             let driver = control.driver.clone();
             tasks.spawn(Arc::clone(broker).answer_questions(move |opened| driver.clone().report(opened)));
+            has_files.then(|| tasks.spawn(control.clone().follow_files().map(drop)));
         }
         let server =
             web::Server::start(&control, guard).inspect_err(|_| control.driver.tell(|driver| driver.is_over = true))?;
@@ -194,7 +197,7 @@ impl Service {
     /// # Errors
     /// [`Error::Config`], and then nothing has changed; [`Error::Unavailable`].
     pub async fn reload(&self) -> Result<Reload, Error> {
-        Ok(Reload::of(self.control.reload().await?))
+        Ok(Reload::of(self.control.reload(false).await?))
     }
 
     /// Likewise puts other settings in force.

@@ -173,6 +173,20 @@ pub struct Reloaded {
     /// The keys of the config that have changed, and that the node which was asked reads only when it starts.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub needs_restart: Vec<String>,
+    #[serde(flatten)]
+    pub difference: Difference,
+}
+
+/// What a reload does to the keys of the config, to tables and to declarations other than rules.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Difference {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub adds: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub changes: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub removes: Vec<String>,
 }
 
 /// The answer to a change of rules or nodes.

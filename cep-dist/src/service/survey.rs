@@ -14,6 +14,24 @@ use super::status::{NodeStatus, RuleStatus, Status};
 const BEHIND: f64 = 5.0;
 
 impl Control {
+    /// What each node says of itself, each after its parent.
+    pub async fn survey(&self, own: NodeStatus, opened: Option<&str>) -> Vec<NodeStatus> {
+        let setup = self.driver.setup.borrow().clone();
+        let Some((tree, broker)) = setup.as_ref().map(|setup| &setup.network.tree).zip(self.broker.as_ref()) else {
+            return vec![own];
+        };
+        let sites = || tree.downwards().iter().map(|&node| &tree.sites[node]);
+        let others =
+            broker.ask(sites().map(|site| site.name.as_str()).filter(|name| *name != own.name).collect(), opened);
+        let mut answers: HashMap<_, _> =
+            others.await.into_iter().chain([own]).map(|it| (it.name.clone(), it)).collect();
+        let answer = |site: &cep_node::Site| {
+            let (name, parent) = (site.name.clone(), site.parent.map(|parent| tree.sites[parent].name.clone()));
+            answers.remove(&site.name).unwrap_or(NodeStatus { name, parent, ..NodeStatus::default() })
+        };
+        sites().map(answer).collect()
+    }
+
     /// With some open keys of the rule `opened`.
     pub async fn status(&self, opened: Option<&str>) -> Result<Status, Error> {
         let own = self.driver.clone().report(opened.map(String::from)).await?;
@@ -21,21 +39,8 @@ impl Control {
         let mut status = Status { node: own.name.clone(), last_change, rules: own.rules.clone(), nodes: vec![own] };
         let Some(setup) = setup else { return Ok(status) };
         opened.map(|rule| setup.rule(rule)).transpose()?;
-        if let (network, Some(broker)) = (&setup.network, &self.broker) {
-            let sites = || network.tree.downwards().iter().map(|&node| &network.tree.sites[node]);
-            let others = broker
-                .ask(sites().map(|site| site.name.as_str()).filter(|name| *name != status.node).collect(), opened)
-                .await;
-            let mut answers: HashMap<_, _> =
-                others.into_iter().chain(status.nodes.pop()).map(|node| (node.name.clone(), node)).collect();
-            for site in sites() {
-                let parent = site.parent.map(|parent| network.tree.sites[parent].name.clone());
-                status.nodes.push(answers.remove(&site.name).unwrap_or(NodeStatus {
-                    name: site.name.clone(),
-                    parent,
-                    ..NodeStatus::default()
-                }));
-            }
+        if let Some(own) = status.nodes.pop() {
+            status.nodes = self.survey(own, opened).await;
         }
         let mut rules: HashMap<_, _> = status.rules.iter_mut().map(|rule| (rule.name.clone(), rule)).collect();
         for node in &mut status.nodes {

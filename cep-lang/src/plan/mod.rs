@@ -23,7 +23,7 @@ pub use nfa::{Edge, Nfa, State, Target};
 pub use rule::{Absence, Check, Condition, Each, Matching, Mode, Pattern, Rule, Shape, Step, Window, Windowing};
 pub use steps::StepSet;
 pub use table::{KeyedBy, Table};
-pub use wildcards::Wildcards;
+pub use wildcards::{Wildcards, fold};
 
 use crate::{Nanos, Text, Value, Warnings};
 

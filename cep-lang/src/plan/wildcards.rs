@@ -38,9 +38,12 @@ struct Search {
 }
 
 /// One character for all that are cases of each other, by Unicode's simple folding.
-fn fold(letter: char) -> char {
+pub fn fold(letter: char) -> char {
     fn only(mut letters: impl ExactSizeIterator<Item = char>) -> Option<char> {
         (letters.len() == 1).then(|| letters.next())?
+    }
+    if letter.is_ascii() {
+        return letter.to_ascii_lowercase();
     }
     // The capital of the dotless i belongs to the dotted one.
     let capital = only(letter.to_uppercase()).filter(|_| letter != '\u{131}').unwrap_or(letter);
@@ -133,12 +136,9 @@ impl Wildcards {
         Ok((regex + r")\z", Wildcards { patterns, inner, ignores_case, search: OnceLock::new() }))
     }
 
-    /// For each pattern, a text that all which fit it contain, or an empty one. Where case is ignored, that is ASCII.
+    /// For each pattern, a text that all which fit it contain, or an empty one. Where case is ignored, it is [`fold`]ed.
     pub fn needles(&self) -> Vec<&str> {
-        let parts = |at: usize| {
-            let parts = self.patterns[at].iter().flatten();
-            parts.flat_map(|part| part.split(|letter: char| self.ignores_case && !letter.is_ascii()))
-        };
+        let parts = |at: usize| self.patterns[at].iter().flatten().map(Text::as_str);
         if let [_] = self.patterns[..] {
             return vec![parts(0).max_by_key(|part| part.len()).unwrap_or_default()];
         }

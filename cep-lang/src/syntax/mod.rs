@@ -32,6 +32,14 @@ static DECLARATION: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(start).expect("the pattern is constant")
 });
 
+struct Declaration<'t> {
+    file: usize,
+    /// Where its spans count from.
+    offset: usize,
+    pair: Pair<'t>,
+    form: Form<'t>,
+}
+
 pub(crate) fn parse(files: &[SourceFile], diagnostics: &mut Diagnostics) -> ast::Program {
     let (mut program, mut declarations) = (ast::Program::default(), Vec::new());
     for (file, SourceFile { text, .. }) in files.iter().enumerate() {
@@ -39,8 +47,9 @@ pub(crate) fn parse(files: &[SourceFile], diagnostics: &mut Diagnostics) -> ast:
     }
     // A constant can be used anywhere, so all of them are read first.
     let (mut constants, mut spellings) = (Constants::new(), HashMap::new());
-    for (file, offset, pair) in declarations.extract_if(.., |(.., pair)| pair.as_rule() == Rule::const_) {
-        let spelled = spelling(&pair, &spellings);
+    let is_constant = |it: &mut Declaration| it.pair.as_rule() == Rule::const_;
+    for Declaration { file, offset, pair, form } in declarations.extract_if(.., is_constant) {
+        let spelled = form.spelling(&pair, &spellings);
         spellings.extend([spelled]);
         let (name, value) = Builder::new(file, offset, &constants, diagnostics).constant_declaration(pair);
         constants.insert(name.value.clone(), value.clone());
@@ -49,8 +58,8 @@ pub(crate) fn parse(files: &[SourceFile], diagnostics: &mut Diagnostics) -> ast:
     for name in program.broken.iter().filter(|name| naming::is_capitalised(name)) {
         constants.entry(name.clone()).or_default();
     }
-    for (file, offset, pair) in declarations {
-        let spelling = (pair.as_rule() == Rule::rule).then(|| spelling(&pair, &spellings));
+    for Declaration { file, offset, pair, form } in declarations {
+        let spelling = (pair.as_rule() == Rule::rule).then(|| form.spelling(&pair, &spellings));
         program.spellings.extend(spelling);
         Builder::new(file, offset, &constants, diagnostics).declaration(pair, &mut program);
     }
@@ -72,12 +81,11 @@ pub fn shallow_end(text: &str, from: usize) -> usize {
     found.map_or(text.len(), |token| from + token.start())
 }
 
-/// Adds each declaration to `declarations`, with its file and the offset that its spans count from.
 fn parse_file<'t>(
     file: usize,
     text: &'t str,
     program: &mut ast::Program,
-    declarations: &mut Vec<(usize, usize, Pair<'t>)>,
+    declarations: &mut Vec<Declaration<'t>>,
     diagnostics: &mut Diagnostics,
 ) {
     // The parser recurses at each bracket, so it is never shown one that is too deep.
@@ -86,9 +94,9 @@ fn parse_file<'t>(
         let rest = &text[offset..];
         let error = match Grammar::parse(Rule::next, &text[offset..end]).map(|mut pairs| pairs.next()) {
             Ok(Some(pair)) if pair.as_rule() != Rule::EOI => {
-                program.fingerprint = fingerprint(&pair, program.fingerprint);
-                let next = offset + pair.as_span().end();
-                declarations.push((file, std::mem::replace(&mut offset, next), pair));
+                let (form, next) = (Form::of(&pair), offset + pair.as_span().end());
+                program.fingerprint = form.fingerprint(program.fingerprint);
+                declarations.push(Declaration { file, offset: std::mem::replace(&mut offset, next), pair, form });
                 continue;
             }
             Ok(_) if end == text.len() => return,
@@ -119,23 +127,44 @@ fn declared_name(declaration: &str) -> Option<Text> {
     words.nth(1).map(|name| name.trim_matches('`').into())
 }
 
-/// A declaration's name, and a hash of it with the `constants` that it names.
-fn spelling(declaration: &Pair, constants: &HashMap<Text, u64>) -> (Text, u64) {
-    let words = || tokens(declaration.as_str()).map(|token| token.as_str().trim_matches('`'));
-    let named = words()
-        .filter_map(|word| constants.get(word))
-        .fold(0, |hash, more| xxh3_64_with_seed(&more.to_le_bytes(), hash));
-    (declared_name(declaration.as_str()).unwrap_or_default(), fingerprint(declaration, named))
+/// A declaration without its layout. That of a test is empty.
+#[derive(Default)]
+struct Form<'t> {
+    words: Vec<&'t str>,
+    /// How many children each node has. Most commas are optional, and those that matter, as in `{3,}`, show here.
+    shape: Vec<u32>,
 }
 
-/// Adds a declaration to a hash.
-fn fingerprint(declaration: &Pair, earlier: u64) -> u64 {
-    if declaration.as_rule() == Rule::test {
-        return earlier;
+impl<'t> Form<'t> {
+    fn of(declaration: &Pair<'t>) -> Form<'t> {
+        if declaration.as_rule() == Rule::test {
+            return Form::default();
+        }
+        // The nodes that are open, each as its place in the shape.
+        let (mut shape, mut open) = (Vec::<u32>::new(), Vec::<usize>::new());
+        for token in declaration.clone().into_inner().tokens() {
+            if let pest::Token::Start { .. } = token {
+                open.last().inspect(|&&parent| shape[parent] += 1);
+                open.push(shape.len());
+                shape.push(0);
+            } else {
+                open.pop();
+            }
+        }
+        let words = tokens(declaration.as_str()).map(|token| token.as_str()).filter(|&token| token != ",");
+        Form { words: words.collect(), shape }
     }
-    let words = tokens(declaration.as_str()).map(|token| token.as_str()).filter(|&token| token != ",");
-    let hash = words.fold(earlier, |hash, word| xxh3_64_with_seed(word.as_bytes(), hash));
-    // Most commas are optional. Those that matter, as in `{3,}`, show in the shape of the tree.
-    let shape = declaration.clone().into_inner().flatten().map(|node| node.into_inner().len() as u64);
-    shape.fold(hash, |hash, children| xxh3_64_with_seed(&children.to_le_bytes(), hash))
+
+    /// Its name, and a hash of it with the `constants` that it names.
+    fn spelling(&self, declaration: &Pair, constants: &HashMap<Text, u64>) -> (Text, u64) {
+        let named = self.words.iter().filter_map(|word| constants.get(word.trim_matches('`')));
+        let named = named.fold(0, |hash, more| xxh3_64_with_seed(&more.to_le_bytes(), hash));
+        (declared_name(declaration.as_str()).unwrap_or_default(), self.fingerprint(named))
+    }
+
+    /// Adds it to a hash.
+    fn fingerprint(&self, earlier: u64) -> u64 {
+        let hash = self.words.iter().fold(earlier, |hash, word| xxh3_64_with_seed(word.as_bytes(), hash));
+        self.shape.iter().fold(hash, |hash, &children| xxh3_64_with_seed(&u64::from(children).to_le_bytes(), hash))
+    }
 }

@@ -64,6 +64,12 @@ pub struct DurableState {
     /// By name, the sinks that were removed, each with the config that last had it.
     #[prost(btree_map = "string, string", tag = 13)]
     pub former_sinks: BTreeMap<String, String>,
+    /// When it was replaced, until the network has taken it back.
+    #[prost(sfixed64, optional, tag = 14)]
+    pub replaced: Option<Nanos>,
+    /// Meanwhile, whether it has yet to learn the deployment. One that it has made of its own files does not count.
+    #[prost(bool, tag = 15)]
+    pub is_blank: bool,
 }
 
 /// What has happened to a rule on this node.
@@ -106,11 +112,27 @@ pub struct Peer {
     /// Whether the neighbour has only to hear that it has left.
     #[prost(bool, tag = 8)]
     pub has_left: bool,
+    /// Whether an end has been replaced, so that no rows cross until the network has taken that back.
+    #[prost(bool, tag = 9)]
+    pub is_mending: bool,
+    /// The last two times that the neighbour has told for its sinks.
+    #[prost(sfixed64, repeated, tag = 10)]
+    pub delivered: Vec<Nanos>,
 }
 
 impl Peer {
-    /// The queue of the link to its parent, which a node has for as long as it has its state.
+    /// The queue of a node's first link to its parent.
     pub const UPLINK: &str = "uplink";
+
+    /// A link that begins at this epoch.
+    pub(crate) fn new(name: &str, is_parent: bool, epoch: Nanos) -> Peer {
+        let queue = format!("{} {name} {epoch}", if is_parent { Peer::UPLINK } else { "link" });
+        Peer { epoch, queue, ..Peer::default() }
+    }
+
+    pub fn is_parent(&self) -> bool {
+        self.queue.starts_with(Peer::UPLINK)
+    }
 }
 
 /// A move, as the status shows it.
@@ -378,6 +400,8 @@ pub struct Route {
     pub corrections: u64,
     #[prost(sint64, tag = 10)]
     pub advanced_at: Nanos,
+    #[prost(bytes, tag = 11)]
+    pub furthest: Vec<u8>,
 }
 
 /// What stays with the node when a shard moves.
@@ -495,6 +519,9 @@ pub struct State {
     /// The first and the last time of the waiting rows that may yield something, if there are any.
     #[prost(sfixed64, repeated, tag = 12)]
     pub urgent: Vec<Nanos>,
+    /// By the id of an input, the place up to which it had that when a node was replaced.
+    #[prost(btree_map = "fixed64, bytes", tag = 13)]
+    pub had: BTreeMap<u64, Vec<u8>>,
 }
 
 /// A chunk that waits at a shard.

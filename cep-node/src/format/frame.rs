@@ -8,7 +8,7 @@ use prost::Message as _;
 use serde::{Deserialize, Serialize};
 
 use super::VERSION;
-use super::checkpoint::States;
+use super::checkpoint::{Source, States};
 
 /// A frame is the version, and then some messages, each after its length.
 pub fn encode(messages: &[PeerMessage]) -> Vec<u8> {
@@ -31,7 +31,7 @@ pub struct PeerMessage {
     pub generation: u64,
     #[prost(
         oneof = "Message",
-        tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23"
+        tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26"
     )]
     pub message: Option<Message>,
 }
@@ -92,13 +92,21 @@ pub enum Message {
     Pong(Nanos),
     #[prost(message, tag = 23)]
     Delay(Delay),
+    /// A node has been replaced. It is on its way to the root, which calls the roll.
+    #[prost(message, tag = 24)]
+    Replaced(()),
+    #[prost(message, tag = 25)]
+    Briefing(Box<Briefing>),
+    /// The sender's sinks have had all their matches before this time.
+    #[prost(sfixed64, tag = 26)]
+    Delivered(Nanos),
 }
 
 impl Message {
     /// Whether it is part of a change of the deployment.
     pub fn reconfigures(&self) -> bool {
         use Message::*;
-        matches!(self, Propose(_) | Retire(_) | Barrier(_) | BarrierAck(_) | Commit(_))
+        matches!(self, Propose(_) | Retire(_) | Barrier(_) | BarrierAck(_) | Commit(_) | Replaced(_) | Briefing(_))
     }
 }
 
@@ -272,6 +280,9 @@ pub struct Position {
     /// How many of its rows were not in order.
     #[prost(uint64, tag = 6)]
     pub corrections: u64,
+    /// If it is after `last`, the place up to which the stream has come by other rows, or before a change.
+    #[prost(bytes, tag = 7)]
+    pub furthest: Vec<u8>,
 }
 
 /// The rate of a stream: see `forces::meter`.
@@ -556,6 +567,51 @@ pub struct BarrierAck {
     pub progress: Vec<Progress>,
     #[prost(message, repeated, tag = 8)]
     pub resolutions: Vec<Resolutions>,
+    /// The nodes that have been replaced, each with when that was.
+    #[prost(btree_map = "uint32, sfixed64", tag = 9)]
+    pub replaced: BTreeMap<u32, Nanos>,
+    /// For each of the shards, the least watermark of its inputs.
+    #[prost(sfixed64, repeated, tag = 10)]
+    pub settled: Vec<Nanos>,
+    /// Those that have yet to be primed.
+    #[prost(uint32, repeated, tag = 11)]
+    pub priming: Vec<u32>,
+    /// By replaced node, a time before which its sinks have delivered their matches.
+    #[prost(btree_map = "uint32, sfixed64", tag = 12)]
+    pub delivered: BTreeMap<u32, Nanos>,
+    /// The sources that the change takes from their nodes, without their histories.
+    #[prost(btree_map = "string, message", tag = 13)]
+    pub sources: BTreeMap<String, Source>,
+}
+
+/// The deployment in force, for a neighbour that may not have it.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Briefing {
+    /// It places no shard on that neighbour.
+    #[prost(message, required, tag = 1)]
+    pub commit: Commit,
+    /// The number of the last barrier.
+    #[prost(uint64, tag = 2)]
+    pub barrier: u64,
+}
+
+/// How a network goes on after some nodes were replaced: see `graph::mending`.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Mending {
+    /// Each with when that was.
+    #[prost(btree_map = "uint32, sfixed64", tag = 1)]
+    pub replaced: BTreeMap<u32, Nanos>,
+    /// The shards that begin anew. For a sink, it has a time before which all matches count as delivered.
+    #[prost(btree_map = "uint32, sfixed64", tag = 2)]
+    pub rebuilt: BTreeMap<u32, Nanos>,
+    /// The shards that take rows of the past, and those that make theirs again from their own history.
+    #[prost(uint32, repeated, tag = 3)]
+    pub taking: Vec<u32>,
+    #[prost(uint32, repeated, tag = 4)]
+    pub recalling: Vec<u32>,
+    /// The shards of rules whose input may lack events, each up to a time.
+    #[prost(btree_map = "uint32, sfixed64", tag = 5)]
+    pub unsure: BTreeMap<u32, Nanos>,
 }
 
 /// The root's word that the deployment has changed.
@@ -590,6 +646,14 @@ pub struct Commit {
     /// The pulls that join a rule which goes on, each with how far any shard has come.
     #[prost(message, repeated, tag = 12)]
     pub new_pulls: Vec<Progress>,
+    /// By stream, the time before which its readers have had all its rows.
+    #[prost(sfixed64, repeated, tag = 13)]
+    pub rested: Vec<Nanos>,
+    #[prost(message, optional, tag = 14)]
+    pub mending: Option<Mending>,
+    /// The sources that go to another node.
+    #[prost(btree_map = "string, message", tag = 15)]
+    pub sources: BTreeMap<String, Source>,
 }
 
 /// What the last change did.
@@ -617,6 +681,10 @@ pub struct Change {
     #[prost(message, repeated, tag = 7)]
     #[serde(default)]
     pub rules: Vec<RuleChange>,
+    /// If a node was replaced, the rules that had state on it, and have that again from the history.
+    #[prost(string, repeated, tag = 8)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rebuilt: Vec<String>,
 }
 
 /// How far a source has come.

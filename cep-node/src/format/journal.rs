@@ -34,7 +34,7 @@ pub struct LogBatch {
 /// An entry. It is empty if it is of a kind that this release does not know.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Slot {
-    #[prost(oneof = "Entry", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15")]
+    #[prost(oneof = "Entry", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17")]
     pub entry: Option<Entry>,
 }
 
@@ -78,6 +78,30 @@ pub enum Entry {
     CaughtUp(Tick),
     #[prost(message, tag = 15)]
     CpuTime(CpuTime),
+    /// This node has a new store or an old copy, and is to be taken back by its neighbours.
+    #[prost(message, tag = 16)]
+    Replace(Neighbours),
+    /// A neighbour has been replaced, and begins their link anew.
+    #[prost(message, tag = 17)]
+    Relink(Relink),
+}
+
+/// Those of a node, by name.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Neighbours {
+    #[prost(string, optional, tag = 1)]
+    pub parent: Option<String>,
+    #[prost(string, repeated, tag = 2)]
+    pub children: Vec<String>,
+}
+
+/// A neighbour, and the epoch of the new link to it.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Relink {
+    #[prost(string, tag = 1)]
+    pub peer: String,
+    #[prost(sfixed64, tag = 2)]
+    pub epoch: Nanos,
 }
 
 /// How the node's thread has spent its time lately, as its host measured it.

@@ -49,7 +49,17 @@ fn kept(from: &mut Reader) -> Option<(Checkpoint, Vec<Gap>)> {
     let peers = by_name(from, |from| {
         let (epoch, queue, frames_received, frames_sent, urgent_frames, bytes_received, bytes_sent, has_left) =
             from.get()?;
-        Some(Peer { epoch, queue, frames_received, frames_sent, urgent_frames, bytes_received, bytes_sent, has_left })
+        Some(Peer {
+            epoch,
+            queue,
+            frames_received,
+            frames_sent,
+            urgent_frames,
+            bytes_received,
+            bytes_sent,
+            has_left,
+            ..Default::default()
+        })
     })?;
     let (commands, gaps, matches) = (orders(from)?, from.list(gap)?, from.get()?);
     let moves = from.list(|from| {

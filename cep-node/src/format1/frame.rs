@@ -117,6 +117,7 @@ fn transfer(graph: &Graph, states: &mut StateReader, from: &mut Reader) -> Optio
             meter: meter(from)?,
             is_read: false,
             corrections: 0,
+            ..Default::default()
         })
     };
     let cargo = from.list(|from| {
@@ -164,6 +165,7 @@ fn commit(loader: &dyn Loader, old: Option<&Graph>, from: &mut Reader) -> Option
         resolutions: Vec::new(),
         orphans: estate(old, from)?,
         commands: orders(from)?,
+        ..Default::default()
     })
 }
 
@@ -202,7 +204,7 @@ fn mark(source: String, latest: Nanos) -> Mark {
 
 pub fn change(from: &mut Reader) -> Option<Change> {
     let (generation, kept, started, started_after, removed, lost) = from.get()?;
-    Some(Change { generation, kept, started, started_after, removed, lost, rules: Vec::new() })
+    Some(Change { generation, kept, started, started_after, removed, lost, rules: Vec::new(), ..Default::default() })
 }
 
 pub fn gap(from: &mut Reader) -> Option<Gap> {

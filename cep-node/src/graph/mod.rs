@@ -10,6 +10,7 @@ mod cutting;
 mod explain;
 mod ids;
 mod lineage;
+mod mending;
 mod network;
 mod placement;
 mod priming;

@@ -219,7 +219,7 @@ impl Network {
         all
     }
 
-    fn by_source<'m>(&self, marks: &'m [Mark]) -> BTreeMap<usize, &'m Mark> {
+    pub(super) fn by_source<'m>(&self, marks: &'m [Mark]) -> BTreeMap<usize, &'m Mark> {
         marks.iter().filter_map(|mark| Some((self.source(&mark.source)?, mark))).collect()
     }
 

@@ -15,15 +15,22 @@ use window::{Receiver, Sender};
 const UNTOLD_BYTES: usize = 4 * PIECE_BYTES;
 
 /// Why a packet is not taken.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
 #[allow(missing_docs, reason = "each has its message")]
 pub enum Mismatch {
     #[error("it runs a release that speaks another protocol")]
     Protocol,
-    #[error("one end is from an earlier network: retire the lower node, and let it join again with an empty `state`")]
+    #[error(
+        "one end is from another network: if its store is new, run `cep replace` there; if it was retired, let it join again with an empty `state`"
+    )]
     Epoch,
-    #[error("one end has lost its state: retire the lower node, and let it join again with an empty `state`")]
-    State,
+    #[error("its store is an old copy: run `cep replace` there")]
+    PeerForgot,
+    #[error("this node's store is new, or an old copy: run `cep replace` here")]
+    Forgot,
+    /// The host logs this as [`Entry::Relink`](crate::format::journal::Entry::Relink), and begins a link of this epoch.
+    #[error("it has been replaced")]
+    Replaced(Nanos),
 }
 
 /// What a packet has brought.
@@ -40,6 +47,10 @@ pub struct Arrival {
 pub struct Link {
     /// Unknown to a node that has not joined yet.
     epoch: Option<Nanos>,
+    /// Whether this node was replaced, and has the peer give up the link that they had.
+    pub is_anew: bool,
+    /// Whether the peer's last packet showed that it has forgotten frames.
+    refuses: bool,
     sender: Sender,
     receiver: Receiver,
     stored: u64,
@@ -59,6 +70,8 @@ impl Link {
         let (sender, receiver) = (Sender::new(first, turn), Receiver::new(stored));
         Link {
             epoch,
+            is_anew: false,
+            refuses: false,
             sender,
             receiver,
             stored,
@@ -83,15 +96,20 @@ impl Link {
 
     /// `made` is how many frames this node has ever made for the peer.
     pub fn receive(&mut self, now: Nanos, packet: Packet, made: u64) -> Result<Arrival, Mismatch> {
-        let Packet { epoch, progress, is_urgent, piece } = packet;
+        let Packet { epoch, progress, is_urgent, is_refusal, piece } = packet;
         let own = match epoch {
-            Epoch::Whole(epoch) => *self.epoch.get_or_insert(epoch),
-            Epoch::Digest(_) => self.epoch.ok_or(Mismatch::State)?,
+            Epoch::Anew(epoch) if Some(epoch) > self.epoch => return Err(Mismatch::Replaced(epoch)),
+            Epoch::Whole(epoch) | Epoch::Anew(epoch) => *self.epoch.get_or_insert(epoch),
+            Epoch::Digest(_) => self.epoch.ok_or(Mismatch::Forgot)?,
         };
         if !epoch.is(own) {
             return Err(Mismatch::Epoch);
-        } else if !(self.sender.first..=made).contains(&progress.stored) {
-            return Err(Mismatch::State);
+        }
+        self.refuses = progress.stored < self.sender.first;
+        if self.refuses || is_refusal || progress.stored > made {
+            // A packet that was only delayed looks the same, and an answer clears that up.
+            self.must_tell |= piece.is_some();
+            return Err(if self.refuses { Mismatch::PeerForgot } else { Mismatch::Forgot });
         }
         let acknowledged = self.sender.learn(progress);
         self.advanced = if acknowledged > 0 { Some(now) } else { self.advanced };
@@ -127,7 +145,12 @@ impl Link {
         self.untold = 0;
         Some(Packet {
             // A peer that has stored a frame has stored the epoch too.
-            epoch: if self.sender.first > 0 { Epoch::digest(epoch) } else { Epoch::Whole(epoch) },
+            epoch: match self.sender.first {
+                0 if self.is_anew => Epoch::Anew(epoch),
+                0 => Epoch::Whole(epoch),
+                _ => Epoch::digest(epoch),
+            },
+            is_refusal: self.refuses,
             progress: self.receiver.progress(self.stored),
             is_urgent: self.sender.first < urgent,
             piece,

@@ -17,6 +17,8 @@ const SHORT: u8 = 3;
 pub(super) enum Epoch {
     Whole(Nanos),
     Digest([u8; 2]),
+    /// From a node that was replaced. It ends any link of an earlier epoch.
+    Anew(Nanos),
 }
 
 impl Epoch {
@@ -25,7 +27,7 @@ impl Epoch {
     }
 
     pub fn is(self, epoch: Nanos) -> bool {
-        self == Epoch::Whole(epoch) || self == Epoch::digest(epoch)
+        [Epoch::Whole(epoch), Epoch::Anew(epoch), Epoch::digest(epoch)].contains(&self)
     }
 }
 
@@ -36,13 +38,21 @@ pub struct Packet {
     pub(super) progress: Progress,
     /// Whether its sender has [urgent frames](crate::format::checkpoint::Peer::urgent_frames) that are not stored.
     pub(super) is_urgent: bool,
+    /// Whether its sender has found that the receiver has forgotten frames.
+    pub(super) is_refusal: bool,
     pub(super) piece: Option<Piece>,
 }
 
 impl Packet {
     /// As it is sent.
     pub fn encode(&self) -> Vec<u8> {
-        if let Packet { epoch: Epoch::Digest(digest), progress, is_urgent: false, piece: Some(piece) } = self
+        if let Packet {
+            epoch: Epoch::Digest(digest),
+            progress,
+            is_urgent: false,
+            is_refusal: false,
+            piece: Some(piece),
+        } = self
             && let Piece { turn, at: Position { frame, offset: 0 }, is_last: true, bytes } = piece
             && *progress == Progress::at_rest(progress.stored)
         {
@@ -57,7 +67,13 @@ impl Packet {
             let ((digest, stored, turn, frame), rest): ((_, _, u8, _), _) = postcard::take_from_bytes(bytes).ok()?;
             let (at, bytes) = (Position { frame, offset: 0 }, Bytes::copy_from_slice(rest));
             let piece = Some(Piece { turn: turn.into(), at, is_last: true, bytes });
-            Some(Packet { epoch: Epoch::Digest(digest), progress: Progress::at_rest(stored), is_urgent: false, piece })
+            Some(Packet {
+                epoch: Epoch::Digest(digest),
+                progress: Progress::at_rest(stored),
+                is_urgent: false,
+                is_refusal: false,
+                piece,
+            })
         };
         match bytes {
             [LONG, rest @ ..] => decode(rest),
@@ -81,7 +97,7 @@ mod tests {
     fn a_frame_on_a_link_at_rest_takes_eight_more_bytes() {
         let piece = Piece { turn: 7, at: Position { frame: 9000, offset: 0 }, is_last: true, bytes: "frame".into() };
         let (epoch, progress) = (Epoch::digest(1 << 60), Progress::at_rest(8000));
-        let packet = Packet { epoch, progress, is_urgent: false, piece: Some(piece) };
+        let packet = Packet { epoch, progress, is_urgent: false, is_refusal: false, piece: Some(piece) };
         assert_eq!(packet.encode().len(), 8 + 5);
         for packet in [Packet { is_urgent: true, ..packet.clone() }, packet] {
             assert_eq!(Packet::decode(&packet.encode()).unwrap(), packet);

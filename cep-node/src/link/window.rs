@@ -24,7 +24,8 @@ pub struct Position {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Piece {
-    /// Changes whenever the sender goes back. A frame that a replay made anew may be spelled differently.
+    /// Its last byte changes whenever the sender goes back, and the others when it starts anew: a frame that a replay
+    /// has made may be spelled differently.
     pub turn: u32,
     pub at: Position,
     pub is_last: bool,
@@ -103,9 +104,11 @@ impl Sender {
             self.bytes_under_way -= size;
         }
         if missed == Some(self.turn as u8) || self.next.frame < self.first {
+            // Within a frame too, or a large one would never cross a link that loses a packet now and then.
             let frame = has.frame.clamp(self.first, self.first + self.frames.len() as u64);
-            (self.next, self.turn, self.bytes_under_way) =
-                (Position { frame, offset: 0 }, self.turn.wrapping_add(1), 0);
+            let is_within = self.frames.get((frame - self.first) as usize).is_some_and(|all| has.offset < all.len());
+            self.next = if frame == has.frame && is_within { has } else { Position { frame, offset: 0 } };
+            (self.turn, self.bytes_under_way) = (self.turn & !0xff | self.turn.wrapping_add(1) & 0xff, 0);
             self.under_way.clear();
         }
         count
@@ -115,9 +118,9 @@ impl Sender {
 #[derive(Default)]
 pub struct Receiver {
     frame: u64,
-    /// What has come of that frame, and in which turn.
+    /// What has come of that frame, and from which start of the sender.
     begun: Vec<u8>,
-    turn: u32,
+    start: u32,
     missed: Option<u8>,
 }
 
@@ -128,10 +131,12 @@ impl Receiver {
 
     /// Gives the frame that a piece completes. Fails if the piece was of no use, which its sender should hear.
     pub fn take(&mut self, Piece { turn, at, is_last, bytes }: Piece) -> Result<Option<Bytes>, ()> {
-        if at.frame == self.frame && at.offset == 0 {
-            (self.begun, self.turn) = (Vec::new(), turn);
-        } else if at != (Position { frame: self.frame, offset: self.begun.len() }) || turn != self.turn {
-            self.missed = (at.frame >= self.frame).then_some(turn as u8);
+        if at.frame == self.frame && turn >> 8 != self.start {
+            (self.begun, self.start) = (Vec::new(), turn >> 8);
+        }
+        let due = Position { frame: self.frame, offset: self.begun.len() };
+        if at != due {
+            self.missed = if at > due { Some(turn as u8) } else { self.missed };
             return Err(());
         }
         self.missed = None;
@@ -152,6 +157,23 @@ impl Receiver {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_loss_within_a_large_frame_costs_a_window_and_not_the_frame() {
+        let frame = Bytes::from_iter((0..200 * PIECE_BYTES).map(|at| (at / 251) as u8));
+        let (mut sender, mut receiver) = (Sender::new(0, 7), Receiver::new(0));
+        sender.push(frame.clone());
+        let (mut sent, mut taken) = (0, None);
+        while let Some(piece) = sender.next_piece().filter(|_| sent < 1000) {
+            sent += 1;
+            if sent % 50 != 0 {
+                taken = receiver.take(piece).ok().flatten();
+                sender.learn(receiver.progress(0));
+            }
+        }
+        // Each of four losses is noticed at the next piece, and both are sent again.
+        assert_eq!((sent, taken == Some(frame)), (208, true));
+    }
 
     #[test]
     fn every_frame_arrives_once_and_in_order_through_losses_and_restarts() {

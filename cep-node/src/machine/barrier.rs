@@ -30,7 +30,7 @@ impl Processor {
         Some(network.tree.sites[network.tree.sites[node.id].parent?].name.clone())
     }
 
-    /// A change that has waited for these nodes comes with it.
+    /// A change that has waited for these nodes comes with it. Without any, it only calls the roll.
     pub(super) fn retire(&mut self, nodes: Vec<String>, intake: &mut Intake) -> Result<(), Refusal> {
         if let Some(parent) = self.parent() {
             self.say(&parent, Message::Retire(Names { all: nodes }));
@@ -121,6 +121,11 @@ impl Processor {
         gathered.progress.extend(ack.progress);
         gathered.resolutions.extend(ack.resolutions);
         gathered.orphans.extend(ack.orphans);
+        gathered.sources.extend(ack.sources);
+        gathered.replaced.extend(ack.replaced);
+        gathered.settled.extend(ack.settled);
+        gathered.priming.extend(ack.priming);
+        gathered.delivered.extend(ack.delivered);
         self.acknowledge(intake)
     }
 
@@ -139,22 +144,29 @@ impl Processor {
         if barrier.freezes && !ack.is_busy {
             ack.shards.extend(node.shards().map(|(shard, _)| shard));
             ack.nodes.resize(ack.shards.len(), node.id as u32);
+            for ((shard, _), (settled, is_priming)) in node.shards().zip(node.standing()) {
+                ack.settled.push(settled);
+                ack.priming.extend(is_priming.then_some(shard));
+            }
             ack.marks.extend(intake.marks());
+            ack.sources.extend(barrier.ending.iter().filter_map(|&source| intake.pack(source as usize)));
             ack.orphans.extend(barrier.leaving.contains(&(node.id as u32)).then(|| node.save_states(network, true)));
             ack.progress.extend(node.progress());
             ack.resolutions.extend(node.resolutions(&barrier.resolving));
         }
+        self.note_replacements(&mut ack);
         match (self.parent(), &self.state.agreement.proposal) {
             (Some(parent), _) => self.say(&parent, Message::BarrierAck(ack.into())),
-            (None, None) => {}
-            (None, Some(_)) if ack.is_busy || !barrier.freezes => {
+            (None, None) if ack.replaced.is_empty() => {}
+            (None, _) if ack.is_busy || !barrier.freezes => {
                 self.pass_barrier(Barrier { number: barrier.number + 1, freezes: true, ..barrier }, intake)?
             }
-            (None, Some(revision)) => self.commit(
+            (None, Some(revision)) if ack.replaced.is_empty() => self.commit(
                 Deployment::after(self.deployment.as_deref(), &*self.loader, revision.clone())?,
                 ack,
                 intake,
             )?,
+            (None, _) => self.mend(ack, intake)?,
         }
         Ok(())
     }
@@ -164,7 +176,7 @@ impl Processor {
         let is_overdue = |(_, network)| {
             self.state.now - agreement.began > longest_delay(network).saturating_mul(2).saturating_add(PATIENCE)
         };
-        if agreement.proposal.is_some() && barrier.freezes && self.node().is_some_and(is_overdue) {
+        if barrier.freezes && self.parent().is_none() && self.node().is_some_and(is_overdue) {
             self.pass_barrier(Barrier { number: barrier.number + 1, freezes: false, ..barrier.clone() }, intake)?;
         }
         Ok(())

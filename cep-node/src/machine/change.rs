@@ -56,7 +56,7 @@ impl Processor {
     /// For the root of a network that is at rest.
     pub(super) fn commit(&mut self, next: Deployment, mut ack: BarrierAck, intake: &mut Intake) -> Result<(), Refusal> {
         let whole_from = self.deployment.as_ref().and_then(|old| next.cut_histories(old, &mut ack.marks));
-        let (mut placement, mut primings, mut new_pulls) = (next.placement()?, Vec::new(), Vec::new());
+        let (mut placement, mut primings, mut new_pulls, mut rested) = (next.placement()?, vec![], vec![], vec![]);
         let mut change = Change { started: rule_names(&next.network).collect(), ..Change::default() };
         if let Some(old) = &self.deployment {
             let succession = Succession::between(&old.network, &next.network);
@@ -68,11 +68,20 @@ impl Processor {
             change = Change { lost, ..next.network.change_from(&old.network, &ack.marks) };
             primings = succession.primings(&ack.progress, &ack.marks);
             new_pulls = succession.new_pulls(&ack.progress, &primings);
+            if !next.network.terms.is_process {
+                let heirs = ack
+                    .progress
+                    .iter()
+                    .flat_map(|it| succession.shards[it.shard as usize].iter().map(|&heir| (heir, it.time)));
+                rested = next.network.rested(&ack, &heirs.collect(), &primings);
+            }
         }
         change.generation = self.state.change.generation + 1;
         let from = primings.iter().map(|priming| priming.from).max().filter(|from| *from > Nanos::MIN);
         change.started_after = from.map(|time| Value::Time(time).to_string());
-        let (past_from, BarrierAck { mut resolutions, orphans, .. }) = (past_from(&next.network, &primings, &ack), ack);
+        let (past_from, BarrierAck { mut resolutions, orphans, mut sources, .. }) =
+            (past_from(&next.network, &primings, &ack), ack);
+        sources.retain(|name, _| next.network.source(name).is_some());
         // Copies of a shard have the same.
         resolutions.sort_by_key(|it| it.shard);
         resolutions.dedup_by_key(|it| it.shard);
@@ -94,20 +103,34 @@ impl Processor {
                 resolutions,
                 whole_from,
                 new_pulls,
+                rested,
+                mending: None,
+                sources,
             },
+            true,
             intake,
         );
         Ok(())
     }
 
-    /// For every other node.
+    /// For every other node. One that gets another parent hears it from both.
     pub(super) fn adopt(&mut self, commit: &Commit, intake: &mut Intake) -> Result<(), Refusal> {
+        if commit.change.generation <= self.state.change.generation {
+            return Ok(());
+        }
         let next = Deployment::restore(&*self.loader, commit.revision.clone(), &commit.cuts)?;
-        self.switch_to(next.into(), commit, intake);
+        self.switch_to(next.into(), commit, true, intake);
         Ok(())
     }
 
-    fn switch_to(&mut self, next: Arc<Deployment>, commit: &Commit, intake: &mut Intake) {
+    /// Unless it `is_committed`, it only catches up with its neighbours.
+    pub(super) fn switch_to(
+        &mut self,
+        next: Arc<Deployment>,
+        commit: &Commit,
+        is_committed: bool,
+        intake: &mut Intake,
+    ) {
         self.collect();
         let (network, old) = (&next.network, self.deployment.clone());
         // A process becomes the root.
@@ -122,11 +145,22 @@ impl Processor {
             self.state.former_sinks.extend(own.map(|sink| (sink.name.clone(), old.revision.config.clone())));
             self.state.former_sinks.retain(|name, _| !stays(name));
         }
-        if let Some((node, old)) = self.node.take().zip(old) {
+        let mut had = Default::default();
+        if let Some((mut node, old)) = self.node.take().zip(old) {
+            commit
+                .mending
+                .iter()
+                .for_each(|it| had = node.prepare_mending(network, |shard| it.rebuilt.contains_key(shard)));
             let unclaimed = node.migrate_state(&Succession::between(&old.network, network), commit, successor.as_mut());
             self.note(&old, unclaimed);
         }
-        self.tell_children(network, commit);
+        self.end_mending(commit, here);
+        match (&mut successor, &commit.mending) {
+            (Some(node), _) if self.state.replaced.is_some() => _ = node.prepare_mending(network, |_| true),
+            (Some(node), Some(mending)) => node.mend(network, mending, had),
+            _ => {}
+        }
+        is_committed.then(|| self.tell_children(network, commit));
         // Barriers go on counting, so that no old acknowledgement passes for a new one.
         let barrier = Barrier { number: self.state.agreement.barrier.number, ..Barrier::default() };
         (self.state.agreement, self.state.change) =
@@ -145,14 +179,18 @@ impl Processor {
         // The new node has yet to hear how far its sources are, and they may well stay silent.
         let floor =
             |source| self.node.as_ref().filter(|_| network.terms.is_process)?.passed_by_readers(network, source);
-        let sources = intake.reconfigure(&next, here, commit.whole_from, floor);
-        self.node.iter_mut().for_each(|node| node.recall(network));
+        let sources = intake.reconfigure(&next, here, commit, floor);
+        self.node.iter_mut().for_each(|node| node.recall(network, commit.mending.as_ref()));
         for source in sources {
             if self.node.as_ref().is_some_and(|node| node.wants_past(network, source)) {
                 intake.retell(source, commit.past_from, &mut |release| self.enter(release));
             }
             // Primed shards wait for a first watermark, even of a source that has none.
-            let least = if commit.primings.is_empty() { Watermark::START } else { Watermark::BEGUN };
+            let least = if commit.primings.is_empty() && commit.mending.is_none() {
+                Watermark::START
+            } else {
+                Watermark::BEGUN
+            };
             intake
                 .release(source)
                 .into_iter()
@@ -161,20 +199,20 @@ impl Processor {
         self.node.iter_mut().filter(|_| network.tree.sites.len() == 1).for_each(|node| node.pulse(network));
     }
 
-    /// Those that leave are told too, and those that join get a link.
+    /// A commit goes down the old links, and the new ones. An old link lasts until the next, so that it gets across.
     fn tell_children(&mut self, network: &Network, commit: &Commit) {
-        let (here, peers) = (network.tree.find(&self.state.name), &mut self.state.peers);
+        let (tree, peers) = (&network.tree, &mut self.state.peers);
         peers.retain(|name, peer| !peer.has_left && !self.state.agreement.gone.contains(name));
         self.outbox.retain(|name, _| peers.contains_key(name));
-        for child in network.tree.sites.iter().filter(|site| here.is_some() && site.parent == here) {
-            let queue = format!("link {} {}", child.name, commit.epoch);
-            peers.entry(child.name.clone()).or_insert(Peer { epoch: commit.epoch, queue, ..Peer::default() });
+        let here = tree.find(&self.state.name);
+        let neighbours = here.map_or(&[][..], |here| tree.neighbours(here));
+        for (name, peer) in peers.iter_mut().filter(|(_, peer)| here.is_some() || !peer.is_parent()) {
+            peer.has_left = !neighbours.iter().any(|&it| tree.sites[it].name == *name);
         }
-        let mut children = Vec::new();
-        for (name, child) in peers.iter_mut().filter(|(_, peer)| peer.queue != Peer::UPLINK) {
-            child.has_left = network.tree.find(name).is_none();
-            children.push(name.clone());
+        for site in neighbours.iter().map(|&it| &tree.sites[it]) {
+            peers.entry(site.name.clone()).or_insert_with(|| Peer::new(&site.name, site.parent != here, commit.epoch));
         }
+        let children = Vec::from_iter(peers.iter().filter(|(_, peer)| !peer.is_parent()).map(|(name, _)| name.clone()));
         children.iter().for_each(|child| self.say(child, Message::Commit(commit.clone().into())));
     }
 }

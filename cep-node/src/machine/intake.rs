@@ -15,7 +15,7 @@ use cep_lang::Nanos;
 use super::history::{Bounds, RecordHistory};
 use super::source::{Receipt, Release, SourceState};
 use crate::deployment::Deployment;
-use crate::format::frame::{self, Gap, Mark, Message, PeerMessage};
+use crate::format::frame::{self, Commit, Gap, Mark, Message, PeerMessage};
 use crate::format::journal::{Entry, Frame, GoOn, LogBatch, SourceEvents, SourceRecords, Tick};
 use crate::format::queue::{Archivable, Archived, ArchivedRecords};
 use crate::format::{self, checkpoint};
@@ -65,7 +65,11 @@ impl Prepared {
     pub fn reconfigures(&self) -> bool {
         self.steps.iter().any(|step| match step {
             Step::Frame(_, Some(messages)) => messages.iter().flat_map(|it| &it.message).any(Message::reconfigures),
-            step => matches!(step, Step::Frame(_, None) | Step::Entry(Entry::Revise(_) | Entry::Retire(_))),
+            step => matches!(
+                step,
+                Step::Frame(_, None)
+                    | Step::Entry(Entry::Revise(_) | Entry::Retire(_) | Entry::Replace(_) | Entry::Relink(_))
+            ),
         })
     }
 
@@ -258,6 +262,14 @@ impl Intake {
         self.release(source).map(|release| Release { watermark: Watermark::START, ..release })
     }
 
+    /// What a source of its own takes along to another node, once it is drained.
+    pub(super) fn pack(&self, source: usize) -> Option<(String, checkpoint::Source)> {
+        let deployment = self.deployment.as_ref()?;
+        let (name, state) = self.sources.get_key_value(&deployment.network.sources[source].name)?;
+        let stored = state.snapshot()(&deployment.program().plan);
+        Some((name.clone(), checkpoint::Source { history: None, rejects: Vec::new(), ..stored }))
+    }
+
     /// See [`SourceState::retell`].
     pub(super) fn retell(&mut self, source: usize, from: Nanos, take: &mut dyn FnMut(Release)) -> Option<()> {
         let deployment = self.deployment.as_ref()?;
@@ -313,19 +325,18 @@ impl Intake {
         &mut self,
         next: &Arc<Deployment>,
         node: Option<NodeId>,
-        whole_from: Option<Nanos>,
+        Commit { whole_from, sources: moved, .. }: &Commit,
         floor: impl Fn(usize) -> Option<Nanos>,
     ) -> Vec<usize> {
         let (mut stored, plan) = (self.snapshot()(), &next.program().plan);
-        let (old, earlier) = (self.deployment.replace(Arc::clone(next)), std::mem::take(&mut self.sources));
+        let old = self.deployment.replace(Arc::clone(next));
+        self.sources.clear();
         for (number, source) in next.network.sources.iter().enumerate().filter(|(_, source)| Some(source.node) == node)
         {
             let settings = &next.sources[number];
-            let is_alike = old
-                .as_ref()
-                .zip(earlier.get(&source.name))
-                .is_some_and(|(old, was)| old.sources[was.number].connector == settings.connector);
-            let stored = match stored.remove(&source.name) {
+            let earlier = old.as_ref().and_then(|old| Some(&old.sources[old.network.source(&source.name)?]));
+            let is_alike = earlier.is_none_or(|was| was.connector == settings.connector);
+            let stored = match stored.remove(&source.name).or_else(|| moved.get(&source.name).cloned()) {
                 Some(same) if is_alike => same,
                 Some(checkpoint::Source { buffer, latest, history, .. }) => {
                     checkpoint::Source { buffer, latest, history, ..Default::default() }

@@ -3,7 +3,8 @@
 //!
 //! A batch passes two stages, which a host may run on two threads. The `intake` decodes records and puts each `source`'s
 //! events in order, and keeps their `history`. The `processor` runs the node: matches go out by `delivery`, and frames to its `peers`. A `change`
-//! of the deployment comes after a `barrier` has brought all nodes to rest; `commands` need none.
+//! of the deployment comes after a `barrier` has brought all nodes to rest; `commands` need none. `replacing` takes back a node
+//! that has lost its store.
 
 mod barrier;
 mod change;
@@ -13,6 +14,7 @@ mod history;
 mod intake;
 mod peers;
 mod processor;
+mod replacing;
 mod source;
 
 use std::sync::Arc;

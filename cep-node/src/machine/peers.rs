@@ -54,6 +54,12 @@ impl Processor {
             Some(Message::Barrier(barrier)) => self.pass_barrier(barrier, intake)?,
             Some(Message::BarrierAck(ack)) => self.gather(peer, *ack, intake)?,
             Some(Message::Commit(commit)) => self.adopt(&commit, intake)?,
+            Some(Message::Replaced(())) => self.hear_of_replacement(peer, intake)?,
+            Some(Message::Briefing(briefing)) => self.be_briefed(peer, *briefing, intake)?,
+            Some(Message::Delivered(time)) if let Some(Peer { delivered, .. }) = self.state.peers.get_mut(peer) => {
+                *delivered = delivered.last().copied().into_iter().chain([time]).collect();
+            }
+            Some(_) if self.state.peers.get(peer).is_some_and(|peer| peer.is_mending) => {}
             // The node of an earlier deployment had only heartbeats left to say.
             Some(_) if generation != self.state.change.generation => {}
             Some(message) => {

@@ -72,6 +72,8 @@ pub struct Gauges {
     pub reached: Nanos,
     /// By peer, the least watermark of the streams that come from it.
     pub link_watermarks: BTreeMap<String, Nanos>,
+    /// When it was replaced, until the network has taken it back.
+    pub replaced: Option<Nanos>,
     /// Its neighbours.
     pub peers: BTreeMap<String, checkpoint::Peer>,
 }
@@ -167,6 +169,8 @@ impl Processor {
                 self.propose(*revision, intake)?;
             }
             Step::Entry(Entry::Retire(nodes)) => self.retire(nodes.all, intake)?,
+            Step::Entry(Entry::Replace(neighbours)) => self.replace(neighbours),
+            Step::Entry(Entry::Relink(relink)) => self.relink(relink),
             Step::Entry(Entry::Command(command)) => self.give(command),
             Step::Entry(entry) => self.node_mut().into_iter().for_each(|(node, network)| apply(node, network, &entry)),
         }
@@ -192,8 +196,11 @@ impl Processor {
         let (Some(node), Some(deployment)) = (&mut self.node, self.deployment.clone()) else { return };
         let (id, generation) = (node.id, self.state.change.generation);
         for (link, messages) in node.poll_messages() {
-            let said = self.outbox.entry(deployment.network.peer(id, link).clone()).or_default();
-            said.extend(messages.into_iter().map(|message| PeerMessage { generation, message: Some(message) }));
+            let peer = deployment.network.peer(id, link);
+            if self.state.peers.get(peer).is_none_or(|peer| !peer.is_mending) {
+                let said = self.outbox.entry(peer.clone()).or_default();
+                said.extend(messages.into_iter().map(|message| PeerMessage { generation, message: Some(message) }));
+            }
         }
         let news = node.poll_news();
         self.note(&deployment, news);
@@ -221,19 +228,20 @@ impl Processor {
 
     /// As they stand.
     pub fn gauges(&self) -> Gauges {
-        let peers = self.state.peers.clone();
-        let Some((node, network)) = self.node() else { return Gauges { peers, ..Gauges::default() } };
+        let (peers, replaced) = (self.state.peers.clone(), self.state.replaced);
+        let Some((node, network)) = self.node() else { return Gauges { peers, replaced, ..Gauges::default() } };
         let of_link =
             |(link, watermark): (usize, Option<Nanos>)| Some((network.peer(node.id, link).clone(), watermark?));
         Gauges {
             is_deployed: true,
-            is_frozen: node.is_frozen,
+            is_frozen: node.is_frozen || self.state.replaced.is_some(),
             waiting_bytes: node.waiting_bytes(),
             awaited: node.awaited(network),
             next_due: node.next_due(network),
             is_restless: node.is_restless(network),
             reached: node.reached(),
             link_watermarks: node.link_watermarks().into_iter().enumerate().filter_map(of_link).collect(),
+            replaced,
             peers,
         }
     }

@@ -6,7 +6,7 @@
 //! The node `weigh`s the forces at each heartbeat, with its `strain` and rules' `latency` goals, and shards cross one link at a time in a
 //! `handover`, with `detours` where there is no room. `holds` keep units where the user wants them, and `gaps` are
 //! times in which a silent source is not waited for. When the deployment changes, a new node takes over the state
-//! (`reconfigure`), in its `stored` form.
+//! (`reconfigure`), in its `stored` form. So it does in `mending` the network, after a node was replaced.
 
 mod awaiting;
 mod budget;
@@ -19,6 +19,7 @@ mod inbox;
 mod inspect;
 mod keyed;
 mod latency;
+mod mending;
 mod pace;
 mod reconfigure;
 mod routes;
@@ -264,6 +265,7 @@ impl Node {
             return;
         }
         self.tell_hosting(network, 0..self.links.len());
+        self.tell_deliveries();
         self.ask_for_watermarks(network);
         self.tell_watermarks(network, true);
         if !self.is_frozen {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use cep_core::exec;
 use cep_core::exec::repair::{Retention, Shelf};
-use cep_core::place::{RowKind, Watermark};
+use cep_core::place::{Place, RowKind, Watermark};
 use cep_core::snapshot::{decode_all, encode_all};
 use cep_lang::Nanos;
 
@@ -19,7 +19,7 @@ use super::shard::{Running, State, Task, stage};
 use super::stored::waiting;
 use super::{News, Node};
 use crate::format::checkpoint::States;
-use crate::format::frame::{Commit, Gap, Loss, Priming, Progress, Resolutions};
+use crate::format::frame::{Commit, Gap, Loss, Mending, Priming, Progress, Resolutions};
 use crate::graph::{Origin, ShardId, Succession, Tap, Work};
 use crate::stream::stored::restore;
 use crate::stream::{Body, Chunk, Item, Rows};
@@ -80,6 +80,9 @@ impl Node {
                 Origin::Shard(shard) => node_of(shard),
             };
             let mut route = Route::new(network.tree.link_towards(id, maker), 0);
+            route.reach(
+                commit.rested.get(number as usize).copied().filter(|time| *time > Nanos::MIN).map(Place::last_before),
+            );
             for &reader in &stream.readers {
                 match network.tree.link_towards(id, node_of(reader)) {
                     Some(link) => route.send_to(link),
@@ -101,10 +104,12 @@ impl Node {
     }
 
     /// Has each rule that goes on tell its matches again, if a primed one takes them.
-    pub fn recall(&mut self, network: &Network) {
+    pub fn recall(&mut self, network: &Network, mending: Option<&Mending>) {
         let is_wanted = |stream: &_| network.graph.stream(*stream).readers.iter().any(|it| self.primed.contains(it));
-        let asked =
-            self.shards.iter().filter(|(shard, it)| !self.primed.contains(shard) && it.outputs.iter().any(is_wanted));
+        let asked = self.shards.iter().filter(|(shard, it)| match mending {
+            Some(mending) => mending.recalling.binary_search(shard).is_ok(),
+            None => !self.primed.contains(shard) && it.outputs.iter().any(is_wanted),
+        });
         for (shard, outputs) in Vec::from_iter(asked.map(|(&shard, running)| (shard, running.outputs.clone()))) {
             let mut past = Vec::new();
             self.shards[&shard]
@@ -130,6 +135,14 @@ impl Node {
         let (unclaimed, inherited) =
             self.settle_sinks(succession, |shard| next.as_ref().is_some_and(|it| it.shards.contains_key(shard)));
         let Some(next) = next.take() else { return unclaimed };
+        if !commit.rested.is_empty() {
+            let numbers = BTreeMap::from_iter(succession.new.graph.cuts.streams.iter().zip(0..));
+            for (&stream, route) in &self.routes {
+                let same =
+                    numbers.get(&old.graph.cuts.streams[stream as usize]).and_then(|it: &u32| next.routes.get_mut(it));
+                same.into_iter().for_each(|same| same.reach(route.had().map(|place| succession.place(place))));
+            }
+        }
         let gap = |gap: &Gap| Some(Gap { source: succession.source(gap.source as usize)? as u32, ..*gap });
         next.gaps.extend(self.gaps.iter().filter_map(gap));
         next.losses.extend(self.losses.iter().filter_map(|(&rule, &until)| Some((succession.rules[rule]?, until))));
@@ -288,6 +301,7 @@ impl Node {
                     rows = rows.iter().flat_map(own_part).collect();
                 }
             }
+            state.had.values_mut().for_each(|place| *place = succession.place(place));
             state.has_carried_over = !rows.is_empty();
             rows.into_iter().for_each(|(tap, chunk)| state.inbox.push(tap, chunk));
             self.shards.entry(shard).and_modify(|running| running.state = state);
@@ -296,7 +310,7 @@ impl Node {
 }
 
 /// By sink and rule.
-type Inherited = BTreeMap<(ShardId, u32), BTreeMap<cep_core::place::Place, Item>>;
+type Inherited = BTreeMap<(ShardId, u32), BTreeMap<Place, Item>>;
 
 /// Gives rows the new numbers of rules and sources.
 fn renumber(succession: &Succession, rows: &mut Rows) {

@@ -24,6 +24,8 @@ pub struct Route {
     /// The place of its latest row that was in order, and how many others it has had.
     pub last: Option<Place>,
     pub corrections: u64,
+    /// If it is later, the place up to which it has come by those others, or before a change.
+    pub furthest: Option<Place>,
     pub watermark: Watermark,
     /// The node's uptime when that last moved.
     pub advanced_at: Nanos,
@@ -40,6 +42,7 @@ impl Route {
             kept_for,
             last,
             corrections: 0,
+            furthest: None,
             watermark: Watermark::START,
             advanced_at: uptime,
             meter,
@@ -50,6 +53,16 @@ impl Route {
         if watermark > self.watermark {
             (self.watermark, self.advanced_at) = (watermark, uptime);
         }
+    }
+
+    /// Notes that it has come up to a place.
+    pub fn reach(&mut self, place: Option<Place>) {
+        self.furthest = self.furthest.take().max(place).filter(|place| Some(place) > self.last.as_ref());
+    }
+
+    /// The place up to which it has come, by rows of any kind.
+    pub fn had(&self) -> Option<&Place> {
+        self.furthest.as_ref().max(self.last.as_ref())
     }
 
     pub fn is_wanted(&self) -> bool {
@@ -71,12 +84,14 @@ impl Route {
             meter: self.meter,
             is_read: self.is_wanted(),
             corrections: self.corrections,
+            furthest: self.furthest.as_ref().map(snapshot::encode).unwrap_or_default(),
         }
     }
 
     /// Whatever a neighbour had of the stream when it let go of a shard, that shard or this node has had.
     pub fn catch_up(&mut self, position: &Position) {
         self.last = self.last.take().max(snapshot::decode(&position.last));
+        self.reach(snapshot::decode(&position.furthest));
         self.corrections = self.corrections.max(position.corrections);
         self.watermark = self.watermark.max(position.watermark.into());
         self.meter.take_over(position.meter);
@@ -126,6 +141,7 @@ impl Node {
                 RowKind::InOrder => route.last = chunk.last().cloned(),
                 _ => route.corrections += chunk.rows().len() as u64,
             }
+            route.reach(chunk.last().filter(|_| chunk.kind() != RowKind::InOrder).cloned());
             // In a process nothing moves, so nothing is measured. The past says nothing of what is to come.
             if !network.terms.is_process && chunk.kind() != RowKind::Past {
                 let bytes = wire::size(graph, &[stream], chunk, chunk.rows());

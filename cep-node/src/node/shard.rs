@@ -1,5 +1,7 @@
 //! A shard at work: it takes its inputs' rows in the order of their places.
 
+use std::collections::BTreeMap;
+
 use cep_core::exec::repair::Retention;
 use cep_core::exec::{self, Load, Outputs, Stage};
 use cep_core::place::{NEVER, Place, RowKind, Watermark};
@@ -48,6 +50,8 @@ pub struct State {
     pub idle_until: Nanos,
     /// The times of the rows for which neighbours are asked to hurry. See `awaiting`.
     pub urgent: Option<[Nanos; 2]>,
+    /// By the id of an input, the place up to which it had that when a node was replaced. Those rows may come again.
+    pub had: BTreeMap<u64, Place>,
 }
 
 pub enum Task {
@@ -65,8 +69,16 @@ impl Running {
 
     /// Says whether the rows can be taken at once.
     pub fn receive(&mut self, network: &Network, shard: ShardId, stream: StreamId, chunk: &Chunk) -> bool {
-        let inputs = &network.graph.shard(shard).inputs;
-        self.state.inbox.push(inputs[inputs.partition_point(|tap| tap.stream < stream)], chunk.clone());
+        let (inputs, mut chunk) = (&network.graph.shard(shard).inputs, chunk.clone());
+        if let Some(had) = self.state.had.get(&network.graph.cuts.streams[stream as usize])
+            && matches!(chunk.kind(), RowKind::InOrder | RowKind::Past)
+        {
+            chunk.split_off(|place| place <= had);
+        }
+        if chunk.rows().is_empty() {
+            return false;
+        }
+        self.state.inbox.push(inputs[inputs.partition_point(|tap| tap.stream < stream)], chunk);
         self.state.note_urgency(network, shard);
         inputs.len() == 1
     }
@@ -103,6 +115,7 @@ impl State {
             settled: Nanos::MIN,
             idle_until,
             urgent: None,
+            had: BTreeMap::new(),
         }
     }
 
@@ -173,8 +186,9 @@ impl State {
         match (&graph.unit_of(shard).work, &mut self.task) {
             (&Work::Part { rule, .. } | &Work::Rule { rule, .. }, Task::Keyed(keyed)) => {
                 if let Some(beginning) = self.beginning.as_ref().filter(|it| self.inbox.earliest <= it.time) {
-                    self.inbox
-                        .take_of(|kind| matches!(kind, RowKind::InOrder | RowKind::Past), |place| place < beginning);
+                    // A source that the old version went on without may still bring rows. Those are late, and so count as dropped.
+                    let is_void = |kind| kind == RowKind::Past || kind == RowKind::InOrder && keyed.is_first_version();
+                    self.inbox.take_of(is_void, |place| place < beginning);
                 }
                 let mut run = Run { program: &graph.program, rule, shard: keyed, pace, made: Vec::new(), cost: 0 };
                 run.take(&mut self.inbox, is_ready, time);

@@ -2,6 +2,7 @@
 
 use cep_core::exec::repair::{Delivery, Revisions};
 use cep_core::matches::Reported;
+use cep_core::place::RowKind;
 use cep_lang::Nanos;
 
 use super::News;
@@ -25,7 +26,9 @@ impl SinkState {
             let reported = Reported { rule, id: (*id)?, key, start, end: place.time, fields, events: Vec::new() };
             Some(Delivery { kind, place: place.clone(), reported, revision: 0, without: without.to_vec() })
         };
-        let items = chunks.iter().flat_map(|(_, chunk)| chunk.items().map(|item| (chunk.kind(), item)));
+        // Of the past, a sink is given only what it has missed.
+        let kind = |kind| if kind == RowKind::Past { RowKind::InOrder } else { kind };
+        let items = chunks.iter().flat_map(|(_, chunk)| chunk.items().map(move |item| (kind(chunk.kind()), item)));
         for delivery in self.revisions.arrange(items.filter_map(delivery).collect(), floor) {
             news.push(News::Matched { sink, ordinal: self.delivered, delivery });
             self.delivered += 1;

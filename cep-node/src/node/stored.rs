@@ -71,6 +71,7 @@ impl StateWriter {
             has_carried_over,
             awaits_past,
             settled,
+            had: state.had.iter().map(|(&input, place)| (input, snapshot::encode(place))).collect(),
             urgent: state.urgent.into_iter().flatten().collect(),
             ..own
         });
@@ -140,7 +141,8 @@ impl Node {
         let stored::State { has_carried_over, awaits_past, .. } = *stored;
         let settled = stored.settled.unwrap_or(stored.time);
         let (beginning, urgent) = (snapshot::decode(&stored.beginning), stored.urgent[..].try_into().ok());
-        State { beginning, urgent, has_carried_over, awaits_past, settled, ..state }
+        let had = stored.had.iter().filter_map(|(&input, place)| Some((input, snapshot::decode(place)?))).collect();
+        State { beginning, urgent, had, has_carried_over, awaits_past, settled, ..state }
     }
 
     /// States that were stored under this network, and their chunks.
@@ -179,6 +181,7 @@ impl Node {
             to: narrow(&route.to),
             readers: route.readers.to_vec(),
             kept_for: narrow(&route.kept_for),
+            furthest: route.furthest.as_ref().map(snapshot::encode).unwrap_or_default(),
             last: route.last.as_ref().map(snapshot::encode).unwrap_or_default(),
             watermark: route.watermark.into(),
             meter: route.meter,
@@ -246,14 +249,26 @@ impl Node {
             .iter_mut()
             .zip(stored.links)
             .for_each(|(link, stored)| *link = Link::restore(link.peer, stored, &chunks));
-        for stored::Route { stream, from, to, readers, kept_for, last, watermark, meter, corrections, advanced_at } in
-            stored.routes
+        for stored::Route {
+            stream,
+            from,
+            to,
+            readers,
+            kept_for,
+            last,
+            furthest,
+            watermark,
+            meter,
+            corrections,
+            advanced_at,
+        } in stored.routes
         {
             let (from, to, kept_for, last) =
                 (from.map(|link| link as usize), widen(&to), widen(&kept_for), snapshot::decode(&last));
             node.routes.insert(
                 stream,
                 Route {
+                    furthest: snapshot::decode(&furthest),
                     from,
                     to,
                     readers: readers.into(),

@@ -17,6 +17,8 @@ pub struct Faults {
     pub moves: bool,
     /// The rules are reloaded, from any node.
     pub reloads: bool,
+    /// A node without sources loses its disk, or gets an old copy of it, and is replaced. It needs [`Sender`](super::Sender)s.
+    pub replacements: bool,
 }
 
 /// The chance of each fault: for each input or message, or for each heartbeat of each node.
@@ -31,8 +33,9 @@ pub struct Chances {
     pub late_join: f64,
     pub close: f64,
     pub relocation: f64,
-    /// For all nodes together.
+    /// For all nodes together, like the next.
     pub reload: f64,
+    pub replacement: f64,
 }
 
 impl Chances {
@@ -49,6 +52,7 @@ impl Chances {
             close: up_to(faults.churn, 0.02),
             relocation: up_to(faults.moves, 0.6),
             reload: up_to(faults.reloads, 0.08),
+            replacement: up_to(faults.replacements, 0.1),
         }
     }
 }

@@ -9,10 +9,11 @@ use cep_lang::Nanos;
 use super::scenario::Error;
 use crate::deployment::Loader;
 use crate::format;
+use crate::format::checkpoint::Peer;
 use crate::format::frame::{self, Message};
-use crate::format::journal::{Entry, Frame, LogBatch};
+use crate::format::journal::{Entry, Frame, LogBatch, Relink};
 use crate::graph::Network;
-use crate::link::{Link, Packet};
+use crate::link::{Link, Mismatch, Packet};
 use crate::machine::Machine;
 use crate::node::News;
 
@@ -27,21 +28,22 @@ pub struct Host {
     disk: Option<Disk>,
     /// In the order of the tree's neighbours.
     ends: Vec<End>,
-    /// Which of those each queue is.
-    queues: HashMap<String, usize>,
+    /// An old checkpoint.
+    backup: Option<Bytes>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Disk {
     checkpoint: Bytes,
-    /// How many frames it had made for each link by then.
-    made: Vec<u64>,
+    /// By queue, how many frames it had made by then.
+    made: HashMap<String, u64>,
     journal: Vec<Bytes>,
 }
 
 #[derive(Default)]
 struct End {
     peer: String,
+    queue: String,
     /// It is lost in a crash, with the count of the frames that it has been handed.
     link: Option<Link>,
     handed: usize,
@@ -63,7 +65,7 @@ impl Host {
             .map(|&peer| End { peer: sites[peer].name.clone(), ..End::default() })
             .collect();
         let disk = may_crash.then(Disk::default);
-        let mut host = Host { loader: Arc::clone(loader), machine: Some(machine), disk, ends, queues: HashMap::new() };
+        let mut host = Host { loader: Arc::clone(loader), machine: Some(machine), disk, ends, backup: None };
         host.checkpoint();
         host
     }
@@ -71,23 +73,24 @@ impl Host {
     /// Stores a batch and applies it. Returns the links that have new frames, and the news.
     pub fn apply(&mut self, batch: &LogBatch) -> Result<(Vec<usize>, Told), Error> {
         self.disk.iter_mut().for_each(|disk| disk.journal.push(format::encode(batch).into()));
-        self.run(batch)
+        self.run(batch, false)
     }
 
-    fn run(&mut self, batch: &LogBatch) -> Result<(Vec<usize>, Told), Error> {
+    fn run(&mut self, batch: &LogBatch, is_replay: bool) -> Result<(Vec<usize>, Told), Error> {
         let Some(machine) = &mut self.machine else { return Ok(Default::default()) };
         let (effects, mut links) = (machine.apply(batch)?, Vec::new());
         if !effects.set_aside.is_empty() || !effects.warnings.is_empty() {
             return Err(Error::Broken("a node could not read or apply its input"));
         }
+        // In a replay, the frames of a link that has ended since are made again.
+        for end in self.ends.iter_mut().filter(|_| !is_replay) {
+            if let Some(peer) = machine.processor.state().peers.get(&end.peer).filter(|peer| peer.queue != end.queue) {
+                let (first, queue) = (end.queue.is_empty() && peer.queue == Peer::UPLINK, peer.queue.clone());
+                *end = End { peer: end.peer.clone(), queue, link: end.link.take().filter(|_| first), ..End::default() };
+            }
+        }
         for (queue, frames) in effects.queued {
-            let is_its = |queue: &String, end: &End| {
-                machine.processor.state().peers.get(&end.peer).is_some_and(|it| it.queue == *queue)
-            };
-            let link = *self
-                .queues
-                .entry(queue)
-                .or_insert_with_key(|queue| self.ends.iter().take_while(|end| !is_its(queue, end)).count());
+            let Some(link) = self.ends.iter().position(|end| end.queue == queue) else { continue };
             let end = &mut self.ends[*links.push_mut(link)];
             // In a replay, some have been stored by the peer already.
             let stored = end.first.saturating_sub(end.made) as usize;
@@ -100,7 +103,7 @@ impl Host {
     /// Must come after the news of all batches so far has been dealt with.
     pub fn checkpoint(&mut self) {
         if let (Some(machine), Some(disk)) = (&self.machine, &mut self.disk) {
-            let made = self.ends.iter().map(|end| end.made).collect();
+            let made = self.ends.iter().map(|end| (end.queue.clone(), end.made)).collect();
             *disk = Disk { checkpoint: format::encode(&machine.save()).into(), made, journal: Vec::new() };
         }
     }
@@ -110,6 +113,19 @@ impl Host {
         self.ends.iter_mut().for_each(|end| (end.link, end.handed) = (None, 0));
     }
 
+    /// Keeps a copy of its last checkpoint.
+    pub fn back_up(&mut self) {
+        self.backup = self.disk.as_ref().map(|disk| disk.checkpoint.clone());
+    }
+
+    /// Goes down, and will start with that copy if it has one, or else with nothing.
+    pub fn lose_disk(&mut self, network: &Network, id: usize) {
+        let backup = self.backup.take();
+        *self = Host::new(&self.loader, network, id, true);
+        self.disk.iter_mut().zip(backup).for_each(|(disk, backup)| disk.checkpoint = backup);
+        self.crash();
+    }
+
     /// Returns the news of all the batches since the checkpoint, much of which has been told before.
     pub fn restart(&mut self) -> Result<Told, Error> {
         let (None, Some(disk)) = (&self.machine, &self.disk) else { return Ok(Vec::new()) };
@@ -117,12 +133,13 @@ impl Host {
         let checkpoint = format::decode(&disk.checkpoint).ok_or_else(unreadable)?;
         self.machine.insert(Machine::restore(Arc::clone(&self.loader), None, checkpoint)?).processor.is_observed = true;
         let (made, mut told): (Vec<_>, _) = (self.ends.iter().map(|end| end.made).collect(), Vec::new());
-        for (end, &made) in self.ends.iter_mut().zip(&disk.made) {
+        for end in &mut self.ends {
+            let made = disk.made.get(&end.queue).copied().unwrap_or(0);
             end.frames.truncate(made.saturating_sub(end.first) as usize);
             end.made = made;
         }
         for batch in disk.journal.clone() {
-            told.extend(self.run(&format::decode(&batch).ok_or_else(unreadable)?)?.1);
+            told.extend(self.run(&format::decode(&batch).ok_or_else(unreadable)?, true)?.1);
         }
         match self.ends.iter().map(|end| end.made).eq(made) {
             true => Ok(told),
@@ -135,7 +152,10 @@ impl Host {
         let (End { peer, link, handed, first, frames, .. }, machine) = (&mut self.ends[link], self.machine.as_ref()?);
         let link = link.get_or_insert_with(|| {
             let known = machine.processor.state().peers.get(peer);
-            Link::new(known.map(|it| it.epoch), *first, known.map_or(0, |it| it.frames_received), now as u32)
+            let epoch = known.map(|it| it.epoch);
+            let mut link = Link::new(epoch, *first, known.map_or(0, |it| it.frames_received), now as u32);
+            link.is_anew = epoch.is_some() && epoch == machine.processor.state().replaced;
+            link
         });
         while let Some(frame) = frames.get(*handed).filter(|_| link.has_room()) {
             link.push(now, frame.clone());
@@ -149,10 +169,15 @@ impl Host {
         (0..self.ends.len()).filter(|&link| !self.ends[link].frames.is_empty()).collect()
     }
 
-    /// The frame that a packet completes.
+    /// The frame that a packet completes, or that its sender has been replaced.
     pub fn receive(&mut self, link: usize, now: Nanos, packet: Packet) -> Option<Entry> {
         let made = self.ends[link].made;
-        let (arrival, end) = (self.link(link, now)?.receive(now, packet, made).ok()?, &mut self.ends[link]);
+        let (arrival, end) = match (self.link(link, now)?.receive(now, packet, made), &mut self.ends[link]) {
+            (Err(Mismatch::Replaced(epoch)), end) => {
+                return Some(Entry::Relink(Relink { peer: end.peer.clone(), epoch }));
+            }
+            (arrival, end) => (arrival.ok()?, end),
+        };
         end.frames.drain(..arrival.acknowledged);
         (end.first, end.handed) = (end.first + arrival.acknowledged as u64, end.handed - arrival.acknowledged);
         arrival.frame.map(|(epoch, bytes)| Entry::Frame(Frame { peer: end.peer.clone(), epoch, bytes }))

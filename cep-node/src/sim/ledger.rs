@@ -53,6 +53,8 @@ pub struct Outcome {
     pub reloads: u64,
     /// How many nodes left for good.
     pub departures: u64,
+    /// The nodes that lost their disks and were replaced, in turn.
+    pub replacements: Vec<NodeId>,
     /// The traffic of the measured time.
     pub measured: Traffic,
     /// That of each of some equal periods, from the first event to the last.
@@ -88,6 +90,8 @@ impl Outcome {
 #[derive(Clone)]
 struct SinkProgress {
     count: u64,
+    /// Whether the next ordinal begins the count anew.
+    is_replaced: bool,
     last: Option<Place>,
     until: Nanos,
 }
@@ -114,7 +118,10 @@ impl<'l> Ledger<'l> {
         let streams = network.graph.streams.len();
         Ledger {
             baselines: [Spread::central(network), Spread::source_filters(network)],
-            sinks: vec![SinkProgress { count: 0, last: None, until: Nanos::MIN }; network.sinks.len()],
+            sinks: vec![
+                SinkProgress { count: 0, is_replaced: false, last: None, until: Nanos::MIN };
+                network.sinks.len()
+            ],
             waiting: BTreeMap::new(),
             outcome: Outcome {
                 periods: vec![Traffic::default(); PERIODS],
@@ -228,6 +235,13 @@ impl<'l> Ledger<'l> {
         Ok(sent)
     }
 
+    /// A node has lost its disk, so its sinks count from an earlier ordinal, and may get matches again.
+    pub fn replace(&mut self, node: NodeId) {
+        self.outcome.replacements.push(node);
+        let own = self.network.sinks.iter().zip(&mut self.sinks).filter(|(sink, _)| sink.node == node);
+        own.for_each(|(_, sink)| (sink.count, sink.until, sink.is_replaced) = (0, Nanos::MIN, true));
+    }
+
     /// A node that starts again tells its sinks' latest matches once more, under the same ordinals.
     /// `found` is absent if only a variant has its rule.
     fn deliver(
@@ -239,6 +253,7 @@ impl<'l> Ledger<'l> {
     ) -> Result<(), Error> {
         let (told, sink) = (self.outcome.sinks.get_mut(sink), &mut self.sinks[sink]);
         let is_early = |(place, _): &(Place, _)| Some(place) <= sink.last.as_ref() || place.time < sink.until;
+        sink.count = if std::mem::take(&mut sink.is_replaced) { ordinal } else { sink.count };
         if ordinal < sink.count {
             return Ok(());
         } else if ordinal > sink.count || told.is_none() && found.as_ref().is_some_and(is_early) {

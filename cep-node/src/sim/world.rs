@@ -17,7 +17,7 @@ use super::log::{Log, read_until};
 use super::scenario::{Deployments, Error, Scenario};
 use crate::deployment::Loader;
 use crate::format::frame::{self, Command, Message, Numbers, Verb};
-use crate::format::journal::{CpuTime, Entry, LogBatch, Relocate};
+use crate::format::journal::{CpuTime, Entry, LogBatch, Neighbours, Relocate};
 use crate::graph::{Network, Terms, Work};
 use crate::link::Packet;
 use crate::node::News;
@@ -41,6 +41,7 @@ enum Event {
     Arrive(NodeId, usize, Vec<u8>),
     Restart(NodeId),
     Reopen(NodeId),
+    Replace(NodeId),
 }
 
 /// One direction of a link.
@@ -124,7 +125,14 @@ impl<'w> World<'w> {
             events: BTreeMap::new(),
             foreseen: 0,
             hosts: nodes()
-                .map(|node| Host::new(&loader, network, node, scenario.faults.crashes || scenario.faults.churn))
+                .map(|node| {
+                    Host::new(
+                        &loader,
+                        network,
+                        node,
+                        scenario.faults.crashes || scenario.faults.churn || scenario.faults.replacements,
+                    )
+                })
                 .collect(),
             wires: nodes().map(wires).collect(),
             logs,
@@ -167,6 +175,7 @@ impl<'w> World<'w> {
                         self.ledger.note(self.now, node, &network, news.into_iter().filter(is_for_sink))?;
                     }
                 }
+                Some(Event::Replace(node)) => self.replace(node)?,
                 Some(Event::Reopen(node)) => self.close(node, false)?,
                 Some(Event::Pulse(_)) | None => {}
             }
@@ -217,8 +226,10 @@ impl<'w> World<'w> {
                     entries.push(Entry::Events(events));
                     goes_on
                 });
+                // No history outlasts the end of all sources, which a real network never sees.
+                let until = if self.is_mending() { self.now.min(self.last - 1) } else { self.now };
                 for sender in &mut self.senders[node] {
-                    entries.extend(std::iter::from_fn(|| Some(sender.pop_front_if(|(due, _)| *due <= self.now)?.1)));
+                    entries.extend(std::iter::from_fn(|| Some(sender.pop_front_if(|(due, _)| *due <= until)?.1)));
                 }
             }
             _ => {}
@@ -359,6 +370,38 @@ impl<'w> World<'w> {
         }
     }
 
+    fn is_mending(&self) -> bool {
+        let is_back = |host: &Host| host.machine.as_ref().is_some_and(|it| it.processor.state().replaced.is_none());
+        self.ledger.outcome.replacements.last().is_some_and(|&node| !is_back(&self.hosts[node]))
+    }
+
+    /// One at a time, since the root may have been the only one to know the deployment.
+    fn lose_disk(&mut self, node: NodeId) {
+        let is_well = |host: &Host| {
+            host.machine
+                .as_ref()
+                .is_some_and(|it| it.processor.node().is_some() && it.processor.state().replaced.is_none())
+        };
+        let has_sources = self.network.sources.iter().any(|source| source.node == node);
+        if !has_sources && self.hosts.len() > 1 && self.hosts.iter().all(is_well) {
+            self.hosts[node].lose_disk(self.network, node);
+            self.ledger.replace(node);
+            let downtime = 2 * self.a_while();
+            self.foresee(downtime, Event::Replace(node));
+        }
+    }
+
+    fn replace(&mut self, node: NodeId) -> Result<(), Error> {
+        let (tree, mut entries) = (&self.network.tree, Vec::new());
+        self.hosts[node].restart()?;
+        let is_blank = self.hosts[node].machine.as_ref().is_some_and(|it| it.processor.node().is_none());
+        entries.extend((is_blank && node == tree.root).then(|| Entry::Revise(Deployments::revision(0, 0).into())));
+        let mut names = tree.neighbours(node).iter().map(|&peer| tree.sites[peer].name.clone());
+        let parent = (node != tree.root).then(|| names.next()).flatten();
+        entries.push(Entry::Replace(Neighbours { parent, children: names.collect() }));
+        self.apply(node, entries)
+    }
+
     fn close(&mut self, node: NodeId, is_closed: bool) -> Result<(), Error> {
         let name = self.network.tree.sites[node].name.clone();
         self.apply(node, vec![Entry::Command(Command::new(Verb::CloseNode, name, is_closed))])
@@ -378,6 +421,11 @@ impl<'w> World<'w> {
             self.foresee(closed, Event::Reopen(node));
             self.close(node, true)?;
         }
+        if self.happens(self.chances.replacement) {
+            self.hosts[node].back_up();
+        } else if self.happens(self.chances.replacement / tree.sites.len() as f64) {
+            self.lose_disk(node);
+        }
         if self.happens(self.chances.reload / tree.sites.len() as f64) {
             let revision = Deployments::revision(self.rng.usize(self.deployments.clone()), self.foreseen);
             self.apply(node, vec![Entry::Revise(revision.into())])?;
@@ -385,8 +433,10 @@ impl<'w> World<'w> {
         let (relocates, host) = (self.happens(self.chances.relocation), &self.hosts[node]);
         let Some((own, _)) = host.machine.as_ref().and_then(|machine| machine.processor.node()) else { return Ok(()) };
         // A reload would wait for a node that is gone, and so would a rule that is offered to it and may not run meanwhile.
-        let is_missed =
-            || self.chances.reload > 0.0 || self.network.graph.units.iter().any(|unit| !unit.needs.is_empty());
+        let is_missed = || {
+            self.chances.reload + self.chances.replacement > 0.0
+                || self.network.graph.units.iter().any(|unit| !unit.needs.is_empty())
+        };
         let may_leave = tree.neighbours(node).len() == 1 && node != tree.root;
         let has_sources = || self.network.sources.iter().any(|source| source.node == node);
         if may_leave && own.is_dispensable() && host.is_heard_out() && !has_sources() && !is_missed() {

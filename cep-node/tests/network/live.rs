@@ -1,7 +1,7 @@
 //! With senders that are late or away, through moves, crashes and edits, the net of each sink is what the sorted records
 //! give.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use cep_core::decode::InputOptions;
@@ -32,6 +32,8 @@ pub enum Senders {
     Late,
     /// Their records come in time, and sources keep less than a window of them.
     Forgetful,
+    /// Their records come in time, and sources keep them all. Nodes lose their disks.
+    Punctual,
 }
 
 /// Puts a source's lines into the order of their arrival, and gives what its host would log until `end`.
@@ -49,7 +51,7 @@ fn sender(
         let time = serde_json::from_str::<serde_json::Value>(&line).unwrap()["ts"].as_i64().unwrap();
         let sent = time + if rng.u32(..one_in) == 0 { rng.i64(0..longest) } else { 0 };
         (
-            if senders == Senders::Forgetful {
+            if senders != Senders::Late {
                 time
             } else if away.contains(&sent) {
                 away.end
@@ -63,6 +65,8 @@ fn sender(
     arrivals.sort_by_key(|(arrival, _)| *arrival);
     lines.extend(arrivals.iter().map(|(_, line)| line.clone()));
     let (name, keeps_wall_time) = (|| source.name.clone(), rng.u32(..4) > 0 || senders == Senders::Forgetful);
+    // Nothing then goes on without it, so there is no correction that could be lost.
+    let keeps_wall_time = keeps_wall_time && senders != Senders::Punctual;
     let records = |(arrival, line): (Nanos, String)| {
         let blocks = vec![Records::of_texts([line]).into()];
         (arrival, Entry::Records(SourceRecords { source: name(), blocks, ..Default::default() }))
@@ -80,8 +84,8 @@ fn sender(
         syntax: Syntax::new(Some(Format::Jsonl), Format::Jsonl),
         options: InputOptions { provides: source.provides.clone(), ..InputOptions::named(&source.name) },
         lateness: rng.choice([Lateness::Fixed(0), Lateness::Fixed(2 * SECOND), Lateness::Adaptive]).unwrap(),
-        repair: LONGEST_DELAY,
-        history: if senders == Senders::Late { Nanos::MAX } else { SECOND },
+        repair: if senders == Senders::Punctual { 10_000 * LONGEST_DELAY } else { LONGEST_DELAY },
+        history: if senders == Senders::Forgetful { SECOND } else { Nanos::MAX },
         keeps_wall_time,
         max_ahead: SECOND,
     };
@@ -142,7 +146,15 @@ pub fn trial_of(mut case: Case, seed: u64, kind: Senders) -> Result<Option<(Arc<
     };
     let variants = (0..2).filter_map(&mut variant).collect();
     let [crashes, messages, partitions, churn, reloads] = [(); 5].map(|()| rng.u32(..3) > 0);
-    let faults = Faults { crashes, messages, partitions, churn, moves: rng.u32(..8) > 0, reloads };
+    let faults = Faults {
+        crashes,
+        messages,
+        partitions,
+        churn,
+        moves: rng.u32(..8) > 0,
+        reloads,
+        replacements: kind == Senders::Punctual,
+    };
     let scenario = Scenario { senders, faults, variants, seed, ..Scenario::new(Vec::new(), start..end) };
     let outcome = simulate(&network, scenario, &mut drop).map_err(|error| format!("{error}\n{case}"))?;
     // Events that wait for a slower source at an edit are lost if the history is shorter than that wait.
@@ -152,7 +164,10 @@ pub fn trial_of(mut case: Case, seed: u64, kind: Senders) -> Result<Option<(Arc<
     for (sink, found) in network.sinks.iter().zip(&outcome.sinks) {
         let expected =
             net(expected.iter().filter(|(rule, _)| sink.rules.contains(rule)).map(|(_, line)| line.clone()))?;
-        let found = net(found.iter().map(ToString::to_string)).map_err(|fault| format!("{fault}\n{case}"))?;
+        // A sink whose node was replaced gets some matches again.
+        let (mut seen, is_replaced) = (BTreeSet::new(), outcome.replacements.contains(&sink.node));
+        let found = found.iter().map(ToString::to_string).filter(|line| seen.insert(line.clone()) || !is_replaced);
+        let found = net(found).map_err(|fault| format!("{fault}\n{case}"))?;
         let odd = |one: &BTreeMap<_, String>, other: &BTreeMap<_, _>| {
             one.iter().find(|(id, it)| other.get(*id) != Some(*it)).map(|it| it.1.clone())
         };
@@ -190,4 +205,21 @@ fn the_net_of_each_sink_is_that_of_the_sorted_records() {
 fn a_late_event_may_pass_an_id_from_a_match_after_an_edit_to_one_before() {
     let (_, outcome) = trial_of(Case::new(7095), 7095, Senders::Late).unwrap().unwrap();
     assert!(outcome.reloads > 0 && outcome.sinks.iter().flatten().any(|it| it.revision() > 0));
+}
+
+#[test]
+fn a_node_that_loses_its_disk_is_replaced_and_no_match_is_lost() {
+    for_each_seed(
+        |seed| {
+            trial_of(if seed % 2 == 0 { Case::new(seed) } else { crate::parts::case(seed) }, seed, Senders::Punctual)
+        },
+        |(network, Outcome { replacements, .. })| {
+            let count = |is_counted: &dyn Fn(usize) -> bool| replacements.iter().filter(|it| is_counted(**it)).count();
+            vec![
+                ("roots", count(&|node| node == network.tree.root)),
+                ("relays", count(&|node| network.tree.neighbours(node).len() > 1)),
+                ("nodes with sinks", count(&|node| network.sinks.iter().any(|sink| sink.node == node))),
+            ]
+        },
+    );
 }

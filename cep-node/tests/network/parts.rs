@@ -56,7 +56,7 @@ const SUMMARIES: [&str; 4] = [
     "where max(a.x) > 2",
 ];
 
-fn case(seed: u64) -> Case {
+pub fn case(seed: u64) -> Case {
     let rng = &mut Rng::with_seed(seed);
     let is_mixed = |case: &Case| case.timeline.iter().any(|(_, it)| it.as_ref().is_some_and(|it| it.type_name == "B"));
     // Every twelfth case is a long one.
@@ -137,4 +137,10 @@ fn a_change_says_whether_a_cut_rule_keeps_its_events() {
     };
     let keeps = |pattern| network(pattern).change_from(&network("A{3} -> A(x > 1)"), &[]).rules.remove(0).keeps;
     assert_eq!(["A{2} -> A(x > 2)", "A -> A(x > 1)"].map(keeps), ["events", "memory"]);
+}
+
+#[test]
+fn an_edit_counts_the_events_of_a_missing_source_that_are_older_than_the_history() {
+    // It is the trials with dropped events that give nothing.
+    assert!(live::trial_of(case(3971), 3971, Senders::Forgetful).unwrap().is_none());
 }

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use cep_lang::SECOND;
 use cep_node::format::checkpoint::Peer;
 use cep_node::format::journal::{Block, Entry, Frame};
+use cep_node::link::Mismatch;
 use cep_node::machine::{Receipt, SourceState};
 use tokio::sync::{oneshot, watch};
 
@@ -135,6 +136,10 @@ impl Driver {
         let cause = match (&self.failure, &self.setup, self.gauges.is_deployed) {
             (Some((cause, _)), ..) => cause,
             _ if !self.is_taking => "the service is stopping",
+            _ if self.has_forgotten() => return Some(Mismatch::Forgot.to_string()),
+            _ if self.gauges.replaced.is_some() => {
+                "this node has been replaced, and waits for the network to take it back"
+            }
             (_, None, _) => "this node has not heard from its parent yet",
             (_, _, false) => HAS_LEFT,
             (_, Some(setup), _) => {
@@ -212,6 +217,7 @@ impl Driver {
                     "this node has no source `{}` any more",
                     records.source
                 )))),
+                _ if self.has_forgotten() => self.problem().map(Hindrance::Lasting),
                 _ if gauges.is_frozen => brief("the network is changing"),
                 _ if self.is_full(setup, None) => self.problem().map(Hindrance::Lasting),
                 _ if is_behind => brief("the rules are too far behind"),

@@ -39,7 +39,7 @@ impl Driver {
         {
             add("link", peer, link.task.health.problem());
             // A node cannot say that it is down, so its parent does.
-            add("node", peer, link.task.health.problem().filter(|_| self.local.parent.as_ref() != Some(peer)));
+            add("node", peer, link.task.health.problem().filter(|_| self.parent().as_ref() != Some(peer)));
         }
         add("node", &self.local.name, self.problem());
         problems

@@ -117,6 +117,12 @@ impl Driver {
             Some(earlier) if earlier.network.terms.is_process => earlier.revision != *files,
             _ => !local.has_broker() || read != Some(files.digest()),
         });
+        let files = files.filter(|files| {
+            let foreign =
+                earlier.as_ref().map(|it| &it.revision).filter(|it| local.has_broker() && read != Some(it.digest()));
+            let checked = foreign.map_or(Ok(()), |in_force| local.check_builds_on(in_force, files));
+            checked.inspect_err(|cause| tracing::error!(%cause, "the files are not taken up")).is_ok()
+        });
         files.clone().map(|files| Setup::after(earlier.as_deref(), local, files)).transpose()?;
         let (worker, thread) = Worker::start(machine.processor, Arc::clone(&store))?;
         let ((sender, requests), setups, batches) =

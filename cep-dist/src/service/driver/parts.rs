@@ -12,8 +12,8 @@ use cep_connect::{Health, InForce, Pace, SinkKind, SourceKind, open_sink, open_s
 use cep_io::Syntax;
 use cep_lang::SECOND;
 use cep_node::format::checkpoint::Peer;
-use cep_node::format::journal::Entry;
 use cep_node::format::queue::{ARCHIVE, sink_queue};
+use cep_node::link::Mismatch;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio::sync::watch;
@@ -79,6 +79,7 @@ pub struct RunningLink {
     pub task: Task,
     pub queue: String,
     pub heard: watch::Receiver<Instant>,
+    pub verdict: watch::Receiver<Option<Result<(), Mismatch>>>,
     pub urgency: Arc<Urgency>,
 }
 
@@ -190,6 +191,10 @@ impl Driver {
                 );
                 state.change.lost.iter().filter(|_| !is_first).for_each(|lost| tracing::warn!("lost {lost}"));
             }
+        }
+        let is_linked =
+            |(name, peer): (&String, &Peer)| self.parts.links.get(name).is_some_and(|it| it.queue == peer.queue);
+        if has_changed || !self.gauges.peers.iter().all(is_linked) {
             self.follow_links();
         }
         for (peer, running) in &self.parts.links {
@@ -197,6 +202,25 @@ impl Driver {
         }
         self.drop_leftovers();
         Ok(has_changed)
+    }
+
+    /// Whether its neighbours know of more than its store does.
+    pub fn has_forgotten(&self) -> bool {
+        // A root without a store begins a network of its own.
+        let is_new_root = self.local.parent.is_none() && self.gauges.peers.values().all(|it| it.frames_received == 0);
+        let is_amiss = |link: &RunningLink| match *link.verdict.borrow() {
+            Some(Err(mismatch)) => mismatch == Mismatch::Forgot || mismatch == Mismatch::Epoch && is_new_root,
+            _ => false,
+        };
+        self.gauges.replaced.is_none() && self.parts.links.values().any(is_amiss)
+    }
+
+    /// Whether it is a node of its network, and all its neighbours agree.
+    pub fn is_in_step(&self) -> bool {
+        let mut links =
+            self.parts.links.iter().filter(|(peer, _)| !self.gauges.peers.get(*peer).is_some_and(|it| it.has_left));
+        let agree = links.all(|(_, link)| *link.verdict.borrow() == Some(Ok(())));
+        agree && self.gauges.is_deployed && self.gauges.replaced.is_none()
     }
 
     /// The queue of one of this node's sinks.
@@ -338,11 +362,13 @@ impl Driver {
             self.parts.links.entry(peer.clone()).or_insert_with(|| {
                 let (health, heard) = (Health::new(format!("link to {peer}")), watch::Sender::new(Instant::now()));
                 let (watched, frames) = (heard.subscribe(), self.store.queue(&queue));
-                let urgency = Arc::<Urgency>::default();
+                let (urgency, (verdicts, verdict)) = (Arc::<Urgency>::default(), watch::channel(None));
                 let link = LinkTask {
                     name: self.local.name.clone(),
                     peer,
                     epoch,
+                    is_anew: epoch.is_some() && epoch == self.gauges.replaced,
+                    verdict: verdicts,
                     received,
                     queue: frames,
                     health: Arc::clone(&health),
@@ -350,13 +376,15 @@ impl Driver {
                     urgency: Arc::clone(&urgency),
                 };
                 let (broker, driver) = (Arc::clone(broker), self.handle.clone());
-                let submit =
-                    move |frame, counter| driver.submit(Pending::new(Entry::Frame(frame), Reply::Link(counter)));
+                let submit = move |entry, counter: Option<_>| {
+                    driver.submit(Pending::new(entry, counter.map_or(Reply::None, Reply::Link)))
+                };
                 let run = async move { link.run(broker.client().await, submit).await };
                 RunningLink {
                     task: Task { health, handle: Some(tokio::spawn(run)), refusal: None },
                     queue,
                     heard: watched,
+                    verdict,
                     urgency,
                 }
             });

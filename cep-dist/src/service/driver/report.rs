@@ -133,7 +133,7 @@ impl Driver {
     /// Adds to what the worker has said.
     fn report(&self, of_worker: NodeStatus) -> NodeStatus {
         NodeStatus {
-            parent: self.local.parent.clone(),
+            parent: self.parent(),
             problem: self.problem(),
             broker_problem: self.parts.broker.as_ref().and_then(|broker| broker.health.problem()),
             store_bytes: self.store.bytes(),
@@ -143,6 +143,12 @@ impl Driver {
             links: self.links(&of_worker.links),
             ..of_worker
         }
+    }
+
+    /// In the deployment, which may have changed since the process started.
+    pub(super) fn parent(&self) -> Option<String> {
+        let parent = self.gauges.peers.iter().find(|(_, peer)| peer.is_parent() && !peer.has_left);
+        parent.map(|(name, _)| name.clone()).or_else(|| self.local.parent.clone())
     }
 
     fn sources(&self, setup: &Setup) -> Vec<SourceStatus> {

@@ -8,8 +8,8 @@ use async_nats::Client;
 use bytes::Bytes;
 use cep_connect::Health;
 use cep_lang::{Nanos, SECOND};
-use cep_node::format::journal::Frame;
-use cep_node::link::{Link, Packet};
+use cep_node::format::journal::{Entry, Frame, Relink};
+use cep_node::link::{Link, Mismatch, Packet};
 use futures::StreamExt;
 use tokio::sync::watch;
 
@@ -25,12 +25,16 @@ pub struct LinkTask {
     pub peer: String,
     /// Unknown to a node that has not joined yet.
     pub epoch: Option<Nanos>,
+    /// Whether this node was replaced, so that the peer must give up the link that they had.
+    pub is_anew: bool,
     /// How many frames it had stored when this began.
     pub received: u64,
     pub queue: Arc<Queue>,
     pub health: Arc<Health>,
     /// When the peer was last heard.
     pub heard: watch::Sender<Instant>,
+    /// What came of its last packet, unless there has been none.
+    pub verdict: watch::Sender<Option<Result<(), Mismatch>>>,
     pub urgency: Arc<Urgency>,
 }
 
@@ -43,8 +47,8 @@ pub struct Urgency {
 }
 
 impl LinkTask {
-    /// `submit` has a frame stored, and the counter raised after that.
-    pub async fn run(self, client: &Client, submit: impl Fn(Frame, watch::Sender<u64>)) {
+    /// `submit` has an entry stored, and the counter raised after that.
+    pub async fn run(self, client: &Client, submit: impl Fn(Entry, Option<watch::Sender<u64>>)) {
         let outward = async_nats::Subject::from(format!("cep.link.{}.{}", self.peer, self.name));
         let Ok(mut packets) = client.subscribe(format!("cep.link.{}.{}", self.name, self.peer)).await else { return };
         let ((_never_closes, is_closing), (counter, mut stored)) =
@@ -52,6 +56,7 @@ impl LinkTask {
         let (mut frames, mut ticks) = (Reader::new(&self.queue, is_closing), tokio::time::interval(TICK));
         let (mut link, began) =
             (Link::new(self.epoch, self.queue.cursor().done, self.received, fastrand::u32(..)), Instant::now());
+        link.is_anew = self.is_anew;
         let now = || began.elapsed().as_nanos() as Nanos;
         loop {
             tokio::select! {
@@ -59,6 +64,12 @@ impl LinkTask {
                     let Some(packet) = packet else { return };
                     let made = self.queue.cursor().done + self.queue.backlog().0;
                     let arrival = Packet::decode(&packet.payload).and_then(|packet| link.receive(now(), packet, made));
+                    let verdict = Some(arrival.as_ref().map(drop).map_err(|mismatch| *mismatch));
+                    if self.verdict.send_replace(verdict) != verdict
+                        && let Err(Mismatch::Replaced(epoch)) = arrival
+                    {
+                        submit(Entry::Relink(Relink { peer: self.peer.clone(), epoch }), None);
+                    }
                     let Ok(arrival) = arrival.inspect_err(|mismatch| self.health.fail(mismatch)) else { continue };
                     self.heard.send_replace(Instant::now());
                     self.health.recover();
@@ -67,7 +78,7 @@ impl LinkTask {
                         frames.finish(arrival.acknowledged, Bytes::new());
                     }
                     if let Some((epoch, bytes)) = arrival.frame {
-                        submit(Frame { peer: self.peer.clone(), epoch, bytes }, counter.clone());
+                        submit(Entry::Frame(Frame { peer: self.peer.clone(), epoch, bytes }), Some(counter.clone()));
                     }
                 }
                 Some((_, more)) = frames.next_bytes(), if link.has_room() => {

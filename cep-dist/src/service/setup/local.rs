@@ -4,6 +4,9 @@ use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
+use cep_connect::Secret;
+
+use crate::config::file::Right;
 use crate::config::{Config, read_text};
 use crate::service::error::Error;
 
@@ -84,6 +87,8 @@ impl Local {
             ("http", self.http == now.http),
             ("state", self.state == now.state),
             ("token", was.token == is.token),
+            ("tokens", was.tokens == is.tokens),
+            ("parent", self.parent == now.parent),
             ("tls", self.tls == now.tls),
             ("network_secret", was.network_secret == is.network_secret),
         ];
@@ -103,9 +108,27 @@ impl Local {
         !self.config.file.nodes.is_empty()
     }
 
-    pub(crate) fn token(&self) -> Result<Option<String>, Error> {
-        let token = self.config.file.token.as_ref().map(|token| token.read(&self.folder)).transpose();
-        Ok(token.map_err(|cause| self.config.mistake(format!("token: {cause}")))?)
+    /// Each with its right, unless it has all.
+    pub(crate) fn tokens(&self) -> Result<Vec<(Option<Right>, String)>, Error> {
+        let limited = self.config.file.tokens.iter().map(|(right, secret)| (Some(*right), secret));
+        let read = |(right, secret): (Option<Right>, &Secret)| {
+            let key = right.map_or("token".into(), |right| format!("tokens.{}", right.name()));
+            Ok((right, secret.read(&self.folder).map_err(|cause| self.config.mistake(format!("{key}: {cause}")))?))
+        };
+        self.config.file.token.iter().map(|secret| (None, secret)).chain(limited).map(read).collect()
+    }
+
+    /// The first of those that can be read, since whoever runs a command need not have all.
+    pub(crate) fn token_for_commands(&self) -> Result<Option<String>, Error> {
+        let file = &self.config.file;
+        let readable = file.token.iter().chain(file.tokens.values()).find_map(|secret| secret.read(&self.folder).ok());
+        if readable.is_some() { Ok(readable) } else { self.tokens().map(|_| None) }
+    }
+
+    /// Its children, by its own config.
+    pub(crate) fn children(&self) -> Vec<String> {
+        let own = self.config.file.nodes.iter().filter(|(_, node)| node.parent.as_ref() == Some(&self.name));
+        own.map(|(name, _)| name.clone()).collect()
     }
 
     /// Leaves word of a port that was picked, for other processes on this machine.

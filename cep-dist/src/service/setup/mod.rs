@@ -1,6 +1,7 @@
 //! What a service runs: a deployment with its connectors, and the settings that are `local` to its process. The
-//! `loader` makes a deployment of a `revision`.
+//! `loader` makes a deployment of a `revision`, and an `inventory` tells two of those apart.
 
+mod inventory;
 mod loader;
 mod local;
 mod revision;
@@ -14,6 +15,7 @@ use cep_io::Pattern;
 use cep_lang::{Nanos, SECOND};
 use cep_node::Network;
 use cep_node::deployment::{Deployment, SourceSettings};
+pub use inventory::Inventory;
 pub use loader::{ConfigLoader, for_trial};
 pub use local::{Local, STORE, write_private};
 pub use revision::{of_texts as revision_of_texts, read as read_revision};

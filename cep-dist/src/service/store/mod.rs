@@ -4,6 +4,7 @@
 //! What batches put into a `queue` is made again by a replay, so it is written only with a checkpoint. Whatever
 //! is delivered before that never touches the disk.
 
+mod backup;
 mod counters;
 mod disk;
 mod history;

@@ -17,28 +17,30 @@ use tokio_rustls::rustls::crypto::CryptoProvider;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 
 use super::refusal;
+use crate::config::file::Right;
 use crate::service::{Error, Local};
 
 pub struct Guard {
     pub address: SocketAddr,
     pub tls: Option<TlsAcceptor>,
-    token: Option<String>,
+    /// Each with its right, unless it has all.
+    tokens: Vec<(Option<Right>, String)>,
 }
 
 impl Guard {
     pub async fn new(local: &Local) -> Result<Guard, Error> {
         let mistake = |what: String| Error::from(local.config.mistake(what));
         let found = tokio::net::lookup_host(&local.http).await.ok().and_then(|mut addresses| addresses.next());
-        let (address, token) =
-            (found.ok_or_else(|| mistake(format!("http: {:?} is no HOST:PORT", local.http)))?, local.token()?);
-        if token.is_none() && !address.ip().is_loopback() {
+        let (address, tokens) =
+            (found.ok_or_else(|| mistake(format!("http: {:?} is no HOST:PORT", local.http)))?, local.tokens()?);
+        if tokens.is_empty() && !address.ip().is_loopback() {
             return Err(mistake(format!(
                 "others can reach {address}, so it needs a token: add token = {{ env = \"CEP_TOKEN\" }}"
             )));
         }
         let tls = local.tls.as_ref().map(|(certificate, key)| acceptor(certificate, key));
         let tls = tls.transpose().map_err(|cause| mistake(format!("tls: {cause}")))?;
-        Ok(Guard { address, tls, token })
+        Ok(Guard { address, tls, tokens })
     }
 }
 
@@ -61,6 +63,16 @@ fn offered(authorization: &str) -> Option<Vec<u8>> {
     scheme.eq_ignore_ascii_case("bearer").then(|| rest.trim().into())
 }
 
+/// A trial only reads. A backup has all that the service has.
+fn needed(request: &Request) -> Right {
+    match request.uri().path() {
+        path if path.starts_with("/v1/sources/") => Right::Send,
+        "/v1/backup" => Right::Steer,
+        path if request.method().is_safe() || path == "/v1/trials" => Right::Read,
+        _ => Right::Steer,
+    }
+}
+
 pub async fn check(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Response {
     let headers = request.headers();
     let text = |name| headers.get(name).and_then(|value| value.to_str().ok());
@@ -69,26 +81,30 @@ pub async fn check(State(guard): State<Arc<Guard>>, request: Request, next: Next
         |host: &Authority| host.host() == "localhost" || host.host().trim_matches(['[', ']']).parse::<IpAddr>().is_ok();
     let is_own =
         |origin: &str| origin.split_once("://").map(|(_, origin)| origin) == host.as_ref().map(Authority::as_str);
-    match &guard.token {
+    let (offered, needed) = (text(header::AUTHORIZATION).and_then(offered).unwrap_or_default(), needed(&request));
+    let known = guard.tokens.iter().filter(|(_, token)| offered.ct_eq(token.as_bytes()).into());
+    let rights = Vec::from_iter(known.map(|(right, _)| *right));
+    let suffices =
+        |right: &Option<Right>| right.is_none_or(|it| it == needed || (it, needed) == (Right::Steer, Right::Read));
+    match &guard.tokens[..] {
         _ if request.uri().path() == "/healthz" => {}
         // A page from elsewhere must not use its visitor's way in, whether by a form or by a name that it controls.
         _ if text(header::ORIGIN).is_some_and(|origin| !is_own(origin)) => {
             return refusal(StatusCode::FORBIDDEN, "requests from other sites are refused");
         }
-        None if host.as_ref().is_some_and(|host| !is_this_machine(host)) => {
+        [] if host.as_ref().is_some_and(|host| !is_this_machine(host)) => {
             return refusal(
                 StatusCode::FORBIDDEN,
                 "without a `token`, the service answers only to `localhost` and to its address",
             );
         }
-        Some(token)
-            if !text(header::AUTHORIZATION)
-                .and_then(offered)
-                .is_some_and(|offered| offered.ct_eq(token.as_bytes()).into()) =>
-        {
+        [_, ..] if rights.is_empty() => {
             let refused =
                 refusal(StatusCode::UNAUTHORIZED, "give the token as `Authorization: Bearer TOKEN`, or as a password");
             return ([(header::WWW_AUTHENTICATE, "Basic realm=\"cep\"")], refused).into_response();
+        }
+        [_, ..] if !rights.iter().any(suffices) => {
+            return refusal(StatusCode::FORBIDDEN, format!("this takes a token that may `{}`", needed.name()));
         }
         _ => {}
     }

@@ -1,5 +1,6 @@
-//! The HTTP server: its `connections`, and `routes` behind a `guard`, with `metrics`, the `page`, and `trial`s of rules.
+//! The HTTP server: its `connections`, and `routes` behind a `guard`, with `metrics`, the `page`, `backup`s and `trial`s of rules.
 
+mod backup;
 mod connections;
 mod guard;
 mod metrics;

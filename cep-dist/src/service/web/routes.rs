@@ -16,7 +16,7 @@ use tokio::sync::Semaphore;
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use super::upload::{self, Refused, Share, WAITING_BYTES};
-use super::{Refusal, metrics, page, refusal, trial};
+use super::{Refusal, backup, metrics, page, refusal, trial};
 use crate::service::Error;
 use crate::service::control::Control;
 use crate::service::driver::Driver;
@@ -48,6 +48,7 @@ struct Intake {
 
 pub fn all(control: Control) -> Router {
     let (room, trials) = (Arc::new(Semaphore::new(WAITING_BYTES)), Arc::new(Semaphore::new(trial::AT_ONCE)));
+    let backups = Arc::new(Semaphore::new(1));
     let take = post(move |control, place, headers, body| take(control, place, headers, body, room));
     Router::new()
         .route("/", get(show))
@@ -64,6 +65,7 @@ pub fn all(control: Control) -> Router {
         .route("/v1/reload/plan", post(plan_reload))
         .route("/v1/rules/{name}/{action}", post(act_on_rule))
         .route("/v1/nodes/{name}/{action}", post(act_on_node))
+        .route("/v1/backup", get(move |State(control): State<Control>| backup::run(control, backups)))
         .route("/v1/moves", post(send_unit))
         .route("/v1/trials", post(move |State(control): State<Control>, text| trial::run(control, text, trials)))
         .fallback(async || refusal(StatusCode::NOT_FOUND, "there is no such route; events go to /v1/sources/NAME"))
@@ -133,7 +135,11 @@ async fn health(State(control): State<Control>) -> Answer<&'static str> {
 }
 
 async fn measure(State(control): State<Control>) -> Answer<Response> {
-    let text = metrics::exposition(&control.driver.report(None).await?);
+    let own = control.driver.clone().report(None).await?;
+    let text = match control.local.has_broker() && control.local.parent.is_none() {
+        true => metrics::exposition(&control.survey(own, None).await, true),
+        false => metrics::exposition(&[own], false),
+    };
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response())
 }
 
@@ -178,13 +184,24 @@ fn code_of(outcome: &Outcome) -> StatusCode {
     if matches!(outcome, Outcome::Pending { .. }) { StatusCode::ACCEPTED } else { StatusCode::OK }
 }
 
-async fn reload(State(control): State<Control>) -> Answer<Response> {
-    let reloaded = control.reload().await?;
+/// Whether the files are to be taken even if they undo later changes.
+#[derive(Deserialize)]
+struct Force {
+    #[serde(default)]
+    force: bool,
+}
+
+fn is_forced(body: &[u8]) -> bool {
+    serde_json::from_slice(body).is_ok_and(|Force { force }| force)
+}
+
+async fn reload(State(control): State<Control>, body: bytes::Bytes) -> Answer<Response> {
+    let reloaded = control.reload(is_forced(&body)).await?;
     Ok((code_of(&reloaded.outcome), Json(reloaded)).into_response())
 }
 
-async fn plan_reload(State(control): State<Control>) -> Answer<Json<Reloaded>> {
-    Ok(Json(control.plan_reload().await?))
+async fn plan_reload(State(control): State<Control>, body: bytes::Bytes) -> Answer<Json<Reloaded>> {
+    Ok(Json(control.plan_reload(is_forced(&body)).await?))
 }
 
 async fn act_on_rule(
@@ -200,12 +217,12 @@ async fn act_on_rule(
 
 async fn act_on_node(State(control): State<Control>, Path((node, action)): Path<(String, String)>) -> Answer<Response> {
     match action.as_str() {
-        "retire" => {
-            let outcome = control.retire(&node).await?;
+        "retire" | "replace" => {
+            let outcome = if action == "retire" { control.retire(&node).await } else { control.replace(&node).await }?;
             return Ok((code_of(&outcome), Json(outcome)).into_response());
         }
         "empty" | "reopen" => control.close(node, action == "empty").await?,
-        _ => Err(Error::NotFound("a node can be told to `empty`, to `reopen` or to `retire`".into()))?,
+        _ => Err(Error::NotFound("a node can be told to `empty`, to `reopen`, to `retire` or to `replace`".into()))?,
     }
     Ok(Json(json!({})).into_response())
 }

@@ -1,0 +1,153 @@
+//! Taking back a node whose store is new, or an old copy.
+//!
+//! It begins each of its links anew. Its neighbours *brief* it on the deployment, so that it can pass barriers, and no
+//! rows cross those links meanwhile. Once the network is at rest, the root commits the same deployment with a
+//! [`Mending`](crate::format::frame::Mending).
+
+use std::collections::BTreeMap;
+
+use super::intake::Intake;
+use super::processor::Processor;
+use crate::deployment::{Deployment, Refusal};
+use crate::format::checkpoint::{Agreement, Peer};
+use crate::format::frame::{BarrierAck, Briefing, Change, Commit, Message};
+use crate::format::journal::{Neighbours, Relink};
+use crate::graph::Succession;
+
+impl Processor {
+    pub(super) fn replace(&mut self, Neighbours { parent, children }: Neighbours) {
+        self.collect();
+        let (state, names) = (&mut self.state, Vec::from_iter(parent.iter().chain(&children)));
+        let epoch = state.peers.values().map(|peer| peer.epoch.saturating_add(1)).fold(state.now, i64::max);
+        state.is_blank |= state.replaced.is_none() && state.peers.values().all(|peer| peer.frames_received == 0);
+        let fresh = |name: &String| Peer { is_mending: true, ..Peer::new(name, Some(name) == parent.as_ref(), epoch) };
+        state.peers = names.iter().map(|&name| (name.clone(), fresh(name))).collect();
+        (state.replaced, state.agreement) = (Some(epoch), Agreement::default());
+        self.outbox.clear();
+        if let Some((node, network)) = self.node_mut() {
+            (0..network.tree.neighbours(node.id).len()).for_each(|link| node.abandon(link));
+        }
+        names.into_iter().for_each(|name| self.say(name, Message::Replaced(())));
+    }
+
+    pub(super) fn relink(&mut self, Relink { peer: name, epoch }: Relink) {
+        self.collect();
+        let Some(peer) = self.state.peers.get_mut(&name).filter(|peer| peer.epoch < epoch && !peer.has_left) else {
+            return;
+        };
+        let delivered = std::mem::take(&mut peer.delivered);
+        *peer = Peer { is_mending: true, delivered, ..Peer::new(&name, peer.is_parent(), epoch) };
+        self.outbox.remove(&name);
+        if let Some((node, network)) = self.node_mut() {
+            network.link_to(node.id, &name).into_iter().for_each(|link| node.abandon(link));
+        }
+        self.brief(&name);
+        // What it said of itself on the old link may have been lost with that.
+        self.state.replaced.inspect(|_| self.say(&name, Message::Replaced(())));
+    }
+
+    fn brief(&mut self, peer: &str) {
+        let Some(((node, network), deployment)) =
+            self.node().zip(self.deployment.as_ref()).filter(|_| !self.state.is_blank)
+        else {
+            return;
+        };
+        let commit = Commit {
+            change: self.state.change.clone(),
+            revision: deployment.revision.clone(),
+            cuts: network.graph.cuts.clone(),
+            placement: vec![node.id as u32; network.graph.shards.len()],
+            commands: self.state.commands.clone(),
+            ..Commit::default()
+        };
+        self.say(peer, Message::Briefing(Briefing { commit, barrier: self.state.agreement.barrier.number }.into()));
+    }
+
+    /// The node that was lost may have been passing on a change. Those that missed it give up their shards, like it.
+    pub(super) fn be_briefed(&mut self, from: &str, briefing: Briefing, intake: &mut Intake) -> Result<(), Refusal> {
+        let Briefing { commit, barrier } = briefing;
+        if self.state.is_blank || commit.change.generation > self.state.change.generation {
+            let next = Deployment::restore(&*self.loader, commit.revision.clone(), &commit.cuts)?;
+            self.collect();
+            (self.node, self.state.is_blank) = (None, false);
+            self.state.peers.values_mut().for_each(|peer| peer.is_mending = true);
+            self.switch_to(next.into(), &commit, false, intake);
+            self.peers().iter().filter(|peer| *peer != from).for_each(|peer| self.brief(peer));
+        }
+        commit.commands.into_iter().for_each(|command| self.obey(command, Some(from)));
+        let is_root = self.node().is_some_and(|(node, network)| node.id == network.tree.root);
+        if is_root && self.state.replaced.is_some() {
+            self.state.agreement.barrier.number = barrier.max(self.state.agreement.barrier.number);
+            self.retire(Vec::new(), intake)?;
+        }
+        Ok(())
+    }
+
+    /// Passes on a child's word that some node was replaced. The root calls the roll, and so learns which.
+    pub(super) fn hear_of_replacement(&mut self, from: &str, intake: &mut Intake) -> Result<(), Refusal> {
+        match self.state.peers.iter().find(|(_, peer)| peer.is_parent() && !peer.has_left).map(|(name, _)| name.clone())
+        {
+            Some(parent) if parent == from => {}
+            Some(parent) => self.say(&parent, Message::Replaced(())),
+            None if self.state.is_blank => {}
+            None => self.retire(Vec::new(), intake)?,
+        }
+        Ok(())
+    }
+
+    /// What it adds to its answer to a barrier.
+    pub(super) fn note_replacements(&self, ack: &mut BarrierAck) {
+        let Some((node, network)) = self.node() else { return };
+        ack.replaced.extend(self.state.replaced.map(|time| (node.id as u32, time)));
+        // The older of the two times has given the sinks' connectors a while to deliver.
+        for (name, peer) in self.state.peers.iter().filter(|(_, peer)| peer.is_mending && peer.delivered.len() == 2) {
+            ack.delivered.extend(network.tree.find(name).map(|it| (it as u32, peer.delivered[0])));
+        }
+    }
+
+    /// For the root of a network that is at rest. A change that has waited follows.
+    pub(super) fn mend(&mut self, ack: BarrierAck, intake: &mut Intake) -> Result<(), Refusal> {
+        let Some(deployment) = self.deployment.clone() else { return Ok(()) };
+        let (network, mut placement) = (&deployment.network, deployment.placement()?);
+        let (mending, past_from, lost) = network.mending(&ack, self.state.now);
+        // Of several copies the last counts, which should not be one from an old store.
+        let mut held = Vec::from_iter(ack.shards.iter().zip(&ack.nodes).map(|(&shard, &node)| (shard, node as usize)));
+        held.sort_by_key(|(_, node)| !ack.replaced.contains_key(&(*node as u32)));
+        Succession::between(network, network).keep_in_place(&mut placement, held.into_iter());
+        let rules = &network.graph.program.plan.rules;
+        let rebuilt = mending.rebuilt.keys().flat_map(|&shard| network.graph.unit_of(shard).rules());
+        let rebuilt = BTreeMap::from_iter(rebuilt.map(|&rule| (rule, rules[rule].name.to_string())));
+        let change = Change {
+            generation: self.state.change.generation + 1,
+            kept: (rules.len() - rebuilt.len()) as u64,
+            rebuilt: rebuilt.into_values().collect(),
+            lost,
+            ..Change::default()
+        };
+        let commit = Commit {
+            change,
+            epoch: self.state.now,
+            revision: deployment.revision.clone(),
+            cuts: network.graph.cuts.clone(),
+            placement: placement.into_iter().map(|node| node as u32).collect(),
+            commands: self.state.commands.clone(),
+            past_from,
+            mending: Some(mending),
+            ..Commit::default()
+        };
+        let waiting = self.state.agreement.proposal.take();
+        self.switch_to(Deployment::clone(&deployment).into(), &commit, true, intake);
+        waiting.map_or(Ok(()), |revision| self.propose(revision, intake))
+    }
+
+    /// Ends what a commit has mended. A node that was replaced after it had answered the last barrier must wait for the
+    /// next, and holds nothing meanwhile.
+    pub(super) fn end_mending(&mut self, commit: &Commit, here: Option<usize>) {
+        let replaced = commit.mending.iter().flat_map(|mending| &mending.replaced);
+        self.state
+            .replaced
+            .take_if(|own| replaced.clone().any(|(&node, time)| Some(node as usize) == here && time == own));
+        let latest = replaced.map(|(_, time)| *time).max();
+        self.state.peers.values_mut().for_each(|peer| peer.is_mending &= Some(peer.epoch) > latest);
+    }
+}
