@@ -33,6 +33,11 @@ pub struct Events {
 }
 
 impl Events {
+    /// The type of all.
+    pub fn event_type(&self) -> TypeId {
+        self.table.event_type
+    }
+
     /// One field of one event.
     pub fn value(&self, row: usize, field: usize) -> Value {
         self.table.columns[field].value(row)

@@ -118,6 +118,11 @@ impl Place {
         (self.source as usize).checked_sub(1)
     }
 
+    /// How many records came before in its input.
+    pub fn ordinal(&self) -> u64 {
+        self.ordinal
+    }
+
     /// The same place, after its input has got another number.
     pub fn in_input(self, input: usize) -> Place {
         Place { source: input as u32 + 1, ..self }

@@ -24,6 +24,8 @@ pub struct Target {
 pub struct Remote {
     pub client: Client,
     pub runtime: Runtime,
+    /// The name of the node that has answered.
+    pub node: String,
 }
 
 impl Target {
@@ -55,7 +57,9 @@ impl Remote {
                         answer["node"]
                     )));
                 }
-                Ok((_, client)) => return Ok(Remote { client, runtime }),
+                Ok((answer, client)) => {
+                    return Ok(Remote { client, runtime, node: answer["node"].as_str().unwrap_or_default().into() });
+                }
                 Err(cause) => _ = first_failure.get_or_insert(cause),
             }
         }

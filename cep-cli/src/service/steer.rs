@@ -133,9 +133,10 @@ fn told(outcome: &Outcome) -> Result<bool, Failure> {
         Outcome::Pending { waits_for } if waits_for.is_empty() => {
             say("The change is stored, and waits for links to catch up.")?
         }
-        Outcome::Pending { waits_for } => {
-            say(format!("The change is stored, and waits for {}. `cep retire` gives up on a node.", named(waits_for)))?
-        }
+        Outcome::Pending { waits_for } => say(format!(
+            "The change is stored, and waits for {}. `cep retire` gives up on any node but the root.",
+            named(waits_for)
+        ))?,
         Outcome::Changed(change) => {
             let lists = [("updated", &change.started), ("removed", &change.removed), ("rebuilt", &change.rebuilt)]
                 .into_iter()
@@ -215,6 +216,7 @@ pub fn back_up(BackupArguments { target, file }: &BackupArguments) -> Result<boo
     let mut new = tempfile::NamedTempFile::new_in(std::path::absolute(file)?.with_file_name("")).map_err(failed)?;
     remote.runtime.block_on(remote.client.backup(|bytes| new.write_all(bytes)))?;
     new.as_file().sync_all().and_then(|()| Ok(new.persist(file)?)).map_err(failed)?;
+    say(format!("{} has the state of {}.", file.display(), remote.node))?;
     Ok(true)
 }
 

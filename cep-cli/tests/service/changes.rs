@@ -36,7 +36,8 @@ fn unchanged_rules_keep_their_state_and_the_others_are_primed() {
             "Generation 2: kept 1 rule; updated `New`, `Changed`; removed `Removed`.\n\
              `New` is new, and is primed from the history.\n\
              `Changed` keeps its attempts or windows, its episodes and what it has seen, and takes the rest from the history.\n\
-             `Removed` ends, and resolves its open episodes.\n"
+             `Removed` ends, and resolves its open episodes.\n\
+             Changes `LONG`, `Order`.\n"
         )
     );
     drop(service);
@@ -77,7 +78,7 @@ fn a_reload_names_the_settings_that_wait_for_a_restart() {
     let service = folder.file("c.toml", config("")).serve();
     let told = "`token` will change only when the process starts again.\n";
     folder.file("c.toml", format!("token = {{ env = \"UNSET\" }}\n{}", config("")));
-    assert_eq!(folder.cep(&format!("reload {}", service.0)).out, format!("Generation 2: kept 1 rule.\n{told}"));
+    assert_eq!(folder.cep(&format!("reload {}", service.0)).out, format!("Generation 2: kept 1 rule.\nAdds `token`.\n{told}"));
     assert_eq!(folder.cep(&format!("reload {}", service.0)).out, format!("Nothing has changed.\n{told}"));
 }
 

@@ -131,7 +131,8 @@ fn a_new_rule_is_primed_with_fields_and_matches_that_no_rule_had_read() {
     let more = "event Login { ts: time, id: int, `by`: string }  event Refund { ts: time, id: int }
         rule Back { match (Paid and Login as l) -> Refund  by id  within 1h  emit { who: l.`by` } }";
     shop.folder.file("rules.cep", format!("{RULES}{more}"));
-    let said = "Generation 2: kept 2 rules; updated `Back`.\n`Back` is new, and is primed from the history.\n";
+    let said = "Generation 2: kept 2 rules; updated `Back`.\n`Back` is new, and is primed from the history.\n\
+                Adds `Login`, `Refund`.\n";
     assert_eq!(
         shop.folder.cep("reload --dry-run c.toml").out,
         format!("This is a dry run, which changes nothing.\n{said}")
@@ -151,7 +152,7 @@ fn a_rule_that_goes_or_gets_another_key_resolves_its_episodes() {
     told(&shop, 3);
     assert_eq!(
         shop.reload(RULES),
-        "Generation 3: kept 2 rules; removed `Hot`.\n`Hot` ends, and resolves its open episodes.\n"
+        "Generation 3: kept 2 rules; removed `Hot`.\n`Hot` ends, and resolves its open episodes.\nRemoves `Heat`.\n"
     );
     let episode = |id: i64| [false, true].map(|resolved| json!(["Hot", { "id": id, "resolved": resolved }]));
     assert_eq!(told(&shop, 4), json!([episode(1), episode(2)].concat()));

@@ -47,7 +47,7 @@ fn up_starts_a_network_in_which_rules_find_their_sources_by_themselves() {
         assert_eq!(named(&node["units"], "Busy")["shards"], 1);
         assert!(node["moves"].as_array().unwrap().iter().any(|moved| moved["reason"] == "pulled"), "{node}");
     }
-    assert!(check_metrics(&folder, &hub).contains("cep_link_up{link=\"east\"} 1\n"));
+    assert!(check_metrics(&folder, &hub).contains("cep_link_up{link=\"east\",node=\"hub\"} 1\n"));
     let page = browse(&folder, &format!("http://{}/", hub.0), "network");
     assert!(
         page.matches("<rect").count() == 3 && page.contains("hub → east") && page.contains("Links carry <b>"),

@@ -10,6 +10,7 @@ use crate::intake::config;
 use crate::process::{Process, until};
 use crate::workload::{ORDERS, RULES, batches, expected, order, second};
 
+const UNPAID: &str = "rule Unpaid { match Order -> not Payment  by id  within 1m  emit { late: id } }\n";
 const CHAIN: [(&str, &str); 2] = [("hub", ""), ("shop", "hub")];
 
 impl Cluster {
@@ -110,11 +111,11 @@ fn a_relay_is_replaced_and_what_it_had_not_passed_on_comes_again_just_once() {
 #[test]
 #[ignore = "needs nats-server"]
 fn what_a_replaced_site_has_lost_is_named_and_raises_no_false_alert() {
-    let rules = ORDERS.to_owned() + "rule Unpaid { match Order -> not Payment  by id  within 1m  emit { late: id } }";
+    let rules = ORDERS.to_owned() + UNPAID;
     let pins = "[placement.rules.Paid]\nnode = \"hub\"\n[placement.rules.Unpaid]\nnode = \"hub\"\n";
     let mut cluster = Cluster::start(&rules, &CHAIN, &(source("shop", "") + &sink("hub", "") + pins));
     let refused = cluster.folder.cep("replace c.toml shop");
-    assert_eq!(refused.err, "error: `shop` is in step with its neighbours, and has lost nothing\n");
+    assert_eq!(refused.err, "error: no neighbour that `shop` can reach knows of more than its store\n");
     let orders = [("Order", 1, 0), ("Order", 2, 1), ("Order", 3, 2), ("Payment", 3, 3), ("Payment", 1, 10)];
     cluster.at("shop").send("shop", orders.map(|(kind, id, at)| order(kind, id, second(at))).concat());
     cluster.folder.lines("hub.jsonl", 1);
@@ -128,6 +129,75 @@ fn what_a_replaced_site_has_lost_is_named_and_raises_no_false_alert() {
     let rest = [("Payment", 2, 20), ("Order", 4, 600), ("Payment", 9, 999)];
     cluster.at("shop").send("shop", rest.map(|(kind, id, at)| order(kind, id, second(at))).concat());
     assert_eq!(cluster.folder.rows("hub.jsonl", 3), json!([[3], [2], [4]]));
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_site_that_was_lost_with_the_root_is_replaced_with_it_and_raises_no_false_alert() {
+    let pins = "[placement.rules.Paid]\nnode = \"west\"\n[placement.rules.Unpaid]\nnode = \"west\"\n";
+    let (tree, rest) = ([("hub", ""), ("east", "hub"), ("west", "hub")], source("east", "") + &sink("west", "") + pins);
+    let mut cluster = Cluster::start(&(ORDERS.to_owned() + UNPAID), &tree, &rest);
+    let orders = [("Order", 1, 0), ("Order", 3, 2), ("Payment", 3, 3), ("Payment", 1, 10)];
+    cluster.at("east").send("east", orders.map(|(kind, id, at)| order(kind, id, second(at))).concat());
+    cluster.folder.lines("west.jsonl", 1);
+    cluster.set_wire("west", Wire::Cut);
+    ["hub", "east"].into_iter().for_each(|name| cluster.wreck(name));
+    // The two take each other for a new network.
+    ["hub", "east"].into_iter().for_each(|name| cluster.revive(name));
+    cluster.await_health("east");
+    cluster.set_wire("west", Wire::Whole);
+    let told = cluster.replace("hub");
+    assert!(told.contains("Lost: what the source `east` had not sent on"), "{told}");
+    cluster.await_health("east");
+    cluster.at("east").send("east", order("Order", 4, second(600)) + &order("Payment", 9, second(999)));
+    assert_eq!(cluster.folder.rows("west.jsonl", 2), json!([[3], [4]]));
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn lines_without_times_are_not_taken_for_new_events_after_a_replacement() {
+    let rules = "event Line { n: int }  rule Each { match Line as it  emit { n: it.n } }";
+    let file = "[sources.shop]\nnode = \"shop\"\nfile = \"lines.jsonl\"\nlateness = \"0s\"\n";
+    let mut cluster = Cluster::start(rules, &CHAIN, &(file.to_owned() + &sink("hub", "")));
+    let line = |n: u32| format!("{{\"type\": \"Line\", \"n\": {n}}}\n");
+    cluster.folder.file("lines.jsonl", line(1) + &line(2));
+    cluster.folder.lines("hub.jsonl", 2);
+    cluster.wreck("shop");
+    cluster.replace("shop");
+    until("it has read the file", || cluster.status("shop")["sources"][0]["lag_seconds"].as_f64());
+    cluster.folder.append("lines.jsonl", &line(3));
+    assert_eq!(cluster.folder.rows("hub.jsonl", 3), json!([[1], [2], [3]]));
+}
+
+#[test]
+fn a_process_that_starts_from_a_backup_does_not_report_as_absent_what_came_after_that() {
+    let folder = Folder::with_rules(&(ORDERS.to_owned() + UNPAID));
+    let service = folder.file("c.toml", config("")).serve();
+    service.send("web", order("Order", 1, second(0)) + &order("Payment", 9, second(10)));
+    assert_eq!(folder.cep("backup c.toml state.tar").out, "state.tar has the state of local.\n");
+    service.send("web", order("Payment", 1, second(11)) + &order("Payment", 9, second(20)));
+    folder.lines("out.jsonl", 1);
+    service.process.stop();
+    std::fs::remove_dir_all(folder.path("state")).unwrap();
+    unpack(&folder, "state.tar", "state");
+    let service = folder.serve();
+    service.send("web", order("Order", 2, second(600)) + &order("Payment", 9, second(999)));
+    assert_eq!(folder.rows("out.jsonl", 2), json!([[1], [2]]));
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_pending_change_is_not_replaced_unasked() {
+    let tree = [("hub", ""), ("east", "hub"), ("west", "hub")];
+    let mut cluster = Cluster::start(ORDERS, &tree, &(source("east", "") + &sink("hub", "")));
+    cluster.site("west").node = None;
+    cluster.folder.append("rules.cep", UNPAID);
+    assert_eq!(cluster.folder.cep("reload c.toml --node hub").code, 1);
+    cluster.folder.file("rules.cep", ORDERS);
+    assert_eq!(
+        cluster.folder.cep("reload c.toml --node east").err,
+        "error: a change from another node is pending, and these files would take its place. Wait for it, or reload with --force\n"
+    );
 }
 
 #[test]
@@ -191,7 +261,7 @@ fn stale_files_are_refused_until_they_have_the_changes_made_elsewhere() {
     until("the change has come", || Some(()).filter(|()| cluster.status("shop")["generation"] == 2));
     let refusal = |undone: &str| {
         format!(
-            "error: these files would undo what was changed at another node: {undone}. Copy the files from there first, or reload with --force\n"
+            "error: these files do not build on the version in force, and would undo its {undone}. Copy the files of that version here and reload before you edit them, or reload with --force\n"
         )
     };
     folder.append("rules.cep", other);
@@ -199,6 +269,9 @@ fn stale_files_are_refused_until_they_have_the_changes_made_elsewhere() {
     folder.file("c.toml", cluster.folder.text("c.toml")).append("rules.cep", new);
     assert!(folder.cep("reload c.toml --node shop").out.starts_with("Generation 3: kept 2 rules; updated `Other`."));
     assert_eq!(cluster.folder.cep("reload c.toml --node hub").err, refusal("`Other`"));
+    cluster.folder.append("rules.cep", &other.replace("Payment", "Order"));
+    assert_eq!(cluster.folder.cep("reload c.toml --node hub").err, refusal("`Other`"));
+    cluster.folder.file("rules.cep", ORDERS.to_owned() + new);
     assert!(
         cluster.cep("reload c.toml --node hub --force").starts_with("Generation 4: kept 2 rules; removed `Other`.")
     );

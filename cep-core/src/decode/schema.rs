@@ -89,13 +89,7 @@ impl Slots {
 
 impl Schema {
     pub(crate) fn of_plan(plan: &Plan) -> Schema {
-        let mut schema = Schema::of_types(plan.declared());
-        for (event_type, field) in plan.rules.iter().flat_map(fields_read) {
-            if let Some(reading) = schema.types.get_mut(event_type) {
-                reading.is_read[field] = true;
-            }
-        }
-        schema
+        Schema::keeping(plan.declared(), plan.rules.iter().flat_map(fields_read))
     }
 
     /// Keeps every field, whether or not a rule reads it.
@@ -114,8 +108,15 @@ impl Schema {
 
     /// Reads the types `declared` as the engine would, and keeps only these fields of one of them.
     pub fn of_fields(declared: &[EventType], event_type: TypeId, kept: &[usize]) -> Schema {
+        Schema::keeping(declared, kept.iter().map(|&field| (event_type, field)))
+    }
+
+    /// Likewise these fields of any of them.
+    pub fn keeping(declared: &[EventType], kept: impl Iterator<Item = (TypeId, usize)>) -> Schema {
         let mut schema = Schema::of_types(declared);
-        kept.iter().for_each(|&field| schema.types[event_type].is_read[field] = true);
+        for (event_type, field) in kept.filter(|(event_type, _)| *event_type < declared.len()) {
+            schema.types[event_type].is_read[field] = true;
+        }
         schema
     }
 

@@ -28,7 +28,7 @@ pub type Job = Box<dyn FnOnce() + Send>;
 
 pub(crate) struct Lanes {
     shares: Arc<Shares>,
-    others: Vec<Task>,
+    pub others: Vec<Task>,
     spawn: Box<dyn Fn(Job) + Send + Sync>,
     /// The events of the next round, and how many they are.
     slices: VecDeque<Slice>,

@@ -161,6 +161,8 @@ impl Runtime {
         self.task.ended_at = self.order.covered();
         let covered = if drain { NEVER } else { self.order.covered() };
         self.task.vouched_until = self.task.vouched_until.min(covered);
+        let others = self.lanes.iter_mut().flat_map(|lanes| &mut lanes.others);
+        others.chain([&mut self.task]).for_each(Task::drop_hopeless);
         self.pass(NEVER, sink);
     }
 

@@ -266,6 +266,21 @@ impl Task {
         }
     }
 
+    /// After the last event, lets go of the keys that only an event could make match. To wake each is far slower.
+    pub fn drop_hopeless(&mut self) {
+        let (program, is_traced) = (Arc::clone(&self.program), self.tracer.is_some());
+        let is_hopeless = |rule: usize| {
+            let takes_matches =
+                program.plan.rules[rule].steps.iter().any(|it| it.event_type >= program.plan.declared().len());
+            !is_traced && !takes_matches && !program.rests_on_silence(rule)
+        };
+        let hopeless = Vec::from_iter((0..self.operators.len()).map(is_hopeless));
+        for rule in (0..hopeless.len()).filter(|&rule| hopeless[rule]) {
+            self.operate(rule as u32, |operator, _| *operator = Operator::default());
+        }
+        self.timers.retain(|Reverse((_, rule, _))| !hopeless[*rule as usize]);
+    }
+
     /// Sets its first timers anew, until the first of all is one that some key has a use for.
     pub fn drop_stale_timers(&mut self) {
         while let Some(Reverse((due, rule, slot))) = self.timers.pop() {

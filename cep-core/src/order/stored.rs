@@ -60,7 +60,7 @@ impl ReorderBuffer {
     /// `hits` are those that [`ReorderBuffer::save`] gave, each with its rule.
     pub fn restore(plan: &Plan, stored: &snapshot::Source, hits: Vec<(u32, Key, KeyedEvent)>) -> ReorderBuffer {
         let mut buffer = ReorderBuffer::new(1, NEVER);
-        buffer.hold(plan, &stored.waiting, hits);
+        buffer.hold(plan, &stored.waiting, hits, drop);
         let input = &mut buffer.inputs[0];
         (input.lateness, input.clock, input.wall, input.floor) =
             (stored.lateness, stored.clock, stored.wall, stored.floor);
@@ -77,7 +77,13 @@ impl ReorderBuffer {
     }
 
     /// Takes events that have their ordinals already. Those of one time must not come before any that it holds.
-    pub fn hold(&mut self, plan: &Plan, stored: &[snapshot::Events], hits: Vec<(u32, Key, KeyedEvent)>) {
+    pub fn hold(
+        &mut self,
+        plan: &Plan,
+        stored: &[snapshot::Events],
+        hits: Vec<(u32, Key, KeyedEvent)>,
+        mut late: impl FnMut(Slice),
+    ) {
         let restored: Vec<_> = stored.iter().filter_map(|events| Events::restore(plan, events)).collect();
         let rows = restored.iter().flat_map(|events| {
             events.places.iter().enumerate().map(move |(row, place)| (place.clone(), Waiting::Row(events, row)))
@@ -91,7 +97,7 @@ impl ReorderBuffer {
         let records = self.inputs[0].records;
         for batch in all.chunk_by(|one, other| batch_of(one) == batch_of(other)) {
             self.inputs[0].records = batch[0].0.ordinal;
-            self.admit(0, routed(plan, batch), |_, _| false);
+            self.admit(0, routed(plan, batch), |slice, _| (late(slice), true).1);
         }
         let input = &mut self.inputs[0];
         input.records = all.last().map_or(records, |(last, _)| records.max(last.ordinal + 1));

@@ -146,7 +146,8 @@ impl Filters {
 
     /// Adds what fits in `table`, for as long as `fits` has room. A step may be added twice.
     pub fn apply(&self, table: &EventTable, fits: &mut impl Fits) {
-        let mut known = Knowledge { filters: self, table, known: HashMap::default() };
+        let first = self.conditions.iter().take(table.events.len()).map(|_| Known::default()).collect();
+        let mut known = Knowledge { filters: self, table, first, rest: HashMap::default() };
         for port in self.scanned.chunk_by(|one, other| one.port == other.port) {
             if fits.is_full() {
                 return;
@@ -223,19 +224,21 @@ fn ones(mut word: u64) -> impl Iterator<Item = usize> {
 struct Knowledge<'k> {
     filters: &'k Filters,
     table: &'k EventTable,
-    /// Sized by need, since a table may be one event and the conditions thousands.
-    known: HashMap<u32, Known>,
+    /// No more than it has rows, since a table may be one event and the conditions thousands.
+    first: SmallVec<[Known; 2]>,
+    rest: HashMap<u32, Known>,
 }
 
 impl Knowledge<'_> {
+    #[inline(always)]
+    fn of(&mut self, condition: u32) -> &mut Known {
+        self.first.get_mut(condition as usize).unwrap_or_else(|| self.rest.entry(condition).or_default())
+    }
+
     fn rows(&mut self, condition: u32) -> &BooleanBuffer {
-        let Filters { conditions, columnar, .. } = self.filters;
-        let select = if *columnar && self.table.events.len() > 1 { columnar::select } else { columnar::select_by_row };
-        self.known
-            .entry(condition)
-            .or_default()
-            .rows
-            .get_or_insert_with(|| select(&conditions[condition as usize], true, self.table))
+        let (Filters { conditions, columnar, .. }, table) = (self.filters, self.table);
+        let select = if *columnar && table.events.len() > 1 { columnar::select } else { columnar::select_by_row };
+        self.of(condition).rows.get_or_insert_with(|| select(&conditions[condition as usize], true, table))
     }
 
     #[inline(always)]
@@ -248,16 +251,18 @@ impl Knowledge<'_> {
 
     #[inline(always)]
     fn holds(&mut self, condition: u32, row: usize) -> bool {
-        match self.known.get(&condition) {
+        match self.first.get(condition as usize) {
             Some(Known { rows: Some(rows), .. }) => rows.value(row),
             _ => self.ask(condition, row),
         }
     }
 
     fn ask(&mut self, condition: u32, row: usize) -> bool {
-        let asked = &mut self.known.entry(condition).or_default().asked;
+        let (expr, Known { asked, rows }) = (&self.filters.conditions[condition as usize], self.of(condition));
+        if let Some(rows) = rows {
+            return rows.value(row);
+        }
         *asked += 1;
-        let expr = &self.filters.conditions[condition as usize];
         // A pass over texts is no quicker for each than this is.
         match *asked
             <= 1 + self.table.events.len()

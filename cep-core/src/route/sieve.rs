@@ -24,6 +24,9 @@ const NEEDLES_FOR_A_DFA: usize = 64 << 10;
 /// To build that pays once so many bytes have been searched for each of those.
 const SEARCHED_FOR_A_DFA: usize = 200;
 
+/// To skip ahead to a likely byte pays only for so few.
+const FEW_NEEDLES: usize = 8;
+
 /// What one thread remembers of the texts of one type.
 const MEMO_BYTES: usize = 512 << 10;
 
@@ -169,8 +172,14 @@ impl Search {
                 && self.searched.fetch_add(bytes, Relaxed) > SEARCHED_FOR_A_DFA * self.size;
         let kind = if is_busy { AhoCorasickKind::DFA } else { AhoCorasickKind::NoncontiguousNFA };
         let kind = if self.size > NEEDLES_FOR_A_DFA { AhoCorasickKind::ContiguousNFA } else { kind };
-        let build =
-            || AhoCorasick::builder().ascii_case_insensitive(true).kind(Some(kind)).build(self.needles.keys()).ok();
+        let build = || {
+            AhoCorasick::builder()
+                .ascii_case_insensitive(true)
+                .prefilter(self.needles.len() <= FEW_NEEDLES)
+                .kind(Some(kind))
+                .build(self.needles.keys())
+                .ok()
+        };
         self.automata[usize::from(is_busy)].get_or_init(build).as_ref()
     }
 }

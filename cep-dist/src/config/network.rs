@@ -37,6 +37,12 @@ impl Config {
         }
     }
 
+    /// Where a node's broker finds its parent's.
+    pub(crate) fn uplink(&self, name: &str) -> Option<&String> {
+        let node = self.file.nodes.get(name)?;
+        node.uplink.as_ref().or(self.file.nodes.get(node.parent.as_ref()?)?.listen.as_ref())
+    }
+
     pub(crate) fn tree(&self) -> Result<Tree, Mistake> {
         let site = |(name, node): (&String, &file::Node)| {
             let parent =

@@ -2,17 +2,19 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Instant;
 
 use cep_lang::Nanos;
 use cep_node::format::frame::{Mark, Names, Revision};
 use cep_node::format::journal::{Entry, Neighbours};
 
 use super::control::{Control, PATIENCE, blocking, find_node};
-use super::driver::{Driver, HAS_LEFT};
+use super::driver::{Driver, HAS_LEFT, Worker};
 use super::error::Error;
 use super::setup::{Inventory, Local, Setup, read_revision};
 use super::status::{Change, Difference, Outcome, Reloaded, SourceStatus};
-use crate::config::read_text;
+use crate::config::file::Node;
+use crate::config::{Config, read_text};
 
 impl Control {
     pub async fn last_change(&self) -> Result<Change, Error> {
@@ -22,7 +24,7 @@ impl Control {
     /// Reads the config, the rules and the tables again. If it `is_forced`, they may undo what was changed elsewhere.
     pub async fn reload(&self, is_forced: bool) -> Result<Reloaded, Error> {
         let (revision, needs_restart) = self.read_files(is_forced).await?;
-        self.revise(revision, needs_restart).await
+        self.revise(revision, needs_restart, is_forced).await
     }
 
     /// With the keys that only a new process takes up.
@@ -70,10 +72,24 @@ impl Control {
         })
     }
 
-    pub async fn revise(&self, revision: Revision, needs_restart: Vec<String>) -> Result<Reloaded, Error> {
+    pub async fn revise(
+        &self,
+        revision: Revision,
+        needs_restart: Vec<String>,
+        is_forced: bool,
+    ) -> Result<Reloaded, Error> {
         let (difference, digest) = (self.judge(revision.clone()).await?.map(|(_, it)| it), revision.digest());
-        // Even the same is proposed, in place of any change that is pending.
-        self.submit(Entry::Revise(revision.into())).await?;
+        let known =
+            |worker: &Worker| (worker.processor.state().read, worker.processor.state().agreement.barrier.proposed);
+        let (read, pending) = self.driver.worker.ask(known).await?;
+        let builds_on = Vec::from_iter(read.into_iter().chain([digest]).filter(|_| !is_forced));
+        if pending.is_some_and(|pending| !is_forced && !builds_on.contains(&pending)) {
+            return Err(Error::Config(
+                "a change from another node is pending, and these files would take its place. Wait for it, or reload with --force".into(),
+            ));
+        }
+        // Even the same is proposed, in place of its own change that is pending.
+        self.submit(Entry::Revise(Revision { builds_on, ..revision }.into())).await?;
         self.driver.ask(Driver::follow_connectors).await?;
         if !needs_restart.is_empty() {
             tracing::warn!(keys = needs_restart.join(", "), "these will change only when the process starts again");
@@ -94,6 +110,7 @@ impl Control {
         }
         blocking(move || {
             let next = Setup::after(Some(&setup.deployment), &local, revision)?;
+            check_uplinks(&setup.config, &next.config)?;
             let difference = (next.deployment.revision != setup.deployment.revision).then(|| difference(&setup, &next));
             Ok(Some(next).zip(difference))
         })
@@ -144,8 +161,16 @@ impl Control {
             ));
         } else if name != self.local.name {
             return Err(Error::Invalid(format!("this is `{}`: ask `{name}` on its own machine", self.local.name)));
-        } else if self.driver.ask(|driver| driver.is_in_step()).await? {
-            return Err(Error::Invalid(format!("`{name}` is in step with its neighbours, and has lost nothing")));
+        }
+        // Just after a start, its neighbours have yet to answer.
+        let began = Instant::now();
+        while !self.driver.ask(|driver| driver.needs_replacing()).await? {
+            if began.elapsed() > PATIENCE / 3 {
+                return Err(Error::Invalid(format!(
+                    "no neighbour that `{name}` can reach knows of more than its store"
+                )));
+            }
+            tokio::time::sleep(PATIENCE / 100).await;
         }
         self.submit(Entry::Replace(Neighbours { parent, children })).await?;
         self.await_change(|_| self.driver.worker.gauges().replaced.is_none(), &[]).await
@@ -164,6 +189,7 @@ impl Control {
             let in_force = setup.map(|setup| setup.deployment.revision.clone());
             let has_given = if let Some(in_force) = &in_force { self.has_given(in_force).await? } else { false };
             let note = move || {
+                in_force.iter().for_each(|it| local.note_config_in_force(&it.config));
                 // A node need not have any file but the config.
                 let config = || read_text(local.config.path()).map(|config| Revision { config, ..Revision::default() });
                 let files = || read_revision(local.config.path()).ok().or_else(|| config().ok());
@@ -176,6 +202,16 @@ impl Control {
             blocking(note).await?;
             setups.changed().await.map_err(|_| Error::stopped())?;
         }
+    }
+}
+
+/// A broker that could find its parent's must still be able to.
+fn check_uplinks(was: &Config, is: &Config) -> Result<(), Error> {
+    match is.file.nodes.iter().find(|(name, _)| was.uplink(name).is_some() && is.uplink(name).is_none()) {
+        Some((_, Node { parent: Some(parent), .. })) => {
+            Err(is.mistake(format!("nodes.{parent}: it has children, and so needs `listen = \"HOST:PORT\"`")).into())
+        }
+        _ => Ok(()),
     }
 }
 

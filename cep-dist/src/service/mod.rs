@@ -206,7 +206,7 @@ impl Service {
     /// As for [`Service::reload`].
     pub async fn reload_with(&self, settings: Settings) -> Result<Reload, Error> {
         let (local, revision) = control::blocking(|| settings.build()).await?;
-        Ok(Reload::of(self.control.revise(revision, self.control.local.outdated_keys(&local)).await?))
+        Ok(Reload::of(self.control.revise(revision, self.control.local.outdated_keys(&local), false).await?))
     }
 
     /// Waits for a fault that has stopped the service.

@@ -70,6 +70,15 @@ pub struct DurableState {
     /// Meanwhile, whether it has yet to learn the deployment. One that it has made of its own files does not count.
     #[prost(bool, tag = 15)]
     pub is_blank: bool,
+    /// When its network had its first deployment. A root that has lost its store founds a later one.
+    #[prost(sfixed64, tag = 16)]
+    pub founded: Nanos,
+    /// Whether it has started from a backup, and has yet to be replaced.
+    #[prost(bool, tag = 17)]
+    pub is_restored: bool,
+    /// When the network last took it back.
+    #[prost(sfixed64, optional, tag = 18)]
+    pub taken_back: Option<Nanos>,
 }
 
 /// What has happened to a rule on this node.
@@ -176,6 +185,9 @@ pub struct Agreement {
     /// The children that have been retired.
     #[prost(string, repeated, tag = 7)]
     pub gone: Vec<String>,
+    /// At the root, in words, what is lost and has yet to be told with a change.
+    #[prost(string, repeated, tag = 8)]
+    pub lost: Vec<String>,
 }
 
 /// One of the node's own sources.
@@ -212,6 +224,12 @@ pub struct Source {
     /// While it is wary, its clock when that began.
     #[prost(sfixed64, optional, tag = 12)]
     pub wary_since: Option<Nanos>,
+    /// When its node was last replaced. Ordinals count only within one era.
+    #[prost(sfixed64, tag = 13)]
+    pub era: Nanos,
+    /// Whether it is reading a file again that it may have read before its node was replaced.
+    #[prost(bool, tag = 14)]
+    pub is_rereading: bool,
 }
 
 /// A bad or late record.
@@ -576,6 +594,8 @@ pub struct Stretch {
     pub began: Nanos,
     #[prost(sfixed64, tag = 3)]
     pub latest: Nanos,
+    #[prost(uint64, tag = 4)]
+    pub first_ordinal: u64,
 }
 
 /// Some records, with all that it takes to read them as they were read.

@@ -420,14 +420,17 @@ pub struct Command {
     pub verb: i32,
     #[prost(string, tag = 2)]
     pub subject: String,
-    /// Whether the rule is paused, the node closed, or the unit pinned.
+    /// Whether the rule is paused, the node closed, the unit pinned, or the name kept.
     #[prost(bool, tag = 3)]
     pub is_on: bool,
-    /// The node of a move.
+    /// The node of a move, or the bookmark.
     #[prost(string, tag = 4)]
     pub to: String,
     #[prost(sfixed64, tag = 5)]
     pub given: Nanos,
+    /// If it turns something off, when that was turned on.
+    #[prost(sfixed64, optional, tag = 6)]
+    pub was_on_since: Option<Nanos>,
 }
 
 /// What a [`Command`] does to its subject.
@@ -436,6 +439,8 @@ pub enum Verb {
     PauseRule = 0,
     CloseNode = 1,
     MoveUnit = 2,
+    /// Its subject is the name of a subscription.
+    KeepBookmark = 3,
 }
 
 /// All the text that a deployment consists of. It is stored and sent, so that a replay, and every node, has the same.
@@ -451,6 +456,9 @@ pub struct Revision {
     /// The nodes that are gone for good, though the config has them. They are in order.
     #[prost(string, repeated, tag = 4)]
     pub retired: Vec<String>,
+    /// While it is proposed, the digests of those whose place it may take. Without any, that is all.
+    #[prost(fixed64, repeated, tag = 5)]
+    pub builds_on: Vec<u64>,
 }
 
 /// A rule file.
@@ -543,6 +551,9 @@ pub struct Barrier {
     /// The shards whose episodes no rule will resolve afterwards.
     #[prost(uint32, repeated, tag = 6)]
     pub resolving: Vec<u32>,
+    /// The digest of the revision that is to come, if any is.
+    #[prost(fixed64, optional, tag = 7)]
+    pub proposed: Option<u64>,
 }
 
 /// What a node and those below it answer.
@@ -590,9 +601,9 @@ pub struct Briefing {
     /// It places no shard on that neighbour.
     #[prost(message, required, tag = 1)]
     pub commit: Commit,
-    /// The number of the last barrier.
-    #[prost(uint64, tag = 2)]
-    pub barrier: u64,
+    /// The last one.
+    #[prost(message, required, tag = 2)]
+    pub barrier: Barrier,
 }
 
 /// How a network goes on after some nodes were replaced: see `graph::mending`.
@@ -654,6 +665,9 @@ pub struct Commit {
     /// The sources that go to another node.
     #[prost(btree_map = "string, message", tag = 15)]
     pub sources: BTreeMap<String, Source>,
+    /// When the network had its first deployment.
+    #[prost(sfixed64, tag = 16)]
+    pub founded: Nanos,
 }
 
 /// What the last change did.

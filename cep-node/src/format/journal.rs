@@ -34,7 +34,7 @@ pub struct LogBatch {
 /// An entry. It is empty if it is of a kind that this release does not know.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Slot {
-    #[prost(oneof = "Entry", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17")]
+    #[prost(oneof = "Entry", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18")]
     pub entry: Option<Entry>,
 }
 
@@ -84,6 +84,9 @@ pub enum Entry {
     /// A neighbour has been replaced, and begins their link anew.
     #[prost(message, tag = 17)]
     Relink(Relink),
+    /// This node has started from a backup that was made at this time.
+    #[prost(sfixed64, tag = 18)]
+    Restored(Nanos),
 }
 
 /// Those of a node, by name.

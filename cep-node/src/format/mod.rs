@@ -1,11 +1,12 @@
 //! All that a node stores or sends, as Protocol Buffers: its `journal`, its `checkpoint`, the `frame`s on its links,
-//! and what waits in its `queue`s. Rules' state is in `cep_core::snapshot`.
+//! the `feed`s of subscribers, and what waits in its `queue`s. Rules' state is in `cep_core::snapshot`.
 //!
 //! Tags must never be changed or reused. Units, shards and streams go by their numbers in the graph in force, and
 //! [`frame::Cuts`] ties those to ids that follow from names.
 #![allow(missing_docs, reason = "most fields are named for what they hold")]
 
 pub mod checkpoint;
+pub mod feed;
 pub mod frame;
 pub mod journal;
 pub mod queue;

@@ -160,8 +160,9 @@ fn member(network: &Network, from: &mut Reader, stored: &mut Checkpoint) -> Opti
     let (proposal, barrier) = (from.option(revision)?, wave(from)?);
     let (began, awaited): (Nanos, _) = from.get()?;
     let gathered = echo(&network.graph, from)?;
+    let (activity, gone) = (from.get()?, from.get()?);
     stored.state.agreement =
-        Agreement { proposal, barrier, began, awaited, gathered, activity: from.get()?, gone: from.get()? };
+        Agreement { proposal, barrier, began, awaited, gathered, activity, gone, lost: Vec::new() };
     Some(())
 }
 

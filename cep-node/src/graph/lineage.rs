@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use cep_lang::Nanos;
+
 use super::{Graph, Origin, Shard, ShardId, StreamId, Work};
 use super::{Sink, Source};
 use crate::{NodeId, Tree};
@@ -52,6 +54,12 @@ impl Graph {
             Work::Rule { rule, .. } if self.sources_of(self.inputs(shard)).contains(&source) => Some((shard, rule)),
             _ => None,
         })
+    }
+
+    /// Those of them that could report its lost events as absent, and on which those do not bear for ever.
+    pub(crate) fn rules_doubting(&self, source: usize) -> impl Iterator<Item = (ShardId, usize)> {
+        let doubts = |rule: usize| self.program.rests_on_silence(rule) && self.program.span(rule) < Nanos::MAX;
+        self.rules_fed_by(source).filter(move |(_, rule)| doubts(*rule))
     }
 
     /// Pins what feeds a sink that names its sources to where those meet, so that no other link matters to it.

@@ -144,7 +144,7 @@ impl Network {
         let latest = known.filter(|time| *time < Nanos::MAX).fold(Nanos::MIN, Nanos::max);
         for (number, source) in self.sources.iter().enumerate().filter(|(_, source)| is_replaced(source.node)) {
             lost.insert(format!("what the source `{}` had not sent on, unless it comes again", source.name));
-            for (shard, _) in graph.rules_fed_by(number).filter(|(_, rule)| graph.program.rests_on_silence(*rule)) {
+            for (shard, _) in graph.rules_doubting(number) {
                 let Timing { has_wall_clock, lateness, .. } = graph.shard(shard).timing;
                 unsure.push((shard, if has_wall_clock { now } else { latest.saturating_add(lateness) }));
             }

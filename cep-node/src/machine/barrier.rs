@@ -25,7 +25,7 @@ fn longest_delay(network: &Network) -> Nanos {
 }
 
 impl Processor {
-    fn parent(&self) -> Option<String> {
+    pub(super) fn parent(&self) -> Option<String> {
         let (node, network) = self.node()?;
         Some(network.tree.sites[network.tree.sites[node.id].parent?].name.clone())
     }
@@ -41,10 +41,16 @@ impl Processor {
         revision.map_or(Ok(()), |revision| self.propose(Revision { retired: nodes, ..revision }, intake))
     }
 
-    /// Of several proposals that wait, the last counts.
+    /// Of several proposals that wait, the last counts that was made in the knowledge of the one before.
     pub(super) fn propose(&mut self, mut revision: Revision, intake: &mut Intake) -> Result<(), Refusal> {
         if let Some(parent) = self.parent() {
             self.say(&parent, Message::Propose(revision.into()));
+            return Ok(());
+        }
+        let (builds_on, agreement) = (std::mem::take(&mut revision.builds_on), &mut self.state.agreement);
+        let is_unknown = |digest| !builds_on.is_empty() && !builds_on.contains(&digest) && revision.digest() != digest;
+        if agreement.barrier.proposed.is_some_and(is_unknown) {
+            agreement.lost.push("a reload at another node, which did not build on this change".into());
             return Ok(());
         }
         revision.retire(&self.state.agreement.barrier.retired);
@@ -61,8 +67,10 @@ impl Processor {
         let Some(old) = self.deployment.clone() else { return self.commit(next, BarrierAck::default(), intake) };
         let (was, succession) = (&old.network, Succession::between(&old.network, &next.network));
         retired.extend(next.revision.retired.iter().cloned());
+        self.state.agreement.proposal = Some(next.revision.clone()).filter(|revision| *revision != old.revision);
         let barrier = Barrier {
             number: self.state.agreement.barrier.number + 1,
+            proposed: self.state.agreement.proposal.as_ref().map(Revision::digest),
             freezes: false,
             retired,
             leaving: (0..was.tree.sites.len())
@@ -75,7 +83,6 @@ impl Processor {
                 .collect(),
             resolving: succession.resolving(),
         };
-        self.state.agreement.proposal = Some(next.revision.clone()).filter(|revision| *revision != old.revision);
         self.pass_barrier(barrier, intake)
     }
 

@@ -64,7 +64,8 @@ impl Processor {
                 &mut placement,
                 ack.shards.iter().zip(&ack.nodes).map(|(&shard, &node)| (shard, node as usize)),
             );
-            let lost = losses(&succession, &ack, &self.state.agreement.barrier.retired);
+            let mut lost = std::mem::take(&mut self.state.agreement.lost);
+            lost.extend(losses(&succession, &ack, &self.state.agreement.barrier.retired));
             change = Change { lost, ..next.network.change_from(&old.network, &ack.marks) };
             primings = succession.primings(&ack.progress, &ack.marks);
             new_pulls = succession.new_pulls(&ack.progress, &primings);
@@ -105,6 +106,7 @@ impl Processor {
                 new_pulls,
                 rested,
                 mending: None,
+                founded: if self.deployment.is_some() { self.state.founded } else { self.state.now },
                 sources,
             },
             true,
@@ -165,7 +167,7 @@ impl Processor {
         let barrier = Barrier { number: self.state.agreement.barrier.number, ..Barrier::default() };
         (self.state.agreement, self.state.change) =
             (Agreement { barrier, ..Agreement::default() }, commit.change.clone());
-        (self.node, self.deployment) = (successor, Some(Arc::clone(&next)));
+        (self.node, self.deployment, self.state.founded) = (successor, Some(Arc::clone(&next)), commit.founded);
         let (rules, change) = (&mut self.state.rules, &commit.change);
         change.removed.iter().for_each(|name| _ = rules.remove(name));
         rule_names(network).for_each(|name| _ = rules.entry(name).or_default());

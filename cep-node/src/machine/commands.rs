@@ -1,5 +1,6 @@
 //! What a user can ask at any node. It reaches all in time, and of two commands about one subject the later counts.
 
+use cep_core::order::LEAST_LATENESS;
 use cep_lang::{Nanos, SECOND};
 
 use super::processor::Processor;
@@ -21,6 +22,7 @@ impl Command {
         match self.verb() {
             Verb::PauseRule => network.graph.program.plan.rules.iter().any(|known| known.name == self.subject),
             Verb::CloseNode => has_node(&self.subject),
+            Verb::KeepBookmark => true,
             Verb::MoveUnit => {
                 self.is_on && has_node(&self.to) && network.graph.units.iter().any(|known| known.name == self.subject)
             }
@@ -42,6 +44,18 @@ impl Processor {
         self.command(Verb::PauseRule, rule).is_some_and(|command| command.is_on)
     }
 
+    /// Whether a match that ends at this time was withheld in the rule's last pause, before this node was replaced.
+    pub(super) fn was_paused(&self, rule: &str, end: Nanos) -> bool {
+        let resumed = self.command(Verb::PauseRule, rule).filter(|it| Some(it.given) < self.state.taken_back);
+        let pause = resumed.and_then(|it| Some(it.was_on_since?..it.given));
+        pause.is_some_and(|pause| pause.contains(&end.saturating_add(LEAST_LATENESS)))
+    }
+
+    /// Where each named subscription has come to.
+    pub fn bookmarks(&self) -> impl Iterator<Item = &Command> {
+        self.state.commands.iter().filter(|command| command.verb() == Verb::KeepBookmark)
+    }
+
     /// Whether it gives away its units.
     pub fn is_closed(&self) -> bool {
         self.command(Verb::CloseNode, &self.state.name).is_some_and(|command| command.is_on)
@@ -49,8 +63,10 @@ impl Processor {
 
     pub(super) fn give(&mut self, command: Command) {
         // The clock of the node that gave the last one may be ahead.
-        let after = self.command(command.verb(), &command.subject).map_or(Nanos::MIN, |last| last.given + 1);
-        self.obey(Command { given: self.state.now.max(after), ..command }, None);
+        let last = self.command(command.verb(), &command.subject);
+        let after = last.map_or(Nanos::MIN, |last| last.given + 1);
+        let was_on_since = last.filter(|last| last.is_on && !command.is_on).map(|last| last.given);
+        self.obey(Command { given: self.state.now.max(after), was_on_since, ..command }, None);
     }
 
     pub(super) fn obey(&mut self, command: Command, from: Option<&str>) {
@@ -63,6 +79,10 @@ impl Processor {
             self.say(peer, Message::Command(command.clone()));
         }
         self.carry_out(&command);
+        // Names come and go without number.
+        if command.verb() == Verb::KeepBookmark && !command.is_on {
+            self.state.commands.retain(|known| *known != command);
+        }
     }
 
     /// A new node knows of no command. One that has just joined learns them from the root.

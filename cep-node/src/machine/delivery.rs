@@ -115,7 +115,8 @@ impl Processor {
         let clears = rule.clear.as_ref().map(|_| totals.began);
         // Even a paused rule ends its episodes and takes back what is false, or an alert would fire for ever.
         let resolves = clears.is_some() && matches!(parts.fields.last(), Some(Value::Bool(true)));
-        if self.is_paused(&rule.name) && !resolves && !found.is_withdrawal() {
+        if (self.is_paused(&rule.name) || self.was_paused(&rule.name, parts.end)) && !resolves && !found.is_withdrawal()
+        {
             return;
         }
         let written = |found: &Match| {

@@ -19,6 +19,19 @@ struct Stretch {
     /// The source's watermark when it began, and the latest time of its events.
     began: Nanos,
     latest: Nanos,
+    first_ordinal: u64,
+}
+
+impl Stretch {
+    /// Fails if they are gone from the shelf.
+    fn records(&self) -> Option<Vec<KeptRecords>> {
+        let mut all = Vec::new();
+        self.log.read(|mut bytes| {
+            all.extend(std::iter::from_fn(|| KeptRecords::decode_length_delimited(&mut bytes).ok()));
+            Some(())
+        })?;
+        Some(all)
+    }
 }
 
 #[derive(Clone)]
@@ -58,7 +71,12 @@ impl RecordHistory {
         };
         if self.stretches.back().is_none_or(is_full) {
             self.stretches.back_mut().zip(bounds.shelf).into_iter().for_each(|(last, shelf)| last.log.spill(shelf, 0));
-            self.stretches.push_back(Stretch { log: Log::default(), began: watermark, latest });
+            self.stretches.push_back(Stretch {
+                log: Log::default(),
+                began: watermark,
+                latest,
+                first_ordinal: records.first_ordinal,
+            });
         }
         if let Some(last) = self.stretches.back_mut() {
             (last.began, last.latest) =
@@ -96,25 +114,39 @@ impl RecordHistory {
 
     /// The records of each stretch that has events from this time on.
     pub fn since(&self, time: Nanos) -> impl Iterator<Item = Vec<KeptRecords>> {
-        self.stretches.iter().filter(move |stretch| stretch.latest >= time).map(|stretch| {
-            let mut all = Vec::new();
-            stretch.log.read(|mut bytes| {
-                all.extend(std::iter::from_fn(|| KeptRecords::decode_length_delimited(&mut bytes).ok()));
-                Some(())
-            });
-            all
-        })
+        self.stretches.iter().filter(move |stretch| stretch.latest >= time).filter_map(Stretch::records)
+    }
+
+    /// The records of the first stretch that has events from this time on, or records from this ordinal on. Unless it is the
+    /// last, it comes with the ordinal and the watermark with which the next began.
+    pub fn stretch_at(&self, time: Nanos, ordinal: u64, head: u64) -> (Vec<KeptRecords>, Option<(u64, Nanos)>) {
+        let ends = self.stretches.iter().skip(1).map(|next| Some((next.first_ordinal, next.began))).chain([None]);
+        let mut wanted = self
+            .stretches
+            .iter()
+            .zip(ends)
+            .filter(|(it, end)| it.latest >= time || end.map_or(head, |it| it.0) > ordinal);
+        wanted.find_map(|(stretch, end)| Some((stretch.records()?, end))).unwrap_or_default()
     }
 
     pub fn save(&self) -> stored::RecordHistory {
-        let stretch = |it: &Stretch| stored::Stretch { log: it.log.save(false), began: it.began, latest: it.latest };
+        let stretch = |it: &Stretch| stored::Stretch {
+            log: it.log.save(false),
+            began: it.began,
+            latest: it.latest,
+            first_ordinal: it.first_ordinal,
+        };
         let (stretches, redated) = (self.stretches.iter().map(stretch).collect(), self.redated.clone());
         stored::RecordHistory { stretches, whole_from: self.whole_from, redated }
     }
 
     pub fn restore(stored: stored::RecordHistory, shelf: Option<&dyn Shelf>) -> RecordHistory {
-        let stretch =
-            |it: &stored::Stretch| Stretch { log: Log::restore(&it.log, shelf), began: it.began, latest: it.latest };
+        let stretch = |it: &stored::Stretch| Stretch {
+            log: Log::restore(&it.log, shelf),
+            began: it.began,
+            latest: it.latest,
+            first_ordinal: it.first_ordinal,
+        };
         let stretches = stored.stretches.iter().map(stretch).collect();
         RecordHistory { stretches, whole_from: stored.whole_from, redated: stored.redated }
     }

@@ -114,6 +114,10 @@ impl Intake {
                     Entry::ShortenLateness(source) => touched.extend(self.shorten_lateness(source, &mut steps)),
                     Entry::BeWary(source) => _ = self.sources.get_mut(source).map(SourceState::be_wary),
                     Entry::CaughtUp(Tick { source, time }) => touched.extend(self.catch_up(source, *time, &mut steps)),
+                    Entry::Restored(made) => {
+                        self.sources.values_mut().for_each(|source| source.era = self.now);
+                        others.push(Step::Entry(Entry::Restored(*made)));
+                    }
                     Entry::Frame(frame) => others.push(Step::Frame(frame.clone(), frame::decode(&frame.bytes))),
                     entry => others.push(Step::Entry(entry.clone())),
                 }
@@ -210,6 +214,7 @@ impl Intake {
         let (deployment, source) = self.deployment.as_ref().zip(self.sources.get_mut(name))?;
         deployment.sources[source.number].keeps_wall_time.then(|| source.buffer.set_wall(time));
         source.buffer.tick(time);
+        source.is_rereading = false;
         Some(source.number)
     }
 
@@ -325,7 +330,7 @@ impl Intake {
         &mut self,
         next: &Arc<Deployment>,
         node: Option<NodeId>,
-        Commit { whole_from, sources: moved, .. }: &Commit,
+        Commit { whole_from, sources: moved, mending, .. }: &Commit,
         floor: impl Fn(usize) -> Option<Nanos>,
     ) -> Vec<usize> {
         let (mut stored, plan) = (self.snapshot()(), &next.program().plan);
@@ -352,6 +357,8 @@ impl Intake {
                 state.history = RecordHistory::after(state.latest);
             }
             state.history.whole_from = state.history.whole_from.max(whole_from.unwrap_or(Nanos::MIN));
+            let replaced = mending.as_ref().and_then(|it| it.replaced.get(&(source.node as u32)));
+            replaced.inspect(|time| state.begin_era(plan, settings, **time));
             state.follow(settings, self.is_in_format_1 == Some(true));
             state.buffer.forget_wall();
             if !settings.keeps_wall_time {

@@ -2,7 +2,7 @@
 //! is enough to come back from any crash.
 //!
 //! A batch passes two stages, which a host may run on two threads. The `intake` decodes records and puts each `source`'s
-//! events in order, and keeps their `history`. The `processor` runs the node: matches go out by `delivery`, and frames to its `peers`. A `change`
+//! events in order, and keeps their `history`, of which others get `excerpt`s. The `processor` runs the node: matches go out by `delivery`, and frames to its `peers`. A `change`
 //! of the deployment comes after a `barrier` has brought all nodes to rest; `commands` need none. `replacing` takes back a node
 //! that has lost its store.
 
@@ -10,6 +10,7 @@ mod barrier;
 mod change;
 mod commands;
 mod delivery;
+mod excerpt;
 mod history;
 mod intake;
 mod peers;
@@ -20,9 +21,12 @@ mod source;
 use std::sync::Arc;
 
 use cep_core::exec::repair::Shelf;
+pub use excerpt::Excerpt;
+pub(crate) use excerpt::read_again;
 pub use intake::{Intake, Prepared};
 pub use processor::{Effects, Gauges, Processor};
 pub use source::{Receipt, SourceState};
+pub(crate) use source::{Release, release};
 
 use crate::deployment::{Deployment, Loader, Refusal};
 use crate::format::checkpoint::{Checkpoint, DurableState};

@@ -74,6 +74,10 @@ pub struct Gauges {
     pub link_watermarks: BTreeMap<String, Nanos>,
     /// When it was replaced, until the network has taken it back.
     pub replaced: Option<Nanos>,
+    /// Whether it has started from a backup, and has yet to be replaced.
+    pub is_restored: bool,
+    /// That of its deployment.
+    pub generation: u64,
     /// Its neighbours.
     pub peers: BTreeMap<String, checkpoint::Peer>,
 }
@@ -171,6 +175,7 @@ impl Processor {
             Step::Entry(Entry::Retire(nodes)) => self.retire(nodes.all, intake)?,
             Step::Entry(Entry::Replace(neighbours)) => self.replace(neighbours),
             Step::Entry(Entry::Relink(relink)) => self.relink(relink),
+            Step::Entry(Entry::Restored(made)) => self.note_restore(made),
             Step::Entry(Entry::Command(command)) => self.give(command),
             Step::Entry(entry) => self.node_mut().into_iter().for_each(|(node, network)| apply(node, network, &entry)),
         }
@@ -234,7 +239,9 @@ impl Processor {
             |(link, watermark): (usize, Option<Nanos>)| Some((network.peer(node.id, link).clone(), watermark?));
         Gauges {
             is_deployed: true,
-            is_frozen: node.is_frozen || self.state.replaced.is_some(),
+            is_frozen: node.is_frozen || self.state.replaced.is_some() || self.state.is_restored,
+            is_restored: self.state.is_restored,
+            generation: self.state.change.generation,
             waiting_bytes: node.waiting_bytes(),
             awaited: node.awaited(network),
             next_due: node.next_due(network),

@@ -6,6 +6,8 @@
 
 use std::collections::BTreeMap;
 
+use cep_lang::Nanos;
+
 use super::intake::Intake;
 use super::processor::Processor;
 use crate::deployment::{Deployment, Refusal};
@@ -14,7 +16,24 @@ use crate::format::frame::{BarrierAck, Briefing, Change, Commit, Message};
 use crate::format::journal::{Neighbours, Relink};
 use crate::graph::Succession;
 
+/// The connectors that read again all that came after the position in a backup.
+const REWINDING: [&str; 2] = ["file", "kafka"];
+
 impl Processor {
+    /// Alone, it has lost what it took after the backup was `made`, and must not report that as absent.
+    pub(super) fn note_restore(&mut self, made: Nanos) {
+        self.state.is_restored = !self.state.peers.is_empty();
+        let (Some(node), Some(deployment), false) = (&mut self.node, &self.deployment, self.state.is_restored) else {
+            return;
+        };
+        let (now, reached) = (self.state.now, node.reached());
+        for (number, source) in deployment.sources.iter().enumerate().filter(|it| !REWINDING.contains(&it.1.connector))
+        {
+            let of_events = reached.saturating_add(source.timing().lateness).saturating_add(now.saturating_sub(made));
+            node.doubt_silence(&deployment.network, number, if source.keeps_wall_time { now } else { of_events });
+        }
+    }
+
     pub(super) fn replace(&mut self, Neighbours { parent, children }: Neighbours) {
         self.collect();
         let (state, names) = (&mut self.state, Vec::from_iter(parent.iter().chain(&children)));
@@ -22,7 +41,7 @@ impl Processor {
         state.is_blank |= state.replaced.is_none() && state.peers.values().all(|peer| peer.frames_received == 0);
         let fresh = |name: &String| Peer { is_mending: true, ..Peer::new(name, Some(name) == parent.as_ref(), epoch) };
         state.peers = names.iter().map(|&name| (name.clone(), fresh(name))).collect();
-        (state.replaced, state.agreement) = (Some(epoch), Agreement::default());
+        (state.replaced, state.is_restored, state.agreement) = (Some(epoch), false, Agreement::default());
         self.outbox.clear();
         if let Some((node, network)) = self.node_mut() {
             (0..network.tree.neighbours(node.id).len()).for_each(|link| node.abandon(link));
@@ -58,29 +77,63 @@ impl Processor {
             cuts: network.graph.cuts.clone(),
             placement: vec![node.id as u32; network.graph.shards.len()],
             commands: self.state.commands.clone(),
+            founded: self.state.founded,
             ..Commit::default()
         };
-        self.say(peer, Message::Briefing(Briefing { commit, barrier: self.state.agreement.barrier.number }.into()));
+        self.say(peer, Message::Briefing(Briefing { commit, barrier: self.state.agreement.barrier.clone() }.into()));
     }
 
     /// The node that was lost may have been passing on a change. Those that missed it give up their shards, like it.
     pub(super) fn be_briefed(&mut self, from: &str, briefing: Briefing, intake: &mut Intake) -> Result<(), Refusal> {
         let Briefing { commit, barrier } = briefing;
-        if self.state.is_blank || commit.change.generation > self.state.change.generation {
+        // It was as blank as the root, and has joined the network which that founded.
+        self.state.is_blank |= commit.founded < self.state.founded;
+        if let Some(neighbours) = self.neighbours().filter(|_| self.state.is_blank && self.state.replaced.is_none()) {
+            self.replace(neighbours);
+            return Ok(());
+        }
+        let is_later = commit.founded == self.state.founded && commit.change.generation > self.state.change.generation;
+        if self.state.is_blank || is_later {
             let next = Deployment::restore(&*self.loader, commit.revision.clone(), &commit.cuts)?;
             self.collect();
             (self.node, self.state.is_blank) = (None, false);
             self.state.peers.values_mut().for_each(|peer| peer.is_mending = true);
             self.switch_to(next.into(), &commit, false, intake);
+            self.link_anew();
             self.peers().iter().filter(|peer| *peer != from).for_each(|peer| self.brief(peer));
         }
         commit.commands.into_iter().for_each(|command| self.obey(command, Some(from)));
         let is_root = self.node().is_some_and(|(node, network)| node.id == network.tree.root);
         if is_root && self.state.replaced.is_some() {
-            self.state.agreement.barrier.number = barrier.max(self.state.agreement.barrier.number);
+            let agreement = &mut self.state.agreement;
+            agreement.barrier.number = barrier.number.max(agreement.barrier.number);
+            if barrier.proposed.is_some() && agreement.proposal.is_none() {
+                agreement.lost = vec!["the change that was pending; reload it again".into()];
+            }
             self.retire(Vec::new(), intake)?;
         }
         Ok(())
+    }
+
+    /// Those that it has in its deployment.
+    fn neighbours(&self) -> Option<Neighbours> {
+        let ((node, network), parent) = (self.node()?, self.parent());
+        let names = network.tree.neighbours(node.id).iter().map(|&it| network.tree.sites[it].name.clone());
+        Some(Neighbours { children: names.skip(parent.iter().len()).collect(), parent })
+    }
+
+    /// The config with which it was replaced may have had other neighbours than the deployment has.
+    fn link_anew(&mut self) {
+        let Some((Neighbours { parent, children }, epoch)) = self.neighbours().zip(self.state.replaced) else { return };
+        let names = Vec::from_iter(parent.iter().chain(&children));
+        self.state.peers.retain(|name, _| names.contains(&name));
+        for name in names {
+            if !self.state.peers.contains_key(name) {
+                let peer = Peer::new(name, Some(name) == parent.as_ref(), epoch);
+                self.state.peers.insert(name.clone(), Peer { is_mending: true, ..peer });
+                self.say(name, Message::Replaced(()));
+            }
+        }
     }
 
     /// Passes on a child's word that some node was replaced. The root calls the roll, and so learns which.
@@ -109,7 +162,8 @@ impl Processor {
     pub(super) fn mend(&mut self, ack: BarrierAck, intake: &mut Intake) -> Result<(), Refusal> {
         let Some(deployment) = self.deployment.clone() else { return Ok(()) };
         let (network, mut placement) = (&deployment.network, deployment.placement()?);
-        let (mending, past_from, lost) = network.mending(&ack, self.state.now);
+        let (mending, past_from, mut lost) = network.mending(&ack, self.state.now);
+        lost.append(&mut self.state.agreement.lost);
         // Of several copies the last counts, which should not be one from an old store.
         let mut held = Vec::from_iter(ack.shards.iter().zip(&ack.nodes).map(|(&shard, &node)| (shard, node as usize)));
         held.sort_by_key(|(_, node)| !ack.replaced.contains_key(&(*node as u32)));
@@ -133,20 +187,24 @@ impl Processor {
             commands: self.state.commands.clone(),
             past_from,
             mending: Some(mending),
+            founded: self.state.founded,
             ..Commit::default()
         };
         let waiting = self.state.agreement.proposal.take();
         self.switch_to(Deployment::clone(&deployment).into(), &commit, true, intake);
-        waiting.map_or(Ok(()), |revision| self.propose(revision, intake))
+        let Some(revision) = waiting else { return Ok(()) };
+        // Whoever waits for that will see only its outcome.
+        self.state.agreement.lost = commit.change.lost;
+        self.propose(revision, intake)
     }
 
     /// Ends what a commit has mended. A node that was replaced after it had answered the last barrier must wait for the
     /// next, and holds nothing meanwhile.
     pub(super) fn end_mending(&mut self, commit: &Commit, here: Option<usize>) {
         let replaced = commit.mending.iter().flat_map(|mending| &mending.replaced);
-        self.state
-            .replaced
-            .take_if(|own| replaced.clone().any(|(&node, time)| Some(node as usize) == here && time == own));
+        let is_mended =
+            |own: &mut Nanos| replaced.clone().any(|(&node, time)| Some(node as usize) == here && time == own);
+        self.state.replaced.take_if(is_mended).inspect(|_| self.state.taken_back = Some(self.state.now));
         let latest = replaced.map(|(_, time)| *time).max();
         self.state.peers.values_mut().for_each(|peer| peer.is_mending &= Some(peer.epoch) > latest);
     }

@@ -8,13 +8,14 @@ use cep_core::decode::Decoded;
 use cep_core::events::Events;
 use cep_core::exec::repair::Shelf;
 use cep_core::order::{LEAST_LATENESS, Lateness, Progress, SourceBuffer, backlog};
-use cep_core::place::{NEVER, RowKind, Watermark};
+use cep_core::place::{RowKind, Watermark};
 use cep_core::snapshot::RecordCounts;
 use cep_io::{RecordReader, Records};
 use cep_lang::plan::Plan;
 use cep_lang::{Nanos, SECOND, Value};
 use serde::{Deserialize, Serialize};
 
+use super::excerpt::{Recent, read_again};
 use super::history::{Bounds, RecordHistory};
 use crate::deployment::{Deployment, SourceSettings};
 use crate::format::checkpoint::{self as stored, KeptRecords, Reject, Troubles};
@@ -54,7 +55,7 @@ pub struct Receipt {
 }
 
 /// Events of a source, each block with its stream, and the watermark after them.
-pub(super) struct Release {
+pub(crate) struct Release {
     pub source: usize,
     pub blocks: Vec<(StreamId, RowKind, Events)>,
     pub watermark: Watermark,
@@ -81,6 +82,13 @@ pub struct SourceState {
     pub(super) history: RecordHistory,
     /// The latest time in which it was not waited for.
     pub(super) gap: Option<Gap>,
+    /// Neither of these is stored, since only subscribers need them: its new records, and its last outage without times.
+    pub(super) recent: Option<Recent>,
+    pub(super) outage: Option<Gap>,
+    /// When its node was last replaced.
+    pub(super) era: Nanos,
+    /// Whether it is reading a file again that it may have read before that.
+    pub(super) is_rereading: bool,
     /// While it is wary, its clock when that began.
     wary_since: Option<Nanos>,
     /// The time of its last event, and the latest of any.
@@ -111,6 +119,10 @@ impl SourceState {
             buffer: SourceBuffer::restore(plan, number, &stored.buffer),
             history: stored.history.map_or(RecordHistory::after(latest), |it| RecordHistory::restore(it, shelf)),
             gap,
+            recent: None,
+            outage: None,
+            era: stored.era,
+            is_rereading: stored.is_rereading,
             wary_since,
             previous,
             latest,
@@ -122,7 +134,8 @@ impl SourceState {
 
     /// Its stored form. The slow part of the work is left to the caller of the result.
     pub(super) fn snapshot(&self) -> impl FnOnce(&Plan) -> stored::Source + Send + use<> {
-        let SourceState { totals, previous, latest, troubles, gap, has_undated, wary_since, .. } = *self;
+        let SourceState { totals, previous, latest, troubles, gap, has_undated, wary_since, era, is_rereading, .. } =
+            *self;
         let (position, rejects, keys) = (self.position.clone(), self.rejects.clone(), self.keys.clone());
         let (buffer, history) = (self.buffer.clone(), self.history.clone());
         move |plan| {
@@ -141,6 +154,8 @@ impl SourceState {
                 gap,
                 has_undated,
                 wary_since,
+                era,
+                is_rereading,
             }
         }
     }
@@ -181,22 +196,10 @@ impl SourceState {
         !is_new
     }
 
-    /// See [`RecordReader::read_all`].
-    fn decode(
-        &mut self,
-        deployment: &Deployment,
-        all: &[Records],
-        arrival: Nanos,
-        previous: Option<Nanos>,
-    ) -> Vec<(Decoded, Option<Nanos>)> {
+    fn reader(&mut self, deployment: &Deployment) -> &mut RecordReader {
         let settings = &deployment.sources[self.number];
         let fresh = || RecordReader::new(settings.syntax.format, &settings.options, &deployment.program().schema);
-        self.reader.get_or_insert_with(fresh).read_all(
-            all,
-            arrival,
-            arrival.saturating_add(settings.max_ahead),
-            previous,
-        )
+        self.reader.get_or_insert_with(fresh)
     }
 
     /// Decodes some records into its buffer, and adds to their receipt.
@@ -208,7 +211,10 @@ impl SourceState {
         receipt: &mut Receipt,
     ) {
         let all = Vec::from_iter(blocks.iter().map(Records::from));
-        for (written, decoded) in blocks.iter().zip(&all).zip(self.decode(deployment, &all, now, self.previous)) {
+        let (latest, previous) = (now.saturating_add(deployment.sources[self.number].max_ahead), self.previous);
+        for (written, decoded) in
+            blocks.iter().zip(&all).zip(self.reader(deployment).read_all(&all, now, latest, previous))
+        {
             self.admit(deployment, written, decoded, (now, bounds), receipt);
         }
     }
@@ -222,6 +228,10 @@ impl SourceState {
         receipt: &mut Receipt,
     ) {
         let (settings, before) = (&deployment.sources[self.number], self.progress());
+        // Lines without times would pass for new events, and for a burst.
+        if self.is_rereading && decoded.dating.dated == 0 && decoded.batch.latest_time().is_some() {
+            return self.buffer.count_from(before.records + records.count() as u64);
+        }
         settings.keeps_wall_time.then(|| self.buffer.set_wall(now));
         let floor = before.watermark.saturating_sub(settings.repair);
         let floor = self.gap.filter(|gap| gap.until >= floor).map_or(floor, |gap| gap.from.min(floor));
@@ -229,6 +239,9 @@ impl SourceState {
         let (previous, latest) = (std::mem::replace(&mut self.previous, previous), decoded.batch.latest_time());
         let kept = KeptRecords { block: block.clone(), arrival: now, first_ordinal: before.records, previous };
         self.history.add(&kept, (latest.unwrap_or(before.watermark), before.watermark), bounds);
+        if let Some(recent) = &mut self.recent {
+            recent.records.push(kept);
+        }
         self.latest = self.latest.max(latest);
         if settings.keeps_wall_time {
             self.note_times(&decoded, before, now);
@@ -297,6 +310,16 @@ impl SourceState {
         }
     }
 
+    /// Its node was replaced at this time.
+    pub(super) fn begin_era(&mut self, plan: &Plan, settings: &SourceSettings, time: Nanos) {
+        (self.era, self.is_rereading) = (time, settings.connector == "file" && settings.keeps_wall_time);
+        // A root reads its files before it learns that it has forgotten them.
+        if self.is_rereading && self.has_undated && self.history.whole_from == Nanos::MIN {
+            self.history = RecordHistory::after(self.latest);
+            self.buffer.replace_waiting(plan, Vec::clear);
+        }
+    }
+
     pub(super) fn be_wary(&mut self) {
         self.wary_since = self.wary_since.or(self.progress().clock);
         self.buffer.set_frozen(true);
@@ -314,7 +337,7 @@ impl SourceState {
             });
         }
         self.buffer.set_frozen(false);
-        Some(Gap { source: self.number as u32, from: since?, until: now, is_outage: true })
+        Some(*self.outage.insert(Gap { source: self.number as u32, from: since?, until: now, is_outage: true }))
     }
 
     /// Its late events, and those that nothing can precede any more.
@@ -328,17 +351,8 @@ impl SourceState {
         let (graph, watermark, history) = (&deployment.network.graph, self.progress().watermark, self.history.clone());
         let (plan, mut waiting) = (&graph.program.plan, Vec::new());
         for stretch in history.since(from.min(watermark)) {
-            let mut buffer = SourceBuffer::new(self.number, NEVER);
-            let first = stretch.first().map_or(0, |first| first.first_ordinal);
-            for KeptRecords { block, arrival, first_ordinal, previous } in stretch {
-                buffer.count_from(first_ordinal);
-                for (decoded, _) in self.decode(deployment, &[Records::from(&block)], arrival, previous) {
-                    buffer.push(&decoded.batch, NEVER);
-                }
-            }
-            if history.redated.range(first..buffer.progress().records).next().is_some() {
-                buffer.replace_waiting(plan, |waiting| backlog::redate(waiting, &history.redated));
-            }
+            let source = (self.number, &deployment.sources[self.number]);
+            let mut buffer = read_again(source, (plan, self.reader(deployment)), &stretch, &history.redated);
             buffer.set_watermark(watermark);
             take(Release {
                 watermark: Watermark::START,
@@ -359,7 +373,7 @@ fn is_like_a_zone(age: Nanos) -> bool {
 }
 
 /// All rows are of the `kind`, if one is given.
-fn release(graph: &Graph, source: usize, buffer: &mut SourceBuffer, kind: Option<RowKind>) -> Release {
+pub(crate) fn release(graph: &Graph, source: usize, buffer: &mut SourceBuffer, kind: Option<RowKind>) -> Release {
     let (streams, mut blocks) = (&graph.source_streams[source], Vec::new());
     let wanted: Vec<_> = streams.iter().map(|&(_, stream)| &graph.stream(stream).projection).collect();
     let add = |at: usize, own, events| blocks.push((streams[at].1, kind.unwrap_or(own), events));

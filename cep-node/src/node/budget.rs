@@ -114,6 +114,13 @@ impl Node {
         }
     }
 
+    /// Likewise, but only the rules are held back that could report those events as absent, and will be sure again.
+    pub fn doubt_silence(&mut self, network: &Network, source: usize, until: Nanos) {
+        for (_, rule) in network.graph.rules_doubting(source) {
+            self.learn_loss(network, Loss { rule: rule as u32, until }, None);
+        }
+    }
+
     /// Links keep their order, so every shard of the rule hears this before anything that follows the loss.
     pub(super) fn learn_loss(&mut self, network: &Network, loss: Loss, link: Option<usize>) {
         if self.losses.get(&(loss.rule as usize)).is_some_and(|known| *known >= loss.until) {

@@ -145,6 +145,8 @@ pub struct Node {
     uptime: Nanos,
     /// The uptime at which the rests after all its repairs are over.
     repairs_at: Nanos,
+    /// Whether it repairs at once, and so has told all that follows from its rows when it has had a pulse.
+    pub never_rests: bool,
     /// Whether the batch in hand is one of format 1.
     pub is_in_format_1: bool,
     /// A watermark that no shard may pass just now.
@@ -238,6 +240,7 @@ impl Node {
             now: 0,
             uptime: 0,
             repairs_at: 0,
+            never_rests: false,
             is_in_format_1: false,
             lockstep: None,
             strain: Strain::default(),

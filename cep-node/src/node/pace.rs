@@ -34,11 +34,21 @@ pub struct Pace {
     pub outages: Vec<(Nanos, Nanos)>,
 }
 
+/// A watermark that nothing has waited for is a heartbeat old.
+fn patience(network: &Network) -> Nanos {
+    PATIENCE.max(network.terms.heartbeat.saturating_mul(2))
+}
+
 impl Node {
     /// Tells it the wall clock at the batch in hand.
     pub fn set_time(&mut self, network: &Network, now: Nanos) {
         let step = now.saturating_sub(std::mem::replace(&mut self.now, now));
         self.uptime += step.clamp(0, LONGEST_STEP.max(2 * network.terms.heartbeat));
+    }
+
+    /// Has its shards go on without all inputs that they can, until those move again.
+    pub fn lose_patience(&mut self, network: &Network) {
+        self.uptime += patience(network);
     }
 
     pub(super) fn input_watermark(&self, network: &Network, shard: ShardId) -> Watermark {
@@ -69,8 +79,7 @@ impl Node {
             return (is_gate && graph.shard(shard).timing.can_be_missed).then(after_rows)?;
         }
         let (is_sink, mut is_any_missing) = (matches!(graph.unit_of(shard).work, Work::Sink(_)), false);
-        // A watermark that nothing has waited for is a heartbeat old.
-        let patience = PATIENCE.max(network.terms.heartbeat.saturating_mul(2));
+        let patience = patience(network);
         let awaited = |stream| {
             let (timing, Route { watermark, advanced_at, .. }) =
                 (graph.stream(stream).timing, self.routes.get(&stream)?);

@@ -67,7 +67,7 @@ impl Node {
         let (state, others) = (&running.state, self.state_bytes.saturating_sub(running.state.bytes()));
         // It may pass the budget for a moment, so that what is dropped is what the hungriest shard holds.
         let max_state = self.max_state.saturating_sub(others).max(self.max_state / 4);
-        let may_rest = self.uptime < running.repairs_at && !self.is_frozen && sure.time < NEVER;
+        let may_rest = self.uptime < running.repairs_at && !self.is_frozen && !self.never_rests && sure.time < NEVER;
         Pace {
             sure,
             awaited: awaited.map_or(sure, |awaited| awaited.max(sure)),

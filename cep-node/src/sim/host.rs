@@ -16,6 +16,7 @@ use crate::graph::Network;
 use crate::link::{Link, Mismatch, Packet};
 use crate::machine::Machine;
 use crate::node::News;
+use crate::pubsub::Exchange;
 
 /// News, with the network that it is about.
 pub type Told = Vec<(Arc<Network>, Vec<News>)>;
@@ -24,6 +25,8 @@ pub struct Host {
     loader: Arc<dyn Loader>,
     /// Absent while it is down.
     pub machine: Option<Machine>,
+    /// With the generation that it knows. It is lost in a crash.
+    pub exchange: Option<(Exchange, u64)>,
     /// Absent if it will never crash.
     disk: Option<Disk>,
     /// In the order of the tree's neighbours.
@@ -65,7 +68,8 @@ impl Host {
             .map(|&peer| End { peer: sites[peer].name.clone(), ..End::default() })
             .collect();
         let disk = may_crash.then(Disk::default);
-        let mut host = Host { loader: Arc::clone(loader), machine: Some(machine), disk, ends, backup: None };
+        let mut host =
+            Host { loader: Arc::clone(loader), machine: Some(machine), exchange: None, disk, ends, backup: None };
         host.checkpoint();
         host
     }
@@ -109,7 +113,7 @@ impl Host {
     }
 
     pub fn crash(&mut self) {
-        self.machine = None;
+        (self.machine, self.exchange) = (None, None);
         self.ends.iter_mut().for_each(|end| (end.link, end.handed) = (None, 0));
     }
 

@@ -33,12 +33,16 @@ pub struct Traffic {
 }
 
 /// What came of a simulation. Events and matches count at their own times, and all else when it is sent.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Outcome {
     /// How many matches there were.
     pub matches: u64,
     /// If there were senders, all that each sink got.
     pub sinks: Vec<Vec<Match>>,
+    /// Those of the scenario, with what they were told.
+    pub subscribers: Vec<super::Subscriber>,
+    /// The bytes that their letters have put on links.
+    pub letter_bytes: u64,
     /// How many attempts, events or matches were given up at a limit.
     pub dropped: u64,
     /// The first node of each shard.

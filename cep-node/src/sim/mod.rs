@@ -7,6 +7,7 @@ mod host;
 mod ledger;
 mod log;
 mod scenario;
+mod subscribers;
 mod world;
 
 use std::sync::Arc;
@@ -17,6 +18,7 @@ pub use faults::Faults;
 pub use ledger::{Outcome, Traffic};
 pub use log::{Event, Log, Logged, log_of, sorted_log_of};
 pub use scenario::{Error, Scenario, Sender};
+pub use subscribers::Subscriber;
 
 use crate::graph::Network;
 

@@ -13,6 +13,7 @@ use cep_lang::Nanos;
 
 use super::faults::Faults;
 use super::log::Log;
+use super::subscribers::Subscriber;
 use crate::deployment::{Corrections, Deployment, Loader, Refusal, SourceSettings};
 use crate::format::frame::{Cut, Revision};
 use crate::format::journal::Entry;
@@ -25,6 +26,8 @@ pub struct Scenario<'s> {
     pub logs: Vec<Log<'s>>,
     /// In place of those: what each source is sent, and when. Each ends with an entry that says so.
     pub senders: Vec<Sender>,
+    /// They need senders.
+    pub subscribers: Vec<Subscriber>,
     /// From the first event to the last.
     pub span: Range<Nanos>,
     /// The part of that over which traffic is summed up.
@@ -59,6 +62,7 @@ impl<'s> Scenario<'s> {
         Scenario {
             logs,
             senders: Vec::new(),
+            subscribers: Vec::new(),
             span,
             measured,
             start: None,

@@ -16,6 +16,7 @@ use super::ledger::{Ledger, Outcome};
 use super::log::{Log, read_until};
 use super::scenario::{Deployments, Error, Scenario};
 use crate::deployment::Loader;
+use crate::format::feed::Letter;
 use crate::format::frame::{self, Command, Message, Numbers, Verb};
 use crate::format::journal::{CpuTime, Entry, LogBatch, Neighbours, Relocate};
 use crate::graph::{Network, Terms, Work};
@@ -33,12 +34,16 @@ const LONGEST_FAULT: Nanos = 12;
 /// As in a service: so many times a heartbeat at most, a node sends what it has, and a source's clock moves on.
 const PULSES: Nanos = 50;
 const TICKS: Nanos = 10;
+/// The chance at each heartbeat that a subscriber leaves its node, and that one which has none comes to a node.
+const LEAVING: f64 = 0.04;
+const COMING: f64 = 0.1;
 
 enum Event {
     Beat(NodeId),
     Pulse(NodeId),
     /// On the node's link of this number.
     Arrive(NodeId, usize, Vec<u8>),
+    Letter(NodeId, Letter),
     Restart(NodeId),
     Reopen(NodeId),
     Replace(NodeId),
@@ -115,6 +120,7 @@ impl<'w> World<'w> {
         }
         let mut senders = vec![Vec::new(); tree.sites.len()];
         ledger.outcome.sinks.resize(if scenario.senders.is_empty() { 0 } else { network.sinks.len() }, Vec::new());
+        ledger.outcome.subscribers = scenario.subscribers;
         network.sources.iter().zip(scenario.senders).for_each(|(source, it)| senders[source.node].push(it.entries));
         Ok(World {
             network,
@@ -158,7 +164,8 @@ impl<'w> World<'w> {
         // A hand-over may cross each link several times before anything arrives.
         let delays = self.network.tree.sites.iter().map(|site| site.link_delay).fold(0, Nanos::saturating_add);
         let patience = (STUCK * heartbeat).saturating_add(delays.saturating_mul(8));
-        while !self.ledger.is_complete() {
+        while !self.ledger.is_complete() || !self.ledger.outcome.subscribers.iter().all(|it| it.has_reached(self.last))
+        {
             let Some(Reverse((time, number))) = self.agenda.pop() else { break };
             self.now = time;
             if time.saturating_sub(self.last_progress) > patience {
@@ -170,6 +177,10 @@ impl<'w> World<'w> {
                 Some(Event::Beat(node)) => self.beat(node)?,
                 Some(Event::Pulse(node)) if self.paces[node].next == time => self.pulse(node, Entry::Pulse(()))?,
                 Some(Event::Arrive(node, link, packet)) => self.arrive(node, link, &packet)?,
+                Some(Event::Letter(node, letter)) => {
+                    self.hosts[node].exchange.iter_mut().for_each(|(exchange, _)| exchange.receive(letter.clone()));
+                    self.serve(node, false)?;
+                }
                 Some(Event::Restart(node)) => {
                     for (network, news) in self.hosts[node].restart()? {
                         self.ledger.note(self.now, node, &network, news.into_iter().filter(is_for_sink))?;
@@ -288,7 +299,24 @@ impl<'w> World<'w> {
                 self.send(node, link);
             }
         }
+        self.serve(node, true)?;
         self.disturb(node)
+    }
+
+    /// Lets a node do what its subscribers, and those of others, need of it.
+    fn serve(&mut self, node: NodeId, is_beat: bool) -> Result<(), Error> {
+        let (tree, leaving) = (&self.network.tree, if self.now < self.last { LEAVING } else { 0.0 });
+        let moves = |is_here| is_beat && self.rng.f64() < if is_here { leaving } else { COMING };
+        for (peer, letter) in self.hosts[node].serve((self.now, node), &mut self.ledger.outcome.subscribers, moves)? {
+            let Some(link) = self.network.link_to(node, &peer).filter(|&it| self.now >= self.wires[node][it].cut_until)
+            else {
+                continue;
+            };
+            let peer = tree.neighbours(node)[link];
+            self.ledger.outcome.letter_bytes += prost::Message::encoded_len(&letter) as u64;
+            self.carry(tree.sites[tree.lower_of(node, peer)].link_delay, || Event::Letter(peer, letter.clone()));
+        }
+        Ok(())
     }
 
     fn arrive(&mut self, node: NodeId, link: usize, packet: &[u8]) -> Result<(), Error> {
@@ -364,9 +392,14 @@ impl<'w> World<'w> {
         if rows > 0 || payload > 100 {
             self.last_progress = self.last_progress.max(self.now.saturating_add(arrival));
         }
+        self.carry(arrival, || Event::Arrive(peer, far_link, packet.clone()));
+    }
+
+    /// Has a message arrive after so long, unless it is lost, doubled or delayed.
+    fn carry(&mut self, arrival: Nanos, message: impl Fn() -> Event) {
         for _ in 0..usize::from(!self.happens(self.chances.loss)) + usize::from(self.happens(self.chances.double)) {
             let detour = if self.happens(self.chances.delay) { self.a_while() / 4 } else { 0 };
-            self.foresee(arrival.saturating_add(detour), Event::Arrive(peer, far_link, packet.clone()));
+            self.foresee(arrival.saturating_add(detour), message());
         }
     }
 
@@ -435,6 +468,7 @@ impl<'w> World<'w> {
         // A reload would wait for a node that is gone, and so would a rule that is offered to it and may not run meanwhile.
         let is_missed = || {
             self.chances.reload + self.chances.replacement > 0.0
+                || !self.ledger.outcome.subscribers.is_empty()
                 || self.network.graph.units.iter().any(|unit| !unit.needs.is_empty())
         };
         let may_leave = tree.neighbours(node).len() == 1 && node != tree.root;

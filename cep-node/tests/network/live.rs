@@ -4,16 +4,19 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
+use cep_core::Match;
 use cep_core::decode::InputOptions;
+use cep_core::matches::{corrected, reported};
 use cep_core::order::Lateness;
-use cep_core::program::FastPaths;
+use cep_core::program::{FastPaths, Program};
 use cep_core::rules::program;
 use cep_io::{Format, Records, Syntax};
 use cep_lang::{Nanos, SECOND};
-use cep_node::deployment::SourceSettings;
+use cep_node::deployment::{Corrections, Deployment, SourceSettings};
 use cep_node::format::journal::{Entry, SourceEvents, SourceRecords, Tick};
-use cep_node::sim::{Faults, Outcome, Scenario, Sender, simulate};
-use cep_node::{Network, Source, Terms};
+use cep_node::pubsub::Query;
+use cep_node::sim::{Faults, Outcome, Scenario, Sender, Subscriber, simulate};
+use cep_node::{Network, Site, Source, Terms, Tree};
 use fastrand::Rng;
 
 use crate::generate::{Case, Ending};
@@ -30,6 +33,8 @@ const LONGEST_DELAY: Nanos = 100 * SECOND;
 pub enum Senders {
     /// Their records come late, and sources keep them all.
     Late,
+    /// Likewise, and subscribers come, go and move.
+    Watched,
     /// Their records come in time, and sources keep less than a window of them.
     Forgetful,
     /// Their records come in time, and sources keep them all. Nodes lose their disks.
@@ -51,7 +56,7 @@ fn sender(
         let time = serde_json::from_str::<serde_json::Value>(&line).unwrap()["ts"].as_i64().unwrap();
         let sent = time + if rng.u32(..one_in) == 0 { rng.i64(0..longest) } else { 0 };
         (
-            if senders != Senders::Late {
+            if !matches!(senders, Senders::Late | Senders::Watched) {
                 time
             } else if away.contains(&sent) {
                 away.end
@@ -107,6 +112,39 @@ fn edited(rng: &mut Rng, mut case: Case) -> Case {
     case
 }
 
+/// One that takes some of a network's rules.
+fn subscriber(rng: &mut Rng, network: &Network, senders: &[Sender], number: u64) -> Subscriber {
+    let (program, tree) = (&network.graph.program, Tree::new(vec![Site::new("local", None)]).unwrap());
+    let sources = network.sources.iter().map(|source| Source { node: 0, ..source.clone() }).collect();
+    let terms = Terms { is_process: true, epoch_bytes: network.terms.epoch_bytes, ..Terms::default() };
+    let mut own = Network::new(program, tree, sources, random_sinks(rng, program, 1)[..1].into(), Vec::new(), terms);
+    own.keep_time(&Vec::from_iter(senders.iter().map(|it| it.settings.timing())), |_| false);
+    let deployment = Deployment {
+        revision: Default::default(),
+        network: own.into(),
+        sources: senders.iter().map(|it| it.settings.clone()).collect(),
+        corrections: [Corrections::All].into(),
+        has_archive: false,
+        start: None,
+    };
+    Subscriber::new(Query { text: number.to_string(), deployment, digest: number, family: number % 2 }.into())
+}
+
+/// A subscription that has been resumed may count an id's withdrawals otherwise, so this counts them anew.
+fn recounted(told: &[Match], program: &Arc<Program>) -> impl Iterator<Item = String> {
+    let mut counts = BTreeMap::<_, u32>::new();
+    told.iter().map(move |found| {
+        let count = counts.entry(found.id()).or_default();
+        let revision = std::mem::replace(count, *count + u32::from(found.is_withdrawal()));
+        corrected(program, reported(found).clone(), cep_core::matches::kind(found), revision).to_string()
+    })
+}
+
+/// A match that one has and the other lacks.
+fn odd(one: &BTreeMap<String, String>, other: &BTreeMap<String, String>) -> Option<String> {
+    one.iter().find(|(id, it)| other.get(*id) != Some(*it)).map(|it| it.1.clone())
+}
+
 pub fn trial_of(mut case: Case, seed: u64, kind: Senders) -> Result<Option<(Arc<Network>, Outcome)>, String> {
     let rng = &mut Rng::with_seed(!seed);
     if case.rules.iter().any(|rule| rule.contains("mode all") || rule.contains("any ")) {
@@ -155,11 +193,28 @@ pub fn trial_of(mut case: Case, seed: u64, kind: Senders) -> Result<Option<(Arc<
         reloads,
         replacements: kind == Senders::Punctual,
     };
-    let scenario = Scenario { senders, faults, variants, seed, ..Scenario::new(Vec::new(), start..end) };
+    let subscribers =
+        (0..if kind == Senders::Watched { 3 } else { 0 }).map(|it| subscriber(rng, &network, &senders, it)).collect();
+    let scenario = Scenario { senders, subscribers, faults, variants, seed, ..Scenario::new(Vec::new(), start..end) };
     let outcome = simulate(&network, scenario, &mut drop).map_err(|error| format!("{error}\n{case}"))?;
     // Events that wait for a slower source at an edit are lost if the history is shorter than that wait.
     if kind == Senders::Forgetful && outcome.dropped > 0 {
         return Ok(None);
+    }
+    for Subscriber { query, told, gaps, .. } in &outcome.subscribers {
+        let rules = &query.deployment.network.sinks[0].rules;
+        // Its sources never end, and so nothing is known of the silence after that.
+        let is_before_end = |line: &String| {
+            let found: serde_json::Value = serde_json::from_str(line).unwrap();
+            found["end"].as_str().unwrap().parse::<jiff::Timestamp>().is_ok_and(|it| it.as_nanosecond() < end.into())
+        };
+        let wanted = expected.iter().filter(|(rule, _)| rules.contains(rule)).map(|(_, line)| line.clone());
+        let found = net(recounted(told, program).filter(is_before_end)).map_err(|fault| format!("{fault}\n{case}"))?;
+        let wanted = net(wanted.filter(is_before_end))?;
+        if found != wanted || !gaps.is_empty() {
+            let (extra, missing) = (odd(&found, &wanted), odd(&wanted, &found));
+            return Err(format!("a subscriber has\nextra: {extra:?}\nmissing: {missing:?}\n{gaps:?}\n{case}"));
+        }
     }
     for (sink, found) in network.sinks.iter().zip(&outcome.sinks) {
         let expected =
@@ -168,9 +223,6 @@ pub fn trial_of(mut case: Case, seed: u64, kind: Senders) -> Result<Option<(Arc<
         let (mut seen, is_replaced) = (BTreeSet::new(), outcome.replacements.contains(&sink.node));
         let found = found.iter().map(ToString::to_string).filter(|line| seen.insert(line.clone()) || !is_replaced);
         let found = net(found).map_err(|fault| format!("{fault}\n{case}"))?;
-        let odd = |one: &BTreeMap<_, String>, other: &BTreeMap<_, _>| {
-            one.iter().find(|(id, it)| other.get(*id) != Some(*it)).map(|it| it.1.clone())
-        };
         if let (extra, missing) = (odd(&found, &expected), odd(&expected, &found))
             && (extra.is_some() || missing.is_some() || outcome.dropped > 0)
         {
@@ -196,6 +248,21 @@ fn the_net_of_each_sink_is_that_of_the_sorted_records() {
                 ("crashes", outcome.crashes as usize),
                 ("reloads", outcome.reloads as usize),
                 ("moves", outcome.moves.len()),
+            ]
+        },
+    );
+}
+
+#[test]
+fn subscribers_that_come_go_and_move_get_each_match_once() {
+    for_each_seed(
+        |seed| trial_of(Case::new(seed), seed, Senders::Watched),
+        |(_, Outcome { subscribers, .. })| {
+            let told = || subscribers.iter().flat_map(|it| &it.told);
+            vec![
+                ("resumptions", subscribers.iter().map(|it| it.visits as usize - 1).sum()),
+                ("withdrawals", told().filter(|it| it.is_withdrawal()).count()),
+                ("late matches", told().filter(|it| it.is_late()).count()),
             ]
         },
     );

@@ -25,8 +25,8 @@ use cep_node::format::journal::{Entry, LogBatch};
 use cep_node::machine::{Gauges, Intake, Receipt};
 use figures::Counter;
 use tokio::sync::{broadcast, oneshot, watch};
-pub use worker::STACK_BYTES;
-use worker::{Worker, WorkerHandle};
+use worker::WorkerHandle;
+pub use worker::{STACK_BYTES, Worker};
 
 use super::error::Error;
 use super::net::Broker;
@@ -159,8 +159,10 @@ impl Driver {
         // A migrated process has yet to pass its sources' watermarks on, and until then all would seem to be ahead.
         let is_process = earlier.as_ref().is_some_and(|earlier| earlier.network.terms.is_process);
         driver.pending.extend(is_process.then(|| Pending::new(Entry::Pulse(()), Reply::None)));
-        if !driver.pending.is_empty() {
-            driver.turn(Vec::new())?;
+        let restored = driver.store.backup_time();
+        restored.inspect(|made| driver.pending.push_front(Pending::new(Entry::Restored(*made), Reply::None)));
+        if !driver.pending.is_empty() && driver.turn(Vec::new())? {
+            driver.store.forget_backup_time();
         }
         driver.follow_deployment()?;
         // A node must run even so, since the change that would mend it needs every node.

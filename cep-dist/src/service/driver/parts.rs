@@ -204,23 +204,23 @@ impl Driver {
         Ok(has_changed)
     }
 
-    /// Whether its neighbours know of more than its store does.
+    /// Whether its store is a backup, or its neighbours know of more than that does.
     pub fn has_forgotten(&self) -> bool {
-        // A root without a store begins a network of its own.
-        let is_new_root = self.local.parent.is_none() && self.gauges.peers.values().all(|it| it.frames_received == 0);
-        let is_amiss = |link: &RunningLink| match *link.verdict.borrow() {
-            Some(Err(mismatch)) => mismatch == Mismatch::Forgot || mismatch == Mismatch::Epoch && is_new_root,
+        // A root without a store founds a network of its own.
+        let is_new_root = |peer: &String| {
+            let is_unheard = self.gauges.peers.get(peer).is_some_and(|it| it.frames_received == 0);
+            self.local.parent.is_none() && self.gauges.generation == 1 && is_unheard
+        };
+        let is_amiss = |(peer, link): (&String, &RunningLink)| match *link.verdict.borrow() {
+            Some(Err(mismatch)) => mismatch == Mismatch::Forgot || mismatch == Mismatch::Epoch && is_new_root(peer),
             _ => false,
         };
-        self.gauges.replaced.is_none() && self.parts.links.values().any(is_amiss)
+        self.gauges.is_restored || self.gauges.replaced.is_none() && self.parts.links.iter().any(is_amiss)
     }
 
-    /// Whether it is a node of its network, and all its neighbours agree.
-    pub fn is_in_step(&self) -> bool {
-        let mut links =
-            self.parts.links.iter().filter(|(peer, _)| !self.gauges.peers.get(*peer).is_some_and(|it| it.has_left));
-        let agree = links.all(|(_, link)| *link.verdict.borrow() == Some(Ok(())));
-        agree && self.gauges.is_deployed && self.gauges.replaced.is_none()
+    /// Whether there is a sign that it has lost its store.
+    pub fn needs_replacing(&self) -> bool {
+        self.has_forgotten() || self.gauges.replaced.is_some() || self.setup.is_none()
     }
 
     /// The queue of one of this node's sinks.

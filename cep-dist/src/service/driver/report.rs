@@ -117,7 +117,7 @@ impl Worker {
             latency_seconds: self.figures.latency(&name),
             withdrawn: totals.withdrawn,
             problem: (totals.dropped > 0 && totals.dropped_at > cep_io::now() - RECENT)
-                .then(|| "it has dropped late events that its history does not reach, or state at `max_state`".into()),
+                .then(|| "it has dropped late events that its history does not reach, state at `max_state`, or matches that lost events could have changed".into()),
             open: load
                 .sample
                 .iter()

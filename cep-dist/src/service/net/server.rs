@@ -4,6 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
 use super::keys::Keys;
+use crate::config::Config;
 use crate::service::Error;
 use crate::service::setup::{Local, write_private};
 
@@ -58,8 +59,11 @@ pub fn write_config(local: &Local, ports: Ports) -> Result<PathBuf, Error> {
         Keys::read(local, local.parent.is_none())?,
         std::path::absolute(local.state.join("broker")).map_err(Error::config)?,
     );
-    let listen = node.listen.clone().or(ports.listen.map(|address| address.to_string()));
-    let children = || nodes.values().filter(|child| child.parent.as_ref() == Some(name));
+    let in_force = local.config_in_force();
+    let known = || nodes.iter().chain(in_force.iter().flat_map(|it| &it.file.nodes));
+    let listen = known().filter(|it| it.0 == name).find_map(|(_, it)| it.listen.clone());
+    let listen = listen.or(ports.listen.map(|address| address.to_string()));
+    let children = || known().map(|(_, it)| it).filter(|child| child.parent.as_ref() == Some(name));
     if listen.is_none() && children().next().is_some() {
         return Err(mistake(name, "it has children, and so needs `listen = \"HOST:PORT\"`"));
     }
@@ -93,8 +97,9 @@ pub fn write_config(local: &Local, ports: Ports) -> Result<PathBuf, Error> {
         );
     }
     if let Some(parent) = &local.parent {
-        let uplink =
-            node.uplink.clone().or(nodes[parent].listen.clone()).or(ports.uplink.map(|address| address.to_string()));
+        let is_moved = |it: &&Config| it.file.nodes.get(name).is_some_and(|it| it.parent != local.parent);
+        let uplink = in_force.as_ref().filter(is_moved).unwrap_or(&local.config).uplink(name).cloned();
+        let uplink = uplink.or(ports.uplink.map(|address| address.to_string()));
         let uplink = uplink.ok_or_else(|| mistake(parent, "it has children, and so needs `listen = \"HOST:PORT\"`"))?;
         if host(&uplink).is_none_or(|host| ["0.0.0.0", "::"].contains(&host)) {
             return Err(mistake(name, "it needs `uplink = \"HOST:PORT\"` to find its parent"));

@@ -1,7 +1,7 @@
 //! What a reload changes, and whether its files build on the version in force.
 //!
-//! Each node notes the version that its own files were last known to be, their *base*. Files that still have something as
-//! it was in their base, though that has been changed since, would undo that change.
+//! Each node notes the version that its own files were last known to be, their *base*. What has been changed since then must be in
+//! its files too, or they would undo that.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -83,7 +83,7 @@ impl Local {
         let (Some(base), in_force, next) = (self.base(), Inventory::of(in_force), Inventory::of(next)) else {
             return Ok(());
         };
-        let undone = base.differing(&in_force).filter(|name| next.0.get(*name) == base.0.get(*name));
+        let undone = base.differing(&in_force).filter(|name| next.0.get(*name) != in_force.0.get(*name));
         let mut undone = Vec::from_iter(undone.map(|name| format!("`{name}`")));
         if undone.is_empty() {
             return Ok(());
@@ -91,7 +91,7 @@ impl Local {
             undone.splice(NAMED.., [format!("{more} more")]);
         }
         Err(Error::Config(format!(
-            "these files would undo what was changed at another node: {}. Copy the files from there first, or reload with --force",
+            "these files do not build on the version in force, and would undo its {}. Copy the files of that version here and reload before you edit them, or reload with --force",
             undone.join(", ")
         )))
     }

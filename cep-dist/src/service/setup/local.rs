@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use cep_connect::Secret;
 
@@ -12,6 +13,8 @@ use crate::service::error::Error;
 
 /// The file of the store, in a node's `state`.
 pub const STORE: &str = "store.redb";
+/// Beside it, the config in force, from which its broker learns of a change that was made at another node.
+const IN_FORCE: &str = "in-force.toml";
 
 /// A node's own settings.
 pub struct Local {
@@ -27,6 +30,8 @@ pub struct Local {
     pub(crate) http: String,
     /// The files of its certificate and key.
     pub(crate) tls: Option<(PathBuf, PathBuf)>,
+    /// Those that its server has read.
+    pub(crate) accepted_tokens: OnceLock<Vec<(Option<Right>, String)>>,
 }
 
 impl Local {
@@ -69,6 +74,7 @@ impl Local {
             parent: tree.sites[id].parent.map(|parent| tree.sites[parent].name.clone()),
             http: http.into(),
             tls: tls.map(|tls| (config.beside(&tls.cert), config.beside(&tls.key))),
+            accepted_tokens: OnceLock::new(),
             name,
             config,
         })
@@ -83,12 +89,11 @@ impl Local {
     /// The keys that a later version of its settings has otherwise, and that only a new process takes up.
     pub(crate) fn outdated_keys(&self, now: &Local) -> Vec<String> {
         let [was, is] = [self, now].map(|local| &local.config.file);
+        let are_tokens_kept = self.accepted_tokens.get().is_none_or(|read| now.tokens().is_ok_and(|it| it == *read));
         let mut keys = vec![
             ("http", self.http == now.http),
             ("state", self.state == now.state),
-            ("token", was.token == is.token),
-            ("tokens", was.tokens == is.tokens),
-            ("parent", self.parent == now.parent),
+            (if was.tokens.is_empty() && is.tokens.is_empty() { "token" } else { "tokens" }, are_tokens_kept),
             ("tls", self.tls == now.tls),
             ("network_secret", was.network_secret == is.network_secret),
         ];
@@ -129,6 +134,14 @@ impl Local {
     pub(crate) fn children(&self) -> Vec<String> {
         let own = self.config.file.nodes.iter().filter(|(_, node)| node.parent.as_ref() == Some(&self.name));
         own.map(|(name, _)| name.clone()).collect()
+    }
+
+    pub(crate) fn note_config_in_force(&self, text: &str) {
+        _ = write_private(&self.state.join(IN_FORCE), text).inspect_err(|cause| tracing::warn!("{cause}"));
+    }
+
+    pub(crate) fn config_in_force(&self) -> Option<Config> {
+        Config::parse(self.config.path(), &read_text(&self.state.join(IN_FORCE)).ok()?).ok()
     }
 
     /// Leaves word of a port that was picked, for other processes on this machine.

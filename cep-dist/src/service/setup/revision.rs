@@ -36,12 +36,12 @@ pub fn read(path: &Path) -> Result<Revision, Error> {
         .iter()
         .zip(files)
         .map(|(name, file)| File { name: name.to_string_lossy().into(), text: file.text });
-    Ok(Revision { config: text, files: translated.chain(files).collect(), tables, retired: Vec::new() })
+    Ok(Revision { config: text, files: translated.chain(files).collect(), tables, ..Revision::default() })
 }
 
 /// One that a program has given. `rows` are those of some tables, as JSON.
 pub fn of_texts(config: String, files: Vec<File>, rows: &BTreeMap<String, Vec<String>>) -> Result<Revision, Error> {
-    Ok(Revision { tables: tables(&mut Pack::default(), &sources(&files), rows)?, config, files, retired: Vec::new() })
+    Ok(Revision { tables: tables(&mut Pack::default(), &sources(&files), rows)?, config, files, ..Revision::default() })
 }
 
 fn sources(files: &[File]) -> Vec<SourceFile> {

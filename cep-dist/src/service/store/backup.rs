@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 use std::path::Path;
 
+use cep_lang::Nanos;
 use redb::{ReadTransaction, ReadableTable, TableDefinition, WriteTransaction};
 
 use super::Store;
@@ -13,6 +14,8 @@ use crate::service::setup::STORE;
 
 /// In the node's `state`, while a backup is made.
 const STAGE: &str = "backup.tmp";
+/// In a backup, when it was made. The first start from it logs that, and removes this.
+const MADE: &str = "backup.time";
 
 fn copy<K: redb::Key, V: redb::Value>(
     table: TableDefinition<K, V>,
@@ -42,12 +45,22 @@ fn link_packs(from: &Path, to: &Path) -> io::Result<()> {
 }
 
 impl Store {
+    /// If it is a backup that has yet to be started from, when that was made.
+    pub fn backup_time(&self) -> Option<Nanos> {
+        std::fs::read_to_string(self.disk.path.with_file_name(MADE)).ok()?.parse().ok()
+    }
+
+    pub fn forget_backup_time(&self) {
+        _ = std::fs::remove_file(self.disk.path.with_file_name(MADE));
+    }
+
     /// It is the store of one moment, as a crash would leave it. Only one may be made at a time.
     pub fn back_up(&self, out: impl Write) -> Outcome<()> {
         let (stage, history) = (self.disk.path.with_file_name(STAGE), self.disk.path.with_file_name("history"));
         _ = std::fs::remove_dir_all(&stage);
         let make = || {
             std::fs::create_dir_all(stage.join("history"))?;
+            std::fs::write(stage.join(MADE), cep_io::now().to_string())?;
             let target = Disk::at(stage.join(STORE));
             target.create()?;
             // Before and after that moment, since a checkpoint may add packs or remove them in between.

@@ -33,6 +33,7 @@ impl Guard {
         let found = tokio::net::lookup_host(&local.http).await.ok().and_then(|mut addresses| addresses.next());
         let (address, tokens) =
             (found.ok_or_else(|| mistake(format!("http: {:?} is no HOST:PORT", local.http)))?, local.tokens()?);
+        _ = local.accepted_tokens.set(tokens.clone());
         if tokens.is_empty() && !address.ip().is_loopback() {
             return Err(mistake(format!(
                 "others can reach {address}, so it needs a token: add token = {{ env = \"CEP_TOKEN\" }}"

@@ -1,0 +1,68 @@
+//! How far a subscription has read one source, and what it has asked of it.
+
+use cep_core::order::{Lateness, SourceBuffer};
+use cep_core::place::NEVER;
+use cep_lang::{Nanos, SECOND};
+
+use crate::format::feed::{Cursor, Extent};
+
+/// A question is asked again after so long, and its source then counts as silent.
+const RETRY: Nanos = SECOND;
+/// A source that has sent nothing for so long may have forgotten the subscription.
+const STALE: Nanos = 4 * SECOND;
+
+pub struct Input {
+    pub buffer: SourceBuffer,
+    /// Where it stands, unless it has read nothing yet.
+    pub cursor: Option<Cursor>,
+    /// Until then, the time from which it needs events.
+    pub from: Nanos,
+    /// Where it stood at the bookmark, until it has read that far again.
+    pub replay: Option<Cursor>,
+    /// Before a new subscription begins, where the source stands.
+    pub mark: Option<Extent>,
+    /// While it has all and gets what is new: the publisher's epoch, and when that was last heard.
+    pub live: Option<(Nanos, Nanos)>,
+    /// The number of its question, and when that was first and last asked.
+    pub turn: u64,
+    asked: Option<(Nanos, Nanos)>,
+}
+
+impl Input {
+    pub fn new(source: usize, from: Nanos, replay: Option<Cursor>) -> Input {
+        let mut buffer = SourceBuffer::new(source, NEVER);
+        buffer.set_lateness(Lateness::Fixed(NEVER), true);
+        Input { buffer, cursor: None, from, replay, mark: None, live: None, turn: 0, asked: None }
+    }
+
+    pub fn watermark(&self) -> Nanos {
+        self.buffer.progress().watermark
+    }
+
+    pub fn is_silent(&self, now: Nanos) -> bool {
+        self.asked.is_some_and(|(first, _)| now.abs_diff(first) >= RETRY as u64)
+    }
+
+    /// Whether an answer can be expected.
+    pub fn is_awaited(&self, now: Nanos) -> bool {
+        self.asked.is_some() && !self.is_silent(now)
+    }
+
+    /// Whether it has to ask, or to ask again. The longer a source is silent, the more seldom.
+    pub fn is_due(&self, now: Nanos) -> bool {
+        let pause = |first: Nanos| (now.abs_diff(first) / 4).clamp(RETRY as u64, 5 * RETRY as u64);
+        self.live.is_none_or(|(_, heard)| now.abs_diff(heard) >= STALE as u64)
+            && self.asked.is_none_or(|(first, last)| now.abs_diff(last) >= pause(first))
+    }
+
+    /// Notes that it asks, and gives the time and the ordinal.
+    pub fn ask(&mut self, now: Nanos) -> (Nanos, u64) {
+        (self.live, self.asked) = (None, Some((self.asked.map_or(now, |(first, _)| first), now)));
+        self.cursor.map_or((self.from, self.replay.map_or(u64::MAX, |it| it.next)), |cursor| (NEVER, cursor.next))
+    }
+
+    /// Says whether it has waited for this answer. No other to the same question is taken.
+    pub fn takes_answer(&mut self, turn: u64) -> bool {
+        self.asked.take_if(|_| turn == self.turn).inspect(|_| self.turn += 1).is_some()
+    }
+}
