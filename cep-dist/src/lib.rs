@@ -14,4 +14,4 @@ pub mod service;
 
 #[cfg(feature = "service")]
 #[doc(inline)]
-pub use service::{Error, Receipt, Reload, Service, Settings};
+pub use service::{Batch, Error, Receipt, Reload, Service, Settings, Start};

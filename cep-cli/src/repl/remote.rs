@@ -4,6 +4,7 @@ use std::io::{self, IsTerminal};
 use std::path::Path;
 use std::time::Duration;
 
+use cep_dist::Start;
 use cep_dist::service::status::Reject;
 use cep_lang::editor::declarations;
 use rustyline::error::ReadlineError;
@@ -12,10 +13,10 @@ use tokio::task::JoinHandle;
 
 use super::entries;
 use super::prompt::{Known, Prompt};
-use super::screen::say;
+use super::screen::{Screen, say};
 use crate::failure::Failure;
 use crate::inputs::duration;
-use crate::service::{Remote, reload, show_status};
+use crate::service::{Remote, print_feed, reload, show_status};
 use crate::words::{harmless, tell};
 
 const HELP: &str = "\
@@ -137,7 +138,13 @@ impl Session {
         let kept: Vec<_> =
             self.tried.iter().filter(|(name, _)| new.iter().all(|(other, _)| other != name)).cloned().collect();
         let all = kept.iter().fold(text.to_owned(), |all, (_, earlier)| all + "\n" + earlier);
-        let showing = self.remote.runtime.block_on(self.remote.client.trial(all, |line| _ = say(line)))?;
+        let (client, mut start) = (self.remote.client.clone(), Start::default());
+        let feed = self.remote.runtime.block_on(client.subscribe(&all, &start))?;
+        let showing = async move {
+            _ = print_feed(&client, feed, &mut start, Screen)
+                .await
+                .map(|cause| tell(harmless(&format!("The trial has ended: {cause}"))));
+        };
         self.trial.replace(self.remote.runtime.spawn(showing)).inspect(JoinHandle::abort);
         self.tried = [kept, new].concat();
         Ok(say(format_args!(

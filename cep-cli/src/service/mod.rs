@@ -4,11 +4,13 @@ mod ask;
 mod serve;
 mod status;
 mod steer;
+mod subscribe;
 mod up;
 
 pub use ask::Remote;
 pub use status::show as show_status;
 pub use steer::reload;
+pub use subscribe::print as print_feed;
 
 use crate::failure::Failure;
 
@@ -18,12 +20,18 @@ pub enum Command {
     Serve(serve::Arguments),
     /// Start a whole network on this machine, with its brokers
     Up(up::Arguments),
+    /// Fetch a network's config, and run one of its nodes here with its broker
+    Join(up::JoinArguments),
     /// Write the config of a node's nats-server, and print its path
     Broker(up::BrokerArguments),
     #[command(hide = true)]
     Tied(up::TiedArguments),
     /// Show how a service or a network is doing
     Status(status::Arguments),
+    /// Print the matches of a filter or a rule as they come, from the whole network
+    Subscribe(subscribe::Arguments),
+    /// Forget a named subscription
+    Unsubscribe(subscribe::UnsubscribeArguments),
     /// Have a service read its config, rules and tables again
     Reload(steer::ReloadArguments),
     /// Withhold a rule's matches from the sinks
@@ -46,9 +54,12 @@ pub fn run(command: &Command) -> Result<bool, Failure> {
     match command {
         Command::Serve(arguments) => serve::run(arguments),
         Command::Up(arguments) => up::run(arguments),
+        Command::Join(arguments) => up::join(arguments),
         Command::Broker(arguments) => up::write_broker_config(arguments),
         Command::Tied(arguments) => up::run_tied(arguments),
         Command::Status(arguments) => status::run(arguments),
+        Command::Subscribe(arguments) => subscribe::run(arguments),
+        Command::Unsubscribe(arguments) => subscribe::unsubscribe(arguments),
         Command::Reload(arguments) => steer::reload_or_plan(arguments),
         Command::Pause(arguments) => steer::pause(arguments, "pause"),
         Command::Resume(arguments) => steer::pause(arguments, "resume"),

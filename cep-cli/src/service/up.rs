@@ -1,4 +1,4 @@
-//! `cep up`, and `cep broker`.
+//! `cep up`, `cep join` and `cep broker`.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -11,7 +11,7 @@ use std::process::{Child, Command, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use cep_dist::service::{self, Local, Ports};
+use cep_dist::service::{self, Guest, Local, Ports};
 use rustix::process::{Pid, Signal, kill_process};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
@@ -36,6 +36,27 @@ const PATIENCE: Duration = Duration::from_secs(15);
 )]
 pub struct Arguments {
     /// A config with [nodes]
+    config: PathBuf,
+    /// The broker's program
+    #[arg(long, value_name = "PATH", default_value = "nats-server")]
+    nats_server: PathBuf,
+    /// For `cep join`, the one node that it runs.
+    #[arg(skip)]
+    only: Option<String>,
+}
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "The network's secret must be in network.secret, beside the config. SIGTERM or Ctrl-C stops the node."
+)]
+pub struct JoinArguments {
+    /// Where the broker of any of the network's nodes listens
+    #[arg(value_name = "HOST:PORT")]
+    address: String,
+    /// The node that this machine is
+    node: String,
+    /// Where to write the network's config. If it is there already, nothing is fetched
+    #[arg(long, value_name = "PATH", default_value = "cep.toml")]
     config: PathBuf,
     /// The broker's program
     #[arg(long, value_name = "PATH", default_value = "nats-server")]
@@ -151,6 +172,15 @@ fn stop(all: &mut Vec<Kept>) {
     }
 }
 
+impl Arguments {
+    fn locals(&self) -> Result<Vec<Local>, cep_dist::Error> {
+        match &self.only {
+            Some(node) => Ok(vec![Local::read(&self.config, Some(node))?]),
+            None => Local::read_all(&self.config),
+        }
+    }
+}
+
 #[derive(Default)]
 struct Family {
     /// The root is first.
@@ -177,9 +207,9 @@ impl Family {
     }
 
     /// Starts those of the config's nodes that it has not.
-    fn grow(&mut self, Arguments { config, nats_server }: &Arguments) -> Result<(), Failure> {
-        let locals: Vec<_> =
-            Local::read_all(config)?.into_iter().filter(|local| !self.listening.contains_key(&local.name)).collect();
+    fn grow(&mut self, arguments @ Arguments { config, nats_server, .. }: &Arguments) -> Result<(), Failure> {
+        let mut locals = arguments.locals()?;
+        locals.retain(|local| !self.listening.contains_key(&local.name));
         let picked = self.pick_ports(2 * locals.len())?;
         for (local, picked) in locals.iter().zip(picked.chunks(2)) {
             let uplink = local.parent.as_ref().and_then(|parent| self.listening.get(parent)).copied();
@@ -222,12 +252,25 @@ fn check_server(program: &Path) -> Result<(), Failure> {
         .map_err(|cause| Failure::usage(format!("{cause}; {cure}")))
 }
 
+pub fn join(JoinArguments { address, node, config, nats_server }: &JoinArguments) -> Result<bool, Failure> {
+    if !config.exists() {
+        check_server(nats_server)?;
+        let mut family = Family::default();
+        let (guest, mut broker) = (Guest::new(config, address, family.pick_ports(1)?[0])?, tied(nats_server)?);
+        broker.arg("-c").arg(&guest.broker_config);
+        family.brokers.push(Kept::start(broker, "the guest's broker".into())?);
+        std::fs::write(config, tokio::runtime::Runtime::new()?.block_on(guest.ask_for_config(node))?)?;
+        tell(format_args!("The network's config is now in {}.", config.display()));
+    }
+    run(&Arguments { config: config.clone(), nats_server: nats_server.clone(), only: Some(node.clone()) })
+}
+
 pub fn run(arguments: &Arguments) -> Result<bool, Failure> {
-    if !Local::read_all(&arguments.config)?.iter().all(Local::has_broker) {
+    if !arguments.locals()?.iter().all(Local::has_broker) {
         return Err(Failure::usage("a config without [nodes] is one process: run it with `cep serve`"));
     }
     check_server(&arguments.nats_server)?;
-    Local::read_all(&arguments.config)?.iter().try_for_each(Local::check_unused)?;
+    arguments.locals()?.iter().try_for_each(Local::check_unused)?;
     let (mut signals, mut family) = (Signals::new([SIGHUP, SIGINT, SIGTERM])?, Family::default());
     family.grow(arguments)?;
     family.nodes.iter_mut().chain(&mut family.brokers).for_each(|kept| kept.is_original = true);

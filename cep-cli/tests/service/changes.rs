@@ -78,7 +78,10 @@ fn a_reload_names_the_settings_that_wait_for_a_restart() {
     let service = folder.file("c.toml", config("")).serve();
     let told = "`token` will change only when the process starts again.\n";
     folder.file("c.toml", format!("token = {{ env = \"UNSET\" }}\n{}", config("")));
-    assert_eq!(folder.cep(&format!("reload {}", service.0)).out, format!("Generation 2: kept 1 rule.\nAdds `token`.\n{told}"));
+    assert_eq!(
+        folder.cep(&format!("reload {}", service.0)).out,
+        format!("Generation 2: kept 1 rule.\nAdds `token`.\n{told}")
+    );
     assert_eq!(folder.cep(&format!("reload {}", service.0)).out, format!("Nothing has changed.\n{told}"));
 }
 

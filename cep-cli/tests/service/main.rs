@@ -30,4 +30,5 @@ mod refusals;
 mod released;
 mod replacing;
 mod senders;
+mod subscribing;
 mod tools;

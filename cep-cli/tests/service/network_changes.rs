@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 
 use crate::changes::change_between_a_payment_and_its_order;
 use crate::cluster::{Cluster, Wire, sink, source};
-use crate::process::{free_address, named, pause, until};
+use crate::folder::Folder;
+use crate::process::{Process, free_address, named, pause, until};
 use crate::workload::{ORDERS, RULES, batches, expected, order, second};
 
 const CHAIN: [(&str, &str); 2] = [("hub", ""), ("shop", "hub")];
@@ -191,4 +192,27 @@ fn retiring_a_node_lets_the_change_through_that_waited_for_it() {
                     Lost: what the source `shop` had not sent on\n";
         assert_eq!(cluster.cep("retire c.toml shop"), told);
     }
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_machine_that_has_only_the_secret_joins_with_one_command() {
+    let cluster = Cluster::start(ORDERS, &[("hub", "")], &sink("hub", ""));
+    let (shop, listen) = (Folder::with_rules(""), &cluster.sites["hub"].listen);
+    let refusal = |node: &str| shop.cep(&format!("join {listen} {node}")).err;
+    assert!(refusal("shop").contains("network.secret"));
+    shop.file("network.secret", cluster.folder.text("network.secret"));
+    assert!(refusal("shop").starts_with("error: the network has no node `shop`"));
+    assert_eq!(refusal("hub"), "error: `hub` is running on another machine\n");
+
+    cluster
+        .folder
+        .append("c.toml", &format!("[nodes.shop]\nparent = \"hub\"\n{}", source("shop", "lateness = \"0s\"")));
+    cluster.cep("reload c.toml");
+    let joined = Process::start(&shop, "log", &mut shop.command(&format!("join {listen} shop")));
+    shop.node("shop").insist("shop", 1, &(order("Order", 7, second(1)) + &order("Payment", 7, second(2))));
+    shop.node("shop").insist("shop", 2, &order("Order", 8, second(3)));
+    assert_eq!(cluster.folder.rows("hub.jsonl", 1), json!([[7]]));
+    assert_eq!(shop.text("cep.toml"), cluster.folder.text("c.toml"));
+    joined.stop();
 }

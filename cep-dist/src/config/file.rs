@@ -145,7 +145,7 @@ impl Source {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Sink {
     pub node: Option<String>,

@@ -5,12 +5,13 @@ use std::time::Duration;
 use reqwest::{Method, Response, Url};
 use serde::de::DeserializeOwned;
 
-use super::{Error, Local};
+use super::{Error, Local, Start};
 
 /// Longer than a change is waited for.
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// The way to one node.
+#[derive(Clone)]
 pub struct Client {
     http: reqwest::Client,
     url: Url,
@@ -59,12 +60,14 @@ impl Client {
         &self,
         method: Method,
         path: &[&str],
-        rule: Option<&str>,
+        query: &[(&str, Option<&str>)],
         body: String,
     ) -> Result<Response, Error> {
         let mut url = self.url.clone();
         _ = url.path_segments_mut().map(|mut segments| _ = segments.pop_if_empty().push("v1").extend(path));
-        rule.inspect(|rule| _ = url.query_pairs_mut().append_pair("rule", rule));
+        for (key, value) in query {
+            value.inspect(|value| _ = url.query_pairs_mut().append_pair(key, value));
+        }
         let request = self
             .token
             .iter()
@@ -77,9 +80,8 @@ impl Client {
             return Ok(response);
         }
         let (code, answer) = (response.status(), self.read::<serde_json::Value>(response).await.unwrap_or_default());
-        Err(Error::Invalid(
-            answer["error"].as_str().map_or_else(|| format!("the service answered {code}"), String::from),
-        ))
+        let reason = answer["error"].as_str().map_or_else(|| format!("the service answered {code}"), String::from);
+        Err(if code.is_server_error() { Error::Unavailable(reason) } else { Error::Invalid(reason) })
     }
 
     fn unreachable(&self, cause: &(dyn std::error::Error + 'static)) -> Error {
@@ -94,39 +96,85 @@ impl Client {
 
     /// `path` is what follows `/v1`.
     pub async fn get<T: DeserializeOwned>(&self, path: &[&str], rule: Option<&str>) -> Result<T, Error> {
-        self.read(self.request(Method::GET, path, rule, String::new()).await?).await
+        self.read(self.request(Method::GET, path, &[("rule", rule)], String::new()).await?).await
     }
 
     /// Likewise.
     pub async fn post<T: DeserializeOwned>(&self, path: &[&str], body: String) -> Result<T, Error> {
-        self.read(self.request(Method::POST, path, None, body).await?).await
+        self.read(self.request(Method::POST, path, &[], body).await?).await
     }
 
     /// Hands over a tar archive of the node's `state`, piece by piece.
     pub async fn backup(&self, mut write: impl FnMut(&[u8]) -> std::io::Result<()>) -> Result<(), Error> {
-        let mut response = self.request(Method::GET, &["backup"], None, String::new()).await?;
+        let mut response = self.request(Method::GET, &["backup"], &[], String::new()).await?;
         while let Some(chunk) = response.chunk().await.map_err(|cause| self.unreachable(&cause))? {
             write(&chunk).map_err(|cause| Error::State(format!("the backup cannot be written: {cause}")))?;
         }
         Ok(())
     }
 
-    /// Has some declarations tried on live events. Once they compile, it gives the work of showing each line that comes.
-    pub async fn trial<F: FnMut(&str) + Send>(
-        &self,
-        text: String,
-        mut show: F,
-    ) -> Result<impl Future<Output = ()> + Send + use<F>, Error> {
-        let (mut response, mut pending) = (self.request(Method::POST, &["trials"], None, text).await?, Vec::new());
-        Ok(async move {
-            while let Ok(Some(chunk)) = response.chunk().await {
-                pending.extend_from_slice(&chunk);
-                let whole = pending.iter().rposition(|byte| *byte == b'\n').map_or(0, |last| last + 1);
-                String::from_utf8_lossy(pending.drain(..whole).as_slice())
-                    .lines()
-                    .filter(|line| !line.is_empty())
-                    .for_each(&mut show);
+    /// Subscribes, as [`Service::subscribe`](super::Service::subscribe) does.
+    pub async fn subscribe(&self, text: &str, Start { after, name, since }: &Start) -> Result<Feed, Error> {
+        let query = [("after", after), ("name", name), ("since", since), ("bookmarks", &Some("true".into()))];
+        let query = query.map(|(key, value)| (key, value.as_deref()));
+        let response = self.request(Method::POST, &["subscribe"], &query, text.into()).await?;
+        Ok(Feed { response, pending: Default::default(), searched: 0 })
+    }
+
+    /// Gives a named subscription a bookmark, or without one has it forgotten.
+    pub async fn acknowledge(&self, name: &str, bookmark: Option<&str>) -> Result<(), Error> {
+        let method = if bookmark.is_some() { Method::PUT } else { Method::DELETE };
+        self.request(method, &["subscriptions", name], &[], bookmark.unwrap_or("").into()).await.map(drop)
+    }
+}
+
+/// A subscription as it comes by HTTP.
+pub struct Feed {
+    response: Response,
+    pending: bytes::BytesMut,
+    /// So much of that has no line's end.
+    searched: usize,
+}
+
+/// A [`Batch`](super::Batch), with its matches as JSON.
+#[derive(Default)]
+#[allow(missing_docs, reason = "they are those of a batch")]
+pub struct Lines {
+    pub matches: Vec<String>,
+    pub gaps: Vec<String>,
+    pub bookmark: String,
+}
+
+#[derive(serde::Deserialize)]
+enum Notice {
+    #[serde(rename = "cep.gap")]
+    Gap(String),
+    #[serde(rename = "cep.bookmark")]
+    Bookmark(String),
+    #[serde(rename = "error")]
+    Refusal(String),
+}
+
+impl Feed {
+    /// After [`Error::Unavailable`], subscribe again from the last bookmark.
+    pub async fn next(&mut self) -> Result<Lines, Error> {
+        let mut lines = Lines::default();
+        loop {
+            let Some(end) = self.pending[self.searched..].iter().position(|byte| *byte == b'\n') else {
+                let chunk = tokio::time::timeout(PATIENCE, self.response.chunk()).await.ok().and_then(|it| it.ok()?);
+                self.searched = self.pending.len();
+                self.pending
+                    .extend_from_slice(&chunk.ok_or_else(|| Error::Unavailable("the connection is lost".into()))?);
+                continue;
+            };
+            let line = self.pending.split_to(std::mem::take(&mut self.searched) + end + 1);
+            let line = String::from_utf8_lossy(&line);
+            match serde_json::from_str(&line) {
+                Ok(Notice::Gap(gap)) => lines.gaps.push(gap),
+                Ok(Notice::Bookmark(bookmark)) => return Ok(Lines { bookmark, ..lines }),
+                Ok(Notice::Refusal(reason)) => return Err(Error::Invalid(reason)),
+                Err(_) => lines.matches.extend(Some(line.trim_end().to_owned()).filter(|line| !line.is_empty())),
             }
-        })
+        }
     }
 }

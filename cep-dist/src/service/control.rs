@@ -19,6 +19,7 @@ use super::driver::{Driver, Handle, Pending, Reply};
 use super::error::Error;
 use super::net::Broker;
 use super::setup::{Local, Setup};
+use super::subscriptions::DeskHandle;
 
 /// Of one batch, after any unpacking.
 pub const BATCH_BYTES: usize = 16 << 20;
@@ -33,6 +34,7 @@ pub(super) const PATIENCE: Duration = Duration::from_secs(10);
 pub struct Control {
     pub local: Arc<Local>,
     pub driver: Handle,
+    pub desk: DeskHandle,
     pub broker: Option<Arc<Broker>>,
     /// Whether its config is a file, and not given in code.
     pub has_files: bool,

@@ -2,7 +2,7 @@
 //!
 //! The `driver` puts each batch of input into the `store`, and then gives it to the machine of `cep-node`, which runs
 //! a `setup`. Around them are connectors, the links of the `net`, and the `web` server, which has the `control`s
-//! and asks for `changes`.
+//! and asks for `changes`. Clients' `subscriptions` run beside all that.
 
 mod builder;
 mod changes;
@@ -14,6 +14,7 @@ mod net;
 mod setup;
 pub mod status;
 mod store;
+mod subscriptions;
 mod survey;
 mod web;
 
@@ -27,19 +28,23 @@ use bytes::Bytes;
 use cep_core::Match;
 use cep_node::format::frame::Revision;
 pub use cep_node::machine::Receipt;
-pub use client::Client;
+pub use client::{Client, Feed, Lines};
 use control::Control;
 use driver::Driver;
 pub use error::Error;
 use futures::{FutureExt, Stream, TryStreamExt};
-pub use net::{Ports, check_version, write_config as write_broker_config};
+pub use net::{Guest, Ports, check_version, write_config as write_broker_config};
 pub use setup::Local;
+use subscriptions::DeskHandle;
+pub use subscriptions::{Batch, Start};
 use tokio::sync::broadcast::error::RecvError;
 use tokio::sync::{oneshot, watch};
 use tokio::task::JoinSet;
 
 /// How long sinks have to finish when the service stops. What is left waits for the next start.
 const LAST_CALL: Duration = Duration::from_secs(5);
+/// So many letters of subscriptions may wait for the broker.
+const LETTERS: usize = 1 << 14;
 
 /// What `cep serve` runs: a config's rules with its sources, sinks, store and HTTP routes.
 ///
@@ -137,11 +142,16 @@ impl Service {
             .stack_size(driver::STACK_BYTES)
             .spawn(drive)
             .map_err(Error::config)?;
-        let control = Control { local, driver: start.await.map_err(|_| Error::stopped())??, broker, has_files };
+        let (driver, (outbox, letters)) =
+            (start.await.map_err(|_| Error::stopped())??, tokio::sync::mpsc::channel(LETTERS));
+        let desk = DeskHandle::start(&local, &driver, outbox).inspect_err(|_| driver.tell(|it| it.is_over = true))?;
+        let control = Control { local, driver, desk, broker, has_files };
         let mut tasks = JoinSet::new();
         if let Some(broker) = &control.broker {
             let driver = control.driver.clone();
             tasks.spawn(Arc::clone(broker).answer_questions(move |opened| driver.clone().report(opened)));
+            tasks.spawn(Arc::clone(broker).carry_letters(letters, control.desk.clone()));
+            tasks.spawn(Arc::clone(broker).answer_guests(control.driver.setup.clone()));
             has_files.then(|| tasks.spawn(control.clone().follow_files().map(drop)));
         }
         let server =
@@ -192,6 +202,49 @@ impl Service {
         })
     }
 
+    /// Follows a filter, a rule of the config or rules of your own over the whole network, until the stream is dropped or the
+    /// service stops. Unless it goes on from a bookmark, it has begun when this returns.
+    ///
+    /// ```no_run
+    /// use futures::TryStreamExt;
+    ///
+    /// # async fn example(service: cep_dist::Service) -> Result<(), cep_dist::Error> {
+    /// let start = cep_dist::Start { name: Some("audit".into()), ..Default::default() };
+    /// let mut batches = std::pin::pin!(service.subscribe("Order(amount > 100)", start).await?);
+    /// while let Some(batch) = batches.try_next().await? {
+    ///     batch.matches.iter().for_each(|found| println!("{found}"));
+    ///     service.acknowledge("audit", &batch.bookmark).await?;
+    /// }
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
+    /// # Errors
+    /// [`Error::Config`] if the text does not compile; [`Error::Invalid`], [`Error::TooLarge`] or [`Error::Unavailable`].
+    pub async fn subscribe(
+        &self,
+        text: &str,
+        start: Start,
+    ) -> Result<impl Stream<Item = Result<Batch, Error>> + Send + use<>, Error> {
+        self.control.subscribe(text.into(), start).await
+    }
+
+    /// Has the subscription of this name go on after a [`Batch::bookmark`] the next time.
+    ///
+    /// # Errors
+    /// [`Error::Invalid`] or [`Error::Unavailable`].
+    pub async fn acknowledge(&self, name: &str, bookmark: &str) -> Result<(), Error> {
+        self.control.acknowledge(name, Some(bookmark)).await
+    }
+
+    /// Forgets the subscription of this name.
+    ///
+    /// # Errors
+    /// [`Error::NotFound`] or [`Error::Unavailable`].
+    pub async fn unsubscribe(&self, name: &str) -> Result<(), Error> {
+        self.control.acknowledge(name, None).await
+    }
+
     /// Reads the config, the rules and the tables again, and puts them in force on every node.
     ///
     /// # Errors
@@ -229,6 +282,7 @@ impl Service {
     /// # Errors
     /// [`Error::State`] if that cannot be written. Nothing is lost by that.
     pub async fn stop(mut self) -> Result<(), Error> {
+        self.control.desk.close();
         self.server.stop().await;
         let mut sinks = self.control.driver.ask(Driver::wind_down).await?;
         _ = tokio::time::timeout(LAST_CALL, futures::future::join_all(&mut sinks)).await;

@@ -9,6 +9,7 @@ mod complete;
 mod describe;
 mod highlight;
 mod lexemes;
+mod library;
 mod outline;
 mod reader;
 mod symbols;
@@ -20,6 +21,7 @@ pub use complete::{Completion, complete};
 pub use describe::{Description, describe};
 pub use highlight::{TokenKind, highlight};
 pub use lexemes::is_unfinished;
+pub use library::{Library, Selection};
 pub use symbols::SymbolKind;
 
 use crate::{SourceFile, TableLoader, Warnings};

@@ -154,10 +154,13 @@ pub struct Bookmark {
     pub from: Nanos,
     #[prost(sfixed64, tag = 2)]
     pub since: Nanos,
-    /// The latest end of a match that it has told.
-    #[prost(sfixed64, tag = 3)]
-    pub last_end: Nanos,
+    /// By rule, the latest end of a match that it has told.
+    #[prost(btree_map = "string, sfixed64", tag = 3)]
+    pub last_ends: BTreeMap<String, Nanos>,
     /// By source, how far it has read.
     #[prost(btree_map = "string, message", tag = 4)]
     pub cursors: BTreeMap<String, Cursor>,
+    /// Whether it has gone on without reading some source again, so that no replay would find just what it has told.
+    #[prost(bool, tag = 5)]
+    pub is_unsure: bool,
 }

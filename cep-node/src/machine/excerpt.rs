@@ -16,8 +16,11 @@ use crate::format::feed::{Cursor, Extent};
 
 /// New records are passed on in excerpts of about so many bytes.
 const EXCERPT_BYTES: usize = 1 << 20;
+/// A host that leaves so many untaken is behind, and its subscribers read them from the history.
+const RECENT_BYTES: usize = 32 << 20;
 
 /// Some records as they were written.
+#[derive(Clone)]
 pub struct Excerpt {
     /// Which they are.
     pub extent: Extent,
@@ -26,16 +29,10 @@ pub struct Excerpt {
     pub(crate) redated: BTreeMap<u64, Nanos>,
 }
 
-impl Excerpt {
-    /// Roughly how much memory it takes.
-    pub fn bytes(&self) -> usize {
-        self.records.iter().map(|it| it.block.weight()).sum()
-    }
-}
-
 /// The records that a source has had since its host last took them.
 pub(super) struct Recent {
-    pub records: Vec<KeptRecords>,
+    records: Vec<KeptRecords>,
+    bytes: usize,
     /// Where it stood then, and when that was.
     told: (Cursor, Nanos),
 }
@@ -61,6 +58,13 @@ pub(crate) fn read_again(
 }
 
 impl SourceState {
+    pub(super) fn note_recent(&mut self, records: KeptRecords) {
+        self.recent.take_if(|recent| {
+            recent.bytes += recent.records.push_mut(records).block.weight();
+            recent.bytes > RECENT_BYTES
+        });
+    }
+
     /// Where it stands, unless the times of its latest events may yet change.
     fn cursor(&self) -> Option<Cursor> {
         let progress = Some(self.progress()).filter(|_| !self.is_wary() || !self.has_undated)?;
@@ -91,12 +95,14 @@ impl Intake {
         let mut all = Vec::new();
         for (name, source) in &mut self.sources {
             let Some(head) = source.cursor() else { continue };
-            let recent = source.recent.get_or_insert(Recent { records: Vec::new(), told: (head, Nanos::MIN) });
+            let recent =
+                source.recent.get_or_insert(Recent { records: Vec::new(), bytes: 0, told: (head, Nanos::MIN) });
             if recent.told.0 == head && now.abs_diff(recent.told.1) < SECOND as u64 {
                 continue;
             }
             let (mut from, _) = std::mem::replace(&mut recent.told, (head, now));
             let (mut part, mut bytes) = (Vec::new(), 0);
+            recent.bytes = 0;
             for records in std::mem::take(&mut recent.records) {
                 if bytes >= EXCERPT_BYTES {
                     let end = Cursor { next: records.first_ordinal, era: head.era, ..from };

@@ -239,9 +239,7 @@ impl SourceState {
         let (previous, latest) = (std::mem::replace(&mut self.previous, previous), decoded.batch.latest_time());
         let kept = KeptRecords { block: block.clone(), arrival: now, first_ordinal: before.records, previous };
         self.history.add(&kept, (latest.unwrap_or(before.watermark), before.watermark), bounds);
-        if let Some(recent) = &mut self.recent {
-            recent.records.push(kept);
-        }
+        self.note_recent(kept);
         self.latest = self.latest.max(latest);
         if settings.keeps_wall_time {
             self.note_times(&decoded, before, now);

@@ -35,6 +35,11 @@ impl Input {
         Input { buffer, cursor: None, from, replay, mark: None, live: None, turn: 0, asked: None }
     }
 
+    /// An answer that is still on its way tells only where the source stands, and must not pass for a stretch.
+    pub fn begin_at(&mut self, from: Nanos) {
+        (self.from, self.asked, self.turn) = (from, None, self.turn + 1);
+    }
+
     pub fn watermark(&self) -> Nanos {
         self.buffer.progress().watermark
     }

@@ -121,6 +121,11 @@ impl Exchange {
         (self.sieves, self.listed) = (None, None);
     }
 
+    /// Whether it has nothing to do until someone subscribes, here or elsewhere.
+    pub fn is_idle(&self) -> bool {
+        self.subscriptions.is_empty() && self.received.is_empty() && !self.has_readers() && !self.is_busy()
+    }
+
     /// Says whether a subscriber has yet to take its last batches.
     pub fn hold(&mut self, number: u64, is_held: bool) {
         self.subscriptions.entry(number).and_modify(|it| it.is_held = is_held);

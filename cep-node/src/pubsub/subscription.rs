@@ -26,6 +26,7 @@ const READS_AT_ONCE: usize = 8;
 const WAITING_BYTES: usize = 16 << 20;
 /// Without matches, it gives a bookmark so often.
 const BOOKMARKS: Nanos = 5 * SECOND;
+const UNSURE: &str = "it has resumed while a source was away, and may miss corrections from that time";
 
 /// Where a subscription begins.
 #[derive(Clone)]
@@ -56,6 +57,15 @@ enum Phase {
     Running,
 }
 
+/// Which of the matches that its rules find in a run are told.
+#[derive(Clone, Copy, PartialEq)]
+enum Telling {
+    Nothing,
+    /// Those that end after their rule's last one before it resumed.
+    Untold,
+    All,
+}
+
 pub struct Subscription {
     pub query: Arc<Query>,
     node: Node,
@@ -64,7 +74,9 @@ pub struct Subscription {
     phase: Phase,
     /// The last one that it has given, or begun with.
     bookmark: Bookmark,
-    /// Those that end up to this time were told before it resumed.
+    /// By rule, the matches that end up to this time were told before it resumed.
+    told: BTreeMap<String, Nanos>,
+    /// The latest of those times.
     told_until: Nanos,
     /// Whether it has had events from before that time since.
     has_had_late: bool,
@@ -82,7 +94,7 @@ pub struct Subscription {
 
 impl Subscription {
     pub fn new(query: Arc<Query>, start: Start) -> Subscription {
-        let (network, fresh) = (&query.deployment.network, Bookmark { last_end: Nanos::MIN, ..Bookmark::default() });
+        let (network, fresh) = (&query.deployment.network, Bookmark::default());
         let (phase, bookmark) = match start {
             Start::Now => (Phase::Marking(None), fresh),
             Start::Since(time) => (Phase::Marking(Some(time)), fresh),
@@ -100,14 +112,17 @@ impl Subscription {
         let commit = Commit { placement: vec![0; network.graph.shards.len()], ..Commit::default() };
         let mut node = Node::new(network, 0, &commit, Nanos::MIN, None);
         node.never_rests = true;
-        let (matches, gaps, gave, bytes, is_held, has_had_late) = Default::default();
-        let (told_until, ran, due) = (bookmark.last_end, Nanos::MIN, Nanos::MIN);
+        let gaps = Vec::from_iter(bookmark.is_unsure.then(|| UNSURE.into()));
+        let (matches, gave, bytes, is_held, has_had_late) = Default::default();
+        let (told, ran, due) = (bookmark.last_ends.clone(), Nanos::MIN, Nanos::MIN);
+        let told_until = told.values().copied().max().unwrap_or(Nanos::MIN);
         Subscription {
             query,
             node,
             inputs,
             phase,
             bookmark,
+            told,
             told_until,
             has_had_late,
             matches,
@@ -217,7 +232,7 @@ impl Subscription {
         let untold = self.bookmark.cursors.values().map(|it| it.watermark).min().unwrap_or(self.bookmark.since);
         let has_gap = input.cursor.or(input.replay).is_some_and(|it| it.next < *first)
             || input.cursor.is_none() && *whole_from > input.from && bears_until > untold.max(self.bookmark.since);
-        if has_gap {
+        if has_gap && *whole_from > Watermark::BEGUN.time {
             let network = &self.query.deployment.network;
             (span > 0 && span < NEVER).then(|| self.node.learn_source_loss(network, source, *whole_from));
             self.gaps.push(format!("the history of `{name}` has nothing before {}", Value::Time(*whole_from)));
@@ -227,7 +242,7 @@ impl Subscription {
     fn feed(&mut self, source: usize, extent: &Extent, rows: &[(&Events, Vec<u16>)]) {
         // A source that was silent when the others were replayed.
         let is_straggler = self.phase == Phase::Running && self.inputs[&source].replay.is_some();
-        is_straggler.then(|| self.run(Nanos::MIN));
+        is_straggler.then(|| self.run(Telling::All));
         let Some(input) = self.inputs.get_mut(&source) else { return };
         let end = match input.replay.take_if(|replay| replay.next <= extent.end.next) {
             Some(replay) => replay,
@@ -250,15 +265,14 @@ impl Subscription {
         self.due = if held.is_empty() && end.watermark < self.due { self.due } else { Nanos::MIN };
         extent.outage.inspect(|outage| self.node.learn_gap(Gap { source: source as u32, ..*outage }, None));
         if is_straggler {
-            self.run(self.told_until.saturating_add(1));
-            let name = &extent.source;
+            self.run(Telling::Untold);
             let is_unsure = std::mem::take(&mut self.has_had_late) && !self.query.is_stateless();
-            self.gaps.extend(is_unsure.then(|| format!("late events came while `{name}` could not be read again")));
+            self.gaps.extend(is_unsure.then(|| UNSURE.into()));
         }
     }
 
-    /// Has its rules do all that they can. Of what they find, it keeps what ends from this time on.
-    fn run(&mut self, told_from: Nanos) {
+    /// Has its rules do all that they can.
+    fn run(&mut self, telling: Telling) {
         let network = &self.query.deployment.network;
         for (&source, input) in &mut self.inputs {
             let Release { blocks, watermark, .. } = release(&network.graph, source, &mut input.buffer, None);
@@ -268,10 +282,14 @@ impl Subscription {
         self.node.pulse(network);
         for news in self.node.poll_news() {
             match news {
-                News::Matched { delivery, .. } if delivery.reported.end >= told_from.max(self.bookmark.since) => self
-                    .matches
-                    .push(corrected(&network.graph.program, delivery.reported, delivery.kind, delivery.revision)),
-                News::Counted { rule, dropped: 1.., .. } if told_from < NEVER => {
+                News::Matched { delivery, .. } if delivery.reported.end >= self.bookmark.since => {
+                    let end = delivery.reported.end;
+                    let found = corrected(&network.graph.program, delivery.reported, delivery.kind, delivery.revision);
+                    let is_untold = self.told.get(found.rule()).is_none_or(|told| end > *told);
+                    self.matches
+                        .extend((telling == Telling::All || telling == Telling::Untold && is_untold).then_some(found));
+                }
+                News::Counted { rule, dropped: 1.., .. } if telling != Telling::Nothing => {
                     let name = &network.graph.program.plan.rules[rule].name;
                     self.gaps.push(format!(
                         "`{name}` has dropped state, late events, or matches that those could have changed"
@@ -298,22 +316,22 @@ impl Subscription {
         self.bookmark.since = since.unwrap_or(present.max(whole_from));
         // One source's events without those of another would tell of absences that were none.
         self.bookmark.from = if query.is_stateless() { self.bookmark.since } else { whole_from };
-        if self.bookmark.from > self.bookmark.since {
+        if self.bookmark.from > self.bookmark.since.max(Watermark::BEGUN.time) {
             self.gaps.push(format!("the history has nothing before {}", Value::Time(whole_from)));
         }
-        self.inputs.values_mut().for_each(|input| input.from = self.bookmark.from);
+        self.inputs.values_mut().for_each(|input| input.begin_at(self.bookmark.from));
         self.phase = Phase::Running;
     }
 
     fn replay(&mut self, now: Nanos) {
-        self.run(NEVER);
+        self.run(Telling::Nothing);
         let mut lacking = self.inputs.values().filter(|input| input.replay.is_some()).peekable();
         let is_whole = lacking.peek().is_none();
         if is_whole || self.query.is_impatient() && lacking.all(|input| input.is_silent(now)) {
             // It had gone on without a source, or has to now.
             if !is_whole || self.slowest().is_some_and(|it| it.watermark() < self.told_until) {
                 self.node.lose_patience(&self.query.deployment.network);
-                self.run(self.told_until.saturating_add(1));
+                self.run(Telling::Untold);
             }
             self.phase = Phase::Running;
         }
@@ -337,7 +355,7 @@ impl Subscription {
             if self.slowest().is_some_and(|it| it.live.is_some() || it.is_silent(now)) {
                 self.node.set_time(network, now);
             }
-            self.run(Nanos::MIN);
+            self.run(Telling::All);
         }
         if is_idle {
             let held = self.node.hosted(&self.query.deployment.network, 0).into_values();
@@ -351,12 +369,17 @@ impl Subscription {
 
     fn give(&mut self, now: Nanos) -> Batch {
         // Its cursors may be ahead of what its rules have had.
-        self.run(Nanos::MIN);
+        self.run(Telling::All);
         let (sources, bookmark) = (&self.query.deployment.network.sources, &mut self.bookmark);
         let cursor = |(&source, it): (&usize, &Input)| Some((sources[source].name.clone(), it.replay.or(it.cursor)?));
         bookmark.cursors = self.inputs.iter().filter_map(cursor).collect();
-        let ends = self.matches.iter().map(|found| cep_core::matches::reported(found).end);
-        (bookmark.last_end, self.gave) = (ends.fold(bookmark.last_end, Nanos::max), Some(now));
+        for found in &self.matches {
+            let last = bookmark.last_ends.entry(found.rule().into()).or_insert(Nanos::MIN);
+            *last = cep_core::matches::reported(found).end.max(*last);
+        }
+        let has_straggler = self.inputs.values().any(|it| it.replay.is_some()) && !self.query.is_stateless();
+        bookmark.is_unsure = has_straggler && (self.has_had_late || bookmark.last_ends != self.told);
+        self.gave = Some(now);
         self.gaps.dedup();
         Batch {
             matches: std::mem::take(&mut self.matches),

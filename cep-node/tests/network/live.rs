@@ -202,6 +202,10 @@ pub fn trial_of(mut case: Case, seed: u64, kind: Senders) -> Result<Option<(Arc<
         return Ok(None);
     }
     for Subscriber { query, told, gaps, .. } in &outcome.subscribers {
+        // It resumed while a source was away, and has been told that it may have missed corrections.
+        if gaps.iter().any(|gap| gap.starts_with("it has resumed while")) {
+            continue;
+        }
         let rules = &query.deployment.network.sinks[0].rules;
         // Its sources never end, and so nothing is known of the silence after that.
         let is_before_end = |line: &String| {
@@ -260,6 +264,7 @@ fn subscribers_that_come_go_and_move_get_each_match_once() {
         |(_, Outcome { subscribers, .. })| {
             let told = || subscribers.iter().flat_map(|it| &it.told);
             vec![
+                ("subscribers without gaps", subscribers.iter().filter(|it| it.gaps.is_empty()).count()),
                 ("resumptions", subscribers.iter().map(|it| it.visits as usize - 1).sum()),
                 ("withdrawals", told().filter(|it| it.is_withdrawal()).count()),
                 ("late matches", told().filter(|it| it.is_late()).count()),

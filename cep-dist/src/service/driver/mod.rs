@@ -24,7 +24,7 @@ use cep_node::format::frame::Revision;
 use cep_node::format::journal::{Entry, LogBatch};
 use cep_node::machine::{Gauges, Intake, Receipt};
 use figures::Counter;
-use tokio::sync::{broadcast, oneshot, watch};
+use tokio::sync::{oneshot, watch};
 use worker::WorkerHandle;
 pub use worker::{STACK_BYTES, Worker};
 
@@ -51,7 +51,6 @@ pub struct Handle {
     pub worker: WorkerHandle,
     /// The setup in force.
     pub setup: watch::Receiver<Option<Arc<Setup>>>,
-    pub batches: broadcast::WeakSender<Arc<LogBatch>>,
 }
 
 impl Handle {
@@ -72,11 +71,18 @@ impl Handle {
         self.tell(move |driver| _ = answer.send(work(driver)));
         answered.await.map_err(|_| Error::stopped())
     }
+
+    /// Likewise, from a thread that may block.
+    pub fn call<T: Send + 'static>(&self, work: impl FnOnce(&mut Driver) -> T + Send + 'static) -> Result<T, Error> {
+        let (answer, answered) = oneshot::channel();
+        self.tell(move |driver| _ = answer.send(work(driver)));
+        answered.blocking_recv().map_err(|_| Error::stopped())
+    }
 }
 
 pub struct Driver {
     local: Arc<Local>,
-    intake: Intake,
+    pub intake: Intake,
     setup: Option<Arc<Setup>>,
     /// The worker's, as of the beginning of this turn or of a change in it.
     gauges: Arc<Gauges>,
@@ -92,7 +98,6 @@ pub struct Driver {
     watch: health::Watch,
     started: Instant,
     setups: watch::Sender<Option<Arc<Setup>>>,
-    batches: broadcast::Sender<Arc<LogBatch>>,
     /// Why the store last failed, and when.
     failure: Option<(String, Instant)>,
     stored_at: Instant,
@@ -125,9 +130,8 @@ impl Driver {
         });
         files.clone().map(|files| Setup::after(earlier.as_deref(), local, files)).transpose()?;
         let (worker, thread) = Worker::start(machine.processor, Arc::clone(&store))?;
-        let ((sender, requests), setups, batches) =
-            (mpsc::channel(), watch::Sender::new(None), broadcast::Sender::new(64));
-        let handle = Handle { requests: sender, worker, setup: setups.subscribe(), batches: batches.downgrade() };
+        let ((sender, requests), setups) = (mpsc::channel(), watch::Sender::new(None));
+        let handle = Handle { requests: sender, worker, setup: setups.subscribe() };
         let mut driver = Driver {
             local: Arc::clone(local),
             intake: machine.intake,
@@ -145,7 +149,6 @@ impl Driver {
             watch: health::Watch::default(),
             started: Instant::now(),
             setups,
-            batches,
             failure: None,
             stored_at: Instant::now(),
             is_taking: true,
@@ -239,7 +242,6 @@ impl Driver {
                 (self.intake.prepare(&batch), taken.iter().map(|pending| pending.since).min());
             self.handle.worker.process(prepared, &mut self.intake, since.unwrap_or(self.stored_at))?;
             self.answer(&mut taken, receipts);
-            _ = self.batches.send(batch.into());
         }
         if self.failure.take().is_some() {
             tracing::info!("the store works again");

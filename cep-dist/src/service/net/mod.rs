@@ -1,9 +1,11 @@
-//! A node's broker, which carries its `link`s and the questions that nodes ask of one another.
+//! A node's broker, which carries its `link`s, the `letters` of subscriptions, and the questions that nodes ask of one another.
 //!
 //! Brokers hold nothing. Each frame stays in its sender's store until the neighbour has stored it, so a broker
 //! that dies, or drops what it carries, costs only time.
 
+mod joining;
 mod keys;
+mod letters;
 mod link;
 mod server;
 
@@ -13,6 +15,7 @@ use std::time::Duration;
 use async_nats::{Client, ConnectErrorKind, ConnectOptions, Event};
 use cep_connect::Health;
 use futures::StreamExt;
+pub use joining::Guest;
 pub use link::{LinkTask, Urgency};
 pub use server::{Ports, check_version, write_config};
 use tokio::sync::OnceCell;

@@ -15,7 +15,7 @@ use cep_node::format::frame::{Cut, Revision};
 use super::local::{Local, check_name};
 use super::revision::compile;
 use crate::config::file::{self, Clock};
-use crate::config::values::{Duration, Size};
+use crate::config::values::Size;
 use crate::config::{Config, Reading};
 use crate::service::error::Error;
 
@@ -54,14 +54,15 @@ pub(super) fn config(path: &Path, revision: &Revision) -> Result<Config, Error> 
     Ok(config)
 }
 
-/// One process that runs a revision's rules on the sources of this node.
-pub fn for_trial(local: &Local, revision: Revision, max_state: u64) -> Result<Deployment, Error> {
+/// One process that runs a revision's rules on all its sources, with one sink for the `told` ones.
+pub fn for_subscriber(local: &Local, revision: Revision, told: &[&str], max_state: u64) -> Result<Deployment, Error> {
     let mut config = config(local.config.path(), &revision)?;
     let file = &mut config.file;
-    file.sources.retain(|_, source| source.node.take().is_none_or(|node| node == local.name));
-    (file.nodes, file.sinks, file.placement, file.archive) = Default::default();
-    (file.max_state, file.max_history) = (Some(Size(max_state)), Some(Size(max_state / 4)));
-    file.sources.values_mut().for_each(|source| source.history = Some(Duration(0)));
+    file.sources.values_mut().for_each(|source| source.node = None);
+    (file.nodes, file.placement, file.archive) = Default::default();
+    (file.max_state, file.max_history) = (Some(Size(max_state)), Some(Size(max_state)));
+    let rules = Some(told.iter().map(|&name| name.into()).collect());
+    file.sinks = [("subscriber".into(), file::Sink { rules, ..file::Sink::default() })].into();
     deploy(&config, revision, &|_| Vec::new())
 }
 

@@ -16,9 +16,9 @@ use cep_lang::{Nanos, SECOND};
 use cep_node::Network;
 use cep_node::deployment::{Deployment, SourceSettings};
 pub use inventory::Inventory;
-pub use loader::{ConfigLoader, for_trial};
+pub use loader::{ConfigLoader, for_subscriber};
 pub use local::{Local, STORE, write_private};
-pub use revision::{of_texts as revision_of_texts, read as read_revision};
+pub use revision::{of_texts as revision_of_texts, read as read_revision, sources as source_files};
 
 use super::error::Error;
 use crate::config::{Config, file};

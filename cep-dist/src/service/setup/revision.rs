@@ -44,7 +44,7 @@ pub fn of_texts(config: String, files: Vec<File>, rows: &BTreeMap<String, Vec<St
     Ok(Revision { tables: tables(&mut Pack::default(), &sources(&files), rows)?, config, files, ..Revision::default() })
 }
 
-fn sources(files: &[File]) -> Vec<SourceFile> {
+pub fn sources(files: &[File]) -> Vec<SourceFile> {
     files.iter().cloned().map(|File { name, text }| SourceFile { name, text }).collect()
 }
 

@@ -64,12 +64,12 @@ fn offered(authorization: &str) -> Option<Vec<u8>> {
     scheme.eq_ignore_ascii_case("bearer").then(|| rest.trim().into())
 }
 
-/// A trial only reads. A backup has all that the service has.
+/// A subscriber only reads. A backup has all that the service has.
 fn needed(request: &Request) -> Right {
     match request.uri().path() {
         path if path.starts_with("/v1/sources/") => Right::Send,
         "/v1/backup" => Right::Steer,
-        path if request.method().is_safe() || path == "/v1/trials" => Right::Read,
+        path if request.method().is_safe() || path == "/v1/trials" || path.starts_with("/v1/subscri") => Right::Read,
         _ => Right::Steer,
     }
 }

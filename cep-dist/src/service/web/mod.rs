@@ -1,4 +1,4 @@
-//! The HTTP server: its `connections`, and `routes` behind a `guard`, with `metrics`, the `page`, `backup`s and `trial`s of rules.
+//! The HTTP server: its `connections`, and `routes` behind a `guard`, with `metrics`, the `page`, `backup`s and a way to `subscribe`.
 
 mod backup;
 mod connections;
@@ -6,8 +6,8 @@ mod guard;
 mod metrics;
 mod page;
 mod routes;
+mod subscribe;
 mod tree;
-mod trial;
 mod upload;
 
 use std::net::SocketAddr;

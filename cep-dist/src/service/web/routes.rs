@@ -6,7 +6,7 @@ use axum::body::Body;
 use axum::extract::{Path, Query, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{Html, IntoResponse, Response};
-use axum::routing::{get, post};
+use axum::routing::{get, post, put};
 use axum::{Json, Router};
 use cep_connect::telemetry::{Protocol, Signal};
 use cep_node::format::journal::Block;
@@ -16,7 +16,7 @@ use tokio::sync::Semaphore;
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use super::upload::{self, Refused, Share, WAITING_BYTES};
-use super::{Refusal, backup, metrics, page, refusal, trial};
+use super::{Refusal, backup, metrics, page, refusal, subscribe};
 use crate::service::Error;
 use crate::service::control::Control;
 use crate::service::driver::Driver;
@@ -47,8 +47,7 @@ struct Intake {
 }
 
 pub fn all(control: Control) -> Router {
-    let (room, trials) = (Arc::new(Semaphore::new(WAITING_BYTES)), Arc::new(Semaphore::new(trial::AT_ONCE)));
-    let backups = Arc::new(Semaphore::new(1));
+    let (room, backups) = (Arc::new(Semaphore::new(WAITING_BYTES)), Arc::new(Semaphore::new(1)));
     let take = post(move |control, place, headers, body| take(control, place, headers, body, room));
     Router::new()
         .route("/", get(show))
@@ -67,7 +66,10 @@ pub fn all(control: Control) -> Router {
         .route("/v1/nodes/{name}/{action}", post(act_on_node))
         .route("/v1/backup", get(move |State(control): State<Control>| backup::run(control, backups)))
         .route("/v1/moves", post(send_unit))
-        .route("/v1/trials", post(move |State(control): State<Control>, text| trial::run(control, text, trials)))
+        .route("/v1/subscribe", get(subscribe::follow).post(subscribe::follow))
+        .route("/v1/trials", post(subscribe::follow))
+        .route("/v1/subscriptions", get(subscribe::list))
+        .route("/v1/subscriptions/{name}", put(subscribe::acknowledge).delete(subscribe::acknowledge))
         .fallback(async || refusal(StatusCode::NOT_FOUND, "there is no such route; events go to /v1/sources/NAME"))
         .with_state(control)
 }
