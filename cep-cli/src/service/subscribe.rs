@@ -15,7 +15,7 @@ const RETRY: Duration = Duration::from_millis(500);
 const RENEWALS: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
-#[command(after_help = "It connects again by itself, to any node of the config, and misses nothing by that.")]
+#[command(after_help = "It connects again by itself, to any node of the config, and goes on where it was.")]
 pub struct Arguments {
     #[command(flatten)]
     target: Target,
@@ -41,11 +41,15 @@ pub struct UnsubscribeArguments {
 pub async fn print(client: &Client, mut feed: Feed, start: &mut Start, mut out: impl Write) -> io::Result<Error> {
     let mut acknowledged = Instant::now();
     loop {
-        let Lines { matches, gaps, bookmark } = match feed.next().await {
+        let Lines { matches, gaps, waits_for, bookmark } = match feed.next().await {
             Ok(lines) => lines,
             Err(cause) => return Ok(cause),
         };
         gaps.iter().for_each(|gap| tell(harmless(&format!("warning: {gap}"))));
+        waits_for.inspect(|sources| match &sources[..] {
+            [] => tell("It goes on."),
+            _ => tell(harmless(&format!("warning: it waits for the time of `{}` to move", sources.join("`, `")))),
+        });
         out.write_all(String::from_iter(matches.iter().flat_map(|line| [line, "\n"])).as_bytes())?;
         let bookmark = start.after.insert(bookmark);
         if let Some(name) = start.name.as_ref().filter(|_| !matches.is_empty() || acknowledged.elapsed() > RENEWALS) {

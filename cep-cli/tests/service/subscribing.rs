@@ -143,6 +143,11 @@ fn what_cannot_be_subscribed_to_is_refused_with_its_cause() {
     for (query, text, code, cause) in [
         ("", "", 400, "give a filter such as"),
         ("", "Ordr(id > 1)", 400, "there is no event type or rule `Ordr`"),
+        ("", "Payd", 400, "did you mean `Paid`?"),
+        ("", "Order(id > 1", 400, "give a filter such as"),
+        ("", "Order(id > 1) or Payment(id > 1)", 400, "give a filter such as"),
+        ("", "Order -> Payment  by id  within 1m", 400, "give a filter such as"),
+        ("bookmarks=1", "Order", 400, "bookmarks"),
         ("", "const N = 1", 400, "it has no rule"),
         ("", table, 400, "`T` is a table"),
         ("", &" ".repeat(70_000), 413, "64 KiB"),
@@ -153,8 +158,63 @@ fn what_cannot_be_subscribed_to_is_refused_with_its_cause() {
         let (found, answer) = service.post(&format!("/v1/subscribe?{query}"), text);
         assert!(found == code && answer["error"].as_str().unwrap().contains(cause), "{query}: {found} {answer}");
     }
+    let first: Value = Reader::subscribe(&service, "bookmarks=true", "Order").lines(1)[0].parse().unwrap();
+    let bookmark = first["cep.bookmark"].as_str().unwrap().as_bytes();
+    assert_eq!(service.ask("PUT", "/v1/subscriptions/none", &[], bookmark).unwrap().0, 404);
     assert_eq!(service.text("/v1/subscribe?text=Order&name=a").0, 400);
     assert_eq!(folder.cep("unsubscribe c.toml none").err, "error: there is no subscription `none`\n");
+}
+
+const BY_DEFAULT: &str = "rules = [\"rules.cep\"]\nhttp = \"127.0.0.1:0\"\n[sources.web]\nhttp = true\n";
+
+#[test]
+fn a_filter_shows_what_arrives_next_however_it_is_dated_and_names_a_source_that_holds_it_up() {
+    let folder = Folder::with_rules(ORDERS);
+    let service = folder.file("c.toml", BY_DEFAULT).serve();
+    service.send("web", order("Order", 1, now()));
+    let mut filter = Reader::subscribe(&service, "", "Order");
+    service.send("web", order("Order", 2, now() - 600_000) + &order("Order", 3, now()));
+    assert_eq!(filter.ids(2), [2, 3]);
+    folder.append("c.toml", "[sources.idle]\nhttp = true\nclock = \"event\"\n");
+    assert_eq!(folder.cep("reload c.toml").code, 0);
+    service.send("web", order("Order", 4, now()));
+    assert_eq!(filter.lines(1), [r#"{"cep.waits_for":["idle"]}"#]);
+}
+
+#[test]
+fn a_bookmark_of_another_store_a_changed_rule_and_a_short_history_are_gaps() {
+    let folder = Folder::with_rules(ORDERS);
+    let service = folder.file("c.toml", config("")).serve();
+    service.send("web", orders(1..9));
+    let first: Value = Reader::subscribe(&service, "bookmarks=true", "Order").lines(1)[0].parse().unwrap();
+    drop(service);
+    std::fs::remove_dir_all(folder.path("state")).unwrap();
+    let service = folder.file("c.toml", config("").replace("http = true", "http = true\nhistory = \"3s\"")).serve();
+    service.send("web", orders([20]));
+    let mut filter =
+        Reader::subscribe(&service, &format!("after={}", first["cep.bookmark"].as_str().unwrap()), "Order");
+    assert!(filter.lines(1)[0].contains("the source `web` has another store now"));
+    assert_eq!(filter.ids(1), [20]);
+
+    let mut paid = Reader::subscribe(&service, "", "Paid");
+    assert_eq!(folder.file("rules.cep", ORDERS.replace("1h", "2h")).cep("reload c.toml").code, 0);
+    assert!(paid.lines(1)[0].starts_with(r#"{"cep.gap":"its rules have changed"#));
+    (3..60).for_each(|at| _ = service.send("web", orders([10 * at])));
+    let gap = Reader::subscribe(&service, "", "Paid").lines(1).remove(0);
+    assert!(gap.contains("it looks further back than the history"), "{gap}");
+}
+
+#[test]
+fn a_subscriber_with_matches_without_number_holds_up_no_other() {
+    let folder = Folder::with_rules(ORDERS);
+    let service = folder.file("c.toml", BY_DEFAULT).serve();
+    service.send("web", String::from_iter((0..1500).map(|id| order("Order", id, now() - 3_000_000))));
+    let mut payments = Reader::subscribe(&service, "", "Payment");
+    let many = "rule Many { match Order as it  by id  over every 1s if seen within 1h  emit { id, n: count(it) } }";
+    let mut flood = Reader::subscribe(&service, "since=1h", many);
+    assert_eq!(flood.ids(1).len(), 1);
+    service.send("web", order("Payment", 7, now()));
+    assert_eq!(payments.ids(1), [7]);
 }
 
 #[tokio::test(flavor = "multi_thread")]

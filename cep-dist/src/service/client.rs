@@ -142,6 +142,7 @@ pub struct Feed {
 pub struct Lines {
     pub matches: Vec<String>,
     pub gaps: Vec<String>,
+    pub waits_for: Option<Vec<String>>,
     pub bookmark: String,
 }
 
@@ -149,6 +150,8 @@ pub struct Lines {
 enum Notice {
     #[serde(rename = "cep.gap")]
     Gap(String),
+    #[serde(rename = "cep.waits_for")]
+    WaitsFor(Vec<String>),
     #[serde(rename = "cep.bookmark")]
     Bookmark(String),
     #[serde(rename = "error")]
@@ -171,6 +174,7 @@ impl Feed {
             let line = String::from_utf8_lossy(&line);
             match serde_json::from_str(&line) {
                 Ok(Notice::Gap(gap)) => lines.gaps.push(gap),
+                Ok(Notice::WaitsFor(sources)) => lines.waits_for = Some(sources),
                 Ok(Notice::Bookmark(bookmark)) => return Ok(Lines { bookmark, ..lines }),
                 Ok(Notice::Refusal(reason)) => return Err(Error::Invalid(reason)),
                 Err(_) => lines.matches.extend(Some(line.trim_end().to_owned()).filter(|line| !line.is_empty())),

@@ -25,6 +25,8 @@ pub struct Selection {
     pub files: Vec<SourceFile>,
     /// All declarations of event types, and those that they rest on.
     pub schema: String,
+    /// Likewise those that are wanted, or that the text has.
+    pub rules: String,
     /// The names that the text declares, each with its kind.
     pub own: Vec<(String, SymbolKind)>,
 }
@@ -41,6 +43,12 @@ impl Library {
         Library { files, by_name }
     }
 
+    /// Those of its event types and its rules.
+    pub fn step_names(&self) -> impl Iterator<Item = &str> {
+        let steps = self.by_name.iter().filter(|(_, it)| matches!(it.kind, SymbolKind::Event | SymbolKind::Rule));
+        steps.map(|(name, _)| &**name)
+    }
+
     /// What has this name.
     pub fn kind(&self, name: &str) -> Option<SymbolKind> {
         self.by_name.get(name).map(|it| it.kind)
@@ -53,10 +61,10 @@ impl Library {
         let all = BTreeMap::from_iter(self.by_name.iter().chain(own.iter().map(|(name, it)| (name, it))));
         let text_of = |it: &Declared| &self.files.get(it.file).unwrap_or(&text).text[it.range.clone()];
         let of_kind = |kind| all.iter().filter(move |(_, it)| it.kind == kind).map(|(name, _)| (*name).clone());
-        let mut taken = BTreeSet::new();
-        let mut take = |mut names: Vec<String>| {
+        let with_mentioned = |mut names: Vec<String>| {
+            let mut taken = BTreeSet::new();
             while let Some(name) = names.pop() {
-                let Some(found) = all.get(&name).filter(|_| taken.insert(name.clone())) else { continue };
+                let Some(found) = all.get(&name).filter(|_| taken.insert(name)) else { continue };
                 let words = Vec::from_iter(lexemes(text_of(found)).filter(|it| it.shape == Shape::Word));
                 if words.array_windows().any(|[one, next]| (one.text, next.text) == ("any", "rule")) {
                     names.extend(of_kind(SymbolKind::Rule).filter(|name| !taken.contains(name)));
@@ -65,13 +73,18 @@ impl Library {
                     names.extend(word.split('.').chain([&*word]).map(String::from));
                 }
             }
-            let mut so_far = Vec::from_iter(taken.iter().map(|name| all[name]));
-            so_far.sort_by_key(|it| (it.file, it.range.start));
-            so_far
+            taken
         };
-        let schema = take(of_kind(SymbolKind::Event).collect()).into_iter().map(text_of).collect();
-        let needed =
-            take(own.iter().map(|(name, _)| &**name).chain(wanted.iter().copied()).map(String::from).collect());
+        let for_types = with_mentioned(of_kind(SymbolKind::Event).collect());
+        let for_rules = own.iter().map(|(name, _)| &**name).chain(wanted.iter().copied());
+        let for_rules = with_mentioned(for_rules.map(String::from).collect());
+        let in_order = |names: &BTreeSet<String>| {
+            let mut named = Vec::from_iter(names.iter().map(|name| all[name]));
+            named.sort_by_key(|it| (it.file, it.range.start));
+            named
+        };
+        let [schema, rules] = [&for_types, &for_rules].map(|names| in_order(names).into_iter().map(text_of).collect());
+        let needed = in_order(&(&for_types | &for_rules));
         let mut files = Vec::new();
         for of_file in needed.chunk_by(|one, other| one.file == other.file) {
             let Some(SourceFile { name, text: whole }) = self.files.get(of_file[0].file) else { break };
@@ -83,6 +96,6 @@ impl Library {
             files.push(SourceFile { name: name.clone(), text: kept });
         }
         files.push(text);
-        Selection { files, schema, own: own.into_iter().map(|(name, it)| (name, it.kind)).collect() }
+        Selection { files, schema, rules, own: own.into_iter().map(|(name, it)| (name, it.kind)).collect() }
     }
 }

@@ -224,7 +224,7 @@ pub struct Source {
     /// While it is wary, its clock when that began.
     #[prost(sfixed64, optional, tag = 12)]
     pub wary_since: Option<Nanos>,
-    /// When its node was last replaced. Ordinals count only within one era.
+    /// When it began, or its node was last replaced. Ordinals count only within one era.
     #[prost(sfixed64, tag = 13)]
     pub era: Nanos,
     /// Whether it is reading a file again that it may have read before its node was replaced.

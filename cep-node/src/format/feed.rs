@@ -144,6 +144,9 @@ pub struct Cursor {
     pub next: u64,
     #[prost(sfixed64, tag = 3)]
     pub watermark: Nanos,
+    /// In a bookmark, the ordinal before which its subscriber wants nothing.
+    #[prost(uint64, tag = 4)]
+    pub first: u64,
 }
 
 /// All that it takes to go on with a subscription, at any node. Subscribers keep it, so it is a stored format.
@@ -163,4 +166,7 @@ pub struct Bookmark {
     /// Whether it has gone on without reading some source again, so that no replay would find just what it has told.
     #[prost(bool, tag = 5)]
     pub is_unsure: bool,
+    /// That of the query which has told it.
+    #[prost(fixed64, tag = 6)]
+    pub meaning: u64,
 }

@@ -68,7 +68,7 @@ impl SourceState {
     /// Where it stands, unless the times of its latest events may yet change.
     fn cursor(&self) -> Option<Cursor> {
         let progress = Some(self.progress()).filter(|_| !self.is_wary() || !self.has_undated)?;
-        Some(Cursor { era: self.era, next: progress.records, watermark: progress.watermark })
+        Some(Cursor { era: self.era, next: progress.records, watermark: progress.watermark, first: 0 })
     }
 
     fn excerpt(&self, name: &str, first: u64, records: Vec<KeptRecords>, end: Cursor) -> Excerpt {

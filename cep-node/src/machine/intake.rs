@@ -343,13 +343,13 @@ impl Intake {
             let is_alike = earlier.is_none_or(|was| was.connector == settings.connector);
             let stored = match stored.remove(&source.name).or_else(|| moved.get(&source.name).cloned()) {
                 Some(same) if is_alike => same,
-                Some(checkpoint::Source { buffer, latest, history, .. }) => {
-                    checkpoint::Source { buffer, latest, history, ..Default::default() }
+                Some(checkpoint::Source { buffer, latest, history, era, .. }) => {
+                    checkpoint::Source { buffer, latest, history, era, ..Default::default() }
                 }
                 None => {
                     let mut buffer = SourceBuffer::new(number, settings.least_lateness());
                     floor(number).inspect(|floor| buffer.set_watermark(*floor));
-                    checkpoint::Source { buffer: buffer.save(plan), ..Default::default() }
+                    checkpoint::Source { buffer: buffer.save(plan), era: self.now, ..Default::default() }
                 }
             };
             let mut state = SourceState::restore(plan, number, stored, self.shelf.as_deref());

@@ -85,7 +85,7 @@ pub struct SourceState {
     /// Neither of these is stored, since only subscribers need them: its new records, and its last outage without times.
     pub(super) recent: Option<Recent>,
     pub(super) outage: Option<Gap>,
-    /// When its node was last replaced.
+    /// When it began, or its node was last replaced.
     pub(super) era: Nanos,
     /// Whether it is reading a file again that it may have read before that.
     pub(super) is_rereading: bool,

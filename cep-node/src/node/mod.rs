@@ -253,6 +253,8 @@ impl Node {
 
     /// Between heartbeats: does and sends all that the watermarks allow.
     pub fn pulse(&mut self, network: &Network) {
+        // A node that has said that it is at rest must have nothing left to do at its next heartbeat.
+        self.is_frozen.then(|| self.advance_ended_sources(network));
         self.run_all(network);
         self.ask_for_watermarks(network);
         self.tell_watermarks(network, false);

@@ -13,10 +13,12 @@ const STALE: Nanos = 4 * SECOND;
 
 pub struct Input {
     pub buffer: SourceBuffer,
-    /// Where it stands, unless it has read nothing yet.
+    /// How far it has read, unless it has read nothing yet. The buffer's watermark follows that in steps.
     pub cursor: Option<Cursor>,
-    /// Until then, the time from which it needs events.
+    /// The time from which it takes events, until it has caught up.
     pub from: Nanos,
+    /// When its source's watermark last moved.
+    pub moved: Option<Nanos>,
     /// Where it stood at the bookmark, until it has read that far again.
     pub replay: Option<Cursor>,
     /// Before a new subscription begins, where the source stands.
@@ -32,7 +34,7 @@ impl Input {
     pub fn new(source: usize, from: Nanos, replay: Option<Cursor>) -> Input {
         let mut buffer = SourceBuffer::new(source, NEVER);
         buffer.set_lateness(Lateness::Fixed(NEVER), true);
-        Input { buffer, cursor: None, from, replay, mark: None, live: None, turn: 0, asked: None }
+        Input { buffer, cursor: None, from, moved: None, replay, mark: None, live: None, turn: 0, asked: None }
     }
 
     /// An answer that is still on its way tells only where the source stands, and must not pass for a stretch.
@@ -40,8 +42,19 @@ impl Input {
         (self.from, self.asked, self.turn) = (from, None, self.turn + 1);
     }
 
+    /// That of what its rules have had.
     pub fn watermark(&self) -> Nanos {
         self.buffer.progress().watermark
+    }
+
+    /// That of what it has read.
+    pub fn reached(&self) -> Nanos {
+        self.cursor.map_or(self.watermark(), |cursor| cursor.watermark)
+    }
+
+    /// Where it stands in a bookmark.
+    pub fn bookmark(&self) -> Option<Cursor> {
+        self.replay.or(self.cursor.map(|cursor| Cursor { watermark: self.watermark(), ..cursor }))
     }
 
     pub fn is_silent(&self, now: Nanos) -> bool {

@@ -95,7 +95,7 @@ impl Exchange {
         self.subscriptions.retain(|&number, own| match self.compiler.compile(&own.query.text) {
             Ok(query) if query.digest == own.query.digest => true,
             Ok(query) => (*own = own.recompiled(query), true).1,
-            Err(cause) => (self.out.batches.push((number, Err(cause))), false).1,
+            Err(cause) => (self.out.batches.push((number, Err(Refusal(format!("after a reload: {cause}"))))), false).1,
         });
     }
 
@@ -174,7 +174,7 @@ impl Exchange {
 
     /// Whether it should be polled again at once.
     pub fn is_busy(&self) -> bool {
-        !self.inbox.is_empty()
+        !self.inbox.is_empty() || self.subscriptions.values().any(Subscription::is_busy)
     }
 
     fn keep_to_budget(&mut self) {

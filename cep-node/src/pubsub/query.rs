@@ -20,7 +20,9 @@ pub struct Query {
     pub text: String,
     /// One process with all the network's sources, and a sink for the subscriber.
     pub deployment: Deployment,
-    /// Equal for those that have the same matches.
+    /// Equal for those that have the same rules.
+    pub meaning: u64,
+    /// Equal for those that also have the same types and sources.
     pub digest: u64,
     /// Equal for those that have the same types and tables. Records are decoded once for each.
     pub family: u64,

@@ -26,6 +26,12 @@ const READS_AT_ONCE: usize = 8;
 const WAITING_BYTES: usize = 16 << 20;
 /// Without matches, it gives a bookmark so often.
 const BOOKMARKS: Nanos = 5 * SECOND;
+/// Its rules take so much of their events' time at once. In one turn they take so many steps, or find so many matches.
+const STEP: Nanos = SECOND / 10;
+const TURN: usize = 1000;
+/// A source whose time has stood still for so long is named if it holds up the others. Most are not waited for that long.
+const STALL: Nanos = 15 * SECOND;
+const CHANGED: &str = "its rules have changed, so matches from about this time may be missing or come again";
 const UNSURE: &str = "it has resumed while a source was away, and may miss corrections from that time";
 
 /// Where a subscription begins.
@@ -45,6 +51,8 @@ pub struct Batch {
     pub matches: Vec<Match>,
     /// In words, what it will never be told.
     pub gaps: Vec<String>,
+    /// The sources that hold it up, if those are others than in the last batch.
+    pub waits_for: Option<Vec<String>>,
     /// Where it stands after those.
     pub bookmark: Bookmark,
 }
@@ -82,6 +90,11 @@ pub struct Subscription {
     has_had_late: bool,
     matches: Vec<Match>,
     gaps: Vec<String>,
+    /// The last gap and the last sources that it has named.
+    last_gap: String,
+    waits_for: Vec<String>,
+    /// Whether its rules have yet to take all that it has read.
+    is_behind: bool,
     /// When it last ran and last gave a batch, and the watermark that makes it run sooner.
     ran: Nanos,
     gave: Option<Nanos>,
@@ -102,20 +115,30 @@ impl Subscription {
         };
         let read = || (0..network.sources.len()).filter(|&source| !network.graph.source_streams[source].is_empty());
         let cursor = |source: usize| bookmark.cursors.get(&network.sources[source].name).copied();
-        let from = match read().map(|source| cursor(source).map_or(Nanos::MIN, |it| it.watermark)).min() {
+        let from = match read().map(|source| cursor(source).map_or(bookmark.from, |it| it.watermark)).min() {
             _ if phase != Phase::Replaying => NEVER,
             // All before that has been told.
-            Some(least) if query.is_stateless() => least.max(bookmark.from),
+            Some(least) if query.is_stateless() => least,
             _ => bookmark.from,
         };
-        let inputs = read().map(|source| (source, Input::new(source, from, cursor(source)))).collect();
+        let told_until = bookmark.last_ends.values().copied().max().unwrap_or(Nanos::MIN);
+        let input = |source: usize| {
+            let mut input = Input::new(source, from, cursor(source));
+            // Nothing goes on without such a source, so it is new. As for the config's rules, what they have passed is late.
+            if input.replay.is_none() && told_until > Nanos::MIN && !query.deployment.sources[source].keeps_wall_time {
+                input.buffer.set_watermark(told_until.saturating_add(1));
+            }
+            (source, input)
+        };
+        let inputs = read().map(input).collect();
         let commit = Commit { placement: vec![0; network.graph.shards.len()], ..Commit::default() };
         let mut node = Node::new(network, 0, &commit, Nanos::MIN, None);
         node.never_rests = true;
-        let gaps = Vec::from_iter(bookmark.is_unsure.then(|| UNSURE.into()));
-        let (matches, gave, bytes, is_held, has_had_late) = Default::default();
+        let has_changed = phase == Phase::Replaying && bookmark.meaning != query.meaning && !query.is_stateless();
+        let gaps = [(bookmark.is_unsure, UNSURE), (has_changed, CHANGED)];
+        let gaps = gaps.into_iter().filter(|(is_so, _)| *is_so).map(|(_, gap)| gap.into()).collect();
+        let (matches, last_gap, waits_for, is_behind, gave, bytes, is_held, has_had_late) = Default::default();
         let (told, ran, due) = (bookmark.last_ends.clone(), Nanos::MIN, Nanos::MIN);
-        let told_until = told.values().copied().max().unwrap_or(Nanos::MIN);
         Subscription {
             query,
             node,
@@ -127,6 +150,9 @@ impl Subscription {
             has_had_late,
             matches,
             gaps,
+            last_gap,
+            waits_for,
+            is_behind,
             ran,
             gave,
             due,
@@ -147,6 +173,11 @@ impl Subscription {
         next
     }
 
+    /// Whether it should be polled again at once.
+    pub fn is_busy(&self) -> bool {
+        self.is_behind && !self.is_held
+    }
+
     fn slowest(&self) -> Option<&Input> {
         self.inputs.values().min_by_key(|input| input.watermark())
     }
@@ -162,8 +193,8 @@ impl Subscription {
         let (phase, limit) = (self.phase, self.limit());
         let is_wanted = |input: &Input| match phase {
             Phase::Marking(_) => input.mark.is_none(),
-            Phase::Replaying => input.replay.is_some(),
-            Phase::Running => !self.is_held && input.watermark() <= limit,
+            Phase::Replaying => !self.is_behind && input.replay.is_some(),
+            Phase::Running => !self.is_behind && !self.is_held && input.watermark() <= limit,
         };
         let awaited = self.inputs.values().filter(|input| input.is_awaited(now)).count();
         let mut room = if let Phase::Marking(_) = phase { usize::MAX } else { READS_AT_ONCE.saturating_sub(awaited) };
@@ -193,7 +224,7 @@ impl Subscription {
         let Some(input) = self.inputs.get_mut(&source) else { return };
         let is_next = input.live.take_if(|_| ticket.is_none()).is_some_and(|(own, _)| own == epoch)
             && input.cursor.is_some_and(|cursor| extent.first <= cursor.next)
-            && !self.is_held
+            && !(self.is_held || self.is_behind)
             && input.watermark() <= limit;
         if !ticket.map_or(is_next, |ticket| input.takes_answer(ticket.turn)) {
             return;
@@ -201,86 +232,118 @@ impl Subscription {
             input.mark = Some(extent.clone());
             return;
         }
-        match input.cursor.or(input.replay) {
-            Some(known) if known.era > extent.end.era => {}
-            Some(known) if known.era < extent.end.era => self.begin_era(now, source, known.watermark, extent),
-            _ => {
-                input.live = (ticket.is_none() || extent.is_last && input.replay.is_none()).then_some((epoch, now));
-                self.note_gap(source, extent);
-                self.feed(source, extent, rows);
-            }
+        // A bookmark may also be of another store, or another service.
+        let is_foreign = |known: Cursor| known.era != extent.end.era || extent.is_last && known.next > extent.end.next;
+        if ![input.cursor, input.replay].into_iter().flatten().any(is_foreign) {
+            input.live = (ticket.is_none() || extent.is_last && input.replay.is_none()).then_some((epoch, now));
+            input.moved = if extent.end.watermark > input.reached() { Some(now) } else { input.moved };
+            self.note_gap(source, extent);
+            self.feed(source, extent, rows);
+        } else if ticket.is_some() {
+            self.begin_era(now, source, extent);
         }
     }
 
     /// A source's node was replaced, and so it can be read on only by time.
-    fn begin_era(&mut self, now: Nanos, source: usize, watermark: Nanos, extent: &Extent) {
+    fn begin_era(&mut self, now: Nanos, source: usize, extent: &Extent) {
         let Query { deployment, .. } = &*self.query;
         let Some(input) = self.inputs.get_mut(&source) else { return };
+        let watermark = input.bookmark().map_or(Nanos::MIN, |it| it.watermark);
         input.buffer.replace_waiting(self.query.plan(), Vec::clear);
         (input.cursor, input.replay, input.from) = (None, None, watermark.saturating_add(1));
         let (settings, latest) = (&deployment.sources[source], watermark.max(extent.end.watermark));
         let until = if settings.keeps_wall_time { now } else { latest.saturating_add(settings.timing().lateness) };
         self.node.doubt_silence(&deployment.network, source, until);
-        self.gaps.push(format!("the node of `{}` was replaced, and may have lost events", extent.source));
+        self.gaps.push(format!("the source `{}` has another store now, and may have lost events", extent.source));
     }
 
-    /// If the history no longer has what it needs, its rules withhold what that could have changed.
+    /// Without events that it has never had, its rules withhold all that those could have changed. Without those that
+    /// would only prime them, they go on as a new rule does, but take no silence of that time for granted.
     fn note_gap(&mut self, source: usize, Extent { source: name, first, whole_from, .. }: &Extent) {
-        let (input, span) = (&self.inputs[&source], self.query.span());
-        // Events that bear for ever are not waited out.
-        let bears_until = whole_from.saturating_add(if span == NEVER { 0 } else { span });
-        let untold = self.bookmark.cursors.values().map(|it| it.watermark).min().unwrap_or(self.bookmark.since);
-        let has_gap = input.cursor.or(input.replay).is_some_and(|it| it.next < *first)
-            || input.cursor.is_none() && *whole_from > input.from && bears_until > untold.max(self.bookmark.since);
-        if has_gap && *whole_from > Watermark::BEGUN.time {
-            let network = &self.query.deployment.network;
+        let (input, span, network) = (&self.inputs[&source], self.query.span(), &self.query.deployment.network);
+        let untold = self.bookmark.cursors.values().map(|it| it.watermark).min().unwrap_or(Nanos::MIN);
+        let begins = if span > 0 { input.from.max(*whole_from) } else { *whole_from };
+        if begins <= Watermark::BEGUN.time {
+            return;
+        }
+        if input.cursor.or(input.replay).is_some_and(|it| it.next < *first) {
             (span > 0 && span < NEVER).then(|| self.node.learn_source_loss(network, source, *whole_from));
             self.gaps.push(format!("the history of `{name}` has nothing before {}", Value::Time(*whole_from)));
+        } else if input.cursor.is_none() {
+            self.node.doubt_silence(network, source, begins);
+            let needed = untold.max(if span > 0 { self.bookmark.since } else { input.from }).saturating_sub(span);
+            let gap =
+                || format!("it looks further back than the history, which has nothing before {}", Value::Time(begins));
+            self.gaps.extend((begins > needed).then(gap));
         }
     }
 
     fn feed(&mut self, source: usize, extent: &Extent, rows: &[(&Events, Vec<u16>)]) {
         // A source that was silent when the others were replayed.
         let is_straggler = self.phase == Phase::Running && self.inputs[&source].replay.is_some();
-        is_straggler.then(|| self.run(Telling::All));
+        is_straggler.then(|| self.run(Telling::All, usize::MAX));
         let Some(input) = self.inputs.get_mut(&source) else { return };
-        let end = match input.replay.take_if(|replay| replay.next <= extent.end.next) {
-            Some(replay) => replay,
-            None => extent.end,
-        };
-        let (ordinals, plan) = (input.cursor.map_or(0, |it| it.next)..end.next, self.query.plan());
+        let first = input.cursor.or(input.replay).map_or(0, |it| it.first);
+        let replayed = input.replay.take_if(|replay| replay.next <= extent.end.next);
+        let end = replayed.unwrap_or(extent.end);
+        let (ordinals, plan) = (input.cursor.map_or(first, |it| it.next)..end.next, self.query.plan());
         let mut held = Vec::new();
         for (events, rows) in rows {
             let place = |row: &usize| &events.places[*row];
-            let is_new =
-                |row: &usize| ordinals.contains(&place(row).ordinal()) && place(row).time >= self.bookmark.from;
+            let is_new = |row: &usize| ordinals.contains(&place(row).ordinal()) && place(row).time >= input.from;
             let rows = Vec::from_iter(rows.iter().map(|&row| usize::from(row)).filter(is_new));
             let is_late = |row: &usize| place(row).time <= self.told_until;
             self.has_had_late |= self.phase == Phase::Running && !is_straggler && rows.iter().any(is_late);
             held.extend((!rows.is_empty()).then(|| events.save(plan, rows.into_iter())));
         }
         input.buffer.hold(plan, &held);
-        input.buffer.set_watermark(end.watermark);
-        input.cursor = Some(Cursor { next: end.next.max(ordinals.start), watermark: input.watermark(), ..end });
+        let (next, watermark) = (end.next.max(ordinals.start), end.watermark.max(input.reached()));
+        input.cursor = Some(Cursor { next, watermark, first, ..end });
+        // What comes from now on is news, however it is dated.
+        if replayed.is_some() || extent.is_last {
+            input.from = if self.query.is_stateless() { Nanos::MIN } else { self.bookmark.from };
+        }
         self.due = if held.is_empty() && end.watermark < self.due { self.due } else { Nanos::MIN };
         extent.outage.inspect(|outage| self.node.learn_gap(Gap { source: source as u32, ..*outage }, None));
         if is_straggler {
-            self.run(Telling::Untold);
+            self.run(Telling::Untold, usize::MAX);
             let is_unsure = std::mem::take(&mut self.has_had_late) && !self.query.is_stateless();
             self.gaps.extend(is_unsure.then(|| UNSURE.into()));
         }
     }
 
-    /// Has its rules do all that they can.
-    fn run(&mut self, telling: Telling) {
+    /// Has its rules go on in steps, for as long as the `budget` lasts, since time alone can make matches without number.
+    fn run(&mut self, telling: Telling, mut budget: usize) {
+        loop {
+            let behind = || self.inputs.values().filter(|input| input.watermark() < input.reached());
+            let least = behind().map(Input::watermark).min().unwrap_or(NEVER);
+            // What is due before that waits for another source.
+            let deadline = self.node.next_due(&self.query.deployment.network).filter(|due| *due >= least);
+            let due = behind().filter_map(|input| input.buffer.progress().next_event).chain(deadline).min();
+            let found = self.step(telling, due.unwrap_or(NEVER).max(least).saturating_add(STEP));
+            self.is_behind = self.inputs.values().any(|input| input.watermark() < input.reached());
+            budget = budget.saturating_sub(1 + found);
+            if !self.is_behind || budget == 0 {
+                break;
+            }
+        }
+        let waiting = self.inputs.values().filter_map(|input| input.buffer.progress().next_event);
+        self.due = waiting.chain(self.node.next_due(&self.query.deployment.network)).min().unwrap_or(NEVER);
+    }
+
+    /// Gives roughly how many matches there were.
+    fn step(&mut self, telling: Telling, horizon: Nanos) -> usize {
         let network = &self.query.deployment.network;
         for (&source, input) in &mut self.inputs {
+            input.buffer.set_watermark(input.reached().min(horizon).max(input.watermark()));
             let Release { blocks, watermark, .. } = release(&network.graph, source, &mut input.buffer, None);
             let watermark = if watermark.time == Nanos::MIN { Watermark::START } else { watermark };
             self.node.enter(network, source, blocks, watermark, false);
         }
         self.node.pulse(network);
-        for news in self.node.poll_news() {
+        let all = self.node.poll_news();
+        let count = all.len();
+        for news in all {
             match news {
                 News::Matched { delivery, .. } if delivery.reported.end >= self.bookmark.since => {
                     let end = delivery.reported.end;
@@ -298,8 +361,7 @@ impl Subscription {
                 _ => {}
             }
         }
-        let waiting = self.inputs.values().filter_map(|input| input.buffer.progress().next_event);
-        self.due = waiting.chain(self.node.next_due(network)).min().unwrap_or(NEVER);
+        count
     }
 
     /// Once its sources have said where they stand, or are silent.
@@ -313,25 +375,29 @@ impl Subscription {
         let of_wall = by_wall.into_iter().map(|(_, time)| time).filter(|time| *time > Nanos::MIN).max();
         let of_wall = self.inputs.keys().any(is_by_wall).then(|| of_wall.unwrap_or(now - LEAST_LATENESS));
         let present = by_events.into_iter().map(|(_, time)| time).chain(of_wall).min().unwrap_or(Nanos::MIN);
-        self.bookmark.since = since.unwrap_or(present.max(whole_from));
+        let (is_stateless, begins) = (query.is_stateless(), since.unwrap_or(present.max(whole_from)));
+        // Events that stand alone count from now on by their arrival, so that a sender with a slow clock is seen too.
+        let is_by_arrival = is_stateless && since.is_none();
+        self.bookmark.since = if is_by_arrival { Nanos::MIN } else { begins };
         // One source's events without those of another would tell of absences that were none.
-        self.bookmark.from = if query.is_stateless() { self.bookmark.since } else { whole_from };
-        if self.bookmark.from > self.bookmark.since.max(Watermark::BEGUN.time) {
-            self.gaps.push(format!("the history has nothing before {}", Value::Time(whole_from)));
+        self.bookmark.from = if is_stateless { begins } else { whole_from };
+        for input in self.inputs.values_mut() {
+            input.cursor =
+                input.mark.take().filter(|_| is_by_arrival).map(|it| Cursor { first: it.end.next, ..it.end });
+            input.begin_at(if input.cursor.is_some() { Nanos::MIN } else { self.bookmark.from });
         }
-        self.inputs.values_mut().for_each(|input| input.begin_at(self.bookmark.from));
         self.phase = Phase::Running;
     }
 
     fn replay(&mut self, now: Nanos) {
-        self.run(Telling::Nothing);
+        self.run(Telling::Nothing, TURN);
         let mut lacking = self.inputs.values().filter(|input| input.replay.is_some()).peekable();
         let is_whole = lacking.peek().is_none();
-        if is_whole || self.query.is_impatient() && lacking.all(|input| input.is_silent(now)) {
+        if !self.is_behind && (is_whole || self.query.is_impatient() && lacking.all(|input| input.is_silent(now))) {
             // It had gone on without a source, or has to now.
-            if !is_whole || self.slowest().is_some_and(|it| it.watermark() < self.told_until) {
+            if !is_whole || self.slowest().is_some_and(|it| it.watermark() <= self.told_until) {
                 self.node.lose_patience(&self.query.deployment.network);
-                self.run(Telling::Untold);
+                self.run(Telling::Untold, usize::MAX);
             }
             self.phase = Phase::Running;
         }
@@ -346,16 +412,19 @@ impl Subscription {
             Phase::Replaying => self.replay(now),
             _ => {}
         }
-        let is_idle = now.abs_diff(self.ran) >= SECOND as u64;
-        if self.phase != Phase::Running || self.is_held {
+        let (is_idle, is_running) = (now.abs_diff(self.ran) >= SECOND as u64, self.phase == Phase::Running);
+        let is_due = is_running && self.gave.is_none_or(|gave| now.abs_diff(gave) >= BOOKMARKS as u64);
+        // A bookmark must not be ahead of what its rules have had.
+        let has_news = !self.matches.is_empty() || !self.gaps.is_empty();
+        if self.is_held || matches!(self.phase, Phase::Marking(_)) {
             return None;
-        } else if is_idle || self.due == Nanos::MIN {
+        } else if is_running && (is_idle || is_due || has_news || self.is_behind || self.due == Nanos::MIN) {
             let network = &self.query.deployment.network;
             // A source that is being caught up with is not missing.
             if self.slowest().is_some_and(|it| it.live.is_some() || it.is_silent(now)) {
                 self.node.set_time(network, now);
             }
-            self.run(Telling::All);
+            self.run(Telling::All, TURN);
         }
         if is_idle {
             let held = self.node.hosted(&self.query.deployment.network, 0).into_values();
@@ -363,28 +432,40 @@ impl Subscription {
             let bytes = held.map(|it| it.load.bytes + it.history_bytes).chain(waiting).sum::<usize>();
             (self.ran, self.bytes) = (now, bytes + self.node.waiting_bytes());
         }
-        let is_due = self.gave.is_none_or(|gave| now.abs_diff(gave) >= BOOKMARKS as u64);
-        (is_due || !self.matches.is_empty() || !self.gaps.is_empty()).then(|| self.give(now))
+        let waits_for = is_idle.then(|| self.holding_it_up(now)).filter(|names| *names != self.waits_for);
+        let has_news = !self.matches.is_empty() || !self.gaps.is_empty() || waits_for.is_some();
+        (is_due || has_news).then(|| self.give(now, waits_for))
     }
 
-    fn give(&mut self, now: Nanos) -> Batch {
-        // Its cursors may be ahead of what its rules have had.
-        self.run(Telling::All);
+    fn holding_it_up(&mut self, now: Nanos) -> Vec<String> {
+        let is_anything_due = self.inputs.values().any(|input| input.reached() > self.due);
+        let holds_up = |(_, input): &(&usize, &mut Input)| match self.phase {
+            Phase::Running => {
+                is_anything_due && input.reached() < self.due && input.moved < Some(now.saturating_sub(STALL))
+            }
+            _ => input.replay.is_some() && input.is_silent(now),
+        };
+        self.inputs.values_mut().for_each(|input| _ = input.moved.get_or_insert(now));
+        let sources = &self.query.deployment.network.sources;
+        self.inputs.iter_mut().filter(holds_up).map(|(&source, _)| sources[source].name.clone()).collect()
+    }
+
+    fn give(&mut self, now: Nanos, waits_for: Option<Vec<String>>) -> Batch {
         let (sources, bookmark) = (&self.query.deployment.network.sources, &mut self.bookmark);
-        let cursor = |(&source, it): (&usize, &Input)| Some((sources[source].name.clone(), it.replay.or(it.cursor)?));
-        bookmark.cursors = self.inputs.iter().filter_map(cursor).collect();
+        let cursor = |(&source, it): (&usize, &Input)| Some((sources[source].name.clone(), it.bookmark()?));
+        if self.phase == Phase::Running {
+            bookmark.cursors = self.inputs.iter().filter_map(cursor).collect();
+        }
         for found in &self.matches {
             let last = bookmark.last_ends.entry(found.rule().into()).or_insert(Nanos::MIN);
             *last = cep_core::matches::reported(found).end.max(*last);
         }
         let has_straggler = self.inputs.values().any(|it| it.replay.is_some()) && !self.query.is_stateless();
         bookmark.is_unsure = has_straggler && (self.has_had_late || bookmark.last_ends != self.told);
-        self.gave = Some(now);
-        self.gaps.dedup();
-        Batch {
-            matches: std::mem::take(&mut self.matches),
-            gaps: std::mem::take(&mut self.gaps),
-            bookmark: bookmark.clone(),
-        }
+        (bookmark.meaning, self.gave) = (self.query.meaning, Some(now));
+        waits_for.iter().for_each(|names| self.waits_for.clone_from(names));
+        let (matches, mut gaps) = (std::mem::take(&mut self.matches), std::mem::take(&mut self.gaps));
+        gaps.retain(|gap| std::mem::replace(&mut self.last_gap, gap.clone()) != *gap);
+        Batch { matches, gaps, waits_for, bookmark: bookmark.clone() }
     }
 }

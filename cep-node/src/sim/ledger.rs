@@ -229,7 +229,10 @@ impl<'l> Ledger<'l> {
                 News::Counted { rule, matches: 1.., .. } if !may_run(network, node, rule) => {
                     return Err(Error::Broken("a rule ran on a node that lacks a label which it needs"));
                 }
-                News::Counted { dropped, .. } => self.outcome.dropped += dropped,
+                // A rule that only a variant has may well get events from before it began.
+                News::Counted { rule, dropped, .. } => {
+                    self.outcome.dropped += if !is_variant || rules[rule].is_some() { dropped } else { 0 };
+                }
                 News::Overfull => _ = self.outcome.overfull.insert(node),
                 News::Moved(moved) => self.outcome.moves.push((now, moved)),
                 News::SetAside(_) => return Err(Error::Broken("a node could not read or apply its input")),

@@ -416,7 +416,8 @@ impl<'w> World<'w> {
                 .is_some_and(|it| it.processor.node().is_some() && it.processor.state().replaced.is_none())
         };
         let has_sources = self.network.sources.iter().any(|source| source.node == node);
-        if !has_sources && self.hosts.len() > 1 && self.hosts.iter().all(is_well) {
+        // A machine's clock begins at 1970, and a replacement is known by its later time.
+        if self.now > 0 && !has_sources && self.hosts.len() > 1 && self.hosts.iter().all(is_well) {
             self.hosts[node].lose_disk(self.network, node);
             self.ledger.replace(node);
             let downtime = 2 * self.a_while();

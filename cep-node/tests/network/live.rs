@@ -127,7 +127,9 @@ fn subscriber(rng: &mut Rng, network: &Network, senders: &[Sender], number: u64)
         has_archive: false,
         start: None,
     };
-    Subscriber::new(Query { text: number.to_string(), deployment, digest: number, family: number % 2 }.into())
+    Subscriber::new(
+        Query { text: number.to_string(), deployment, meaning: number, digest: number, family: number % 2 }.into(),
+    )
 }
 
 /// A subscription that has been resumed may count an id's withdrawals otherwise, so this counts them anew.

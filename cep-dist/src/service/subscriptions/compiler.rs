@@ -4,12 +4,13 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 
 use cep_lang::SourceFile;
-use cep_lang::editor::{Library, Selection, SymbolKind, TokenKind, declarations, highlight};
+use cep_lang::editor::{Library, Selection, SymbolKind, TokenKind, declarations, highlight, is_unfinished};
 use cep_node::deployment::Refusal;
 use cep_node::format::frame::{File, Revision};
 use cep_node::pubsub::{Compiler, Query};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
+use crate::service::Error;
 use crate::service::setup::{Local, Setup, for_subscriber, source_files};
 
 /// What one subscription's rules may keep, and as much again for repairs.
@@ -39,17 +40,9 @@ impl Queries {
         });
         let named = Some(text.trim()).filter(|name| library.kind(name) == Some(SymbolKind::Rule));
         let is_filter = named.is_none() && declarations(text).is_empty();
-        let typed = match () {
-            _ if text.trim().is_empty() => return Err(Refusal(USAGE.into())),
-            _ if is_filter => {
-                let name =
-                    (0..).map(|count| "Filter".to_owned() + &"_".repeat(count)).find(|it| library.kind(it).is_none());
-                format!("rule {} {{ match {text}\nas `event` }}", name.unwrap_or_default())
-            }
-            _ => named.map_or(text, |_| "").into(),
-        };
+        let typed = if is_filter { rule_of_filter(library, text)? } else { named.map_or(text, |_| "").into() };
         let hidden = hidden_rules(&typed);
-        let Selection { files, schema, own } =
+        let Selection { files, schema, rules: declared, own } =
             library.select(SourceFile { name: "typed".into(), text: typed }, named.as_slice());
         let rules = own.iter().filter(|(name, kind)| *kind == SymbolKind::Rule && !hidden.contains(name));
         let told = Vec::from_iter(rules.map(|(name, _)| &**name).chain(named));
@@ -68,14 +61,31 @@ impl Queries {
             ..Revision::default()
         };
         let family = xxh3_64_with_seed(schema.as_bytes(), *sources);
-        let parts = revision.files.iter().flat_map(|it| it.text.lines()).chain(told.iter().copied());
-        let parts = parts.filter(|line| !line.is_empty()).map(str::as_bytes);
-        let parts = parts.chain(revision.tables.values().map(|rows| &rows[..]));
-        let digest = parts.fold(family, |seed, part| xxh3_64_with_seed(part, seed));
-        let deployment = for_subscriber(&self.local, revision, &told, MAX_STATE)
-            .map_err(|cause| Refusal(if is_filter { format!("{cause}\n{USAGE}") } else { cause.to_string() }))?;
-        Ok(Query { text: text.into(), deployment, digest, family })
+        let used = revision.tables.iter().filter(|(name, _)| declared.contains(*name) || schema.contains(*name));
+        let parts = told.iter().map(|name| name.as_bytes()).chain(used.map(|(_, rows)| &rows[..]));
+        let meaning = parts.fold(xxh3_64(declared.as_bytes()), |seed, part| xxh3_64_with_seed(part, seed));
+        let deployment =
+            for_subscriber(&self.local, revision, &told, MAX_STATE).map_err(|cause| Refusal(cause.to_string()))?;
+        if is_filter && deployment.program().plan.rules.iter().any(|it| *it.name == *told[0] && it.steps.len() > 1) {
+            return Err(Refusal(USAGE.into()));
+        }
+        let digest = xxh3_64_with_seed(&family.to_le_bytes(), meaning);
+        Ok(Query { text: text.into(), deployment, meaning, digest, family })
     }
+}
+
+/// A filter is one step without a name.
+fn rule_of_filter(library: &Library, text: &str) -> Result<String, Refusal> {
+    let (head, condition) = text.trim().split_at(text.trim().find('(').unwrap_or(text.trim().len()));
+    let name = head.trim().trim_matches('`');
+    let is_one_step = condition.is_empty() || condition.ends_with(')') && !is_unfinished(condition);
+    if !is_one_step || name.is_empty() || head.trim().contains(char::is_whitespace) && !head.contains('`') {
+        return Err(Refusal(USAGE.into()));
+    } else if library.step_names().all(|known| known != name) {
+        return Err(Refusal(Error::not_found("event type or rule", name, library.step_names()).to_string()));
+    }
+    let is_taken = name == "Filter" || library.kind("Filter").is_some_and(|kind| kind != SymbolKind::Rule);
+    Ok(format!("rule Filter{} {{ match {} as `event` }}", if is_taken { "_" } else { "" }, text.trim()))
 }
 
 fn hidden_rules(text: &str) -> Vec<String> {

@@ -1,6 +1,7 @@
 //! The thread that runs a node's exchange. It only asks the driver for records, and so no subscriber holds up the service.
 
 use std::collections::{BTreeMap, HashMap};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
@@ -101,10 +102,18 @@ impl Desk {
                 _ => IDLE,
             };
             let (first, began) = (jobs.recv_timeout(pause), Instant::now());
-            self.follow_deployment()?;
             let more = std::iter::from_fn(|| (began.elapsed() < TAPS).then(|| jobs.try_recv().ok()).flatten());
-            first.into_iter().chain(more).for_each(|work| work(&mut self));
-            self.turn()?;
+            let turn = || {
+                self.follow_deployment()?;
+                first.into_iter().chain(more).for_each(|work| work(&mut self));
+                self.turn()
+            };
+            // Nothing here is stored, so after a panic it begins anew, and subscribers go on from their bookmarks.
+            catch_unwind(AssertUnwindSafe(turn)).unwrap_or_else(|_| {
+                (self.exchange, self.subscribers) = Default::default();
+                self.driver.setup.mark_changed();
+                Ok(())
+            })?;
         }
         Ok(())
     }
@@ -149,7 +158,7 @@ impl Desk {
         letters.into_iter().for_each(|letter| _ = self.outbox.try_send(letter));
         for (number, batch) in batches {
             let has_ended = batch.is_err();
-            self.subscribers.get(&number).map(|sender| sender.try_send(batch.map_err(Error::from)));
+            self.subscribers.entry(number).and_modify(|sender| _ = sender.try_send(batch.map_err(Error::from)));
             has_ended.then(|| self.subscribers.remove(&number));
         }
         Ok(())

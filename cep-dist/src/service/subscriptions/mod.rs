@@ -44,6 +44,8 @@ pub struct Batch {
     pub matches: Vec<Match>,
     /// In words, what it will never be told.
     pub gaps: Vec<String>,
+    /// The sources that hold it up, if those are others than in the last batch.
+    pub waits_for: Option<Vec<String>>,
     /// Where it stands after those.
     pub bookmark: String,
 }
@@ -81,9 +83,10 @@ impl Control {
             None => since.map_or(pubsub::Start::Now, pubsub::Start::Since),
         };
         let mut batches = self.desk.ask(move |desk| desk.subscribe(&text, start)).await??;
-        let shown = |pubsub::Batch { matches, gaps, bookmark }| Batch {
+        let shown = |pubsub::Batch { matches, gaps, waits_for, bookmark }| Batch {
             matches,
             gaps,
+            waits_for,
             bookmark: BASE64_URL_SAFE_NO_PAD.encode(encode(&bookmark)),
         };
         let mut batches = futures::stream::poll_fn(move |cx| batches.poll_recv(cx)).map(move |it| it.map(shown));
@@ -122,7 +125,7 @@ impl Control {
     /// Has a named subscription go on after this bookmark the next time, or without one forgets it.
     pub async fn acknowledge(&self, name: &str, reached: Option<&str>) -> Result<(), Error> {
         reached.map(bookmark).transpose()?;
-        if self.kept_bookmark(name).await?.is_none() && reached.is_none() {
+        if self.kept_bookmark(name).await?.is_none() {
             return Err(Error::not_found("subscription", name, self.bookmarks().await?.keys().map(|it| &**it)));
         }
         let command = Command::new(Verb::KeepBookmark, name.into(), reached.is_some());

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use axum::Json;
 use axum::body::Body;
+use axum::extract::rejection::QueryRejection;
 use axum::extract::{Path, Query, State};
 use axum::http::{HeaderMap, Method, header};
 use axum::response::{IntoResponse, Response};
@@ -31,38 +32,41 @@ pub struct Parameters {
     bookmarks: bool,
 }
 
+/// What a batch has beside matches and a bookmark, each with its name.
+fn notices(batch: &Batch) -> impl Iterator<Item = (&str, Value)> {
+    let waits_for = batch.waits_for.iter().map(|sources| ("waits_for", json!(sources)));
+    batch.gaps.iter().map(|gap| ("gap", json!(gap))).chain(waits_for)
+}
+
 fn as_lines(batch: Result<Batch, Error>, has_bookmark: bool) -> String {
-    let lines = match batch {
-        Ok(Batch { matches, gaps, bookmark }) => {
-            let (gaps, matches) =
-                (gaps.iter().map(|gap| json!({ "cep.gap": gap }).to_string()), matches.iter().map(ToString::to_string));
-            let last = if has_bookmark { json!({ "cep.bookmark": bookmark }).to_string() } else { String::new() };
-            let mut lines = Vec::from_iter(gaps.chain(matches));
-            lines.extend((has_bookmark || lines.is_empty()).then_some(last));
-            lines
-        }
-        Err(cause) => vec![json!({ "error": cause.to_string() }).to_string()],
+    let batch = match batch {
+        Ok(batch) => batch,
+        Err(cause) => return format!("{}\n", json!({ "error": cause.to_string() })),
     };
-    lines.join("\n") + "\n"
+    let line = |(name, value): (&str, Value)| format!("{{\"cep.{name}\":{value}}}\n");
+    let (matches, last) = (batch.matches.iter().map(|found| format!("{found}\n")), ("bookmark", json!(batch.bookmark)));
+    let lines = String::from_iter(notices(&batch).map(line).chain(matches).chain(has_bookmark.then(|| line(last))));
+    if lines.is_empty() { "\n".into() } else { lines }
 }
 
 fn as_events(batch: Result<Batch, Error>) -> String {
+    let event = |(name, value): (&str, Value)| format!("event: {name}\ndata: {value}\n\n");
     match batch {
-        Ok(Batch { matches, gaps, bookmark }) => {
-            let gaps = gaps.iter().map(|gap| format!("event: gap\ndata: {}\n\n", json!(gap)));
-            let matches = matches.iter().map(|found| format!("data: {found}\n\n"));
-            gaps.chain(matches).chain([format!("id: {bookmark}\n\n")]).collect()
+        Ok(batch) => {
+            let matches = batch.matches.iter().map(|found| format!("data: {found}\n\n"));
+            notices(&batch).map(event).chain(matches).chain([format!("id: {}\n\n", batch.bookmark)]).collect()
         }
-        Err(cause) => format!("event: refusal\ndata: {}\n\n", json!(cause.to_string())),
+        Err(cause) => event(("refusal", json!(cause.to_string()))),
     }
 }
 
 pub async fn follow(
     State(control): State<Control>,
-    Query(Parameters { text, after, name, since, bookmarks }): Query<Parameters>,
+    parameters: Result<Query<Parameters>, QueryRejection>,
     (method, headers): (Method, HeaderMap),
     body: String,
 ) -> Result<Response, Refusal> {
+    let Parameters { text, after, name, since, bookmarks } = parameters.map_err(|it| Error::Invalid(it.body_text()))?.0;
     // Any page can make a browser send a GET.
     if name.is_some() && method != Method::POST {
         return Err(Error::Invalid("a subscription with a `name` is made by POST".into()).into());
