@@ -157,9 +157,9 @@ pub struct Bookmark {
     pub from: Nanos,
     #[prost(sfixed64, tag = 2)]
     pub since: Nanos,
-    /// By rule, the latest end of a match that it has told.
-    #[prost(btree_map = "string, sfixed64", tag = 3)]
-    pub last_ends: BTreeMap<String, Nanos>,
+    /// By rule, the cause of the latest match that it has told.
+    #[prost(btree_map = "string, bytes", tag = 3)]
+    pub last_causes: BTreeMap<String, Vec<u8>>,
     /// By source, how far it has read.
     #[prost(btree_map = "string, message", tag = 4)]
     pub cursors: BTreeMap<String, Cursor>,

@@ -593,6 +593,9 @@ pub struct BarrierAck {
     /// The sources that the change takes from their nodes, without their histories.
     #[prost(btree_map = "string, message", tag = 13)]
     pub sources: BTreeMap<String, Source>,
+    /// The streams that its shards make. A copy of a shard makes only some.
+    #[prost(uint32, repeated, tag = 14)]
+    pub made: Vec<u32>,
 }
 
 /// The deployment in force, for a neighbour that may not have it.

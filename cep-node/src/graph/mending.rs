@@ -17,6 +17,7 @@ struct Survey<'s> {
     ack: &'s BarrierAck,
     /// By shard, where its copies are, and the least watermark of their inputs.
     held: BTreeMap<ShardId, (Vec<NodeId>, Nanos)>,
+    made: BTreeSet<StreamId>,
 }
 
 impl Survey<'_> {
@@ -33,7 +34,8 @@ impl Survey<'_> {
         match graph.stream(stream).origin {
             Origin::Source(source) => is_apart(&self.network.sources[source].node),
             Origin::Shard(maker) => {
-                self.held.get(&maker).is_none_or(|(makers, _)| makers.iter().any(is_apart))
+                !self.made.contains(&stream)
+                    || self.held.get(&maker).is_none_or(|(makers, _)| makers.iter().any(is_apart))
                     || !graph.unit_of(maker).has_state() && graph.inputs(maker).any(|it| self.is_broken(it, maker))
             }
         }
@@ -71,7 +73,7 @@ impl Network {
             *least = settled.min(*least);
         }
         ack.priming.iter().for_each(|shard| _ = held.remove(shard));
-        let survey = Survey { network: self, ack, held };
+        let survey = Survey { network: self, ack, held, made: ack.made.iter().copied().collect() };
         let mut mending = Mending { replaced: ack.replaced.clone(), ..Mending::default() };
         // For each shard that takes the past, the time from which it needs that, and the streams.
         let mut needs = BTreeMap::<ShardId, (Nanos, Vec<StreamId>)>::new();

@@ -124,6 +124,7 @@ impl Processor {
         gathered.is_busy |= ack.is_busy;
         gathered.shards.extend(ack.shards);
         gathered.nodes.extend(ack.nodes);
+        gathered.made.extend(ack.made);
         gathered.marks.extend(ack.marks);
         gathered.progress.extend(ack.progress);
         gathered.resolutions.extend(ack.resolutions);
@@ -150,6 +151,7 @@ impl Processor {
         }
         if barrier.freezes && !ack.is_busy {
             ack.shards.extend(node.shards().map(|(shard, _)| shard));
+            ack.made.extend(node.shards().flat_map(|(_, outputs)| outputs));
             ack.nodes.resize(ack.shards.len(), node.id as u32);
             for ((shard, _), (settled, is_priming)) in node.shards().zip(node.standing()) {
                 ack.settled.push(settled);

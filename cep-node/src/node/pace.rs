@@ -51,6 +51,11 @@ impl Node {
         self.uptime += patience(network);
     }
 
+    /// Whether rows wait at a shard that has gone on past their time.
+    pub fn has_overtaken_rows(&self) -> bool {
+        self.shards.values().any(|running| running.state.inbox.earliest < running.state.time())
+    }
+
     pub(super) fn input_watermark(&self, network: &Network, shard: ShardId) -> Watermark {
         let of_stream = |stream| self.routes.get(&stream).map_or(Watermark::START, |route| route.watermark);
         // A rule that has lost its sources keeps its state, and goes by the time of the others.

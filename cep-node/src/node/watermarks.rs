@@ -199,7 +199,8 @@ impl Node {
             link.said += u64::from(is_news);
             let is_wanted =
                 || is_eager || link.is_due && !link.outbox.is_empty() || link.told.is_outdated(&streams, awaited);
-            if (is_beat || is_news && is_wanted()) && link.is_heard(self.beats) {
+            // Both ends of a link that is being mended take the other for silent, and must come to rest even so.
+            if (is_beat || is_news && is_wanted()) && (link.is_heard(self.beats) || is_news && self.is_frozen) {
                 let watermarks =
                     link.told.change_to(Timetable { reached: in_grains(self.ending.reached, grain), streams });
                 link.send(Message::Watermarks(watermarks));

@@ -405,7 +405,13 @@ impl<'w> World<'w> {
 
     fn is_mending(&self) -> bool {
         let is_back = |host: &Host| host.machine.as_ref().is_some_and(|it| it.processor.state().replaced.is_none());
-        self.ledger.outcome.replacements.last().is_some_and(|&node| !is_back(&self.hosts[node]))
+        let mut peers =
+            self.hosts.iter().flat_map(|host| &host.machine).flat_map(|it| it.processor.state().peers.values());
+        self.ledger
+            .outcome
+            .replacements
+            .last()
+            .is_some_and(|&node| !is_back(&self.hosts[node]) || peers.any(|it| it.is_mending))
     }
 
     /// One at a time, since the root may have been the only one to know the deployment.
