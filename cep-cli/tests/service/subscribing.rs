@@ -45,7 +45,9 @@ impl Reader {
     }
 
     fn ids(&mut self, count: usize) -> Vec<i64> {
-        self.lines(count).iter().map(|line| id_of(line)).collect()
+        // On a crowded machine, a source may stand still for long enough to be named.
+        let lines = std::iter::from_fn(|| self.lines(1).pop()).filter(|line| !line.starts_with(r#"{"cep.waits_for""#));
+        lines.take(count).map(|line| id_of(&line)).collect()
     }
 }
 

@@ -97,7 +97,9 @@ impl Node {
         let Some((rule, task)) = network.graph.unit_of(shard).rule().zip(keyed) else { return };
         let (counts, missing_until) = task.take_counts();
         let (matches, dropped) = (counts.matches, counts.dropped + counts.overflows);
-        self.news.extend((matches + dropped > 0).then_some(News::Counted { rule, matches, dropped }));
+        // What a shared part drops, each of its rules lacks.
+        let served = network.graph.unit_of(shard).rules().iter().filter(|_| matches + dropped > 0);
+        self.news.extend(served.map(|&rule| News::Counted { rule, matches, dropped }));
         if let Some(until) = missing_until {
             network
                 .graph

@@ -175,6 +175,8 @@ impl Node {
             state.has_carried_over = true;
         }
         next.recount(succession.new);
+        // What the change has cost them is no part of their stored state, so it must be told before they can move.
+        primings.keys().for_each(|&shard| next.take_counts(succession.new, shard));
         unclaimed
     }
 
