@@ -87,7 +87,8 @@ impl Shard {
         let begins = old.history.horizon().unwrap_or(Nanos::MAX).max(self.position.time);
         let earlier = (begins < old.position.time).then(|| old.history.state_at(&old.stage, begins)).flatten();
         let (position, section) = match earlier {
-            Some(earlier) => (Position::at(begins), earlier.save()),
+            // What it finds on the way there has been counted before.
+            Some(earlier) => (Position::at(begins), snapshot::Rule { counts: Default::default(), ..earlier.save() }),
             None => (old.position.clone(), old.stage.save()),
         };
         let (memory, mut stage) = (edit.memory(&section, position.time), self.stage.blank());

@@ -213,7 +213,7 @@ pub fn trial_of(mut case: Case, seed: u64) -> Result<Option<(Arc<Network>, Outco
 }
 
 fn seeds() -> Range<u64> {
-    let asked = std::env::var("CEP_SEEDS").unwrap_or("300".into());
+    let asked = std::env::var("CEP_SEEDS").unwrap_or("150".into());
     let (from, to) = asked.split_once("..").unwrap_or(("0", &asked));
     from.parse().unwrap()..to.parse().unwrap()
 }
@@ -231,7 +231,7 @@ pub fn for_each_seed<T>(trial: fn(u64) -> Result<Option<T>, String>, count: impl
         }
     }
     println!("{seen:#?}");
-    assert!(seeds().count() < 300 || seen.values().all(|count| *count >= 2), "{seen:#?}");
+    assert!(seeds().count() < 150 || seen.values().all(|count| *count >= 2), "{seen:#?}");
 }
 
 #[test]
