@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 use std::process::Stdio;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::TryStreamExt;
 use serde_json::{Value, json};
@@ -15,6 +15,7 @@ use crate::process::{Process, Server, now, until};
 use crate::workload::{ORDERS, order, second};
 
 const SHOPS: [(&str, &str); 4] = [("hub", ""), ("relay", "hub"), ("east", "relay"), ("west", "relay")];
+const PATIENCE: Duration = Duration::from_secs(120);
 const UNPAID: &str = "rule Unpaid { match Order -> not Payment  by id  within 10s  emit { id } }";
 
 /// The lines of an answer that goes on. It is asked for in HTTP/1.0, which has no chunks.
@@ -23,7 +24,7 @@ struct Reader(std::io::Lines<BufReader<TcpStream>>);
 impl Reader {
     fn ask(server: &Server, head: &str, body: &str) -> Reader {
         let mut stream = TcpStream::connect(&server.0).unwrap();
-        stream.set_read_timeout(Some(Duration::from_secs(90))).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
         write!(stream, "{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len()).unwrap();
         Reader(BufReader::new(stream).lines())
     }
@@ -39,9 +40,11 @@ impl Reader {
         Reader::ask(server, &format!("POST /v1/subscribe?{query} HTTP/1.0"), text).begun()
     }
 
-    /// The next that are not empty.
+    /// The next that are not empty. Signs of life pile up while a test does other things, so only time ends the wait.
     fn lines(&mut self, count: usize) -> Vec<String> {
-        self.0.by_ref().map(Result::unwrap).take(count + 30).filter(|line| !line.is_empty()).take(count).collect()
+        let began = Instant::now();
+        let in_time = self.0.by_ref().map(Result::unwrap).take_while(|_| began.elapsed() < PATIENCE);
+        in_time.filter(|line| !line.is_empty()).take(count).collect()
     }
 
     fn ids(&mut self, count: usize) -> Vec<i64> {

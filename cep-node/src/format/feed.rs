@@ -72,6 +72,9 @@ pub struct Ticket {
     pub subscription: u64,
     #[prost(uint64, tag = 2)]
     pub turn: u64,
+    /// When it was asked, by the asker's clock.
+    #[prost(sfixed64, tag = 3)]
+    pub asked: Nanos,
 }
 
 /// The sender still has subscribers.

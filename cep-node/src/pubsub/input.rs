@@ -6,10 +6,38 @@ use cep_lang::{Nanos, SECOND};
 
 use crate::format::feed::{Cursor, Extent};
 
-/// A question is asked again after so long, and its source then counts as silent.
+/// A question may be asked again after so long, and its source then counts as silent.
 const RETRY: Nanos = SECOND;
 /// A source that has sent nothing for so long may have forgotten the subscription.
 const STALE: Nanos = 4 * SECOND;
+
+/// How a source has answered all of a node's subscriptions.
+///
+/// Letters seldom overtake each other. So a question counts as lost once a later one is answered, and until then one
+/// subscription probes for all. If each asked again by its own clock, a source that is only slow would never catch up.
+#[derive(Default)]
+pub struct Answers {
+    /// When the last question to be answered was asked.
+    asked: Option<Nanos>,
+    /// When it last answered, or was probed.
+    touched: Option<Nanos>,
+}
+
+impl Answers {
+    pub fn note(&mut self, now: Nanos, asked: Nanos) {
+        (self.asked, self.touched) = (Some(asked), Some(now));
+    }
+
+    /// Says whether an input that is due may ask.
+    pub fn admit(&mut self, now: Nanos, input: &Input) -> bool {
+        if input.asked.is_none_or(|(_, last)| Some(last) < self.asked) {
+            return true;
+        }
+        let probes = self.touched.is_none_or(|touched| now.abs_diff(touched) >= RETRY as u64);
+        self.touched = if probes { Some(now) } else { self.touched };
+        probes
+    }
+}
 
 pub struct Input {
     pub buffer: SourceBuffer,

@@ -15,6 +15,7 @@ use std::sync::Arc;
 
 use cep_core::events::Events;
 use cep_lang::{Nanos, SECOND};
+use input::Answers;
 use publisher::{Publisher, WINDOW};
 use query::Sieve;
 pub use query::{Compiler, Query};
@@ -59,6 +60,8 @@ pub struct Exchange {
     sieves: Option<BTreeMap<u64, Sieve>>,
     /// By the node of a source: how many bytes it has sent, and how many it has been told of.
     received: BTreeMap<String, [u64; 2]>,
+    /// By source.
+    answers: BTreeMap<String, Answers>,
     /// When those nodes last heard from this one, and when they last had the list as it is.
     renewed: Nanos,
     listed: Option<Nanos>,
@@ -70,7 +73,7 @@ pub struct Exchange {
 impl Exchange {
     /// That of the node of this name.
     pub fn new(now: Nanos, name: &str, network: Arc<Network>, compiler: Arc<dyn Compiler>) -> Exchange {
-        let (publisher, subscriptions, sieves, received, listed, inbox, out) = Default::default();
+        let (publisher, subscriptions, sieves, received, answers, listed, inbox, out) = Default::default();
         let (name, next_number, renewed) = (name.into(), (now / 1000).abs_diff(Nanos::MIN / 1000), now);
         Exchange {
             name,
@@ -81,6 +84,7 @@ impl Exchange {
             next_number,
             sieves,
             received,
+            answers,
             renewed,
             listed,
             inbox,
@@ -92,6 +96,7 @@ impl Exchange {
     pub fn deploy(&mut self, network: Arc<Network>, compiler: Arc<dyn Compiler>) {
         (self.network, self.compiler, self.sieves) = (network, compiler, None);
         self.publisher.forget_all();
+        self.answers.clear();
         self.subscriptions.retain(|&number, own| match self.compiler.compile(&own.query.text) {
             Ok(query) if query.digest == own.query.digest => true,
             Ok(query) => (*own = own.recompiled(query), true).1,
@@ -159,9 +164,10 @@ impl Exchange {
         let mut reads = Vec::new();
         for (&number, subscription) in &mut self.subscriptions {
             self.out.batches.extend(subscription.poll(now).map(|batch| (number, Ok(batch))));
-            reads.extend(subscription.reads(now, number));
+            reads.extend(subscription.reads(now, number, &mut self.answers));
         }
         for read in reads {
+            self.answers.entry(read.source.clone()).or_default();
             let node = self.network.source(&read.source).map(|it| self.network.sources[it].node);
             let to =
                 node.map(|node| Recipient { node: self.network.tree.sites[node].name.clone(), ..Recipient::default() });
@@ -259,6 +265,9 @@ impl Exchange {
     }
 
     fn deliver(&mut self, now: Nanos, epoch: Nanos, parcel: &Parcel) {
+        if let Some((ticket, answers)) = parcel.ticket.zip(self.answers.get_mut(&parcel.extent.source)) {
+            answers.note(now, ticket.asked);
+        }
         let is_for = |number: &u64, it: &Subscription| {
             it.query.family == parcel.family && parcel.ticket.is_none_or(|ticket| ticket.subscription == *number)
         };

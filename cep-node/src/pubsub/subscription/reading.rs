@@ -1,5 +1,7 @@
 //! What a subscription asks of its sources, and what it makes of their parcels and of the gaps between those.
 
+use std::collections::BTreeMap;
+
 use cep_core::events::Events;
 use cep_core::place::{NEVER, Watermark};
 use cep_lang::{Nanos, Value};
@@ -7,6 +9,7 @@ use cep_lang::{Nanos, Value};
 use super::{Input, Phase, Query, Subscription, Telling, UNSURE};
 use crate::format::feed::{Cursor, Extent, Parcel, Read, Ticket};
 use crate::format::frame::Gap;
+use crate::pubsub::input::Answers;
 
 /// It waits for so many answers at once.
 const READS_AT_ONCE: usize = 8;
@@ -21,7 +24,7 @@ impl Subscription {
     }
 
     /// What it asks of its sources just now, those that are furthest behind first.
-    pub fn reads(&mut self, now: Nanos, subscription: u64) -> Vec<Read> {
+    pub fn reads(&mut self, now: Nanos, subscription: u64, answers: &mut BTreeMap<String, Answers>) -> Vec<Read> {
         let (phase, limit) = (self.phase, self.limit());
         let is_wanted = |input: &Input| match phase {
             Phase::Marking(_) => input.mark.is_none(),
@@ -33,8 +36,10 @@ impl Subscription {
         let mut due = Vec::from_iter(self.inputs.iter_mut().filter(|(_, it)| it.is_due(now) && is_wanted(it)));
         due.sort_by_key(|(_, input)| input.watermark());
         due.retain(|(_, input)| input.is_silent(now) || room.checked_sub(1).inspect(|left| room = *left).is_some());
+        let sources = &self.query.deployment.network.sources;
+        due.retain(|(source, input)| answers.get_mut(&sources[**source].name).is_none_or(|it| it.admit(now, input)));
         let read = |(&source, input): (&usize, &mut Input)| {
-            let ((time, ordinal), ticket) = (input.ask(now), Ticket { subscription, turn: input.turn });
+            let ((time, ordinal), ticket) = (input.ask(now), Ticket { subscription, turn: input.turn, asked: now });
             let Query { text, digest, deployment, .. } = &*self.query;
             let name = deployment.network.sources[source].name.clone();
             Read { ticket, text: text.clone(), digest: *digest, source: name, time, ordinal }
