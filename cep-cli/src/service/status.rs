@@ -137,7 +137,10 @@ pub fn show(status: &Status, only: Option<&str>) -> io::Result<()> {
             (!node.change_waits_for.is_empty()).then(|| format!("a change {}", note(None, &node.change_waits_for)));
         let states =
             [(!node.reachable).then(|| "does not answer".into()), node.closed.then(|| "takes no units".into()), waits];
-        for remark in states.iter().chain([&node.problem, &node.broker_problem]).flatten() {
+        let behind = status.nodes.iter().find_map(|parent| parent.behind.get(&node.name));
+        let behind = behind.map(|generation| format!("runs generation {generation}, and has yet to catch up"));
+        let remarks = states.iter().chain([&behind, &node.problem, &node.broker_problem]).flatten();
+        for remark in remarks.chain(&node.change_obstacles) {
             writeln!(io::stdout(), "{}: {}", node.name, visible(remark))?;
         }
     }

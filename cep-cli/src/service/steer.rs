@@ -130,13 +130,16 @@ fn what_it_keeps(RuleChange { name, keeps, is_new, gap_until }: &RuleChange) -> 
 fn told(outcome: &Outcome) -> Result<bool, Failure> {
     match outcome {
         Outcome::Unchanged => say("Nothing has changed.")?,
-        Outcome::Pending { waits_for } if waits_for.is_empty() => {
+        Outcome::Pending { waits_for, .. } if waits_for.is_empty() => {
             say("The change is stored, and waits for links to catch up.")?
         }
-        Outcome::Pending { waits_for } => say(format!(
-            "The change is stored, and waits for {}. `cep retire` gives up on any node but the root.",
-            named(waits_for)
-        ))?,
+        Outcome::Pending { waits_for, obstacles } => {
+            let names = named(waits_for);
+            say(format!(
+                "The change is stored, and waits for {names}. `cep retire` gives up on any node but the root."
+            ))?;
+            obstacles.iter().try_for_each(say)?
+        }
         Outcome::Changed(change) => {
             let lists = [("updated", &change.started), ("removed", &change.removed), ("rebuilt", &change.rebuilt)]
                 .into_iter()
@@ -148,6 +151,8 @@ fn told(outcome: &Outcome) -> Result<bool, Failure> {
                 .removed
                 .iter()
                 .try_for_each(|name| say(format!("`{name}` ends, and resolves its open episodes.")))?;
+            let absent = |node| say(format!("`{node}` does not answer, and takes the change when it is back."));
+            change.absent.iter().try_for_each(absent)?;
             change.lost.iter().try_for_each(|lost| say(format!("Lost: {lost}")))?;
         }
     }

@@ -145,7 +145,7 @@ pub fn run(arguments: &Arguments) -> Result<bool, Failure> {
         [Fault::Crashes, Fault::Messages, Fault::Partitions, Fault::Churn, Fault::Moves, Fault::Reloads].map(has);
     let scenario = Scenario {
         start: start.map(|node| vec![node; network.graph.shards.len()].into()),
-        faults: Faults { crashes, messages, partitions, churn, moves, reloads, replacements: false },
+        faults: Faults { crashes, messages, partitions, churn, moves, reloads, ..Faults::default() },
         seed: arguments.seed,
         ..Scenario::new(logs, span.clone())
     };

@@ -13,6 +13,7 @@ mod process;
 mod shop;
 mod workload;
 
+mod absences;
 mod access;
 mod budget;
 mod changes;

@@ -22,12 +22,10 @@ fn a_change_at_any_node_reaches_all_even_if_one_is_cut_off_for_a_while() {
     cluster.folder.file("rules.cep", format!("{new}{}", ORDERS.replace("Order { ts", "Order { note: string, ts")));
     cluster.set_wire("shop", Wire::Cut);
     pause(200);
-    assert_eq!(
-        cluster.at("hub").post("/v1/reload", ""),
-        (202, json!({ "outcome": "pending", "waits_for": ["shop"], "changes": ["Order"] }))
-    );
+    let (code, answer) = cluster.at("hub").post("/v1/reload", "");
+    assert_eq!((code, &answer["absent"], &answer["changes"]), (200, &json!(["shop"]), &json!(["Order"])));
     cluster.set_wire("shop", Wire::Whole);
-    until("the change has come", || Some(()).filter(|()| cluster.status("shop")["generation"] == 2));
+    until("the change has come", || Some(()).filter(|()| cluster.status("shop")["generation"] == 3));
     let third = json!({ "type": "Order", "ts": second(11), "id": 3, "note": "n" });
     cluster.at("shop").send(
         "shop",
@@ -42,7 +40,7 @@ fn a_change_at_any_node_reaches_all_even_if_one_is_cut_off_for_a_while() {
     cluster.folder.file("rules.cep", ORDERS);
     assert_eq!(
         cluster.cep("reload c.toml --node shop"),
-        "Generation 3: kept 1 rule; removed `New`.\n`New` ends, and resolves its open episodes.\nChanges `Order`.\n"
+        "Generation 4: kept 1 rule; removed `New`.\n`New` ends, and resolves its open episodes.\nChanges `Order`.\n"
     );
     cluster.cep("pause c.toml Paid --node shop");
     until("the pause has come", || {
@@ -179,19 +177,17 @@ fn a_node_starts_with_a_source_that_cannot_open_so_that_a_change_can_mend_it() {
 #[test]
 #[ignore = "needs nats-server"]
 fn retiring_a_node_lets_the_change_through_that_waited_for_it() {
-    for is_taken_out in [false, true] {
-        let mut cluster = Cluster::start(ORDERS, &CHAIN, &(source("hub", "") + &source("shop", "")));
-        cluster.site("shop").node = None;
-        cluster.folder.append("rules.cep", "rule New { match Order }");
-        if is_taken_out {
-            (_, cluster.rest) = (cluster.sites.remove("shop"), source("hub", ""));
-            cluster.write_config();
-        }
-        assert_eq!(cluster.at("hub").post("/v1/reload", "").0, 202);
-        let told = "Generation 2: kept 1 rule; updated `New`.\n`New` is new, and is primed from the history.\n\
-                    Lost: what the source `shop` had not sent on\n";
-        assert_eq!(cluster.cep("retire c.toml shop"), told);
-    }
+    let mut cluster = Cluster::start(ORDERS, &CHAIN, &(source("hub", "") + &source("shop", "")));
+    cluster.site("shop").node = None;
+    cluster.folder.append("rules.cep", "rule New { match Order }");
+    (_, cluster.rest) = (cluster.sites.remove("shop"), source("hub", ""));
+    cluster.write_config();
+    let (code, answer) = cluster.at("hub").post("/v1/reload", "");
+    let why = "It needs `shop`, since the change concerns its nodes, sources, sinks or heartbeat.";
+    assert_eq!((code, &answer["waits_for"], &answer["obstacles"]), (202, &json!(["shop"]), &json!([why])));
+    let told = "Generation 2: kept 1 rule; updated `New`.\n`New` is new, and is primed from the history.\n\
+                Lost: what the source `shop` had not sent on\n";
+    assert_eq!(cluster.cep("retire c.toml shop"), told);
 }
 
 #[test]

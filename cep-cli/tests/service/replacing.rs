@@ -191,9 +191,9 @@ fn a_pending_change_is_not_replaced_unasked() {
     let tree = [("hub", ""), ("east", "hub"), ("west", "hub")];
     let mut cluster = Cluster::start(ORDERS, &tree, &(source("east", "") + &sink("hub", "")));
     cluster.site("west").node = None;
-    cluster.folder.append("rules.cep", UNPAID);
+    cluster.folder.append("c.toml", &source("west", ""));
     assert_eq!(cluster.folder.cep("reload c.toml --node hub").code, 1);
-    cluster.folder.file("rules.cep", ORDERS);
+    cluster.write_config();
     assert_eq!(
         cluster.folder.cep("reload c.toml --node east").err,
         "error: a change from another node is pending, and these files would take its place. Wait for it, or reload with --force\n"

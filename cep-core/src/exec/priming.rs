@@ -40,12 +40,12 @@ impl Shard {
     }
 
     /// Likewise a rule in the place of this one, with the keys that it `owns` and with places as they are `moved`. It may begin
-    /// later than `from`. `has_waiting` if rows wait for this one, which it will now never take. If either has parts, it
+    /// later than `from`. Rows wait for this one from `waiting` on, which it will now never take. If either has parts, it
     /// keeps its events only if those `inherit` theirs.
     pub fn successor(
         &self,
         stage: Stage,
-        (from, has_waiting, parts_inherit): (Nanos, bool, bool),
+        (from, waiting, parts_inherit): (Nanos, Nanos, bool),
         owns: &dyn Fn(&[Value]) -> bool,
         moved: &dyn Fn(&Place) -> Place,
         retention: Retention,
@@ -69,7 +69,7 @@ impl Shard {
         if edit.keeps >= Keeps::Events && (is_of_use || parts_inherit) {
             next.take_over(self, &edit, owns);
             // Parts that have no history go on from where they are, and do not repeat what they have passed on.
-            if has_waiting && (next.position.time < from || parts_inherit && begins == Nanos::MAX) {
+            if waiting.max(next.position.time) < from || waiting < Nanos::MAX && parts_inherit && begins == Nanos::MAX {
                 next.miss_input(from.max(next.position.time));
                 next.dropped += 1;
             }

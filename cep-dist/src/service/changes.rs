@@ -123,8 +123,10 @@ impl Control {
         if tokio::time::timeout(PATIENCE, change).await.is_ok() {
             return self.last_change().await.map(Outcome::Changed);
         }
-        let silent = self.status(None).await?.nodes.into_iter().filter(|node| !node.reachable).map(|node| node.name);
-        Ok(Outcome::Pending { waits_for: silent.filter(|name| !retired.contains(name)).collect() })
+        let nodes = self.status(None).await?.nodes;
+        let silent = nodes.iter().filter(|node| !node.reachable && !retired.contains(&node.name));
+        let obstacles = nodes.iter().flat_map(|node| node.change_obstacles.clone()).collect();
+        Ok(Outcome::Pending { waits_for: silent.map(|node| node.name.clone()).collect(), obstacles })
     }
 
     /// Goes on for good without a node and those below it.

@@ -31,6 +31,12 @@ pub struct NodeStatus {
     pub broker_problem: Option<String>,
     /// The children that hold up a change.
     pub change_waits_for: Vec<String>,
+    /// In words, why it cannot go on without them.
+    #[serde(default)]
+    pub change_obstacles: Vec<String>,
+    /// The children that have missed changes, each with the generation that it runs.
+    #[serde(default)]
+    pub behind: std::collections::BTreeMap<String, u64>,
     pub store_bytes: u64,
     /// Its memory budget, and how much of that its rules' state and its waiting events take.
     pub max_state: usize,
@@ -198,6 +204,9 @@ pub enum Outcome {
     /// It is stored, and takes effect once these nodes are back.
     Pending {
         waits_for: Vec<String>,
+        /// In words, why it cannot go on without them.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        obstacles: Vec<String>,
     },
 }
 

@@ -9,8 +9,8 @@ use cep_lang::Nanos;
 use serde::{Deserialize, Serialize};
 
 use super::frame::{
-    Barrier, BarrierAck, Change, Command, Cuts, Errand, Forces, Gap, Loss, Meter, Numbers, PeerMessage, Reason,
-    Request, Revision,
+    Absence, Barrier, BarrierAck, Change, Command, Cuts, Errand, Forces, Former, Gap, Lack, Loss, Meter, Numbers,
+    PeerMessage, Reason, Request, Revision,
 };
 
 /// A machine between two batches of its journal.
@@ -79,6 +79,11 @@ pub struct DurableState {
     /// When the network last took it back.
     #[prost(sfixed64, optional, tag = 18)]
     pub taken_back: Option<Nanos>,
+    /// By name, its children that have missed changes, and by generation the deployments that they run.
+    #[prost(btree_map = "string, message", tag = 19)]
+    pub absences: BTreeMap<String, Absence>,
+    #[prost(btree_map = "uint64, message", tag = 20)]
+    pub formers: BTreeMap<u64, Former>,
 }
 
 /// What has happened to a rule on this node.
@@ -188,6 +193,12 @@ pub struct Agreement {
     /// At the root, in words, what is lost and has yet to be told with a change.
     #[prost(string, repeated, tag = 8)]
     pub lost: Vec<String>,
+    /// The children that the last roll call has gone on without.
+    #[prost(string, repeated, tag = 9)]
+    pub excused: Vec<String>,
+    /// What those have said while the node is frozen.
+    #[prost(message, repeated, tag = 10)]
+    pub held: Vec<super::journal::Frame>,
 }
 
 /// One of the node's own sources.
@@ -290,6 +301,13 @@ pub struct Node {
     /// By node, how long a message takes to its parent.
     #[prost(btree_map = "uint32, int64", tag = 18)]
     pub delays: BTreeMap<u32, Nanos>,
+    #[prost(message, repeated, tag = 19)]
+    pub lacking: Vec<Lack>,
+    #[prost(message, repeated, tag = 20)]
+    pub owed: Vec<Lack>,
+    /// When it last knew of a link that was severed.
+    #[prost(sfixed64, optional, tag = 21)]
+    pub severed_at: Option<Nanos>,
 }
 
 /// How busy a node is.
@@ -355,6 +373,10 @@ pub struct Link {
     pub peer_awaits: Option<i64>,
     #[prost(bool, tag = 19)]
     pub is_pressing: bool,
+    #[prost(bool, tag = 22)]
+    pub told_severed: bool,
+    #[prost(bool, tag = 23)]
+    pub peer_severed: bool,
 }
 
 /// The watermarks that both ends of a link know the one to have told the other, in grains.
@@ -537,7 +559,7 @@ pub struct State {
     /// The first and the last time of the waiting rows that may yield something, if there are any.
     #[prost(sfixed64, repeated, tag = 12)]
     pub urgent: Vec<Nanos>,
-    /// By the id of an input, the place up to which it had that when a node was replaced.
+    /// By the id of an input, the place up to which it had that when a node was replaced, or its rule was edited without the site that makes it.
     #[prost(btree_map = "fixed64, bytes", tag = 13)]
     pub had: BTreeMap<u64, Vec<u8>>,
 }
@@ -555,6 +577,8 @@ pub struct Waiting {
     pub fits: u64,
     #[prost(uint32, tag = 4)]
     pub gate: u32,
+    #[prost(bool, tag = 5)]
+    pub is_known: bool,
 }
 
 /// When a source last had each kind of trouble, by the wall clock.

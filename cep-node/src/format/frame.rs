@@ -31,7 +31,7 @@ pub struct PeerMessage {
     pub generation: u64,
     #[prost(
         oneof = "Message",
-        tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26"
+        tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27"
     )]
     pub message: Option<Message>,
 }
@@ -92,7 +92,7 @@ pub enum Message {
     Pong(Nanos),
     #[prost(message, tag = 23)]
     Delay(Delay),
-    /// A node has been replaced. It is on its way to the root, which calls the roll.
+    /// A node has been replaced, or is back. It is on its way to the root, which calls the roll.
     #[prost(message, tag = 24)]
     Replaced(()),
     #[prost(message, tag = 25)]
@@ -100,6 +100,9 @@ pub enum Message {
     /// The sender's sinks have had all their matches before this time.
     #[prost(sfixed64, tag = 26)]
     Delivered(Nanos),
+    /// Whether this link, or one beyond the sender, is silent or leads to a site that is behind.
+    #[prost(bool, tag = 27)]
+    Severed(bool),
 }
 
 impl Message {
@@ -554,6 +557,9 @@ pub struct Barrier {
     /// The digest of the revision that is to come, if any is.
     #[prost(fixed64, optional, tag = 7)]
     pub proposed: Option<u64>,
+    /// The nodes that are waited for however long they are silent, each with why.
+    #[prost(btree_map = "string, string", tag = 8)]
+    pub needed: BTreeMap<String, String>,
 }
 
 /// What a node and those below it answer.
@@ -596,6 +602,80 @@ pub struct BarrierAck {
     /// The streams that its shards make. A copy of a shard makes only some.
     #[prost(uint32, repeated, tag = 14)]
     pub made: Vec<u32>,
+    /// The sites that have not answered.
+    #[prost(message, repeated, tag = 15)]
+    pub absences: Vec<Absence>,
+    /// The answers of those that are back, in the terms of the deployments that they still run.
+    #[prost(message, repeated, tag = 16)]
+    pub behind: Vec<Behind>,
+    /// By generation, the deployments of both.
+    #[prost(btree_map = "uint64, message", tag = 17)]
+    pub formers: BTreeMap<u64, Former>,
+}
+
+/// A site that a change goes on without, as its parent last knew it. Its numbers are those of its own deployment.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Absence {
+    /// The node at its top.
+    #[prost(string, tag = 1)]
+    pub node: String,
+    #[prost(uint64, tag = 2)]
+    pub generation: u64,
+    #[prost(message, required, tag = 3)]
+    pub crossing: Crossing,
+    /// The shards that run in it.
+    #[prost(uint32, repeated, tag = 4)]
+    pub holds: Vec<u32>,
+    /// The least watermark of the streams that it sends.
+    #[prost(sfixed64, tag = 5)]
+    pub reached: Nanos,
+    /// Whether it fell silent in the midst of a hand-over, or of the last change.
+    #[prost(bool, tag = 6)]
+    pub is_unsettled: bool,
+}
+
+/// The streams on the link above a site.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Crossing {
+    #[prost(uint32, repeated, tag = 1)]
+    pub sends: Vec<u32>,
+    #[prost(uint32, repeated, tag = 2)]
+    pub takes: Vec<u32>,
+}
+
+/// The answer of a site that has missed changes.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Behind {
+    #[prost(uint64, tag = 1)]
+    pub generation: u64,
+    #[prost(message, required, tag = 2)]
+    pub ack: BarrierAck,
+}
+
+/// A deployment that some site still runs.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Former {
+    #[prost(message, required, tag = 1)]
+    pub revision: Revision,
+    #[prost(message, required, tag = 2)]
+    pub cuts: Cuts,
+}
+
+/// An input of a shard that was primed while the site that makes it was absent.
+#[derive(Clone, Copy, PartialEq, prost::Message)]
+pub struct Lack {
+    #[prost(uint32, tag = 1)]
+    pub shard: u32,
+    #[prost(uint32, tag = 2)]
+    pub stream: u32,
+    /// Whether the shard does nothing without it.
+    #[prost(bool, tag = 3)]
+    pub is_awaited: bool,
+    /// The time from which the shard was primed, and that at which the site fell silent.
+    #[prost(sfixed64, tag = 4)]
+    pub from: Nanos,
+    #[prost(sfixed64, tag = 5)]
+    pub reached: Nanos,
 }
 
 /// The deployment in force, for a neighbour that may not have it.
@@ -671,6 +751,17 @@ pub struct Commit {
     /// When the network had its first deployment.
     #[prost(sfixed64, tag = 16)]
     pub founded: Nanos,
+    /// By the node at its top, each site that is absent.
+    #[prost(btree_map = "uint32, message", tag = 17)]
+    pub absent: BTreeMap<u32, Crossing>,
+    /// The inputs that are left out until their site is back, and those that are now told from their history.
+    #[prost(message, repeated, tag = 18)]
+    pub lacking: Vec<Lack>,
+    #[prost(message, repeated, tag = 19)]
+    pub owed: Vec<Lack>,
+    /// The shards of rules for which that history is too short, each with where it begins.
+    #[prost(btree_map = "uint32, sfixed64", tag = 20)]
+    pub unsure: BTreeMap<u32, Nanos>,
 }
 
 /// What the last change did.
@@ -702,6 +793,10 @@ pub struct Change {
     #[prost(string, repeated, tag = 8)]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rebuilt: Vec<String>,
+    /// The nodes that could not be reached. They and those below them take it when they are back.
+    #[prost(string, repeated, tag = 9)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub absent: Vec<String>,
 }
 
 /// How far a source has come.

@@ -29,12 +29,15 @@ pub struct LogBatch {
     /// How much of the disk histories may take, as the host measured it.
     #[prost(uint64, optional, tag = 5)]
     pub disk_bytes: Option<u64>,
+    /// The node's [`Gauges::keeps_history`](crate::machine::Gauges::keeps_history), which the first stage cannot see.
+    #[prost(bool, tag = 6)]
+    pub keeps_history: bool,
 }
 
 /// An entry. It is empty if it is of a kind that this release does not know.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Slot {
-    #[prost(oneof = "Entry", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18")]
+    #[prost(oneof = "Entry", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19")]
     pub entry: Option<Entry>,
 }
 
@@ -87,6 +90,9 @@ pub enum Entry {
     /// This node has started from a backup that was made at this time.
     #[prost(sfixed64, tag = 18)]
     Restored(Nanos),
+    /// This child has been silent for so long that a roll call goes on without it.
+    #[prost(string, tag = 19)]
+    Excuse(String),
 }
 
 /// Those of a node, by name.

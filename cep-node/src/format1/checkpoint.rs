@@ -162,7 +162,7 @@ fn member(network: &Network, from: &mut Reader, stored: &mut Checkpoint) -> Opti
     let gathered = echo(&network.graph, from)?;
     let (activity, gone) = (from.get()?, from.get()?);
     stored.state.agreement =
-        Agreement { proposal, barrier, began, awaited, gathered, activity, gone, lost: Vec::new() };
+        Agreement { proposal, barrier, began, awaited, gathered, activity, gone, ..Agreement::default() };
     Some(())
 }
 

@@ -151,7 +151,7 @@ fn commit(loader: &dyn Loader, old: Option<&Graph>, from: &mut Reader) -> Option
     let goes_on = |shard: &ShardId| !change.started.contains(&graph.unit_of(*shard).name);
     let progress = |shard| (shard, Progress { shard, time: Nanos::MIN, ..Progress::default() });
     let going_on = (0..graph.shards.len() as ShardId).filter(goes_on).map(progress).collect();
-    let primings = next.network.primings(&going_on, &|_| None, &marks);
+    let primings = next.network.primings(&going_on, &|_| None, &marks, &Default::default());
     Some(Commit {
         change,
         epoch,

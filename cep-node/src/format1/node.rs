@@ -46,8 +46,9 @@ impl<'s> StateReader<'s> {
         chunks.iter().map(|chunk| self.chunks.add(chunk)).collect()
     }
 
-    pub fn waiting(&mut self, Tap { stream, seen, fits, gate }: Tap, items: Vec<Item>) -> Vec<Waiting> {
-        let waiting = |chunk| Waiting { chunk, seen: seen.bits(), fits: fits.bits(), gate: gate as u32 };
+    pub fn waiting(&mut self, Tap { stream, seen, fits, gate, .. }: Tap, items: Vec<Item>) -> Vec<Waiting> {
+        let waiting =
+            |chunk| Waiting { chunk, seen: seen.bits(), fits: fits.bits(), gate: gate as u32, is_known: false };
         self.chunks(stream, items).into_iter().map(waiting).collect()
     }
 

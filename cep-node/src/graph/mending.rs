@@ -9,7 +9,7 @@ use cep_lang::{Nanos, Value};
 
 use super::{Network, Origin, ShardId, StreamId, Timing, Work};
 use crate::NodeId;
-use crate::format::frame::{BarrierAck, Mending, Priming, Progress};
+use crate::format::frame::{BarrierAck, Mark, Mending, Priming, Progress};
 
 /// What a network at rest has said of itself.
 struct Survey<'s> {
@@ -44,13 +44,8 @@ impl Survey<'_> {
 
 impl Network {
     /// By stream, the time before which all its rows have been made, given how far the shards have come.
-    pub(crate) fn rested(
-        &self,
-        ack: &BarrierAck,
-        going_on: &BTreeMap<ShardId, Nanos>,
-        primed: &[Priming],
-    ) -> Vec<Nanos> {
-        let (marks, graph) = (self.by_source(&ack.marks), &self.graph);
+    pub(super) fn rested(&self, marks: &[Mark], going_on: &BTreeMap<ShardId, Nanos>, primed: &[Priming]) -> Vec<Nanos> {
+        let (marks, graph) = (self.by_source(marks), &self.graph);
         let primed = BTreeMap::from_iter(primed.iter().map(|it| (it.shard, it.cut_over)));
         let of_stream = |mut stream: StreamId| loop {
             match graph.stream(stream).origin {
@@ -84,7 +79,7 @@ impl Network {
             let asked = outputs.flat_map(|it| graph.stream(*it).readers.iter().filter_map(|by| need_of(it, by))).min();
             let (unit, mut inputs) = (graph.unit_of(shard), Vec::from_iter(graph.inputs(shard)));
             // A rule without state has no history either, and makes its matches again from that of the sources.
-            let is_stateless = matches!(unit.work, Work::Rule { rule, .. } if graph.program.is_stateless(rule));
+            let is_stateless = graph.is_stateless(shard);
             let need = match (&unit.work, survey.held.get(&shard).filter(|_| !is_stateless || asked.is_none())) {
                 (Work::Filter { .. }, _) => asked,
                 (_, Some((_, settled))) => {

@@ -5,6 +5,7 @@
 //! that ever moves. Those that stand on one node run, and are counted, as one; so to replicate,
 //! decompose or recombine is to move some shards and leave others.
 
+mod absence;
 mod build;
 mod cutting;
 mod explain;
@@ -15,6 +16,8 @@ mod network;
 mod placement;
 mod priming;
 mod timing;
+mod translation;
+mod turnout;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -29,10 +32,13 @@ use cep_lang::{Nanos, Value};
 
 use crate::NodeId;
 use crate::format::frame::Cuts;
+pub(crate) use absence::{Away, Obstacle};
 pub use explain::explain;
 pub use network::{Demands, Moves, Network, Sink, Source, Swap, Terms};
 pub(crate) use placement::Succession;
 pub use timing::Timing;
+pub(crate) use translation::Translation;
+pub(crate) use turnout::Turnout;
 
 /// An index into [`Graph::units`].
 pub type UnitId = usize;
@@ -161,6 +167,8 @@ pub(crate) struct Tap {
     pub fits: StepSet,
     /// Which of the rule's gates it comes from.
     pub gate: usize,
+    /// For rows of the past that come after an edit, whether the version before has had them.
+    pub is_known: bool,
 }
 
 /// Items in the order of their places. It is the same whoever computes it, and wherever.
@@ -276,6 +284,17 @@ impl Graph {
     /// The shards that feed a shard.
     pub(crate) fn feeders(&self, shard: ShardId) -> impl Iterator<Item = ShardId> {
         self.inputs(shard).filter_map(|stream| self.maker(stream))
+    }
+
+    /// Whether a shard is that of a rule which judges each event by itself.
+    pub(crate) fn is_stateless(&self, shard: ShardId) -> bool {
+        matches!(self.unit_of(shard).work, Work::Rule { rule, .. } if self.program.is_stateless(rule))
+    }
+
+    /// A stream, and the one before it if a filter makes it.
+    pub(crate) fn through_filter(&self, stream: StreamId) -> impl Iterator<Item = StreamId> {
+        let filter = self.maker(stream).filter(|maker| !self.unit_of(*maker).has_state());
+        [stream].into_iter().chain(filter.into_iter().flat_map(|filter| self.inputs(filter)))
     }
 
     /// Whether a stream leads straight to a sink.

@@ -9,41 +9,44 @@ use cep_lang::{Nanos, Value};
 use super::{Network, Origin, ShardId, StreamId, Succession, Unit, UnitId, Work};
 use crate::format::frame::{Change, Mark, Priming, Progress, RuleChange};
 
-impl Succession<'_> {
-    /// `progress` is that of the old shards, and `marks` are those of the sources.
-    pub fn primings(&self, progress: &[Progress], marks: &[Mark]) -> Vec<Priming> {
-        let (old, mut going_on, mut succeeded, mut left_off) =
-            (&self.old.graph, BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
-        let rule_of = |shard| if let Work::Rule { rule, .. } = old.unit_of(shard).work { Some(rule) } else { None };
-        for (progress, rule) in progress.iter().filter_map(|it| Some((it, rule_of(it.shard)?))) {
-            let successors = &self.shards[progress.shard as usize];
-            going_on.extend(successors.iter().filter(|_| self.rules[rule].is_some()).map(|&shard| (shard, *progress)));
-            succeeded.extend(successors.iter().map(|&shard| (shard, progress.time)));
-            if let Some(rule) = self.namesakes[rule].filter(|_| successors.is_empty()) {
-                left_off
-                    .entry(rule)
-                    .and_modify(|time: &mut Nanos| *time = progress.time.min(*time))
-                    .or_insert(progress.time);
+/// How far the predecessors of a new network's shards have come.
+#[derive(Default)]
+pub(super) struct Standing {
+    /// Those that keep their state.
+    pub going_on: BTreeMap<ShardId, Progress>,
+    /// Those of rules, edited or not.
+    succeeded: BTreeMap<ShardId, Nanos>,
+    /// By rule, where it is divided anew.
+    left_off: BTreeMap<usize, Nanos>,
+}
+
+impl Standing {
+    /// `progress` is that of some old shards. They take the place of any that were added before.
+    pub fn add(&mut self, succession: &Succession, progress: &[Progress]) {
+        let (old, new) = (&succession.old.graph, &succession.new.graph);
+        let kept = BTreeSet::from_iter(succession.rules.iter().flatten());
+        for it in progress {
+            let successors = succession.shards[it.shard as usize].iter().copied();
+            let goes_on = |shard: &ShardId| new.unit_of(*shard).rules().iter().any(|rule| kept.contains(rule));
+            self.going_on.extend(successors.clone().filter(goes_on).map(|shard| (shard, *it)));
+            let Work::Rule { rule, .. } = old.unit_of(it.shard).work else { continue };
+            if let Some(rule) = succession.namesakes[rule].filter(|_| successors.len() == 0) {
+                self.left_off.entry(rule).and_modify(|time| *time = it.time.min(*time)).or_insert(it.time);
             }
+            self.succeeded.extend(successors.map(|shard| (shard, it.time)));
         }
-        let goes_on = |shard: &ShardId| {
-            self.new.graph.unit_of(*shard).rules().iter().any(|rule| self.rules.contains(&Some(*rule)))
-        };
-        for progress in progress.iter().filter(|it| rule_of(it.shard).is_none()) {
-            going_on.extend(
-                self.shards[progress.shard as usize].iter().copied().filter(goes_on).map(|shard| (shard, *progress)),
-            );
-        }
-        let rule_of = |shard: ShardId| self.new.graph.unit_of(shard).rule();
-        let left_off = |shard| succeeded.get(&shard).or_else(|| left_off.get(&rule_of(shard)?)).copied();
-        let mut primings = self.new.primings(&going_on, &left_off, marks);
-        self.let_parts_inherit(progress, &mut primings);
-        primings
     }
 
+    /// The time up to which a version of a rule's shard has reported.
+    pub fn left_off(&self, network: &Network, shard: ShardId) -> Option<Nanos> {
+        self.succeeded.get(&shard).or_else(|| self.left_off.get(&network.graph.unit_of(shard).rule()?)).copied()
+    }
+}
+
+impl Succession<'_> {
     /// A rule's events lie with its parts, so all of those must take over the old version's state at one time. Since
     /// rules share parts, that time is the same for all.
-    fn let_parts_inherit(&self, progress: &[Progress], primings: &mut [Priming]) {
+    pub(super) fn let_parts_inherit(&self, progress: &[Progress], primings: &mut [Priming]) {
         let (old, new) = (&self.old.graph, &self.new.graph);
         let (mut horizons, mut by_rule) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
         for it in progress {
@@ -109,36 +112,22 @@ impl Succession<'_> {
 
 impl Network {
     /// The shards of rules that are `going_on` keep their state, and so do their parts, which must be listed too. A rule's other shards take over
-    /// where it has `left_off`, if it has.
+    /// where it has `left_off`, if it has. The past of some streams is `owed` to shards that are not primed.
     pub(crate) fn primings(
         &self,
         going_on: &BTreeMap<ShardId, Progress>,
         left_off: &dyn Fn(ShardId) -> Option<Nanos>,
         marks: &[Mark],
+        owed: &BTreeSet<StreamId>,
     ) -> Vec<Priming> {
         let (graph, shards) = (&self.graph, 0..self.graph.shards.len() as ShardId);
         // A rule that goes on may have had events from a source that is gone, even if all its sources are new.
         let (earliest, marks) = (marks.iter().map(|mark| mark.whole_from).min(), self.by_source(marks));
-        let is_stateless =
-            |shard| matches!(graph.unit_of(shard).work, Work::Rule { rule, .. } if graph.program.is_stateless(rule));
-        // By shard, the time from which it can make its rows again.
-        let (mut whole_from, mut is_primed) = (Vec::new(), vec![false; shards.len()]);
-        let of_stream = |whole_from: &[Nanos], stream: StreamId| match graph.stream(stream).origin {
-            Origin::Source(source) => marks.get(&source).map_or(Nanos::MIN, |mark| mark.whole_from),
-            Origin::Shard(maker) => whole_from[maker as usize],
-        };
-        for shard in shards.clone() {
-            let from = graph.inputs(shard).map(|stream| of_stream(&whole_from, stream)).max().unwrap_or(Nanos::MIN);
-            whole_from.push(match going_on.get(&shard) {
-                // It has no history, so it is primed once more for the rules that take its matches.
-                Some(progress) if is_stateless(shard) && from <= progress.time => from,
-                Some(progress) => progress.horizon.unwrap_or(progress.time.saturating_add(1)),
-                None => from,
-            });
-        }
+        let (whole_from, mut is_primed) = (self.whole_from(going_on, &marks), vec![false; shards.len()]);
+        let is_stateless = |shard| graph.is_stateless(shard);
         for shard in shards.clone().rev() {
-            let mut readers = graph.shard(shard).outputs.iter().flat_map(|&stream| &graph.stream(stream).readers);
-            let is_wanted = readers.any(|&reader| is_primed[reader as usize]);
+            let is_read = |stream: &StreamId| graph.stream(*stream).readers.iter().any(|&it| is_primed[it as usize]);
+            let is_wanted = graph.shard(shard).outputs.iter().any(|stream| is_read(stream) || owed.contains(stream));
             is_primed[shard as usize] = match (&graph.unit_of(shard).work, going_on.get(&shard)) {
                 (Work::Rule { .. }, None) => true,
                 (Work::Rule { .. }, Some(it)) => {
@@ -157,6 +146,29 @@ impl Network {
             Priming { shard, from: if is_stateless(shard) { Nanos::MIN } else { from }, cut_over, parts_inherit: false }
         };
         shards.filter(|&shard| is_primed[shard as usize]).map(priming).collect()
+    }
+
+    /// By shard, the time from which it can make its rows again.
+    pub(super) fn whole_from(
+        &self,
+        going_on: &BTreeMap<ShardId, Progress>,
+        marks: &BTreeMap<usize, &Mark>,
+    ) -> Vec<Nanos> {
+        let (graph, mut whole_from) = (&self.graph, Vec::new());
+        for shard in 0..graph.shards.len() as ShardId {
+            let of_stream = |stream| match graph.stream(stream).origin {
+                Origin::Source(source) => marks.get(&source).map_or(Nanos::MIN, |mark| mark.whole_from),
+                Origin::Shard(maker) => whole_from[maker as usize],
+            };
+            let from = graph.inputs(shard).map(of_stream).max().unwrap_or(Nanos::MIN);
+            whole_from.push(match going_on.get(&shard) {
+                // It has no history, so it is primed once more for the rules that take its matches.
+                Some(progress) if graph.is_stateless(shard) && from <= progress.time => from,
+                Some(progress) => progress.horizon.unwrap_or(progress.time.saturating_add(1)),
+                None => from,
+            });
+        }
+        whole_from
     }
 
     /// What becomes of the rules of an earlier network, given its sources' marks.

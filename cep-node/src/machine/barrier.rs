@@ -1,8 +1,8 @@
-//! Bringing a whole network to rest, so that its rules or its nodes can change.
+//! Bringing a network to rest, so that its rules or its nodes can change.
 //!
 //! The root sends *barriers* down the tree, and each comes back as one acknowledgement. The first only calls the
-//! roll, so a site that is cut off holds up the change and nothing else. The next ones freeze each node. Links keep
-//! their order, so once no node has said anything between two of its acknowledgements, nothing is under way anywhere.
+//! roll, and finds which sites are absent. The next ones freeze each other node. Links keep their order, so once no
+//! node has said anything between two of its acknowledgements, nothing is under way between them.
 
 use cep_lang::{Nanos, SECOND};
 
@@ -10,7 +10,7 @@ use super::intake::Intake;
 use super::processor::Processor;
 use crate::deployment::{Deployment, Refusal};
 use crate::format::frame::{Barrier, BarrierAck, Message, Names, Revision};
-use crate::graph::{Network, Succession};
+use crate::graph::{Network, Obstacle, Succession};
 
 /// How long a frozen network waits for an acknowledgement, beyond its links' delays, before it thaws and calls the
 /// roll again.
@@ -49,7 +49,9 @@ impl Processor {
         }
         let (builds_on, agreement) = (std::mem::take(&mut revision.builds_on), &mut self.state.agreement);
         let is_unknown = |digest| !builds_on.is_empty() && !builds_on.contains(&digest) && revision.digest() != digest;
-        if agreement.barrier.proposed.is_some_and(is_unknown) {
+        // A site that was absent may not have heard of the change in force either.
+        let latest = agreement.barrier.proposed.or(self.deployment.as_ref().map(|it| it.revision.digest()));
+        if latest.is_some_and(is_unknown) {
             agreement.lost.push("a reload at another node, which did not build on this change".into());
             return Ok(());
         }
@@ -64,7 +66,9 @@ impl Processor {
                 return Ok(());
             }
         };
-        let Some(old) = self.deployment.clone() else { return self.commit(next, BarrierAck::default(), intake) };
+        let Some(old) = self.deployment.clone() else {
+            return self.commit(next, BarrierAck::default(), intake).map(drop);
+        };
         let (was, succession) = (&old.network, Succession::between(&old.network, &next.network));
         retired.extend(next.revision.retired.iter().cloned());
         self.state.agreement.proposal = Some(next.revision.clone()).filter(|revision| *revision != old.revision);
@@ -82,6 +86,7 @@ impl Processor {
                 .map(|source| source as u32)
                 .collect(),
             resolving: succession.resolving(),
+            needed: Default::default(),
         };
         self.pass_barrier(barrier, intake)
     }
@@ -91,12 +96,13 @@ impl Processor {
         let (tree, agreement) = (&deployment.network.tree, &mut self.state.agreement);
         node.is_frozen = barrier.freezes;
         agreement.awaited.clear();
+        agreement.excused.retain(|_| barrier.freezes);
         for (link, &peer) in tree.neighbours(node.id).iter().enumerate().skip(usize::from(node.id != tree.root)) {
             let child = &tree.sites[peer].name;
             if barrier.retired.contains(child) || agreement.gone.contains(child) {
                 node.abandon(link);
                 agreement.gone.extend((!agreement.gone.contains(child)).then(|| child.clone()));
-            } else {
+            } else if !agreement.excused.contains(child) {
                 agreement.awaited.push(child.clone());
             }
         }
@@ -108,17 +114,22 @@ impl Processor {
         {
             self.enter(release);
         }
+        let held = if barrier.freezes { Vec::new() } else { std::mem::take(&mut self.state.agreement.held) };
+        self.take_held(held, intake)?;
         for child in self.state.agreement.awaited.clone() {
-            self.say(&child, Message::Barrier(barrier.clone()));
+            self.say(&child, Message::Barrier(self.barrier_for(&child, &barrier)));
         }
         self.acknowledge(intake)
     }
 
     pub(super) fn gather(&mut self, child: &str, ack: BarrierAck, intake: &mut Intake) -> Result<(), Refusal> {
-        let agreement = &mut self.state.agreement;
-        if agreement.barrier.number != ack.number {
+        if !self.state.agreement.awaited.iter().any(|awaited| awaited == child) {
+            // It was excused, and is back.
+            return self.ask_for_roll_call(child, intake);
+        } else if self.state.agreement.barrier.number != ack.number {
             return Ok(());
         }
+        let (ack, agreement) = (self.answer_of(child, ack), &mut self.state.agreement);
         agreement.awaited.retain(|awaited| awaited != child);
         let gathered = &mut agreement.gathered;
         gathered.is_busy |= ack.is_busy;
@@ -134,11 +145,14 @@ impl Processor {
         gathered.settled.extend(ack.settled);
         gathered.priming.extend(ack.priming);
         gathered.delivered.extend(ack.delivered);
+        gathered.absences.extend(ack.absences);
+        gathered.behind.extend(ack.behind);
+        gathered.formers.extend(ack.formers);
         self.acknowledge(intake)
     }
 
     /// Once its children have acknowledged a barrier, it does. For the root that is to send the next, or to commit.
-    fn acknowledge(&mut self, intake: &mut Intake) -> Result<(), Refusal> {
+    pub(super) fn acknowledge(&mut self, intake: &mut Intake) -> Result<(), Refusal> {
         let agreement = &mut self.state.agreement;
         let (Some(node), Some(deployment), []) = (&mut self.node, &self.deployment, &agreement.awaited[..]) else {
             return Ok(());
@@ -162,20 +176,58 @@ impl Processor {
             ack.orphans.extend(barrier.leaving.contains(&(node.id as u32)).then(|| node.save_states(network, true)));
             ack.progress.extend(node.progress());
             ack.resolutions.extend(node.resolutions(&barrier.resolving));
+            self.note_absences(&mut ack);
         }
         self.note_replacements(&mut ack);
-        match (self.parent(), &self.state.agreement.proposal) {
-            (Some(parent), _) => self.say(&parent, Message::BarrierAck(ack.into())),
-            (None, None) if ack.replaced.is_empty() => {}
-            (None, _) if ack.is_busy || !barrier.freezes => {
+        let is_wanted = self.state.agreement.proposal.is_some() || !ack.replaced.is_empty() || !ack.behind.is_empty();
+        match self.parent() {
+            Some(parent) => self.say(&parent, Message::BarrierAck(ack.into())),
+            None if !is_wanted && !barrier.freezes => {}
+            None if ack.is_busy || !barrier.freezes => {
                 self.pass_barrier(Barrier { number: barrier.number + 1, freezes: true, ..barrier }, intake)?
             }
-            (None, Some(revision)) if ack.replaced.is_empty() => self.commit(
-                Deployment::after(self.deployment.as_deref(), &*self.loader, revision.clone())?,
-                ack,
-                intake,
-            )?,
-            (None, _) => self.mend(ack, intake)?,
+            None => self.conclude(ack, intake)?,
+        }
+        Ok(())
+    }
+
+    /// For the root of a network that is at rest. Sites that are back catch up first, and a change comes last.
+    fn conclude(&mut self, ack: BarrierAck, intake: &mut Intake) -> Result<(), Refusal> {
+        let (Some(current), proposal) = (self.deployment.clone(), self.state.agreement.proposal.clone()) else {
+            return Ok(());
+        };
+        let is_only_change = ack.behind.is_empty() && ack.replaced.is_empty();
+        let has_more = !is_only_change && proposal.is_some() || !ack.behind.is_empty() && !ack.replaced.is_empty();
+        let obstacle = match (&proposal, ack.absences.first()) {
+            (Some(revision), _) if is_only_change => {
+                self.commit(Deployment::after(Some(&current), &*self.loader, revision.clone())?, ack, intake)?
+            }
+            (_, Some(absence)) if ack.behind.is_empty() && !ack.replaced.is_empty() => {
+                Some(Obstacle(absence.node.clone(), "another node is being replaced".into()))
+            }
+            _ if ack.behind.is_empty() && !ack.replaced.is_empty() => self.mend(ack, intake).map(|()| None)?,
+            _ => self.commit(Deployment::clone(&current), ack, intake)?,
+        };
+        if let Some(Obstacle(node, why)) = obstacle {
+            let mut barrier = self.state.agreement.barrier.clone();
+            barrier.needed.insert(node, why);
+            return self.pass_barrier(Barrier { number: barrier.number + 1, freezes: false, ..barrier }, intake);
+        } else if has_more {
+            // Whoever waits for that will see only its outcome.
+            self.state.agreement.lost = self.state.change.lost.clone();
+            self.propose(proposal.unwrap_or_else(|| current.revision.clone()), intake)?;
+        }
+        Ok(())
+    }
+
+    /// Passes on a child's word that some node is back or was replaced. The root calls the roll, and so learns which.
+    pub(super) fn ask_for_roll_call(&mut self, from: &str, intake: &mut Intake) -> Result<(), Refusal> {
+        match self.state.peers.iter().find(|(_, peer)| peer.is_parent() && !peer.has_left).map(|(name, _)| name.clone())
+        {
+            Some(parent) if parent == from => {}
+            Some(parent) => self.say(&parent, Message::Replaced(())),
+            None if self.state.is_blank => {}
+            None => self.retire(Vec::new(), intake)?,
         }
         Ok(())
     }

@@ -1,6 +1,5 @@
 //! From one deployment to the next. Each rule keeps what it can of its state, and is primed for the rest.
 
-use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use cep_core::edit::Keeps;
@@ -12,107 +11,92 @@ use super::processor::Processor;
 use super::source::Release;
 use crate::deployment::{Deployment, Refusal};
 use crate::format::checkpoint::{Agreement, Peer};
-use crate::format::frame::{Barrier, BarrierAck, Change, Commit, Message, Priming};
-use crate::graph::{Network, Succession};
+use crate::format::frame::{Barrier, BarrierAck, Change, Commit, Message};
+use crate::graph::{Away, Network, Obstacle, Succession, Turnout};
 use crate::node::Node;
 
 fn rule_names(network: &Network) -> impl Iterator<Item = String> {
     network.graph.program.plan.rules.iter().map(|rule| rule.name.to_string())
 }
 
-/// What does not pass from one network to the next, though it was not asked to go.
-fn losses(succession: &Succession, ack: &BarrierAck, retired: &[String]) -> Vec<String> {
-    let (old, held, mut lost) = (succession.old, HashSet::<_>::from_iter(&ack.shards), BTreeSet::new());
-    for (shard, number) in old.graph.shards.iter().zip(0..) {
-        let unit = &old.graph.units[shard.unit];
-        if unit.rules().iter().any(|&rule| succession.rules[rule].is_some())
-            && (!held.contains(&number) || succession.shards[number as usize].is_empty())
-        {
-            let class = shard.class.iter().map(|value| format!(" {}", value.spelled())).collect::<String>();
-            let part = format!("`{}`{}{class}", unit.name, if class.is_empty() { "" } else { " for" });
-            lost.insert(format!("the state of {part}, as far as the history does not have its events"));
-        }
-    }
-    let is_retired = |node: usize| retired.contains(&old.tree.sites[node].name);
-    let (sources, sinks) =
-        (old.sources.iter().filter(|it| is_retired(it.node)), old.sinks.iter().filter(|it| is_retired(it.node)));
-    lost.extend(sources.map(|source| format!("what the source `{}` had not sent on", source.name)));
-    lost.extend(sinks.map(|sink| format!("what the sink `{}` had not delivered", sink.name)));
-    lost.into_iter().collect()
-}
-
-/// The time from which the sources must tell their events again. Rules without state need only those that no version of
-/// them has had.
-fn past_from(network: &Network, primings: &[Priming], ack: &BarrierAck) -> Nanos {
-    let graph = &network.graph;
-    let from = |priming: &Priming| match graph.program.is_stateless(graph.unit_of(priming.shard).rule()?) {
-        true => ack.progress.iter().map(|progress| progress.time).chain([priming.cut_over]).min(),
-        false => Some(priming.from),
-    };
-    primings.iter().filter_map(from).min().unwrap_or(Nanos::MAX)
-}
-
 impl Processor {
-    /// For the root of a network that is at rest.
-    pub(super) fn commit(&mut self, next: Deployment, mut ack: BarrierAck, intake: &mut Intake) -> Result<(), Refusal> {
+    /// For the root of a network that is at rest. It changes nothing if it must wait for an absent site.
+    pub(super) fn commit(
+        &mut self,
+        next: Deployment,
+        mut ack: BarrierAck,
+        intake: &mut Intake,
+    ) -> Result<Option<Obstacle>, Refusal> {
         let whole_from = self.deployment.as_ref().and_then(|old| next.cut_histories(old, &mut ack.marks));
-        let (mut placement, mut primings, mut new_pulls, mut rested) = (next.placement()?, vec![], vec![], vec![]);
-        let mut change = Change { started: rule_names(&next.network).collect(), ..Change::default() };
-        if let Some(old) = &self.deployment {
-            let succession = Succession::between(&old.network, &next.network);
-            succession.keep_in_place(
-                &mut placement,
-                ack.shards.iter().zip(&ack.nodes).map(|(&shard, &node)| (shard, node as usize)),
-            );
-            let mut lost = std::mem::take(&mut self.state.agreement.lost);
-            lost.extend(losses(&succession, &ack, &self.state.agreement.barrier.retired));
-            change = Change { lost, ..next.network.change_from(&old.network, &ack.marks) };
-            primings = succession.primings(&ack.progress, &ack.marks);
-            new_pulls = succession.new_pulls(&ack.progress, &primings);
-            if !next.network.terms.is_process {
-                let heirs = ack
-                    .progress
-                    .iter()
-                    .flat_map(|it| succession.shards[it.shard as usize].iter().map(|&heir| (heir, it.time)));
-                rested = next.network.rested(&ack, &heirs.collect(), &primings);
-            }
-        }
+        let mut commit = match self.plan(&next, &ack)? {
+            Ok(commit) => commit,
+            Err(obstacle) => return Ok(Some(obstacle)),
+        };
+        let from = commit.primings.iter().map(|priming| priming.from).max().filter(|from| *from > Nanos::MIN);
+        let change = &mut commit.change;
         change.generation = self.state.change.generation + 1;
-        let from = primings.iter().map(|priming| priming.from).max().filter(|from| *from > Nanos::MIN);
-        change.started_after = from.map(|time| Value::Time(time).to_string());
-        let (past_from, BarrierAck { mut resolutions, orphans, mut sources, .. }) =
-            (past_from(&next.network, &primings, &ack), ack);
+        change.started_after = from.filter(|_| !change.started.is_empty()).map(|time| Value::Time(time).to_string());
+        change.lost.splice(..0, std::mem::take(&mut self.state.agreement.lost));
+        // What was gathered for a change that is yet to come is of no use to sites that catch up.
+        let BarrierAck { mut resolutions, orphans, mut sources, .. } =
+            if ack.behind.is_empty() { ack } else { BarrierAck::default() };
         sources.retain(|name, _| next.network.source(name).is_some());
         // Copies of a shard have the same.
         resolutions.sort_by_key(|it| it.shard);
         resolutions.dedup_by_key(|it| it.shard);
-        let (revision, cuts) = (next.revision.clone(), next.network.graph.cuts.clone());
-        let (placement, commands) =
-            (placement.into_iter().map(|node| node as u32).collect(), self.state.commands.clone());
-        self.switch_to(
-            next.into(),
-            &Commit {
-                change,
-                epoch: self.state.now,
-                revision,
-                cuts,
-                placement,
-                primings,
-                orphans,
-                commands,
-                past_from,
-                resolutions,
-                whole_from,
-                new_pulls,
-                rested,
-                mending: None,
-                founded: if self.deployment.is_some() { self.state.founded } else { self.state.now },
-                sources,
-            },
-            true,
-            intake,
-        );
-        Ok(())
+        let commit = Commit {
+            epoch: self.state.now,
+            revision: next.revision.clone(),
+            cuts: next.network.graph.cuts.clone(),
+            orphans,
+            commands: self.state.commands.clone(),
+            resolutions,
+            whole_from,
+            founded: if self.deployment.is_some() { self.state.founded } else { self.state.now },
+            sources,
+            ..commit
+        };
+        self.switch_to(next.into(), &commit, true, intake).map(|()| None)
+    }
+
+    /// What a commit says of shards, streams and rules.
+    fn plan(&self, next: &Deployment, ack: &BarrierAck) -> Result<Result<Commit, Obstacle>, Refusal> {
+        let (network, placement, mut formers) = (&*next.network, next.placement()?, self.load_formers(&ack.formers)?);
+        let Some(old) = &self.deployment else {
+            let change = Change { started: rule_names(network).collect(), ..Change::default() };
+            let placement = placement.into_iter().map(|node| node as u32).collect();
+            return Ok(Ok(Commit { change, placement, past_from: Nanos::MAX, ..Commit::default() }));
+        };
+        formers.insert(self.state.change.generation, Arc::clone(old));
+        let former = |generation| formers.get(&generation).unwrap_or(old);
+        let since = |generation| Succession::between(&former(generation).network, network);
+        let away = ack.absences.iter().map(|absence| {
+            let is_alike =
+                |source: usize| next.keeps_history(former(absence.generation), &network.sources[source].name);
+            Away::new(absence, since(absence.generation), |source| {
+                is_alike(source).then(|| next.sources[source].history)
+            })
+        });
+        let away = match away.collect() {
+            Ok(away) => away,
+            Err(obstacle) => return Ok(Err(obstacle)),
+        };
+        let (retired, behind) =
+            (&self.state.agreement.barrier.retired, ack.behind.iter().map(|it| (it.generation, &it.ack)));
+        let gone = retired.iter().filter_map(|name| network.tree.find(name));
+        let turnout = Turnout {
+            next: network,
+            present: behind.chain([(self.state.change.generation, ack)]).map(|(it, ack)| (since(it), ack)).collect(),
+            away,
+            marks: &ack.marks,
+            lacking: &Vec::from_iter(self.node.iter().flat_map(|node| node.lacking.values().copied())),
+            vacant: ack.replaced.keys().map(|&node| node as usize).chain(gone).next(),
+        };
+        Ok(turnout.plan(placement).map(|commit| {
+            let of_change = if ack.behind.is_empty() { turnout.losses(&commit, retired) } else { Vec::new() };
+            let (lost, absent) = ([commit.change.lost, of_change].concat(), commit.change.absent);
+            Commit { change: Change { lost, absent, ..network.change_from(&old.network, &ack.marks) }, ..commit }
+        }))
     }
 
     /// For every other node. One that gets another parent hears it from both.
@@ -121,8 +105,7 @@ impl Processor {
             return Ok(());
         }
         let next = Deployment::restore(&*self.loader, commit.revision.clone(), &commit.cuts)?;
-        self.switch_to(next.into(), commit, true, intake);
-        Ok(())
+        self.switch_to(next.into(), commit, true, intake)
     }
 
     /// Unless it `is_committed`, it only catches up with its neighbours.
@@ -132,7 +115,7 @@ impl Processor {
         commit: &Commit,
         is_committed: bool,
         intake: &mut Intake,
-    ) {
+    ) -> Result<(), Refusal> {
         self.collect();
         let (network, old) = (&next.network, self.deployment.clone());
         // A process becomes the root.
@@ -147,7 +130,12 @@ impl Processor {
             self.state.former_sinks.extend(own.map(|sink| (sink.name.clone(), old.revision.config.clone())));
             self.state.former_sinks.retain(|name, _| !stays(name));
         }
-        let mut had = Default::default();
+        self.keep_absences(commit, network, successor.as_mut());
+        // One that catches up has missed what the changes in between did to the rules.
+        let is_behind = commit.change.generation > self.state.change.generation + 1;
+        let missed =
+            old.as_ref().filter(|_| is_behind && is_committed).map(|old| network.change_from(&old.network, &[]));
+        let (mut had, held) = (Default::default(), std::mem::take(&mut self.state.agreement.held));
         if let Some((mut node, old)) = self.node.take().zip(old) {
             commit
                 .mending
@@ -160,6 +148,7 @@ impl Processor {
         match (&mut successor, &commit.mending) {
             (Some(node), _) if self.state.replaced.is_some() => _ = node.prepare_mending(network, |_| true),
             (Some(node), Some(mending)) => node.mend(network, mending, had),
+            (Some(node), None) => node.expect_owed(commit),
             _ => {}
         }
         is_committed.then(|| self.tell_children(network, commit));
@@ -168,13 +157,13 @@ impl Processor {
         (self.state.agreement, self.state.change) =
             (Agreement { barrier, ..Agreement::default() }, commit.change.clone());
         (self.node, self.deployment, self.state.founded) = (successor, Some(Arc::clone(&next)), commit.founded);
-        let (rules, change) = (&mut self.state.rules, &commit.change);
+        let (rules, change) = (&mut self.state.rules, missed.as_ref().unwrap_or(&commit.change));
         change.removed.iter().for_each(|name| _ = rules.remove(name));
         rule_names(network).for_each(|name| _ = rules.entry(name).or_default());
         let has_episodes =
             |name: &&String| change.rules.iter().any(|it| it.name == **name && it.keeps != Keeps::Nothing.to_string());
         for name in change.started.iter().filter(|name| !has_episodes(name)) {
-            rules.entry(name.clone()).or_default().began = change.generation;
+            rules.entry(name.clone()).or_default().began = commit.change.generation;
         }
         self.find_first_sinks();
         self.renew_commands(network, &commit.commands);
@@ -188,7 +177,7 @@ impl Processor {
                 intake.retell(source, commit.past_from, &mut |release| self.enter(release));
             }
             // Primed shards wait for a first watermark, even of a source that has none.
-            let least = if commit.primings.is_empty() && commit.mending.is_none() {
+            let least = if commit.primings.is_empty() && commit.owed.is_empty() && commit.mending.is_none() {
                 Watermark::START
             } else {
                 Watermark::BEGUN
@@ -199,6 +188,7 @@ impl Processor {
                 .for_each(|it| self.enter(Release { watermark: it.watermark.max(least), ..it }));
         }
         self.node.iter_mut().filter(|_| network.tree.sites.len() == 1).for_each(|node| node.pulse(network));
+        self.take_held(held, intake)
     }
 
     /// A commit goes down the old links, and the new ones. An old link lasts until the next, so that it gets across.
@@ -214,7 +204,8 @@ impl Processor {
         for site in neighbours.iter().map(|&it| &tree.sites[it]) {
             peers.entry(site.name.clone()).or_insert_with(|| Peer::new(&site.name, site.parent != here, commit.epoch));
         }
-        let children = Vec::from_iter(peers.iter().filter(|(_, peer)| !peer.is_parent()).map(|(name, _)| name.clone()));
+        let is_told = |(name, peer): &(&String, &Peer)| !peer.is_parent() && !self.state.absences.contains_key(*name);
+        let children = Vec::from_iter(peers.iter().filter(is_told).map(|(name, _)| name.clone()));
         children.iter().for_each(|child| self.say(child, Message::Commit(commit.clone().into())));
     }
 }

@@ -47,6 +47,8 @@ pub struct RecordHistory {
 #[derive(Clone, Copy)]
 pub struct Bounds<'b> {
     pub span: Nanos,
+    /// Whether it keeps what is older too, as far as it has room.
+    pub is_held: bool,
     pub max_bytes: usize,
     pub shelf: Option<&'b dyn Shelf>,
 }
@@ -89,10 +91,10 @@ impl RecordHistory {
     }
 
     /// Lets go of what is too old for a source at this watermark, or too much.
-    pub fn trim(&mut self, watermark: Nanos, Bounds { span, max_bytes, .. }: Bounds) {
+    pub fn trim(&mut self, watermark: Nanos, Bounds { span, is_held, max_bytes, .. }: Bounds) {
         let (mut bytes, floor) = (self.bytes(), watermark.saturating_sub(span));
         self.stretches.retain(|Stretch { log, latest, .. }| {
-            let stays = span > 0 && *latest >= floor && bytes <= max_bytes;
+            let stays = span > 0 && (is_held || *latest >= floor) && bytes <= max_bytes;
             if !stays {
                 (bytes, self.whole_from) = (bytes - log.bytes(), self.whole_from.max(latest.saturating_add(1)));
             }

@@ -31,6 +31,7 @@ pub struct Intake {
     is_in_format_1: Option<bool>,
     /// How many bytes its sources' histories may take.
     max_history: usize,
+    keeps_history: bool,
     /// By name.
     pub sources: BTreeMap<String, SourceState>,
 }
@@ -68,7 +69,9 @@ impl Prepared {
             step => matches!(
                 step,
                 Step::Frame(_, None)
-                    | Step::Entry(Entry::Revise(_) | Entry::Retire(_) | Entry::Replace(_) | Entry::Relink(_))
+                    | Step::Entry(
+                        Entry::Revise(_) | Entry::Retire(_) | Entry::Replace(_) | Entry::Relink(_) | Entry::Excuse(_)
+                    )
             ),
         })
     }
@@ -88,7 +91,7 @@ impl Prepared {
 impl Intake {
     /// Does its part of a batch. There is a receipt for each entry with records.
     pub fn prepare(&mut self, batch: &LogBatch) -> (Prepared, Vec<Receipt>) {
-        self.now = self.now.max(batch.now);
+        (self.now, self.keeps_history) = (self.now.max(batch.now), batch.keeps_history);
         let disk_bytes = batch.disk_bytes.and_then(|bytes| bytes.try_into().ok()).unwrap_or(usize::MAX);
         if let Some(deployment) = &self.deployment {
             self.max_history = deployment.network.terms.history_bytes(disk_bytes, false).0;
@@ -155,7 +158,12 @@ impl Intake {
     /// This and the next few return the source's number, if it may have events to release.
     fn take_records(&mut self, entry: &SourceRecords, receipt: &mut Receipt, steps: &mut Vec<Step>) -> Option<usize> {
         let (deployment, source) = self.deployment.as_ref().zip(self.sources.get(&entry.source))?;
-        let bounds = bounds(deployment, source.number, self.history_share(&entry.source), self.shelf.as_deref());
+        let bounds = bounds(
+            deployment,
+            source.number,
+            (self.history_share(&entry.source), self.keeps_history),
+            self.shelf.as_deref(),
+        );
         let source = self.sources.get_mut(&entry.source)?;
         if !entry.position.is_empty() {
             source.position = Bytes::copy_from_slice(&entry.position);
@@ -255,7 +263,7 @@ impl Intake {
     pub(super) fn release(&mut self, source: usize) -> Option<Release> {
         let deployment = self.deployment.as_ref()?;
         let name = &deployment.network.sources[source].name;
-        let bounds = bounds(deployment, source, self.history_share(name), self.shelf.as_deref());
+        let bounds = bounds(deployment, source, (self.history_share(name), self.keeps_history), self.shelf.as_deref());
         let state = self.sources.get_mut(name)?;
         state.history.trim(state.buffer.progress().watermark, bounds);
         Some(state.release(&deployment.network.graph))
@@ -321,6 +329,7 @@ impl Intake {
             shelf,
             is_in_format_1: None,
             max_history: 0,
+            keeps_history: false,
         }
     }
 
@@ -370,6 +379,11 @@ impl Intake {
     }
 }
 
-fn bounds<'b>(deployment: &Deployment, source: usize, max_bytes: usize, shelf: Option<&'b dyn Shelf>) -> Bounds<'b> {
-    Bounds { span: deployment.sources[source].history, max_bytes, shelf }
+fn bounds<'b>(
+    deployment: &Deployment,
+    source: usize,
+    (max_bytes, is_held): (usize, bool),
+    shelf: Option<&'b dyn Shelf>,
+) -> Bounds<'b> {
+    Bounds { span: deployment.sources[source].history, is_held, max_bytes, shelf }
 }

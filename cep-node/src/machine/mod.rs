@@ -3,9 +3,10 @@
 //!
 //! A batch passes two stages, which a host may run on two threads. The `intake` decodes records and puts each `source`'s
 //! events in order, and keeps their `history`, of which others get `excerpt`s. The `processor` runs the node: matches go out by `delivery`, and frames to its `peers`. A `change`
-//! of the deployment comes after a `barrier` has brought all nodes to rest; `commands` need none. `replacing` takes back a node
+//! of the deployment comes after a `barrier` has brought the nodes to rest, if need be in the `absence` of some; `commands` need none. `replacing` takes back a node
 //! that has lost its store.
 
+mod absence;
 mod barrier;
 mod change;
 mod commands;
@@ -60,7 +61,9 @@ impl Machine {
         let deployment =
             revision.map(|revision| Deployment::restore(&*loader, revision, &cuts).map(Arc::new)).transpose()?;
         let intake = Intake::restore(deployment.clone(), state.now, sources, shelf.clone());
-        Ok(Machine { intake, processor: Processor::new(loader, shelf, state, deployment, node) })
+        let mut processor = Processor::new(loader, shelf, state, deployment, node);
+        processor.restore_interpreters()?;
+        Ok(Machine { intake, processor })
     }
 
     /// All that it holds.

@@ -54,14 +54,20 @@ impl Processor {
             Some(Message::Barrier(barrier)) => self.pass_barrier(barrier, intake)?,
             Some(Message::BarrierAck(ack)) => self.gather(peer, *ack, intake)?,
             Some(Message::Commit(commit)) => self.adopt(&commit, intake)?,
-            Some(Message::Replaced(())) => self.hear_of_replacement(peer, intake)?,
+            Some(Message::Replaced(())) => self.ask_for_roll_call(peer, intake)?,
             Some(Message::Briefing(briefing)) => self.be_briefed(peer, *briefing, intake)?,
             Some(Message::Delivered(time)) if let Some(Peer { delivered, .. }) = self.state.peers.get_mut(peer) => {
                 *delivered = delivered.last().copied().into_iter().chain([time]).collect();
             }
             Some(_) if self.state.peers.get(peer).is_some_and(|peer| peer.is_mending) => {}
             // The node of an earlier deployment had only heartbeats left to say.
-            Some(_) if generation != self.state.change.generation => {}
+            Some(_) if generation != self.generation_of(peer) => {}
+            Some(_)
+                if self.state.agreement.barrier.freezes && self.state.agreement.excused.iter().any(|it| it == peer) =>
+            {
+                let bytes = frame::encode(&[PeerMessage { generation, message }]).into();
+                self.state.agreement.held.push(Frame { peer: peer.into(), epoch: 0, bytes });
+            }
             Some(message) => {
                 if let Some((node, network)) = self.node_mut()
                     && let Some(link) = network.link_to(node.id, peer)
@@ -70,6 +76,14 @@ impl Processor {
                 }
             }
             None => self.effects.set_aside.push(format!("a message from `{peer}`")),
+        }
+        Ok(())
+    }
+
+    /// Takes what excused children have said while it was frozen.
+    pub(super) fn take_held(&mut self, held: Vec<Frame>, intake: &mut Intake) -> Result<(), Refusal> {
+        for Frame { peer, bytes, .. } in held {
+            frame::decode(&bytes).into_iter().flatten().try_for_each(|message| self.take(&peer, message, intake))?;
         }
         Ok(())
     }

@@ -9,6 +9,7 @@ use cep_core::Match;
 use cep_core::exec::repair::Shelf;
 use cep_lang::Nanos;
 
+use super::absence::Formers;
 use super::intake::{Intake, Prepared, Step};
 use super::source::Release;
 use crate::deployment::{Deployment, Loader, Refusal};
@@ -24,6 +25,8 @@ pub struct Processor {
     pub(super) shelf: Option<Arc<dyn Shelf>>,
     pub(super) state: DurableState,
     pub(super) deployment: Option<Arc<Deployment>>,
+    /// Those that its absent children run.
+    pub(super) formers: Formers,
     /// Absent if it has no deployment yet, or has left it.
     pub(super) node: Option<Node>,
     /// By rule, the sink here whose matches are counted, shown and archived.
@@ -78,6 +81,10 @@ pub struct Gauges {
     pub is_restored: bool,
     /// That of its deployment.
     pub generation: u64,
+    /// The children that a change waits for, and goes on without at an [`Entry::Excuse`].
+    pub excusable: Vec<String>,
+    /// Whether a link of the network is silent, so that sources keep their records past their `history`.
+    pub keeps_history: bool,
     /// Its neighbours.
     pub peers: BTreeMap<String, checkpoint::Peer>,
 }
@@ -93,13 +100,14 @@ impl Processor {
         let restore = |(node, deployment): (_, &Arc<Deployment>)| {
             Some(Node::restore(&deployment.network, deployment.network.tree.find(&state.name)?, node, shelf.clone()))
         };
-        let (node, (first_sinks, outbox, effects)) =
+        let (node, (formers, first_sinks, outbox, effects)) =
             (node.zip(deployment.as_ref()).and_then(restore), Default::default());
         let mut processor = Processor {
             loader,
             shelf,
             state,
             deployment,
+            formers,
             node,
             first_sinks,
             outbox,
@@ -168,11 +176,14 @@ impl Processor {
             }
             Step::Frame(frame, messages) => self.hear(&frame, messages, intake)?,
             Step::SetAside => self.effects.set_aside.push("an entry of the journal".into()),
-            Step::Entry(Entry::Revise(revision)) => {
+            Step::Entry(Entry::Revise(mut revision)) => {
                 self.state.read = Some(revision.digest());
+                let in_force = self.deployment.as_ref().filter(|_| !revision.builds_on.is_empty());
+                revision.builds_on.extend(in_force.map(|it| it.revision.digest()));
                 self.propose(*revision, intake)?;
             }
             Step::Entry(Entry::Retire(nodes)) => self.retire(nodes.all, intake)?,
+            Step::Entry(Entry::Excuse(child)) => self.excuse(child, intake)?,
             Step::Entry(Entry::Replace(neighbours)) => self.replace(neighbours),
             Step::Entry(Entry::Relink(relink)) => self.relink(relink),
             Step::Entry(Entry::Restored(made)) => self.note_restore(made),
@@ -199,15 +210,15 @@ impl Processor {
     /// Deals with what the node has to say.
     pub(super) fn collect(&mut self) {
         let (Some(node), Some(deployment)) = (&mut self.node, self.deployment.clone()) else { return };
-        let (id, generation) = (node.id, self.state.change.generation);
-        for (link, messages) in node.poll_messages() {
+        let (id, messages, news) = (node.id, Vec::from_iter(node.poll_messages()), node.poll_news());
+        for (link, messages) in messages.into_iter().filter(|(_, messages)| !messages.is_empty()) {
             let peer = deployment.network.peer(id, link);
+            let generation = self.generation_of(peer);
             if self.state.peers.get(peer).is_none_or(|peer| !peer.is_mending) {
                 let said = self.outbox.entry(peer.clone()).or_default();
                 said.extend(messages.into_iter().map(|message| PeerMessage { generation, message: Some(message) }));
             }
         }
-        let news = node.poll_news();
         self.note(&deployment, news);
     }
 
@@ -248,6 +259,8 @@ impl Processor {
             is_restless: node.is_restless(network),
             reached: node.reached(),
             link_watermarks: node.link_watermarks().into_iter().enumerate().filter_map(of_link).collect(),
+            excusable: self.excusable(),
+            keeps_history: node.keeps_history(),
             replaced,
             peers,
         }

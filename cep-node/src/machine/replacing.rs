@@ -42,6 +42,7 @@ impl Processor {
         let fresh = |name: &String| Peer { is_mending: true, ..Peer::new(name, Some(name) == parent.as_ref(), epoch) };
         state.peers = names.iter().map(|&name| (name.clone(), fresh(name))).collect();
         (state.replaced, state.is_restored, state.agreement) = (Some(epoch), false, Agreement::default());
+        state.absences.clear();
         self.outbox.clear();
         if let Some((node, network)) = self.node_mut() {
             (0..network.tree.neighbours(node.id).len()).for_each(|link| node.abandon(link));
@@ -57,6 +58,7 @@ impl Processor {
         let delivered = std::mem::take(&mut peer.delivered);
         *peer = Peer { is_mending: true, delivered, ..Peer::new(&name, peer.is_parent(), epoch) };
         self.outbox.remove(&name);
+        self.state.absences.remove(&name);
         if let Some((node, network)) = self.node_mut() {
             network.link_to(node.id, &name).into_iter().for_each(|link| node.abandon(link));
         }
@@ -78,6 +80,7 @@ impl Processor {
             placement: vec![node.id as u32; network.graph.shards.len()],
             commands: self.state.commands.clone(),
             founded: self.state.founded,
+            lacking: node.lacking.values().copied().collect(),
             ..Commit::default()
         };
         self.say(peer, Message::Briefing(Briefing { commit, barrier: self.state.agreement.barrier.clone() }.into()));
@@ -98,7 +101,7 @@ impl Processor {
             self.collect();
             (self.node, self.state.is_blank) = (None, false);
             self.state.peers.values_mut().for_each(|peer| peer.is_mending = true);
-            self.switch_to(next.into(), &commit, false, intake);
+            self.switch_to(next.into(), &commit, false, intake)?;
             self.link_anew();
             self.peers().iter().filter(|peer| *peer != from).for_each(|peer| self.brief(peer));
         }
@@ -136,18 +139,6 @@ impl Processor {
         }
     }
 
-    /// Passes on a child's word that some node was replaced. The root calls the roll, and so learns which.
-    pub(super) fn hear_of_replacement(&mut self, from: &str, intake: &mut Intake) -> Result<(), Refusal> {
-        match self.state.peers.iter().find(|(_, peer)| peer.is_parent() && !peer.has_left).map(|(name, _)| name.clone())
-        {
-            Some(parent) if parent == from => {}
-            Some(parent) => self.say(&parent, Message::Replaced(())),
-            None if self.state.is_blank => {}
-            None => self.retire(Vec::new(), intake)?,
-        }
-        Ok(())
-    }
-
     /// What it adds to its answer to a barrier.
     pub(super) fn note_replacements(&self, ack: &mut BarrierAck) {
         let Some((node, network)) = self.node() else { return };
@@ -158,7 +149,7 @@ impl Processor {
         }
     }
 
-    /// For the root of a network that is at rest. A change that has waited follows.
+    /// For the root of a network that is at rest.
     pub(super) fn mend(&mut self, ack: BarrierAck, intake: &mut Intake) -> Result<(), Refusal> {
         let Some(deployment) = self.deployment.clone() else { return Ok(()) };
         let (network, mut placement) = (&deployment.network, deployment.placement()?);
@@ -190,12 +181,7 @@ impl Processor {
             founded: self.state.founded,
             ..Commit::default()
         };
-        let waiting = self.state.agreement.proposal.take();
-        self.switch_to(Deployment::clone(&deployment).into(), &commit, true, intake);
-        let Some(revision) = waiting else { return Ok(()) };
-        // Whoever waits for that will see only its outcome.
-        self.state.agreement.lost = commit.change.lost;
-        self.propose(revision, intake)
+        self.switch_to(Deployment::clone(&deployment).into(), &commit, true, intake)
     }
 
     /// Ends what a commit has mended. A node that was replaced after it had answered the last barrier must wait for the

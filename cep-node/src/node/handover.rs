@@ -43,8 +43,8 @@ impl Node {
 
     /// Whether a hand-over can begin on a link.
     pub(super) fn is_free(&self, link: usize) -> bool {
-        let Link { offered, expected, .. } = &self.links[link];
-        !self.is_frozen && offered.is_empty() && expected.is_none() && self.is_heard(link)
+        let Link { offered, expected, interpreter, .. } = &self.links[link];
+        !self.is_frozen && interpreter.is_none() && offered.is_empty() && expected.is_none() && self.is_heard(link)
     }
 
     pub(super) fn offer(&mut self, link: usize, parties: Vec<Party>) {
@@ -247,9 +247,10 @@ impl Node {
                 for_filters.extend(chunk.first().is_some().then_some((stream, chunk)));
                 continue;
             }
-            let is_for = |reader: &&ShardId| chunk.kind() != RowKind::Past || self.primed.contains(reader);
+            let is_for = |reader: &&ShardId| self.takes(**reader, stream, chunk.kind());
             for reader in network.graph.stream(stream).readers.iter().filter(is_for) {
-                arrived.get_mut(reader).map(|running| running.receive(network, *reader, stream, &chunk));
+                let input = (*reader, stream);
+                arrived.get_mut(reader).map(|it| it.receive(network, input, &chunk, self.owed.contains_key(&input)));
             }
         }
         let (twins, new): (Vec<_>, Vec<_>) =

@@ -84,12 +84,16 @@ impl<'r> Run<'r> {
     }
 
     fn repair(&mut self, late: Inbox) {
-        for waiting @ (_, chunk) in &late.waiting {
-            let inputs = inputs(self.program, self.rule, std::slice::from_ref(waiting));
-            self.shard.amend(&inputs, chunk.kind().is_withdrawal(), self.pace.retention);
+        // Corrections are made to what was sent, so first it must have the rows on which that has rested.
+        let (known, others): (Vec<_>, _) = late.waiting.iter().partition(|(tap, _)| tap.is_known);
+        for all in [known].into_iter().filter(|known| !known.is_empty()).chain([others]) {
+            for waiting @ (_, chunk) in all {
+                let inputs = inputs(self.program, self.rule, std::slice::from_ref(waiting));
+                self.shard.amend(&inputs, chunk.kind().is_withdrawal(), self.pace.retention);
+            }
+            let (made, cost) = self.shard.repair(self.conditions(self.shard.position.time));
+            self.made.extend(made);
+            self.cost += cost;
         }
-        let (made, cost) = self.shard.repair(self.conditions(self.shard.position.time));
-        self.made.extend(made);
-        self.cost += cost;
     }
 }

@@ -35,9 +35,12 @@ impl Node {
     /// Lets go of the shards that are to be `dropped`, and says how far the inputs of the others have come.
     pub fn prepare_mending(&mut self, network: &Network, is_dropped: impl Fn(&ShardId) -> bool) -> Had {
         self.shards.retain(|shard, _| !is_dropped(shard));
-        let had =
-            |stream| Some((network.graph.cuts.streams[stream as usize], self.routes.get(&stream)?.had()?.clone()));
-        self.shards.keys().map(|&shard| (shard, network.graph.inputs(shard).filter_map(had).collect())).collect()
+        let had = |shard: ShardId| {
+            let taken = network.graph.inputs(shard).filter(|&stream| !self.lacking.contains_key(&(shard, stream)));
+            let ids = &network.graph.cuts.streams;
+            taken.filter_map(|stream| Some((ids[stream as usize], self.routes.get(&stream)?.had()?.clone()))).collect()
+        };
+        self.shards.keys().map(|&shard| (shard, had(shard))).collect()
     }
 
     /// For a new node that has taken over the state of one which `had` so much.

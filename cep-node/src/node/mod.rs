@@ -6,8 +6,10 @@
 //! The node `weigh`s the forces at each heartbeat, with its `strain` and rules' `latency` goals, and shards cross one link at a time in a
 //! `handover`, with `detours` where there is no room. `holds` keep units where the user wants them, and `gaps` are
 //! times in which a silent source is not waited for. When the deployment changes, a new node takes over the state
-//! (`reconfigure`), in its `stored` form. So it does in `mending` the network, after a node was replaced.
+//! (`reconfigure`), in its `stored` form. So it does in `mending` the network, after a node was replaced. A change may
+//! go on in the `absence` of a site.
 
+mod absence;
 mod awaiting;
 mod budget;
 mod detours;
@@ -140,6 +142,11 @@ pub struct Node {
     shelf: Option<Arc<dyn Shelf>>,
     /// The shards that take the rows of the past.
     primed: BTreeSet<ShardId>,
+    /// By shard and stream, the inputs that are left out while a site is absent, and those whose past is taken now.
+    pub lacking: absence::Lacks,
+    owed: absence::Lacks,
+    /// When it last knew of a link that was severed.
+    severed_at: Option<Nanos>,
     /// The wall clock, and for how long the node has run.
     now: Nanos,
     uptime: Nanos,
@@ -188,6 +195,11 @@ struct Link {
     offered: Vec<Party>,
     /// What it has accepted.
     expected: Option<Expected>,
+    /// Present if the peer runs an earlier deployment. The timetables are then in its terms.
+    interpreter: Option<absence::Interpreter>,
+    /// The last [`Message::Severed`] to the peer, and from it.
+    told_severed: bool,
+    peer_severed: bool,
 }
 
 impl Link {
@@ -237,6 +249,9 @@ impl Node {
             max_history: usize::MAX,
             shelf,
             primed: BTreeSet::new(),
+            lacking: BTreeMap::new(),
+            owed: BTreeMap::new(),
+            severed_at: None,
             now: 0,
             uptime: 0,
             repairs_at: 0,
@@ -274,6 +289,7 @@ impl Node {
         self.ask_for_watermarks(network);
         self.tell_watermarks(network, true);
         if !self.is_frozen {
+            self.tell_severed();
             self.ping(network);
             self.seek_goals(network);
             self.turn_back(network);
@@ -286,6 +302,7 @@ impl Node {
     /// Takes the next message on a link.
     pub fn receive(&mut self, network: &Network, link: usize, message: Message) {
         self.links[link].heard = self.beats;
+        let Some(message) = self.links[link].understand(message) else { return };
         match message {
             Message::Items(bytes) => match wire::decode(&network.graph, &self.usage, &bytes) {
                 Some(chunks) => {
@@ -313,6 +330,7 @@ impl Node {
             Message::Ping(sent) => self.links[link].send(Message::Pong(sent)),
             Message::Pong(sent) => self.measure_delay(network, sent),
             Message::Delay(delay) => self.learn_delay(delay, Some(link)),
+            Message::Severed(is_severed) => self.links[link].peer_severed = is_severed,
             // The rest is for the machine.
             _ => {}
         }
@@ -338,7 +356,7 @@ impl Node {
     pub fn poll_messages(&mut self) -> impl Iterator<Item = (usize, Vec<Message>)> {
         let take = |link: &mut Link| {
             link.is_pressing &= !link.is_due;
-            (std::mem::take(&mut link.is_due) && !link.outbox.is_empty()).then(|| std::mem::take(&mut link.outbox))
+            (std::mem::take(&mut link.is_due) && !link.outbox.is_empty()).then(|| link.take_outbox())
         };
         self.links.iter_mut().enumerate().filter_map(move |(number, link)| Some((number, take(link)?)))
     }

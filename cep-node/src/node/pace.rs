@@ -57,7 +57,12 @@ impl Node {
     }
 
     pub(super) fn input_watermark(&self, network: &Network, shard: ShardId) -> Watermark {
-        let of_stream = |stream| self.routes.get(&stream).map_or(Watermark::START, |route| route.watermark);
+        let of_stream = |stream| match self.lacking.get(&(shard, stream)) {
+            Some(lack) if !lack.is_awaited => Watermark::BEGUN,
+            lack => {
+                self.routes.get(&stream).filter(|_| lack.is_none()).map_or(Watermark::START, |route| route.watermark)
+            }
+        };
         // A rule that has lost its sources keeps its state, and goes by the time of the others.
         let unfed = || match network.graph.unit_of(shard).has_state() && !self.is_over() {
             true => Watermark::at(self.ending.reached),
@@ -86,6 +91,10 @@ impl Node {
         let (is_sink, mut is_any_missing) = (matches!(graph.unit_of(shard).work, Work::Sink(_)), false);
         let patience = patience(network);
         let awaited = |stream| {
+            if let Some(lack) = self.lacking.get(&(shard, stream)) {
+                is_any_missing = true;
+                return lack.is_awaited.then_some(Watermark::START);
+            }
             let (timing, Route { watermark, advanced_at, .. }) =
                 (graph.stream(stream).timing, self.routes.get(&stream)?);
             // One that is back, but has much to catch up on, must not hold up the others a second time.
@@ -104,7 +113,7 @@ impl Node {
     /// What a shard keeps, given the least watermark of its inputs.
     pub(super) fn retention(&self, network: &Network, shard: ShardId, watermark: Nanos) -> Retention {
         let reach = if self.is_in_format_1 { 0 } else { network.graph.shard(shard).timing.reach };
-        let floor = self.repair_floor(watermark.saturating_sub(reach));
+        let floor = if self.keeps_history() { Nanos::MIN } else { self.repair_floor(watermark.saturating_sub(reach)) };
         Retention {
             reach,
             floor,

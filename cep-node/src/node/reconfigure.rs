@@ -13,13 +13,14 @@ use cep_core::place::{Place, RowKind, Watermark};
 use cep_core::snapshot::{decode_all, encode_all};
 use cep_lang::Nanos;
 
+use super::absence::by_input;
 use super::keyed::inputs;
 use super::routes::Route;
 use super::shard::{Running, State, Task, stage};
 use super::stored::waiting;
 use super::{News, Node};
 use crate::format::checkpoint::States;
-use crate::format::frame::{Commit, Gap, Loss, Mending, Priming, Progress, Resolutions};
+use crate::format::frame::{Commit, Crossing, Gap, Loss, Mending, Priming, Progress, Resolutions};
 use crate::graph::{Origin, ShardId, Succession, Tap, Work};
 use crate::stream::stored::restore;
 use crate::stream::{Body, Chunk, Item, Rows};
@@ -59,6 +60,12 @@ impl Node {
         let node_of = |shard: ShardId| commit.placement[shard as usize] as NodeId;
         let primings: BTreeMap<_, _> = commit.primings.iter().map(|priming| (priming.shard, priming)).collect();
         node.primed = primings.keys().copied().collect();
+        (node.lacking, node.owed) = (by_input(&commit.lacking), by_input(&commit.owed));
+        let (mut senders, mut takers) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
+        for (&top, Crossing { sends, takes }) in &commit.absent {
+            senders.extend(sends.iter().map(|&stream| (stream, top as NodeId)));
+            takes.iter().for_each(|&stream| takers.entry(stream).or_default().push(top as NodeId));
+        }
         for shard in (0..graph.shards.len() as ShardId).filter(|&shard| node_of(shard) == id) {
             let retention = node.retention(network, shard, Nanos::MIN);
             let state = match primings.get(&shard).and_then(|priming| Some((priming, stage(graph, shard)?))) {
@@ -67,7 +74,8 @@ impl Node {
                 }
                 None => State::new(graph, shard, retention),
             };
-            node.shards.insert(shard, Running::new(state, graph.shard(shard).outputs.clone()));
+            let outputs = graph.shard(shard).outputs.iter().copied().filter(|stream| !senders.contains_key(stream));
+            node.shards.insert(shard, Running::new(state, outputs.collect()));
         }
         for &Progress { shard, time, .. } in &commit.new_pulls {
             let retention = node.retention(network, shard, Nanos::MIN);
@@ -76,6 +84,7 @@ impl Node {
         }
         for (stream, number) in graph.streams.iter().zip(0..) {
             let maker = match stream.origin {
+                _ if let Some(&top) = senders.get(&number) => top,
                 Origin::Source(source) => network.sources[source].node,
                 Origin::Shard(shard) => node_of(shard),
             };
@@ -83,7 +92,9 @@ impl Node {
             route.reach(
                 commit.rested.get(number as usize).copied().filter(|time| *time > Nanos::MIN).map(Place::last_before),
             );
-            for &reader in &stream.readers {
+            let links = takers.get(&number).into_iter().flatten().filter_map(|&top| network.tree.link_towards(id, top));
+            links.for_each(|link| route.send_to(link));
+            for &reader in stream.readers.iter().filter(|&&it| !commit.absent.contains_key(&(node_of(it) as u32))) {
                 match network.tree.link_towards(id, node_of(reader)) {
                     Some(link) => route.send_to(link),
                     None => route.readers.push(reader),
@@ -98,14 +109,12 @@ impl Node {
 
     /// Whether some primed shard takes the events of a source.
     pub fn wants_past(&self, network: &Network, source: usize) -> bool {
-        let mut readers =
-            network.graph.source_streams[source].iter().flat_map(|(_, it)| &network.graph.stream(*it).readers);
-        readers.any(|reader| self.primed.contains(reader))
+        network.graph.source_streams[source].iter().any(|&(_, stream)| self.is_past_wanted(network, stream))
     }
 
     /// Has each rule that goes on tell its matches again, if a primed one takes them.
     pub fn recall(&mut self, network: &Network, mending: Option<&Mending>) {
-        let is_wanted = |stream: &_| network.graph.stream(*stream).readers.iter().any(|it| self.primed.contains(it));
+        let is_wanted = |stream: &_| self.is_past_wanted(network, *stream);
         let asked = self.shards.iter().filter(|(shard, it)| match mending {
             Some(mending) => mending.recalling.binary_search(shard).is_ok(),
             None => !self.primed.contains(shard) && it.outputs.iter().any(is_wanted),
@@ -143,6 +152,7 @@ impl Node {
                 same.into_iter().for_each(|same| same.reach(route.had().map(|place| succession.place(place))));
             }
         }
+        self.pass_on_links(succession, next);
         let gap = |gap: &Gap| Some(Gap { source: succession.source(gap.source as usize)? as u32, ..*gap });
         next.gaps.extend(self.gaps.iter().filter_map(gap));
         next.losses.extend(self.losses.iter().filter_map(|(&rule, &until)| Some((succession.rules[rule]?, until))));
@@ -151,6 +161,14 @@ impl Node {
             adopted.for_each(|(shard, state)| _ = self.shards.entry(shard).or_insert(Running::new(state, Vec::new())));
         }
         let primings: BTreeMap<_, _> = commit.primings.iter().map(|priming| (priming.shard, priming)).collect();
+        let mut had = Vec::new();
+        for (&was, running) in self.shards.iter().filter(|(shard, _)| old.graph.unit_of(**shard).has_state()) {
+            for &heir in succession.shards[was as usize].iter().filter(|it| primings.contains_key(it)) {
+                let lacks = next.lacking.range((heir, 0)..=(heir, u32::MAX)).map(|(_, lack)| lack);
+                let lacks = lacks.filter(|lack| !lack.is_awaited);
+                had.extend(lacks.filter_map(|it| Some((*it, self.had_before(succession, (was, &running.state), it)?))));
+            }
+        }
         self.shards.retain(|&shard, running| {
             let successors = succession.shards[shard as usize].iter().filter(|it| next.shards.contains_key(it));
             let is_rule = matches!(old.graph.unit_of(shard).work, Work::Rule { .. });
@@ -167,6 +185,10 @@ impl Node {
         // The pieces of its histories must stay on the shelf until their new owners have them.
         next.take_states(succession, &self.save_states(old, false));
         drop(self);
+        for (lack, place) in had {
+            let id = succession.new.graph.cuts.streams[lack.stream as usize];
+            next.shards.entry(lack.shard).and_modify(|running| _ = running.state.had.insert(id, place));
+        }
         for ((sink, _), items) in inherited {
             let Some(Running { state, .. }) = next.shards.get_mut(&sink) else { continue };
             let chunks =
@@ -227,7 +249,7 @@ impl Node {
         if let (Some(running), Some(stage), Some(old)) =
             (self.shards.get_mut(&shard), stage(graph, shard), state.keyed())
         {
-            let from = (priming.from, state.inbox.rows() > 0, priming.parts_inherit);
+            let from = (priming.from, state.inbox.earliest, priming.parts_inherit);
             let mut next = old.successor(stage, from, &owns, &|place| succession.place(place), retention);
             next.inherit_waiting(state.inbox.waiting.iter().flat_map(|(_, chunk)| {
                 chunk.rows().iter().map(|&row| (chunk.kind(), succession.place(chunk.place(row))))
@@ -322,11 +344,6 @@ fn renumber(succession: &Succession, rows: &mut Rows) {
     }
 }
 
-fn renumbered(succession: &Succession, Item { place, id, mut body }: Item) -> Item {
-    if let (&Body::Match { rule, start, ref fields }, without) = body.unwrapped() {
-        let (rule, fields) = (succession.namesakes[rule as usize].map_or(rule, |rule| rule as u32), fields.clone());
-        body = Body::Match { rule, start, fields }
-            .without(without.iter().filter_map(|&source| succession.source(source)).collect());
-    }
-    Item { place: succession.place(&place), id, body }
+fn renumbered(succession: &Succession, item: Item) -> Item {
+    Item { place: succession.place(&item.place), ..item.renumbered(&succession.namesakes, |it| succession.source(it)) }
 }

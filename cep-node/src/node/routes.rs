@@ -130,8 +130,7 @@ impl Node {
     pub(super) fn pass_on(&mut self, network: &Network, from: Option<usize>, streams: &[StreamId], chunk: &Chunk) {
         let (graph, mut onward, mut filtered) = (&network.graph, SmallVec::<[(usize, Streams); 2]>::new(), None);
         for &stream in streams {
-            let is_for = |reader: &ShardId| chunk.kind() != RowKind::Past || self.primed.contains(reader);
-            if chunk.kind() == RowKind::Past && !graph.stream(stream).readers.iter().any(is_for) {
+            if chunk.kind() == RowKind::Past && !self.is_past_wanted(network, stream) {
                 continue;
             }
             // Rows may still be under way when a stream is given up.
@@ -150,19 +149,8 @@ impl Node {
                     from.is_none() && graph.maker(stream).is_none_or(|maker| graph.shard(maker).outputs[0] == stream);
                 self.news.extend(is_first.then(|| News::Produced { stream, chunk: chunk.clone(), bytes }));
             }
-            if graph.stream(stream).filters.is_empty() {
-                for reader in route.readers.iter().copied().filter(is_for) {
-                    if self
-                        .shards
-                        .get_mut(&reader)
-                        .is_some_and(|running| running.receive(network, reader, stream, chunk))
-                    {
-                        self.ready.insert(reader);
-                    }
-                }
-            } else if !route.readers.is_empty() {
-                filtered = Some(stream);
-            }
+            let readers = if graph.stream(stream).filters.is_empty() { route.readers.clone() } else { SmallVec::new() };
+            filtered = if readers.len() < route.readers.len() { Some(stream) } else { filtered };
             for &link in &route.kept_for {
                 self.links[link]
                     .expected
@@ -175,12 +163,24 @@ impl Node {
                     None => onward.push((link, Streams::from_elem(stream, 1))),
                 }
             }
+            for reader in readers {
+                let is_owed = self.owed.contains_key(&(reader, stream));
+                let running = self.takes(reader, stream, chunk.kind()).then(|| self.shards.get_mut(&reader)).flatten();
+                self.ready.extend(
+                    running.is_some_and(|it| it.receive(network, (reader, stream), chunk, is_owed)).then_some(reader),
+                );
+            }
         }
         for (link, streams) in onward {
             self.links[link].send_rows(network, &streams, chunk);
             self.news.push(News::Sent { link, streams, chunk: chunk.clone() });
         }
         filtered.inspect(|&stream| self.filter(network, stream, chunk, |_| true));
+    }
+
+    /// Whether any shard takes the past of a stream.
+    pub(super) fn is_past_wanted(&self, network: &Network, stream: StreamId) -> bool {
+        network.graph.stream(stream).readers.iter().any(|&reader| self.takes(reader, stream, RowKind::Past))
     }
 
     /// Runs all the filters here that read a stream and are `chosen`, through their shared index.

@@ -14,7 +14,7 @@ use super::pace::Pace;
 use super::sink::SinkState;
 use crate::Network;
 use crate::format::frame::Errand;
-use crate::graph::{Graph, Shard, ShardId, StreamId, Work};
+use crate::graph::{Graph, Shard, ShardId, StreamId, Tap, Work};
 use crate::stream::Chunk;
 
 /// What stays with the node.
@@ -50,7 +50,8 @@ pub struct State {
     pub idle_until: Nanos,
     /// The times of the rows for which neighbours are asked to hurry. See `awaiting`.
     pub urgent: Option<[Nanos; 2]>,
-    /// By the id of an input, the place up to which it had that when a node was replaced. Those rows may come again.
+    /// By the id of an input, the place up to which it had that when a node was replaced, or its rule was edited without
+    /// the site that makes it. Those rows may come again.
     pub had: BTreeMap<u64, Place>,
 }
 
@@ -67,18 +68,28 @@ impl Running {
         Running { state, outputs, is_leaving: false, errand: None, rests_until: 0, refusals: 0, repairs_at: 0 }
     }
 
-    /// Says whether the rows can be taken at once.
-    pub fn receive(&mut self, network: &Network, shard: ShardId, stream: StreamId, chunk: &Chunk) -> bool {
+    /// Says whether the rows can be taken at once. If they are owed, it has been primed without those that it has had.
+    pub fn receive(
+        &mut self,
+        network: &Network,
+        (shard, stream): (ShardId, StreamId),
+        chunk: &Chunk,
+        is_owed: bool,
+    ) -> bool {
         let (inputs, mut chunk) = (&network.graph.shard(shard).inputs, chunk.clone());
+        let tap = inputs[inputs.partition_point(|tap| tap.stream < stream)];
         if let Some(had) = self.state.had.get(&network.graph.cuts.streams[stream as usize])
             && matches!(chunk.kind(), RowKind::InOrder | RowKind::Past)
+            && let Some(known) = chunk.split_off(|place| place <= had)
+            && is_owed
+            && !network.graph.is_stateless(shard)
         {
-            chunk.split_off(|place| place <= had);
+            self.state.inbox.push(Tap { is_known: true, ..tap }, known);
         }
         if chunk.rows().is_empty() {
             return false;
         }
-        self.state.inbox.push(inputs[inputs.partition_point(|tap| tap.stream < stream)], chunk);
+        self.state.inbox.push(tap, chunk);
         self.state.note_urgency(network, shard);
         inputs.len() == 1
     }

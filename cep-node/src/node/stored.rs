@@ -8,6 +8,7 @@ use cep_core::snapshot;
 use cep_lang::plan::StepSet;
 use cep_lang::{Nanos, Value};
 
+use super::absence::by_input;
 use super::handover::Expected;
 use super::routes::Route;
 use super::shard::{Running, State, Task};
@@ -58,6 +59,7 @@ impl StateWriter {
             seen: tap.seen.bits(),
             fits: tap.fits.bits(),
             gate: tap.gate as u32,
+            is_known: tap.is_known,
         };
         let inbox = state.inbox.waiting.iter().map(waiting).collect();
         let (beginning, has_carried_over) =
@@ -87,11 +89,12 @@ pub(super) fn waiting<'w>(
     stored: &'w stored::State,
     chunks: &'w [Option<Chunk>],
 ) -> impl Iterator<Item = (Tap, Chunk)> + 'w {
-    stored.inbox.iter().filter_map(|&stored::Waiting { chunk, seen, fits, gate }| {
+    stored.inbox.iter().filter_map(|&stored::Waiting { chunk, seen, fits, gate, is_known }| {
         let tap = Tap {
             seen: StepSet::from_bits(seen),
             fits: StepSet::from_bits(fits),
             gate: gate as usize,
+            is_known,
             ..Tap::default()
         };
         Some((tap, chunks.get(chunk as usize)?.clone()?))
@@ -217,6 +220,9 @@ impl Node {
             uptime: self.uptime,
             repairs_at: self.repairs_at,
             primed: self.primed.iter().copied().collect(),
+            lacking: self.lacking.values().copied().collect(),
+            owed: self.owed.values().copied().collect(),
+            severed_at: self.severed_at,
             strain: self.strain.clone(),
             delays: self.delays.clone(),
             max_history: Some(self.max_history as u64),
@@ -241,6 +247,8 @@ impl Node {
             ..Node::empty(network, id, shelf)
         };
         node.primed = stored.primed.iter().copied().collect();
+        (node.lacking, node.owed, node.severed_at) =
+            (by_input(&stored.lacking), by_input(&stored.owed), stored.severed_at);
         node.max_history = stored.max_history.and_then(|most| most.try_into().ok()).unwrap_or(usize::MAX);
         node.holds = stored.holds.iter().map(|hold| (hold.unit as usize, (hold.node as usize, hold.until))).collect();
         node.losses = stored.losses.iter().map(|loss| (loss.rule as usize, loss.until)).collect();
@@ -311,6 +319,8 @@ impl Link {
                 .collect(),
             is_due: self.is_due,
             is_pressing: self.is_pressing,
+            told_severed: self.told_severed,
+            peer_severed: self.peer_severed,
             said: self.said,
             is_abandoned: self.is_abandoned,
             heard: self.heard,
@@ -350,6 +360,9 @@ impl Link {
             outbox: stored.outbox.into_iter().filter_map(|it| it.message).collect(),
             is_due: stored.is_due,
             is_pressing: stored.is_pressing,
+            interpreter: None,
+            told_severed: stored.told_severed,
+            peer_severed: stored.peer_severed,
             said: stored.said,
             is_abandoned: stored.is_abandoned,
             heard: stored.heard,

@@ -188,7 +188,8 @@ impl Node {
             (vec![Vec::new(); self.links.len()], Vec::from_iter(self.links.iter().map(|it| it.peer_awaits)));
         for (&stream, route) in self.routes.iter().filter(|(_, route)| route.watermark.time > Nanos::MIN) {
             for &link in &route.to {
-                tables[link].push((stream, in_grains(route.watermark.time, grain)));
+                let stream = self.links[link].interpreter.as_ref().map_or(Some(stream), |it| it.outward.stream(stream));
+                tables[link].extend(stream.map(|stream| (stream, in_grains(route.watermark.time, grain))));
                 awaited[link].take_if(|time| route.is_about_to_pass(network, *time, self.uptime));
             }
         }
@@ -209,11 +210,17 @@ impl Node {
     }
 
     pub(super) fn learn_watermarks(&mut self, network: &Network, link: usize, watermarks: &Watermarks) {
-        let (learnt, grain) = (&mut self.links[link].learnt, grain(network));
-        learnt.apply(watermarks);
+        self.links[link].learnt.apply(watermarks);
+        self.apply_watermarks(network, link);
+    }
+
+    pub(super) fn apply_watermarks(&mut self, network: &Network, link: usize) {
+        let (Link { learnt, interpreter, .. }, grain) = (&self.links[link], grain(network));
         self.ending.reached = self.ending.reached.max(learnt.reached.saturating_mul(grain));
         for (stream, watermark) in &learnt.streams {
-            if let Some(route) = self.routes.get_mut(stream).filter(|route| route.from == Some(link)) {
+            let stream = interpreter.as_ref().map_or(Some(*stream), |it| it.inward.stream(*stream));
+            if let Some(route) = stream.and_then(|it| self.routes.get_mut(&it)).filter(|route| route.from == Some(link))
+            {
                 route.advance(Watermark::at(watermark.saturating_mul(grain)), self.uptime);
             }
         }

@@ -19,6 +19,8 @@ pub struct Faults {
     pub reloads: bool,
     /// A node without sources loses its disk, or gets an old copy of it, and is replaced. It needs [`Sender`](super::Sender)s.
     pub replacements: bool,
+    /// Changes go on without sites that are cut off, down or only slow.
+    pub absences: bool,
 }
 
 /// The chance of each fault: for each input or message, or for each heartbeat of each node.
@@ -36,6 +38,8 @@ pub struct Chances {
     /// For all nodes together, like the next.
     pub reload: f64,
     pub replacement: f64,
+    /// For each child that a roll call waits for.
+    pub excuse: f64,
 }
 
 impl Chances {
@@ -53,6 +57,7 @@ impl Chances {
             relocation: up_to(faults.moves, 0.6),
             reload: up_to(faults.reloads, 0.08),
             replacement: up_to(faults.replacements, 0.1),
+            excuse: up_to(faults.absences, 0.9),
         }
     }
 }

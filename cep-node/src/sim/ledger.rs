@@ -11,7 +11,9 @@ use cep_lang::Nanos;
 
 use super::baselines::{Spread, Volumes};
 use super::scenario::Error;
+use crate::format::frame::Lack;
 use crate::graph::{Network, ShardId, StreamId, Unit, UnitId, Work};
+use crate::machine::Processor;
 use crate::node::{Move, News};
 use crate::stream::{Chunk, wire};
 use crate::tree::NodeId;
@@ -55,6 +57,14 @@ pub struct Outcome {
     pub overfull: BTreeSet<NodeId>,
     /// How often the deployment changed.
     pub reloads: u64,
+    /// The generations that began while some site was absent.
+    pub with_absences: BTreeSet<u64>,
+    /// The units that were primed meanwhile and read from such a site, each with whether it waited for that.
+    pub lacking: BTreeSet<(String, bool)>,
+    /// In words, why changes waited for a site, and all that any has lost.
+    pub obstacles: BTreeSet<String>,
+    /// See the last.
+    pub lost: BTreeSet<String>,
     /// How many nodes left for good.
     pub departures: u64,
     /// The nodes that lost their disks and were replaced, in turn.
@@ -240,6 +250,17 @@ impl<'l> Ledger<'l> {
             }
         }
         Ok(sent)
+    }
+
+    pub fn note_change(&mut self, processor: &Processor) {
+        let (change, outcome) = (&processor.state().change, &mut self.outcome);
+        outcome.with_absences.extend((!change.absent.is_empty()).then_some(change.generation));
+        outcome.lost.extend(change.lost.iter().cloned());
+        outcome.obstacles.extend(processor.state().agreement.barrier.needed.values().cloned());
+        for (node, network) in processor.node().into_iter().filter(|(node, _)| !node.lacking.is_empty()) {
+            let lack = |it: &Lack| (network.graph.unit_of(it.shard).name.clone(), it.is_awaited);
+            outcome.lacking.extend(node.lacking.values().map(lack));
+        }
     }
 
     /// A node has lost its disk, so its sinks count from an earlier ordinal, and may get matches again.

@@ -349,7 +349,9 @@ impl<'w> World<'w> {
         }
         // If it does, that is after the batch is on disk, and before anything has come of it.
         let crashes = self.crashes_at(&entries);
-        let (links, told) = self.hosts[node].apply(&LogBatch::new(self.now, entries))?;
+        let own = self.hosts[node].machine.as_ref().and_then(|machine| machine.processor.node());
+        let keeps_history = own.is_some_and(|(own, _)| own.keeps_history());
+        let (links, told) = self.hosts[node].apply(&LogBatch { keeps_history, ..LogBatch::new(self.now, entries) })?;
         for (network, news) in told {
             let sent = self.ledger.note(
                 self.now,
@@ -359,6 +361,7 @@ impl<'w> World<'w> {
             )?;
             sent.into_iter().for_each(|(link, bytes)| self.wires[node][link].rows_due += bytes);
         }
+        self.hosts[node].machine.iter().for_each(|machine| self.ledger.note_change(&machine.processor));
         if crashes {
             self.crash(node, 1);
         }
@@ -405,6 +408,10 @@ impl<'w> World<'w> {
 
     fn is_mending(&self) -> bool {
         let is_back = |host: &Host| host.machine.as_ref().is_some_and(|it| it.processor.state().replaced.is_none());
+        let is_settled = |host: &Host| {
+            let state = host.machine.as_ref().map(|it| it.processor.state());
+            state.is_some_and(|it| it.absences.is_empty() && it.agreement.excused.is_empty())
+        };
         let mut peers =
             self.hosts.iter().flat_map(|host| &host.machine).flat_map(|it| it.processor.state().peers.values());
         self.ledger
@@ -412,6 +419,7 @@ impl<'w> World<'w> {
             .replacements
             .last()
             .is_some_and(|&node| !is_back(&self.hosts[node]) || peers.any(|it| it.is_mending))
+            || self.chances.excuse > 0.0 && !self.hosts.iter().all(is_settled)
     }
 
     /// One at a time, since the root may have been the only one to know the deployment.
@@ -465,6 +473,12 @@ impl<'w> World<'w> {
             self.hosts[node].back_up();
         } else if self.happens(self.chances.replacement / tree.sites.len() as f64) {
             self.lose_disk(node);
+        }
+        let excusable = self.hosts[node].machine.as_ref().filter(|_| self.chances.excuse > 0.0);
+        for child in excusable.map(|it| it.processor.gauges().excusable).unwrap_or_default() {
+            if self.happens(self.chances.excuse) {
+                self.apply(node, vec![Entry::Excuse(child)])?;
+            }
         }
         if self.happens(self.chances.reload / tree.sites.len() as f64) {
             let revision = Deployments::revision(self.rng.usize(self.deployments.clone()), self.foreseen);

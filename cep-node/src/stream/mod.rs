@@ -56,6 +56,19 @@ impl From<Output> for Item {
     }
 }
 
+impl Item {
+    /// The same under a deployment whose rules and sources have these numbers.
+    pub fn renumbered(self, rules: &[Option<usize>], source: impl Fn(usize) -> Option<usize>) -> Item {
+        let Item { place, id, mut body } = self;
+        if let (&Body::Match { rule, start, ref fields }, without) = body.unwrapped() {
+            let rule = rules.get(rule as usize).copied().flatten().map_or(rule, |rule| rule as u32);
+            let without = without.iter().copied().filter_map(source).collect();
+            body = Body::Match { rule, start, fields: fields.clone() }.without(without);
+        }
+        Item { place: place.renumbered(rules), id, body }
+    }
+}
+
 impl Body {
     /// What it is, and the sources that it was found without.
     pub fn unwrapped(&self) -> (&Body, &[usize]) {

@@ -39,6 +39,8 @@ pub enum Senders {
     Forgetful,
     /// Their records come in time, and sources keep them all. Nodes lose their disks.
     Punctual,
+    /// Their records come in time, or late if no rule is edited. Changes go on without some sites.
+    Absent { is_late: bool },
 }
 
 /// Puts a source's lines into the order of their arrival, and gives what its host would log until `end`.
@@ -56,7 +58,7 @@ fn sender(
         let time = serde_json::from_str::<serde_json::Value>(&line).unwrap()["ts"].as_i64().unwrap();
         let sent = time + if rng.u32(..one_in) == 0 { rng.i64(0..longest) } else { 0 };
         (
-            if !matches!(senders, Senders::Late | Senders::Watched) {
+            if !matches!(senders, Senders::Late | Senders::Watched | Senders::Absent { is_late: true }) {
                 time
             } else if away.contains(&sent) {
                 away.end
@@ -181,18 +183,24 @@ pub fn trial_of(mut case: Case, seed: u64, kind: Senders) -> Result<Option<(Arc<
         demands.iter_mut().zip(&network.graph.cuts.rules).for_each(|(demands, cut)| demands.cut = Some(cut.clone()));
     }
     let mut variant = |_| {
-        let case = if rng.bool() { edited(rng, case.clone()) } else { case.clone() };
+        let case = match (rng.bool(), kind) {
+            (_, Senders::Absent { is_late: false }) => (0..3).fold(case.clone(), |case, _| edited(rng, case)),
+            (false, _) | (_, Senders::Absent { .. }) => case.clone(),
+            (true, _) => edited(rng, case.clone()),
+        };
         variant(rng, case, &network, &demands).map(live)
     };
     let variants = (0..2).filter_map(&mut variant).collect();
     let [crashes, messages, partitions, churn, reloads] = [(); 5].map(|()| rng.u32(..3) > 0);
+    let absences = matches!(kind, Senders::Absent { .. }) || kind == Senders::Punctual && seed % 4 >= 2;
     let faults = Faults {
         crashes,
         messages,
-        partitions,
+        partitions: partitions || absences,
+        absences,
         churn,
         moves: rng.u32(..8) > 0,
-        reloads,
+        reloads: reloads || absences,
         replacements: kind == Senders::Punctual,
     };
     let subscribers =
@@ -293,6 +301,28 @@ fn a_node_that_loses_its_disk_is_replaced_and_no_match_is_lost() {
                 ("roots", count(&|node| node == network.tree.root)),
                 ("relays", count(&|node| network.tree.neighbours(node).len() > 1)),
                 ("nodes with sinks", count(&|node| network.sinks.iter().any(|sink| sink.node == node))),
+            ]
+        },
+    );
+}
+
+#[test]
+fn a_change_goes_on_without_absent_sites_and_no_match_is_lost() {
+    for_each_seed(
+        |seed| {
+            let case = if seed % 2 == 0 { Case::new(seed) } else { crate::parts::case(seed) };
+            trial_of(case, seed, Senders::Absent { is_late: seed % 5 == 0 })
+        },
+        |(_, Outcome { reloads, with_absences, lacking, obstacles, lost, .. })| {
+            assert!(lost.is_empty(), "{lost:?}");
+            let edited = |waits: bool| lacking.iter().filter(|it| !it.0.contains("Copy") && it.1 == waits).count();
+            vec![
+                ("changes", *reloads as usize),
+                ("those without a site", with_absences.len()),
+                ("reasons to wait for one", obstacles.len()),
+                ("new units that read from one", lacking.len() - edited(true) - edited(false)),
+                ("edited units that go on without one", edited(false)),
+                ("edited units that wait for one", edited(true)),
             ]
         },
     );

@@ -190,7 +190,7 @@ pub fn trial_of(mut case: Case, seed: u64) -> Result<Option<(Arc<Network>, Outco
     let [crashes, messages, partitions, churn, reloads] = [(); 5].map(|()| rng.u32(..3) > 0);
     let scenario = Scenario {
         start: rng.bool().then(|| network.graph.shards.iter().map(|_| rng.usize(..nodes)).collect()),
-        faults: Faults { crashes, messages, partitions, churn, moves: rng.u32(..8) > 0, reloads, replacements: false },
+        faults: Faults { crashes, messages, partitions, churn, moves: rng.u32(..8) > 0, reloads, ..Faults::default() },
         variants,
         seed,
         ..Scenario::new(sources.iter().enumerate().map(log).collect(), span)

@@ -157,7 +157,14 @@ impl History {
                 let named: HashSet<_> = memory.keys.iter().map(|it| &it.key[..]).collect();
                 let is_replayed = |key: &[u8]| keys.as_ref().is_none_or(|keys| keys.contains(key));
                 let owns = |key: &[u8]| (memory.is_of_all_keys || named.contains(key)) && is_replayed(key);
-                [&mut was, &mut is].into_iter().for_each(|stage| _ = stage.remember(memory, &owns));
+                let [_, differing] = [&mut was, &mut is].map(|stage| stage.remember(memory, &owns));
+                // Where the late inputs have brought it to the same by itself, later ones may change that.
+                let differing: HashSet<_> = differing.iter().map(|it| &it.key).collect();
+                let keys = memory.keys.iter().filter(|it| !owns(&it.key) || differing.contains(&it.key));
+                let left = snapshot::Memory { keys: keys.cloned().collect(), ..*memory };
+                if left.keys.len() < memory.keys.len() && !memory.is_of_all_keys {
+                    entry::put((entry::MEMORY, &[], &left.encode_to_vec()), &mut self.epochs[at].log.tail);
+                }
             }
             let (all, end) = (in_order(&inputs, late), self.end_of(at, limits.watermark));
             for slice in slices(&all).chain([&[][..]]) {

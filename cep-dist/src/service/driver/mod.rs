@@ -214,12 +214,17 @@ impl Driver {
         let ((mut entries, caught_up), beats) = (self.wariness(), self.is_beat_due());
         entries.extend(taken.iter().map(|pending| pending.entry.clone()).chain(self.health_records()).chain(caught_up));
         entries.extend(self.ticks(vouched, beats));
-        entries.extend(self.shortened_latenesses());
+        entries.extend(self.shortened_latenesses().into_iter().chain(self.excuses()));
         let is_weighed = beats && !self.gauges.peers.is_empty();
         entries.extend(is_weighed.then(|| self.handle.worker.take_cpu_time()).flatten().map(Entry::CpuTime));
         entries.extend(self.heartbeats(beats, !entries.is_empty()));
         let (waiting_bytes, disk_bytes) = (self.waiting_bytes() as u64, self.disk_bytes(beats));
-        let batch = LogBatch { waiting_bytes, disk_bytes, ..LogBatch::new(cep_io::now(), entries) };
+        let batch = LogBatch {
+            waiting_bytes,
+            disk_bytes,
+            keeps_history: self.gauges.keeps_history,
+            ..LogBatch::new(cep_io::now(), entries)
+        };
         let is_stale = self.stored_at.elapsed() > CURSORS;
         let is_due = !batch.entries.is_empty()
             || self.failure.is_some()

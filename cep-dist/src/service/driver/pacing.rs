@@ -25,6 +25,8 @@ const STEP: Nanos = SECOND / 10;
 const STALL: Nanos = 2 * SECOND;
 /// The longest that a source stays wary once it is back.
 const WARINESS: Duration = Duration::from_secs(120);
+/// A change goes on without a child that has been silent for so long, and for three heartbeats.
+const ABSENCE: Nanos = 5 * SECOND;
 const COMPLAINTS: Duration = Duration::from_secs(60);
 
 pub const PAST_PATIENCE: &str = "it has been silent past its `patience`, and rules go on without it";
@@ -299,6 +301,18 @@ impl Driver {
             }
         }
         by_peer.into_iter().map(|(peer, sources)| Entry::GoOn(GoOn { peer, sources })).collect()
+    }
+
+    /// For the children that a change waits for, and that have been silent for too long.
+    pub(super) fn excuses(&self) -> impl Iterator<Item = Entry> {
+        let heartbeat = self.setup.as_ref().map_or(SECOND, |setup| setup.network.terms.heartbeat);
+        let is_silent = move |child: &&String| {
+            self.parts
+                .links
+                .get(*child)
+                .is_some_and(|link| link.heard.borrow().elapsed() > span(ABSENCE.max(3 * heartbeat)))
+        };
+        self.gauges.excusable.iter().filter(is_silent).cloned().map(Entry::Excuse)
     }
 
     pub(super) fn is_beat_due(&self) -> bool {

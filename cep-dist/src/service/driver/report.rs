@@ -56,12 +56,16 @@ impl Worker {
             send_rate: self.figures.rate(&Counter::Sent(name.clone()), peer.bytes_sent),
             ..LinkStatus::default()
         };
+        let obstacles =
+            state.agreement.barrier.needed.iter().filter(|(node, _)| state.agreement.awaited.contains(node));
         let mut status = NodeStatus {
             name: state.name.clone(),
             reachable: true,
             closed: self.processor.is_closed(),
             generation: state.change.generation,
             change_waits_for: state.agreement.awaited.clone(),
+            change_obstacles: obstacles.map(|(node, why)| format!("It needs `{node}`, since {why}.")).collect(),
+            behind: state.absences.iter().map(|(name, absence)| (name.clone(), absence.generation)).collect(),
             central_rate: self.figures.rate(&Counter::Central, state.central_bytes),
             moves_made: state.moves_made,
             moves: state.moves.clone(),

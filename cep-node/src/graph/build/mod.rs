@@ -247,11 +247,7 @@ impl<'b> Builder<'b> {
                 {
                     let (facts, sources) = (Arc::clone(facts), Arc::clone(sources));
                     let stream = self.raw_stream(written.event_type, number);
-                    let shard = self.add_shard(
-                        unit,
-                        Vec::new(),
-                        [Tap { stream, seen: StepSet::NONE, fits: StepSet::NONE, gate: 0 }],
-                    );
+                    let shard = self.add_shard(unit, Vec::new(), [Tap { stream, ..Tap::default() }]);
                     streams.push((
                         self.add_stream(Origin::Shard(shard), (written.event_type, facts), Vec::new()),
                         sources,
@@ -379,8 +375,7 @@ impl<'b> Builder<'b> {
         }
         let streams =
             shards.into_iter().map(|shard| self.add_stream(Origin::Shard(shard), (0, Arc::new([])), Vec::new()));
-        let taps: Vec<_> =
-            streams.map(|stream| Tap { stream, seen: StepSet::NONE, fits: StepSet::NONE, gate: 0 }).collect();
+        let taps: Vec<_> = streams.map(|stream| Tap { stream, ..Tap::default() }).collect();
         self.add_shard(unit, Vec::new(), taps);
     }
 
@@ -410,6 +405,6 @@ impl<'b> Builder<'b> {
 impl Feed {
     fn tap(&self) -> Tap {
         let seen = StepSet::of(self.step);
-        Tap { stream: self.stream, seen, fits: if self.fits { seen } else { StepSet::NONE }, gate: 0 }
+        Tap { stream: self.stream, seen, fits: if self.fits { seen } else { StepSet::NONE }, ..Tap::default() }
     }
 }
