@@ -19,7 +19,7 @@ fn the_others_take_changes_at_once_and_the_site_loses_nothing_through_kills() {
     let live = |name: &str| format!("[sources.{name}]\nnode = \"{name}\"\nhttp = true\n");
     let pins = "[placement.rules.Paid]\nnode = \"hub\"\n";
     let mut cluster = Cluster::start(ORDERS, &SHOPS, &(live("east") + &live("west") + &sink("hub", "") + pins));
-    let send = |cluster: &Cluster, site: &str, kind: &str, id| {
+    let send = |cluster: &Cluster, site: &str, kind: &str, id: i64| {
         cluster.at(site).insist(site, id as _, &order(kind, id % 100, now()))
     };
     send(&cluster, "east", "Order", 1);
@@ -69,5 +69,5 @@ fn a_site_runs_its_own_rules_as_they_were_until_it_is_back_and_undoes_no_change(
     assert_eq!(*lost, json!(["a reload at another node, which did not build on this change"]));
     send([15, 21]);
     send([22, 23]);
-    assert_eq!(cluster.folder.rows("west.jsonl", 6), json!([[11], [12], [13], [14], [21], [22]]));
+    assert_eq!(cluster.folder.rows("west.jsonl", 7), json!([[11], [12], [13], [14], [21], [22], [23]]));
 }

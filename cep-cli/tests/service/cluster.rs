@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{ErrorKind, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::process::Command;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 use std::thread;
 use std::time::Duration;
@@ -23,7 +24,7 @@ pub enum Wire {
 }
 
 /// Its threads end once the wire is dropped.
-fn proxy(from: &str, to: String, wire: Weak<Mutex<Wire>>) {
+fn proxy(from: &str, to: String, wire: Weak<Mutex<Wire>>, carried: Arc<AtomicUsize>) {
     let listener = TcpListener::bind(from).unwrap();
     listener.set_nonblocking(true).unwrap();
     let state = move || wire.upgrade().map(|wire| *wire.lock().unwrap());
@@ -38,7 +39,7 @@ fn proxy(from: &str, to: String, wire: Weak<Mutex<Wire>>) {
             for (mut source, mut target) in [(&near, &far), (&far, &near)]
                 .map(|(one, other)| (one.try_clone().unwrap(), other.try_clone().unwrap()))
             {
-                let (state, mut buffer) = (state.clone(), vec![0; 64 << 10]);
+                let (state, carried, mut buffer) = (state.clone(), Arc::clone(&carried), vec![0; 64 << 10]);
                 source.set_read_timeout(Some(Duration::from_millis(50))).and(source.set_nodelay(true)).unwrap();
                 thread::spawn(move || {
                     loop {
@@ -46,7 +47,9 @@ fn proxy(from: &str, to: String, wire: Weak<Mutex<Wire>>) {
                             (_, None | Some(Wire::Cut)) => break,
                             (Err(cause), _) if cause.kind() == ErrorKind::WouldBlock => {}
                             (Ok(1..), Some(Wire::Blackholed)) => {}
-                            (Ok(count @ 1..), _) if target.write_all(&buffer[..count]).is_ok() => {}
+                            (Ok(count @ 1..), _) if target.write_all(&buffer[..count]).is_ok() => {
+                                _ = carried.fetch_add(count, Relaxed)
+                            }
                             _ => break,
                         }
                     }
@@ -66,6 +69,8 @@ pub struct Site {
     /// Its section of the config.
     written: String,
     wire: Arc<Mutex<Wire>>,
+    /// The bytes that have crossed that.
+    pub carried: Arc<AtomicUsize>,
 }
 
 pub struct Cluster {
@@ -91,13 +96,23 @@ impl Cluster {
         let ([http, broker, listen, uplink], wire) =
             ([(); 4].map(|()| free_address()), Arc::new(Mutex::new(Wire::Whole)));
         let mut written = format!("[nodes.{name}]\nhttp = \"{http}\"\nbroker = \"{broker}\"\nlisten = \"{listen}\"\n");
+        let carried = Arc::default();
         if let Some(above) = self.sites.get(parent) {
-            proxy(&uplink, above.listen.clone(), Arc::downgrade(&wire));
+            proxy(&uplink, above.listen.clone(), Arc::downgrade(&wire), Arc::clone(&carried));
             written += &format!("parent = \"{parent}\"\nuplink = \"{uplink}\"\n");
         }
         self.sites.insert(
             name,
-            Site { node: None, broker: None, server: Server(http), broker_address: broker, listen, written, wire },
+            Site {
+                node: None,
+                broker: None,
+                server: Server(http),
+                broker_address: broker,
+                listen,
+                written,
+                wire,
+                carried,
+            },
         );
         self.write_config();
     }

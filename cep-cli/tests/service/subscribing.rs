@@ -3,6 +3,7 @@
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 use std::process::Stdio;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use futures::TryStreamExt;
@@ -297,6 +298,28 @@ fn a_trial_sees_the_whole_network_from_a_node_without_sources() {
     cluster.at("east").send("east", orders([1, 2, 99]));
     cluster.at("west").send("west", order("Payment", 1, second(3)) + &orders([98]));
     assert_eq!(fields_of(&lines.next().unwrap()), json!([2]));
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn an_event_crosses_a_link_once_for_filters_that_are_equal_or_covered() {
+    let rules = ORDERS.to_owned() + "event Note { ts: time, id: int, text: string }";
+    let cluster = Cluster::start(&rules, &[("hub", ""), ("shop", "hub")], &source("shop", "lateness = \"0s\""));
+    let filters = ["Note", "Note", "Note(id > 0)", "Note(id >= 1 and id < 1000)"];
+    let mut readers = filters.map(|text| Reader::subscribe(cluster.at("hub"), "", text));
+    let (carried, rng) = (|| cluster.sites["shop"].carried.load(Relaxed), &mut fastrand::Rng::with_seed(1));
+    let mut note = |id| {
+        let text = String::from_iter(std::iter::repeat_with(|| rng.alphanumeric()).take(10_000));
+        format!("{}\n", json!({ "type": "Note", "ts": second(id), "id": id, "text": text }))
+    };
+    cluster.at("shop").send("shop", note(2) + &note(3));
+    // Until then, each may be reading the history for itself.
+    readers.iter_mut().for_each(|reader| assert_eq!(reader.ids(1), [2]));
+    let before = carried();
+    cluster.at("shop").send("shop", String::from_iter((4..104).map(note)));
+    readers.iter_mut().for_each(|reader| assert_eq!(reader.ids(100), Vec::from_iter(3..103)));
+    // Random text cannot be compressed to less than three quarters.
+    assert_eq!((carried() - before + 500_000) / 1_000_000, 1);
 }
 
 #[test]

@@ -88,8 +88,9 @@ impl Shard {
         });
     }
 
-    /// Takes in what has been noted. Gives the corrections, and roughly how long that took.
-    pub fn repair(&mut self, Conditions { limits, outages, .. }: Conditions) -> (Outputs, Nanos) {
+    /// Takes in what has been noted. Gives the corrections, and roughly how long that took. If it `is_known` to the
+    /// version before, that has reported all that it was to up to the cut-over.
+    pub fn repair(&mut self, Conditions { limits, outages, .. }: Conditions, is_known: bool) -> (Outputs, Nanos) {
         if !self.history.has_late() {
             return Default::default();
         }
@@ -103,7 +104,10 @@ impl Shard {
             self.dropped += 1;
             return Default::default();
         };
-        self.cut_over.iter().for_each(|cut_over| repair.corrections.reconcile(&self.history, cut_over.at.time));
+        if let Some(cut_over) = &self.cut_over {
+            repair.corrections.reconcile(&self.history, cut_over.at.time);
+            repair.corrections.found.retain(|made| !is_known || !Position::from(&cut_over.at).has_passed(&made.place));
+        }
         repair.corrections.retain(|made| self.is_news(made) && Postponed::until(&self.stage, outages, made).is_none());
         let rows = repair.corrections.by_kind(self.stage.rule().clear.is_some());
         if let Some(log) = self.history.log() {

@@ -113,6 +113,9 @@ impl<'a> Away<'a> {
                 |it| succession.heir(*shard).is_none() || old.is_for_sink(it) && same[it as usize].is_none();
             if is_rule && stays && crossing.any(is_stranded) || has(&resolving, *shard) && (is_held || is_crossing) {
                 return true;
+            } else if !is_held && unit.rules().iter().any(is_edited) {
+                // Events that went into the site to be filtered would pass for ones that it has had.
+                return old.inputs(*shard).any(|it| has(sends, it) && old.through_filter(it).any(|it| has(takes, it)));
             } else if !is_held || !stays {
                 return is_held && taken.any(|it| same[it as usize].is_some());
             } else if unit.rules().iter().any(is_edited) {

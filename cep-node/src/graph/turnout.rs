@@ -24,7 +24,7 @@ pub struct Turnout<'t> {
     pub marks: &'t [Mark],
     /// Those of the deployment in force.
     pub lacking: &'t [Lack],
-    /// A node that is about to be mended or retired. It gets the shards that no other has, and so they do not begin yet.
+    /// A node that is about to be mended or retired. It gets the shards whose streams no other makes, so that those stand still.
     pub vacant: Option<NodeId>,
 }
 
@@ -117,9 +117,14 @@ impl Turnout<'_> {
     /// A shard that belongs in an absent site is placed at its top, and does not run before that is back.
     fn place(&self, placement: &mut [NodeId]) -> Result<(), Obstacle> {
         let (graph, mut held, mut holders) = (&self.next.graph, BTreeSet::new(), BTreeMap::new());
+        let mut made = BTreeSet::new();
         for (succession, ack) in &self.present {
-            succession.keep_in_place(placement, ack.shards.iter().zip(&ack.nodes).map(|(&it, &at)| (it, at as usize)));
-            held.extend(ack.shards.iter().flat_map(|&shard| &succession.shards[shard as usize]).copied());
+            let all = ack.shards.iter().zip(&ack.nodes).map(|(&shard, &node)| (shard, node as usize));
+            let trusted = all.filter(|(_, node)| self.vacant.is_none() || succession.node(*node) != self.vacant);
+            succession.keep_in_place(placement, trusted.clone());
+            held.extend(trusted.flat_map(|(shard, _)| &succession.shards[shard as usize]).copied());
+            let same = self.vacant.map(|_| succession.streams()).unwrap_or_default();
+            made.extend(ack.made.iter().filter_map(|&stream| *same.get(stream as usize)?));
         }
         for site @ Away { absence, succession, .. } in &self.away {
             for &shard in &absence.holds {
@@ -144,7 +149,7 @@ impl Turnout<'_> {
                 _ => self.sender(outputs[0]).or_else(|| of_readers().filter(|_| !outputs.iter().any(is_taken))),
             };
             let above = || self.site_of(placement[at]).and_then(|site| self.next.tree.sites[site.top].parent);
-            let vacant = self.vacant.filter(|_| unit.has_state() && !held.contains(&shard));
+            let vacant = self.vacant.filter(|_| !held.contains(&shard) || !outputs.iter().all(|it| made.contains(it)));
             placement[at] = site.map(|site| site.top).or(vacant).or_else(above).unwrap_or(placement[at]);
         }
         Ok(())

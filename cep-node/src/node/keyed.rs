@@ -86,12 +86,12 @@ impl<'r> Run<'r> {
     fn repair(&mut self, late: Inbox) {
         // Corrections are made to what was sent, so first it must have the rows on which that has rested.
         let (known, others): (Vec<_>, _) = late.waiting.iter().partition(|(tap, _)| tap.is_known);
-        for all in [known].into_iter().filter(|known| !known.is_empty()).chain([others]) {
+        for (is_known, all) in (!known.is_empty()).then_some((true, known)).into_iter().chain([(false, others)]) {
             for waiting @ (_, chunk) in all {
                 let inputs = inputs(self.program, self.rule, std::slice::from_ref(waiting));
                 self.shard.amend(&inputs, chunk.kind().is_withdrawal(), self.pace.retention);
             }
-            let (made, cost) = self.shard.repair(self.conditions(self.shard.position.time));
+            let (made, cost) = self.shard.repair(self.conditions(self.shard.position.time), is_known);
             self.made.extend(made);
             self.cost += cost;
         }

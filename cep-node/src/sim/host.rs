@@ -29,7 +29,7 @@ pub struct Host {
     pub exchange: Option<(Exchange, u64)>,
     /// Absent if it will never crash.
     disk: Option<Disk>,
-    /// In the order of the tree's neighbours.
+    /// In the order of its wires.
     ends: Vec<End>,
     /// An old checkpoint.
     backup: Option<Bytes>,
@@ -57,16 +57,10 @@ struct End {
 }
 
 impl Host {
-    pub fn new(loader: &Arc<dyn Loader>, network: &Network, id: usize, may_crash: bool) -> Host {
-        let (sites, mut machine) =
-            (&network.tree.sites, Machine::new(Arc::clone(loader), None, &network.tree.sites[id].name));
+    pub fn new(loader: &Arc<dyn Loader>, name: &str, peers: Vec<String>, may_crash: bool) -> Host {
+        let mut machine = Machine::new(Arc::clone(loader), None, name);
         machine.processor.is_observed = true;
-        let ends = network
-            .tree
-            .neighbours(id)
-            .iter()
-            .map(|&peer| End { peer: sites[peer].name.clone(), ..End::default() })
-            .collect();
+        let ends = peers.into_iter().map(|peer| End { peer, ..End::default() }).collect();
         let disk = may_crash.then(Disk::default);
         let mut host =
             Host { loader: Arc::clone(loader), machine: Some(machine), exchange: None, disk, ends, backup: None };
@@ -123,9 +117,9 @@ impl Host {
     }
 
     /// Goes down, and will start with that copy if it has one, or else with nothing.
-    pub fn lose_disk(&mut self, network: &Network, id: usize) {
+    pub fn lose_disk(&mut self, name: &str) {
         let backup = self.backup.take();
-        *self = Host::new(&self.loader, network, id, true);
+        *self = Host::new(&self.loader, name, self.ends.iter().map(|end| end.peer.clone()).collect(), true);
         self.disk.iter_mut().zip(backup).for_each(|(disk, backup)| disk.checkpoint = backup);
         self.crash();
     }
@@ -154,8 +148,11 @@ impl Host {
     /// Its end of a link, with all the frames that this has room for.
     pub fn link(&mut self, link: usize, now: Nanos) -> Option<&mut Link> {
         let (End { peer, link, handed, first, frames, .. }, machine) = (&mut self.ends[link], self.machine.as_ref()?);
+        let known = machine.processor.state().peers.get(peer);
+        // Like a service, it listens only to its neighbours, and to any until it has joined.
+        (known.is_some() || machine.processor.deployment().is_none() || machine.processor.state().peers.is_empty())
+            .then_some(())?;
         let link = link.get_or_insert_with(|| {
-            let known = machine.processor.state().peers.get(peer);
             let epoch = known.map(|it| it.epoch);
             let mut link = Link::new(epoch, *first, known.map_or(0, |it| it.frames_received), now as u32);
             link.is_anew = epoch.is_some() && epoch == machine.processor.state().replaced;

@@ -43,8 +43,6 @@ pub struct Outcome {
     pub sinks: Vec<Vec<Match>>,
     /// Those of the scenario, with what they were told.
     pub subscribers: Vec<super::Subscriber>,
-    /// The bytes that their letters have put on links.
-    pub letter_bytes: u64,
     /// How many attempts, events or matches were given up at a limit.
     pub dropped: u64,
     /// The first node of each shard.
@@ -57,6 +55,8 @@ pub struct Outcome {
     pub overfull: BTreeSet<NodeId>,
     /// How often the deployment changed.
     pub reloads: u64,
+    /// Each node with each parent that it has had.
+    pub parents: BTreeSet<(NodeId, NodeId)>,
     /// The generations that began while some site was absent.
     pub with_absences: BTreeSet<u64>,
     /// The units that were primed meanwhile and read from such a site, each with whether it waited for that.
@@ -185,7 +185,7 @@ impl<'l> Ledger<'l> {
     }
 
     /// Takes a node's news under the network or one of its variants, whose streams are not counted. Returns the bytes
-    /// of the rows that were put on each link.
+    /// of the rows that were sent to each neighbour.
     pub fn note(
         &mut self,
         now: Nanos,
@@ -214,9 +214,10 @@ impl<'l> Ledger<'l> {
                     self.release();
                 }
                 News::Sent { link, streams, chunk } => {
-                    let lower = base.tree.lower_of(node, base.tree.neighbours(node)[link]);
+                    let peer = network.tree.neighbours(node)[link];
+                    let lower = base.tree.lower_of(node, peer);
                     for (time, bytes) in self.sizes(network, &streams, &chunk) {
-                        sent.push((link, bytes));
+                        sent.push((peer, bytes));
                         if !is_variant && self.book(time, |traffic| traffic.placed += bytes) {
                             self.outcome.links[lower].0 += bytes;
                             self.outcome.carried[streams[0] as usize] += bytes;
@@ -257,7 +258,8 @@ impl<'l> Ledger<'l> {
         outcome.with_absences.extend((!change.absent.is_empty()).then_some(change.generation));
         outcome.lost.extend(change.lost.iter().cloned());
         outcome.obstacles.extend(processor.state().agreement.barrier.needed.values().cloned());
-        for (node, network) in processor.node().into_iter().filter(|(node, _)| !node.lacking.is_empty()) {
+        if let Some((node, network)) = processor.node() {
+            outcome.parents.extend(network.tree.sites[node.id].parent.map(|parent| (node.id, parent)));
             let lack = |it: &Lack| (network.graph.unit_of(it.shard).name.clone(), it.is_awaited);
             outcome.lacking.extend(node.lacking.values().map(lack));
         }

@@ -9,8 +9,9 @@ use std::sync::Arc;
 use cep_core::Match;
 use cep_lang::{Nanos, SECOND};
 use fastrand::Rng;
+use indexmap::IndexSet;
 
-use super::faults::Chances;
+use super::faults::{Chances, Faults};
 use super::host::Host;
 use super::ledger::{Ledger, Outcome};
 use super::log::{Log, read_until};
@@ -52,6 +53,7 @@ enum Event {
 /// One direction of a link.
 #[derive(Default)]
 struct Wire {
+    peer: NodeId,
     /// The number of the link at its far end.
     far_link: usize,
     busy_until: Nanos,
@@ -79,7 +81,7 @@ pub struct World<'w> {
     events: BTreeMap<u64, Event>,
     foreseen: u64,
     hosts: Vec<Host>,
-    /// By node and link.
+    /// By node and link. After those of the network's tree come any that only a variant has.
     wires: Vec<Vec<Wire>>,
     /// By node, its sources that have not ended.
     logs: Vec<Vec<(usize, Peekable<Log<'w>>)>>,
@@ -105,14 +107,25 @@ impl<'w> World<'w> {
         let mut ledger = Ledger::new(network, scenario.span.clone(), scenario.measured, found);
         ledger.outcome.start = deployments.0[0].placement()?;
         let (nodes, loader): (_, Arc<dyn Loader>) = (|| 0..tree.sites.len(), Arc::new(deployments));
+        let peers = |node: NodeId| {
+            let trees = [network].into_iter().chain(&scenario.variants).map(|it| &it.tree);
+            IndexSet::<_>::from_iter(trees.flat_map(|tree| tree.neighbours(node)).copied())
+        };
+        let peers = Vec::from_iter(nodes().map(peers));
         let wires = |node: NodeId| {
             let wire = |&peer: &NodeId| Wire {
-                far_link: tree.link_towards(peer, node).unwrap_or(0),
+                peer,
+                far_link: peers[peer].get_index_of(&node).unwrap_or(0),
                 busy_until: Nanos::MIN,
                 cut_until: Nanos::MIN,
                 rows_due: 0,
             };
-            tree.neighbours(node).iter().map(wire).collect()
+            peers[node].iter().map(wire).collect()
+        };
+        let host = |node: NodeId| {
+            let (Faults { crashes, churn, replacements, .. }, name) =
+                (scenario.faults, |&it: &NodeId| tree.sites[it].name.clone());
+            Host::new(&loader, &name(&node), peers[node].iter().map(name).collect(), crashes || churn || replacements)
         };
         let mut logs: Vec<Vec<_>> = nodes().map(|_| Vec::new()).collect();
         for (source, log) in scenario.logs.into_iter().enumerate() {
@@ -130,16 +143,7 @@ impl<'w> World<'w> {
             agenda: BinaryHeap::new(),
             events: BTreeMap::new(),
             foreseen: 0,
-            hosts: nodes()
-                .map(|node| {
-                    Host::new(
-                        &loader,
-                        network,
-                        node,
-                        scenario.faults.crashes || scenario.faults.churn || scenario.faults.replacements,
-                    )
-                })
-                .collect(),
+            hosts: nodes().map(host).collect(),
             wires: nodes().map(wires).collect(),
             logs,
             senders,
@@ -290,7 +294,7 @@ impl<'w> World<'w> {
         }
         self.pulse(node, Entry::Heartbeat(()))?;
         for link in self.hosts[node].busy_links() {
-            let round_trip = 2 * tree.sites[tree.lower_of(node, tree.neighbours(node)[link])].link_delay;
+            let round_trip = 2 * tree.sites[tree.lower_of(node, self.wires[node][link].peer)].link_delay;
             if self.hosts[node]
                 .link(link, self.now)
                 .and_then(|end| end.probe(self.now, 2 * heartbeat + round_trip))
@@ -313,7 +317,6 @@ impl<'w> World<'w> {
                 continue;
             };
             let peer = tree.neighbours(node)[link];
-            self.ledger.outcome.letter_bytes += prost::Message::encoded_len(&letter) as u64;
             self.carry(tree.sites[tree.lower_of(node, peer)].link_delay, || Event::Letter(peer, letter.clone()));
         }
         Ok(())
@@ -359,7 +362,9 @@ impl<'w> World<'w> {
                 &network,
                 news.into_iter().filter(|news| !crashes || !is_for_sink(news)),
             )?;
-            sent.into_iter().for_each(|(link, bytes)| self.wires[node][link].rows_due += bytes);
+            for (peer, bytes) in sent {
+                self.wires[node].iter_mut().filter(|wire| wire.peer == peer).for_each(|wire| wire.rows_due += bytes);
+            }
         }
         self.hosts[node].machine.iter().for_each(|machine| self.ledger.note_change(&machine.processor));
         if crashes {
@@ -380,7 +385,7 @@ impl<'w> World<'w> {
 
     fn transmit(&mut self, node: NodeId, link: usize, packet: Packet) {
         let (tree, wire) = (&self.network.tree, &mut self.wires[node][link]);
-        let (peer, far_link) = (tree.neighbours(node)[link], wire.far_link);
+        let (peer, far_link) = (wire.peer, wire.far_link);
         if self.now < wire.cut_until {
             return;
         }
@@ -432,7 +437,7 @@ impl<'w> World<'w> {
         let has_sources = self.network.sources.iter().any(|source| source.node == node);
         // A machine's clock begins at 1970, and a replacement is known by its later time.
         if self.now > 0 && !has_sources && self.hosts.len() > 1 && self.hosts.iter().all(is_well) {
-            self.hosts[node].lose_disk(self.network, node);
+            self.hosts[node].lose_disk(&self.network.tree.sites[node].name);
             self.ledger.replace(node);
             let downtime = 2 * self.a_while();
             self.foresee(downtime, Event::Replace(node));

@@ -39,6 +39,8 @@ pub enum Senders {
     Forgetful,
     /// Their records come in time, and sources keep them all. Nodes lose their disks.
     Punctual,
+    /// Their records come late, and nodes get other parents.
+    Moving,
     /// Their records come in time, or late if no rule is edited. Changes go on without some sites.
     Absent { is_late: bool },
 }
@@ -58,7 +60,10 @@ fn sender(
         let time = serde_json::from_str::<serde_json::Value>(&line).unwrap()["ts"].as_i64().unwrap();
         let sent = time + if rng.u32(..one_in) == 0 { rng.i64(0..longest) } else { 0 };
         (
-            if !matches!(senders, Senders::Late | Senders::Watched | Senders::Absent { is_late: true }) {
+            if !matches!(
+                senders,
+                Senders::Late | Senders::Watched | Senders::Moving | Senders::Absent { is_late: true }
+            ) {
                 time
             } else if away.contains(&sent) {
                 away.end
@@ -179,7 +184,7 @@ pub fn trial_of(mut case: Case, seed: u64, kind: Senders) -> Result<Option<(Arc<
     let own = sources.iter().map(|(source, _)| source.clone()).collect();
     let network = live(Network::new(program, tree, own, sinks, demands.clone(), terms));
     // As in a deployment, a rule keeps its cut while it keeps events that no history has.
-    if kind == Senders::Forgetful {
+    if matches!(kind, Senders::Forgetful | Senders::Moving) {
         demands.iter_mut().zip(&network.graph.cuts.rules).for_each(|(demands, cut)| demands.cut = Some(cut.clone()));
     }
     let mut variant = |_| {
@@ -188,11 +193,16 @@ pub fn trial_of(mut case: Case, seed: u64, kind: Senders) -> Result<Option<(Arc<
             (false, _) | (_, Senders::Absent { .. }) => case.clone(),
             (true, _) => edited(rng, case.clone()),
         };
-        variant(rng, case, &network, &demands).map(live)
+        let mut sites = network.tree.sites.clone();
+        for (node, site) in sites.iter_mut().enumerate().skip(1).filter(|_| kind == Senders::Moving) {
+            site.parent = if rng.u32(..3) == 0 { Some(rng.usize(..node)) } else { site.parent };
+        }
+        variant(rng, case, &network, &demands, sites).map(live)
     };
     let variants = (0..2).filter_map(&mut variant).collect();
     let [crashes, messages, partitions, churn, reloads] = [(); 5].map(|()| rng.u32(..3) > 0);
-    let absences = matches!(kind, Senders::Absent { .. }) || kind == Senders::Punctual && seed % 4 >= 2;
+    let absences =
+        matches!(kind, Senders::Absent { .. }) || matches!(kind, Senders::Punctual | Senders::Moving) && seed % 4 >= 2;
     let faults = Faults {
         crashes,
         messages,
@@ -200,7 +210,7 @@ pub fn trial_of(mut case: Case, seed: u64, kind: Senders) -> Result<Option<(Arc<
         absences,
         churn,
         moves: rng.u32(..8) > 0,
-        reloads: reloads || absences,
+        reloads: reloads || absences || kind == Senders::Moving,
         replacements: kind == Senders::Punctual,
     };
     let subscribers =
@@ -233,8 +243,9 @@ pub fn trial_of(mut case: Case, seed: u64, kind: Senders) -> Result<Option<(Arc<
     for (sink, found) in network.sinks.iter().zip(&outcome.sinks) {
         let expected =
             net(expected.iter().filter(|(rule, _)| sink.rules.contains(rule)).map(|(_, line)| line.clone()))?;
-        // A sink whose node was replaced gets some matches again.
-        let (mut seen, is_replaced) = (BTreeSet::new(), outcome.replacements.contains(&sink.node));
+        // A sink whose node was replaced gets some matches again. So does one in a site that was absent below that.
+        let is_with = |&node: &usize| node == sink.node || absences && network.tree.is_under(sink.node, node);
+        let (mut seen, is_replaced) = (BTreeSet::new(), outcome.replacements.iter().any(is_with));
         let found = found.iter().map(ToString::to_string).filter(|line| seen.insert(line.clone()) || !is_replaced);
         let found = net(found).map_err(|fault| format!("{fault}\n{case}"))?;
         if let (extra, missing) = (odd(&found, &expected), odd(&expected, &found))
@@ -324,6 +335,17 @@ fn a_change_goes_on_without_absent_sites_and_no_match_is_lost() {
                 ("edited units that go on without one", edited(false)),
                 ("edited units that wait for one", edited(true)),
             ]
+        },
+    );
+}
+
+#[test]
+fn nodes_get_other_parents_and_no_match_is_lost() {
+    for_each_seed(
+        |seed| trial_of(if seed % 2 == 0 { Case::new(seed) } else { crate::parts::case(seed) }, seed, Senders::Moving),
+        |(network, outcome)| {
+            let is_new = |(node, parent): &&(usize, usize)| network.tree.sites[*node].parent != Some(*parent);
+            vec![("new parents", outcome.parents.iter().filter(is_new).count())]
         },
     );
 }

@@ -137,7 +137,13 @@ pub fn in_one_process(
 }
 
 /// The same network with copies of some of its rules ahead of them, so that every rule and shard has another number.
-pub fn variant(rng: &mut Rng, mut case: Case, network: &Network, demands: &[Demands]) -> Option<Network> {
+pub fn variant(
+    rng: &mut Rng,
+    mut case: Case,
+    network: &Network,
+    demands: &[Demands],
+    sites: Vec<Site>,
+) -> Option<Network> {
     // It would take the copies' matches too.
     if case.text().contains("any rule") {
         return None;
@@ -155,8 +161,14 @@ pub fn variant(rng: &mut Rng, mut case: Case, network: &Network, demands: &[Dema
     };
     let (sinks, demands) =
         (network.sinks.iter().map(sink).collect(), [&vec![Demands::default(); added], demands].concat());
-    let tree = Tree::new(network.tree.sites.clone()).unwrap();
-    Some(Network::new(program(&rules), tree, network.sources.clone(), sinks, demands, network.terms.clone()))
+    Some(Network::new(
+        program(&rules),
+        Tree::new(sites).unwrap(),
+        network.sources.clone(),
+        sinks,
+        demands,
+        network.terms.clone(),
+    ))
 }
 
 pub fn trial_of(mut case: Case, seed: u64) -> Result<Option<(Arc<Network>, Outcome)>, String> {
@@ -183,7 +195,9 @@ pub fn trial_of(mut case: Case, seed: u64) -> Result<Option<(Arc<Network>, Outco
     };
     let own: Vec<_> = sources.iter().map(|(source, _)| source.clone()).collect();
     let network = Arc::new(Network::new(program, tree, own, sinks, demands.clone(), terms));
-    let variants = (0..2).filter_map(|_| variant(rng, case.clone(), &network, &demands).map(Arc::new)).collect();
+    let variants = (0..2)
+        .filter_map(|_| variant(rng, case.clone(), &network, &demands, network.tree.sites.clone()).map(Arc::new))
+        .collect();
     let log = |(number, (source, lines)): (usize, &(Source, Vec<String>))| {
         log_of(&network, number, 0, batches(program, source, lines).into_iter())
     };

@@ -14,7 +14,7 @@ use crate::snapshot;
 #[derive(Default)]
 pub struct Corrections {
     pub(super) withdrawn: Vec<Output>,
-    pub(super) found: Vec<Output>,
+    pub(crate) found: Vec<Output>,
 }
 
 impl Corrections {
