@@ -173,6 +173,11 @@ impl<'p> Edit<'p> {
         self.keeps == Keeps::All && self.old.verdicts() == self.new.verdicts()
     }
 
+    /// Whether the tables that it reads after its filters have the same rows.
+    pub fn keeps_tables(&self) -> bool {
+        self.old.verdicts().1 == self.new.verdicts().1
+    }
+
     /// Whether the matches of both have the same fields.
     pub fn keeps_fields(&self) -> bool {
         self.old.text().2 == self.new.text().2

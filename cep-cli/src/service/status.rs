@@ -132,6 +132,13 @@ pub fn show(status: &Status, only: Option<&str>) -> io::Result<()> {
         }),
     )?;
     show_network(status)?;
+    for relay in &status.bypassed {
+        writeln!(
+            io::stdout(),
+            "{}: is bypassed; to take it back, start it with an empty `state` and reload",
+            visible(relay)
+        )?;
+    }
     for node in &status.nodes {
         let waits =
             (!node.change_waits_for.is_empty()).then(|| format!("a change {}", note(None, &node.change_waits_for)));

@@ -71,3 +71,26 @@ fn a_site_runs_its_own_rules_as_they_were_until_it_is_back_and_undoes_no_change(
     send([22, 23]);
     assert_eq!(cluster.folder.rows("west.jsonl", 7), json!([[11], [12], [13], [14], [21], [22], [23]]));
 }
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_change_of_a_table_that_is_read_in_the_site_waits_for_that() {
+    let mut cluster = Cluster::start(ORDERS, &SHOPS, &(source("west", "lateness = \"0s\"") + &sink("hub", "")));
+    let listed = "table Bad from \"bad.csv\" { id: int }  rule Hit { match Order(id in Bad) as it  emit { it.id } }";
+    cluster.folder.file("bad.csv", "id\n1\n").append("rules.cep", listed);
+    cluster.rest += "[placement.rules.Hit]\nnode = \"hub\"\n";
+    cluster.write_config();
+    cluster.cep("reload c.toml");
+    let filter = "Order(id in Bad)";
+    let (code, _) =
+        cluster.at("hub").post("/v1/moves", &json!({ "unit": filter, "node": "west", "pin": true }).to_string());
+    until("it has moved", || (code == 200 && cluster.units("west").contains(&filter.into())).then_some(()));
+    cluster.set_wire("west", Wire::Cut);
+    cluster.folder.file("bad.csv", "id\n1\n2\n");
+    let said = cluster.folder.cep("reload c.toml").out;
+    assert!(said.contains("It needs `west`, since `Hit` would need other events from it."), "{said}");
+    cluster.set_wire("west", Wire::Whole);
+    await_generation(&cluster, "west", 3);
+    cluster.at("west").send("west", order("Order", 2, second(2)));
+    assert_eq!(cluster.folder.rows("hub.jsonl", 1), json!([[2]]));
+}

@@ -117,6 +117,12 @@ impl Cluster {
         self.write_config();
     }
 
+    /// Its broker takes that up at its next start.
+    pub fn set_fallback(&mut self, name: &str, fallback: &str) {
+        self.site(name).written += &format!("fallback = \"{fallback}\"\n");
+        self.write_config();
+    }
+
     /// Its link then has no proxy.
     pub fn set_parent(&mut self, name: &str, parent: &str) {
         let written = &mut self.site(name).written;

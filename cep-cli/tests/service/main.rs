@@ -19,6 +19,7 @@ mod budget;
 mod changes;
 mod edits;
 #[cfg(all(feature = "kafka", feature = "otlp", feature = "remote-write"))]
+mod fallback;
 mod guides;
 mod intake;
 mod live_time;

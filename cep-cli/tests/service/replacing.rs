@@ -15,7 +15,7 @@ const CHAIN: [(&str, &str); 2] = [("hub", ""), ("shop", "hub")];
 
 impl Cluster {
     /// Kills a node and its broker, and takes away their disk.
-    fn wreck(&mut self, name: &str) {
+    pub fn wreck(&mut self, name: &str) {
         (self.site(name).node, self.site(name).broker) = (None, None);
         std::fs::remove_dir_all(self.folder.path(&format!("state/{name}"))).unwrap();
     }
@@ -30,7 +30,7 @@ impl Cluster {
         told
     }
 
-    fn send(&self, sites: &[&str], range: std::ops::Range<usize>) {
+    pub fn send(&self, sites: &[&str], range: std::ops::Range<usize>) {
         sites.iter().for_each(|site| _ = self.at(site).send(site, batches(site, 60)[range.clone()].concat()));
     }
 }

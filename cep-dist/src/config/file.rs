@@ -58,6 +58,7 @@ impl Right {
 #[serde(deny_unknown_fields)]
 pub struct Node {
     pub parent: Option<String>,
+    pub fallback: Option<String>,
     pub link_cost: Option<Amount>,
     pub link_delay: Option<Duration>,
     pub link_bandwidth: Option<Size>,

@@ -128,7 +128,7 @@ impl Config {
                 "`sinks.{name}` can have only one of `file`, `webhook`, `alertmanager`, `mqtt`, `nats` and `kafka`"
             )));
         }
-        Ok(config)
+        config.check_fallbacks().map(|()| config)
     }
 
     /// Leaves out the sources that are no files, and gives their names. Its sinks then take matches of any source.

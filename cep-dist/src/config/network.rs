@@ -43,6 +43,30 @@ impl Config {
         node.uplink.as_ref().or(self.file.nodes.get(node.parent.as_ref()?)?.listen.as_ref())
     }
 
+    /// A relay is bypassed as a whole, and must have nothing of its own that would be lost with it.
+    pub(super) fn check_fallbacks(&self) -> Result<(), Mistake> {
+        let nodes = &self.file.nodes;
+        for (name, node, fallback) in nodes.iter().filter_map(|(name, it)| Some((name, it, it.fallback.as_ref()?))) {
+            let tree = self.tree()?;
+            let (to, parent) = (self.node(&format!("nodes.{name}.fallback"), fallback)?, &node.parent);
+            let mut ends =
+                self.file.sources.values().map(|it| &it.node).chain(self.file.sinks.values().map(|it| &it.node));
+            let fault = match parent.as_ref().and_then(|parent| tree.find(parent)) {
+                relay if relay.is_none_or(|relay| tree.is_under(to, relay)) => {
+                    "its `fallback` must be neither its parent nor below that, so the root and its children have none"
+                }
+                _ if nodes[fallback].listen.is_none() => "its `fallback` needs `listen = \"HOST:PORT\"`",
+                _ if ends.any(|home| home == parent) => "it has a `fallback`, so its parent can have no source or sink",
+                _ if nodes.values().any(|it| it.parent == *parent && it.fallback.is_none()) => {
+                    "it has a `fallback`, so the other children of its parent need one too"
+                }
+                _ => continue,
+            };
+            return Err(self.mistake(format!("nodes.{name}: {fault}")));
+        }
+        Ok(())
+    }
+
     pub(crate) fn tree(&self) -> Result<Tree, Mistake> {
         let site = |(name, node): (&String, &file::Node)| {
             let parent =

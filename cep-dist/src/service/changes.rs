@@ -51,6 +51,7 @@ impl Control {
     /// What a reload would do just now.
     pub async fn plan_reload(&self, is_forced: bool) -> Result<Reloaded, Error> {
         let ((revision, needs_restart), setup) = (self.read_files(is_forced).await?, self.setup().await?);
+        let revision = Revision { bypassed: self.still_bypassed().await?, ..revision };
         let Some((next, difference)) = self.judge(revision).await? else {
             return Ok(Reloaded { outcome: Outcome::Unchanged, needs_restart, difference: Difference::default() });
         };
@@ -65,8 +66,9 @@ impl Control {
         let mut marks: Vec<_> = status.nodes.iter().flat_map(|node| &node.sources).filter_map(mark).collect();
         next.deployment.cut_histories(&setup.deployment, &mut marks);
         let change = blocking(move || Ok(next.network.change_from(&setup.network, &marks))).await?;
+        let absent = status.nodes.into_iter().filter(|node| !node.reachable).map(|node| node.name).collect();
         Ok(Reloaded {
-            outcome: Outcome::Changed(Change { generation: status.last_change.generation + 1, ..change }),
+            outcome: Outcome::Changed(Change { generation: status.last_change.generation + 1, absent, ..change }),
             needs_restart,
             difference,
         })
@@ -78,7 +80,10 @@ impl Control {
         needs_restart: Vec<String>,
         is_forced: bool,
     ) -> Result<Reloaded, Error> {
+        let revision = Revision { bypassed: self.still_bypassed().await?, ..revision };
         let (difference, digest) = (self.judge(revision.clone()).await?.map(|(_, it)| it), revision.digest());
+        let bypassed = revision.bypassed.clone();
+        let has_come = |it: &Revision| it.digest() == digest && it.bypassed.iter().all(|it| bypassed.contains(it));
         let known =
             |worker: &Worker| (worker.processor.state().read, worker.processor.state().agreement.barrier.proposed);
         let (read, pending) = self.driver.worker.ask(known).await?;
@@ -97,7 +102,7 @@ impl Control {
         let outcome = if difference.is_none() {
             Outcome::Unchanged
         } else {
-            self.await_change(|setup| setup.deployment.revision.digest() == digest, &[]).await?
+            self.await_change(|setup| has_come(&setup.deployment.revision), &[]).await?
         };
         Ok(Reloaded { outcome, needs_restart, difference: difference.unwrap_or_default() })
     }

@@ -2,7 +2,7 @@
 //!
 //! The `driver` puts each batch of input into the `store`, and then gives it to the machine of `cep-node`, which runs
 //! a `setup`. Around them are connectors, the links of the `net`, and the `web` server, which has the `control`s
-//! and asks for `changes`. Clients' `subscriptions` run beside all that.
+//! and asks for `changes`. Clients' `subscriptions` run beside all that, and a `fallback` stands in for a dead relay.
 
 mod builder;
 mod changes;
@@ -10,6 +10,7 @@ mod client;
 mod control;
 mod driver;
 mod error;
+mod fallback;
 mod net;
 mod setup;
 pub mod status;
@@ -38,7 +39,6 @@ pub use setup::Local;
 use subscriptions::DeskHandle;
 pub use subscriptions::{Batch, Start};
 use tokio::sync::broadcast::error::RecvError;
-use tokio::sync::{oneshot, watch};
 use tokio::task::JoinSet;
 
 /// How long sinks have to finish when the service stops. What is left waits for the next start.
@@ -64,8 +64,7 @@ const LETTERS: usize = 1 << 14;
 pub struct Service {
     control: Control,
     server: web::Server,
-    /// What the driver has ended with.
-    outcome: watch::Receiver<Option<Result<(), Error>>>,
+    outcome: driver::Outcome,
     _tasks: JoinSet<()>,
 }
 
@@ -77,7 +76,7 @@ pub enum Reload {
     Unchanged,
     /// They are in force now.
     Changed,
-    /// They are stored, and take effect once every node has answered.
+    /// They are stored, and take effect once a node that they need has answered.
     Pending,
 }
 
@@ -122,28 +121,11 @@ impl Service {
         cep_connect::prepare_tls();
         let (local, guard) = web::Guard::new(&local).await.map(|guard| (Arc::new(local), guard))?;
         let broker = if local.has_broker() { Some(net::Broker::new(&local).await?) } else { None };
-        let ((started, start), (ended, outcome), runtime) =
-            (oneshot::channel(), watch::channel(None), tokio::runtime::Handle::current());
-        let (own, own_broker, has_files) = (Arc::clone(&local), broker.clone(), given.is_none());
-        let drive = move || {
-            let _tasks_go_here = runtime.enter();
-            let files = own
-                .parent
-                .is_none()
-                .then(|| given.map_or_else(|| setup::read_revision(own.config.path()), Ok))
-                .transpose();
-            match files.and_then(|files| Driver::start(&own, files, own_broker)) {
-                Ok((driver, handle)) => _ = started.send(Ok(handle)).map(|()| ended.send(Some(driver.run()))),
-                Err(cause) => _ = started.send(Err(cause)),
-            }
-        };
-        std::thread::Builder::new()
-            .name("cep driver".into())
-            .stack_size(driver::STACK_BYTES)
-            .spawn(drive)
-            .map_err(Error::config)?;
-        let (driver, (outbox, letters)) =
-            (start.await.map_err(|_| Error::stopped())??, tokio::sync::mpsc::channel(LETTERS));
+        let (own, has_files) = (Arc::clone(&local), given.is_none());
+        let read = move || given.map_or_else(|| setup::read_revision(own.config.path()), Ok);
+        let is_root = local.parent.is_none();
+        let (driver, outcome) = Driver::spawn(&local, move || is_root.then(read).transpose(), broker.clone()).await?;
+        let (outbox, letters) = tokio::sync::mpsc::channel(LETTERS);
         let desk = DeskHandle::start(&local, &driver, outbox).inspect_err(|_| driver.tell(|it| it.is_over = true))?;
         let control = Control { local, driver, desk, broker, has_files };
         let mut tasks = JoinSet::new();
@@ -152,6 +134,7 @@ impl Service {
             tasks.spawn(Arc::clone(broker).answer_questions(move |opened| driver.clone().report(opened)));
             tasks.spawn(Arc::clone(broker).carry_letters(letters, control.desk.clone()));
             tasks.spawn(Arc::clone(broker).answer_guests(control.driver.setup.clone()));
+            tasks.spawn(control.clone().stand_by());
             has_files.then(|| tasks.spawn(control.clone().follow_files().map(drop)));
         }
         let server =

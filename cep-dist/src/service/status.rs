@@ -13,6 +13,9 @@ pub struct Status {
     pub node: String,
     pub last_change: Change,
     pub rules: Vec<RuleStatus>,
+    /// The relays whose children have gone to their fallbacks.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub bypassed: Vec<String>,
     /// Each after its parent.
     pub nodes: Vec<NodeStatus>,
 }

@@ -36,7 +36,9 @@ impl Control {
     pub async fn status(&self, opened: Option<&str>) -> Result<Status, Error> {
         let own = self.driver.clone().report(opened.map(String::from)).await?;
         let (last_change, setup) = (self.last_change().await?, self.driver.setup.borrow().clone());
-        let mut status = Status { node: own.name.clone(), last_change, rules: own.rules.clone(), nodes: vec![own] };
+        let (node, bypassed) = (own.name.clone(), setup.iter().flat_map(|it| it.deployment.revision.bypassed.clone()));
+        let mut status =
+            Status { node, last_change, rules: own.rules.clone(), bypassed: bypassed.collect(), nodes: vec![own] };
         let Some(setup) = setup else { return Ok(status) };
         opened.map(|rule| setup.rule(rule)).transpose()?;
         if let Some(own) = status.nodes.pop() {

@@ -462,6 +462,9 @@ pub struct Revision {
     /// While it is proposed, the digests of those whose place it may take. Without any, that is all.
     #[prost(fixed64, repeated, tag = 5)]
     pub builds_on: Vec<u64>,
+    /// The relays that are left out, though the config has them. Their children hang at their fallbacks.
+    #[prost(string, repeated, tag = 6)]
+    pub bypassed: Vec<String>,
 }
 
 /// A rule file.

@@ -98,7 +98,7 @@ fn revision(from: &mut Reader) -> Option<Revision> {
         files: from.list(|from| Some(File { name: from.get()?, text: from.get()? }))?,
         tables: from.list(table)?.into_iter().collect(),
         retired: from.get()?,
-        builds_on: Vec::new(),
+        ..Revision::default()
     })
 }
 

@@ -11,12 +11,12 @@ use super::{Network, ShardId, StreamId, Succession, Work};
 use crate::NodeId;
 use crate::format::frame::{Absence, Crossing, Mark};
 
-/// A shorter history may be gone by the time a site finds that it is cut off, and begins to hold it.
+/// Half of this may pass before a site finds that it is cut off, and begins to hold its history.
 pub(super) const LEAST_HISTORY: Nanos = 600 * SECOND;
 
 /// From when a history of this length is taken to be whole, if it has been held since about some time.
 pub(super) fn whole_from(held: Nanos, history: Nanos) -> Nanos {
-    if history == Nanos::MAX { Nanos::MIN } else { held.saturating_sub(history / 2) }
+    if history == Nanos::MAX { Nanos::MIN } else { held.saturating_sub(history - history.min(LEAST_HISTORY) / 2) }
 }
 
 /// The node that a change must wait for, and why.

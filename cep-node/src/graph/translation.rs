@@ -5,20 +5,26 @@ use std::collections::{BTreeMap, HashMap};
 use cep_core::place::RowKind;
 use cep_core::snapshot::append;
 use cep_lang::Value;
+use cep_lang::plan::Expr;
 
 use super::{Graph, Network, ShardId, StreamId, Succession, Unit, Work};
 use crate::format::frame::{Gap, Loss, Message};
 use crate::stream::wire::Streams;
 use crate::stream::{Body, Item};
 
-/// What makes two filters pass the same events, in any two plans.
-fn selection(graph: &Graph, unit: &Unit) -> Option<String> {
+/// The rows of a table.
+type Rows = HashMap<Value, Vec<Value>>;
+
+/// What makes two filters pass the same events, in any two plans: their spelling, and the tables that they read.
+fn selection<'g>(graph: &'g Graph, unit: &'g Unit) -> Option<(String, Vec<&'g Rows>)> {
     let Work::Filter { event_type, rule, step, share } = &unit.work else { return None };
     let (plan, fields) = (&graph.program.plan, &graph.program.plan.types[*event_type].fields);
     let conditions = step.iter().flat_map(|&step| &plan.rules[*rule].steps[step].filters).map(|it| &it.expr);
-    let [conditions, key] = [Vec::from_iter(conditions), share.iter().flat_map(|it| &it.key).collect()]
-        .map(|all| Vec::from_iter(all.into_iter().map(|it| it.name(fields))));
-    Some(format!("{:?}", (conditions, key, share.as_ref().map(|it| (it.part, it.parts)))))
+    let all = conditions.chain(share.iter().flat_map(|it| &it.key));
+    let spelling =
+        (Vec::from_iter(all.clone().map(|it| it.name(fields))), share.as_ref().map(|it| (it.part, it.parts)));
+    let rows = |part: &'g Expr| if let Expr::Lookup(table, ..) = part { Some(&table.rows) } else { None };
+    Some((format!("{spelling:?}"), all.flat_map(Expr::parts).filter_map(rows).collect()))
 }
 
 impl Succession<'_> {
@@ -29,7 +35,9 @@ impl Succession<'_> {
             Work::Rule { rule, .. } => self.edit(rule).is_some_and(|edit| edit.keeps_fields()),
             _ => {
                 let served = self.new.graph.unit_of(**heir).rules();
-                unit.rules().iter().filter_map(|&rule| self.rules[rule]).any(|rule| served.contains(&rule))
+                let alike =
+                    unit.rules().iter().filter(|&&rule| self.edit(rule).is_some_and(|edit| edit.keeps_tables()));
+                alike.filter_map(|&rule| self.rules[rule]).any(|rule| served.contains(&rule))
             }
         };
         if let [heir] = Vec::from_iter(heirs.filter(goes_on))[..] { Some(*heir) } else { None }
@@ -46,15 +54,18 @@ impl Succession<'_> {
             same[stream as usize] = all.find(|it| new.program.plan.types[it.0].name == *name).map(|it| it.1);
         }
         let [were, are] = [old, new].map(|graph| Vec::from_iter(graph.units.iter().map(|it| selection(graph, it))));
-        let filter =
-            |(shard, number): (&super::Shard, _)| Some(((are[shard.unit].as_ref()?, shard.inputs[0].stream), number));
+        let filter = |(shard, number): (&super::Shard, _)| {
+            Some(((&are[shard.unit].as_ref()?.0, shard.inputs[0].stream), number))
+        };
         let filters: HashMap<_, ShardId> = new.shards.iter().zip(0..).filter_map(filter).collect();
         let sink = |graph: &Graph, stream| {
             graph.is_for_sink(stream).then(|| graph.unit_of(graph.stream(stream).readers[0]).name.clone())
         };
         for (shard, number) in old.shards.iter().zip(0..).filter(|(shard, _)| !shard.outputs.is_empty()) {
             let heir = match &were[shard.unit] {
-                Some(it) => same[shard.inputs[0].stream as usize].and_then(|input| filters.get(&(it, input)).copied()),
+                Some((spelling, _)) => same[shard.inputs[0].stream as usize]
+                    .and_then(|input| filters.get(&(spelling, input)).copied())
+                    .filter(|&heir| are[new.shard(heir).unit] == were[shard.unit]),
                 None => self.heir(number),
             };
             for &stream in &shard.outputs {
@@ -109,7 +120,8 @@ impl Translation {
     /// are translated where that is.
     pub fn message(&self, message: Message) -> Option<Message> {
         Some(match message {
-            Message::Items(bytes) => Message::Items(self.items(&bytes).unwrap_or(bytes)),
+            // No row begins with that byte, so their reader finds them damaged too.
+            Message::Items(bytes) => Message::Items(self.items(&bytes).unwrap_or(vec![u8::MAX])),
             Message::Gap(gap) => Message::Gap(Gap { source: (*self.sources.get(gap.source as usize)?)? as u32, ..gap }),
             Message::Loss(loss) => Message::Loss(Loss { rule: (*self.rules.get(loss.rule as usize)?)? as u32, ..loss }),
             Message::Watermarks(_)
@@ -122,7 +134,7 @@ impl Translation {
         })
     }
 
-    /// Fails if the bytes are damaged, which their reader will find too.
+    /// Fails if the bytes are damaged.
     fn items(&self, mut bytes: &[u8]) -> Option<Vec<u8>> {
         let mut translated = Vec::with_capacity(bytes.len());
         while !bytes.is_empty() {

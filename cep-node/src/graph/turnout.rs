@@ -56,7 +56,9 @@ impl Turnout<'_> {
         let mut primings = next.primings(&standing.going_on, &|it| standing.left_off(next, it), &marks, &due);
         primings.retain(|it| self.site_of(placement[it.shard as usize]).is_none());
         self.present.iter().for_each(|(succession, ack)| succession.let_parts_inherit(&ack.progress, &mut primings));
-        let mut commit = Commit { primings, ..Commit::default() };
+        let change =
+            self.present.last().map(|(in_force, _)| next.change_from(in_force.old, &marks)).unwrap_or_default();
+        let mut commit = Commit { primings, change, ..Commit::default() };
         self.find_lacks(&placement, (&standing, &earlier), &mut commit)?;
         self.check_histories(&standing, &marks, &mut commit);
         for (succession, ack) in &self.present {
@@ -172,6 +174,11 @@ impl Turnout<'_> {
                     "runs there, and has yet to hear from another site",
                 ));
             }
+            let goes_on =
+                succession.old.graph.unit_of(lack.shard).rules().iter().any(|&it| succession.rules[it].is_some());
+            if let Some(site) = self.away.first().filter(|_| goes_on && same[lack.stream as usize].is_none()) {
+                return Err(site.obstacle(succession.old, lack.shard, "would need other events from it"));
+            }
             for (&shard, stream) in
                 succession.shards[lack.shard as usize].iter().zip(same[lack.stream as usize].into_iter().cycle())
             {
@@ -188,6 +195,7 @@ impl Turnout<'_> {
         commit: &mut Commit,
     ) -> Result<(), Obstacle> {
         let (graph, primed) = (&self.next.graph, BTreeMap::from_iter(commit.primings.iter().map(|it| (it.shard, *it))));
+        let has_parts = |rule| graph.feeders(rule).any(|it| matches!(graph.unit_of(it).work, Work::Part { .. }));
         // The shards that wait for a site, and those that have gone on without the past of one.
         let (mut waiting, mut partial) = (BTreeMap::<_, &Away>::new(), BTreeMap::<_, &Away>::new());
         let is_here =
@@ -228,6 +236,12 @@ impl Turnout<'_> {
                 let is_short = site.history < LEAST_HISTORY || lack.from > lack.reached.max(Watermark::BEGUN.time);
                 if is_edited && is_short {
                     return Err(site.obstacle(self.next, shard, "is edited, and the `history` is too short for that"));
+                } else if is_edited && !lack.is_awaited && rules.iter().any(|&it| has_parts(it)) {
+                    return Err(site.obstacle(
+                        self.next,
+                        shard,
+                        "is edited, and its parts could not be corrected later",
+                    ));
                 } else if is_edited && lack.is_awaited && self.has_gone_on(shard) {
                     return Err(site.obstacle(self.next, shard, "has gone on without it, and would now wait for it"));
                 }

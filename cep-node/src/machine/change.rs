@@ -92,10 +92,10 @@ impl Processor {
             lacking: &Vec::from_iter(self.node.iter().flat_map(|node| node.lacking.values().copied())),
             vacant: ack.replaced.keys().map(|&node| node as usize).chain(gone).next(),
         };
-        Ok(turnout.plan(placement).map(|commit| {
-            let of_change = if ack.behind.is_empty() { turnout.losses(&commit, retired) } else { Vec::new() };
-            let (lost, absent) = ([commit.change.lost, of_change].concat(), commit.change.absent);
-            Commit { change: Change { lost, absent, ..network.change_from(&old.network, &ack.marks) }, ..commit }
+        Ok(turnout.plan(placement).map(|mut commit| {
+            let lost = if ack.behind.is_empty() { turnout.losses(&commit, retired) } else { Vec::new() };
+            commit.change.lost.extend(lost);
+            commit
         }))
     }
 

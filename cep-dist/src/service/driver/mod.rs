@@ -106,10 +106,36 @@ pub struct Driver {
     pub is_over: bool,
 }
 
+/// What a driver has ended with, once it has.
+pub type Outcome = watch::Receiver<Option<Result<(), Error>>>;
+
 impl Driver {
+    /// Starts one on a thread of its own. It also gives what that ends with.
+    pub async fn spawn(
+        local: &Arc<Local>,
+        files: impl FnOnce() -> Result<Option<Revision>, Error> + Send + 'static,
+        broker: Option<Arc<Broker>>,
+    ) -> Result<(Handle, Outcome), Error> {
+        let ((started, start), (ended, outcome)) = (tokio::sync::oneshot::channel(), watch::channel(None));
+        let (local, runtime) = (Arc::clone(local), tokio::runtime::Handle::current());
+        let drive = move || {
+            let _tasks_go_here = runtime.enter();
+            match files().and_then(|files| Driver::start(&local, files, broker)) {
+                Ok((driver, handle)) => _ = started.send(Ok(handle)).map(|()| ended.send(Some(driver.run()))),
+                Err(cause) => _ = started.send(Err(cause)),
+            }
+        };
+        std::thread::Builder::new()
+            .name("cep driver".into())
+            .stack_size(STACK_BYTES)
+            .spawn(drive)
+            .map_err(Error::config)?;
+        Ok((start.await.map_err(|_| Error::stopped())??, outcome))
+    }
+
     /// Comes back to where it was, and takes up the files if they have changed. `files` are absent on a node
     /// that has its rules from the root.
-    pub fn start(
+    fn start(
         local: &Arc<Local>,
         files: Option<Revision>,
         broker: Option<Arc<Broker>>,
@@ -128,6 +154,8 @@ impl Driver {
             let checked = foreign.map_or(Ok(()), |in_force| local.check_builds_on(in_force, files));
             checked.inspect_err(|cause| tracing::error!(%cause, "the files are not taken up")).is_ok()
         });
+        let bypassed = earlier.as_ref().map(|it| it.revision.bypassed.clone()).unwrap_or_default();
+        let files = files.map(|files| Revision { bypassed, ..files });
         files.clone().map(|files| Setup::after(earlier.as_deref(), local, files)).transpose()?;
         let (worker, thread) = Worker::start(machine.processor, Arc::clone(&store))?;
         let ((sender, requests), setups) = (mpsc::channel(), watch::Sender::new(None));
@@ -177,7 +205,7 @@ impl Driver {
         Ok((driver, handle))
     }
 
-    pub fn run(mut self) -> Result<(), Error> {
+    fn run(mut self) -> Result<(), Error> {
         let mut has_more = false;
         while !self.is_over {
             let first = self.requests.recv_timeout(if has_more { Duration::ZERO } else { IDLE });

@@ -104,9 +104,12 @@ pub fn write_config(local: &Local, ports: Ports) -> Result<PathBuf, Error> {
         if host(&uplink).is_none_or(|host| ["0.0.0.0", "::"].contains(&host)) {
             return Err(mistake(name, "it needs `uplink = \"HOST:PORT\"` to find its parent"));
         }
-        let url = quoted(&format!("tls://{USER}:{password}@{uplink}"));
-        leaves +=
-            &format!("  reconnect: \"1s\"\n  remotes: [{{ url: {url}, compression: s2_fast, tls {{ {tls} }} }}]\n");
+        let fallback = node.fallback.as_ref().and_then(|fallback| nodes.get(fallback)?.listen.as_ref());
+        let url = |address| quoted(&format!("tls://{USER}:{password}@{address}"));
+        let urls = Vec::from_iter([&uplink].into_iter().chain(fallback).map(url)).join(", ");
+        leaves += &format!(
+            "  reconnect: \"1s\"\n  remotes: [{{ urls: [{urls}], no_randomize: true, compression: s2_fast, tls {{ {tls} }} }}]\n"
+        );
     }
     let monitor = node.monitor.map(|address| format!("http: \"{address}\"\n")).unwrap_or_default();
     let text = format!(

@@ -1,5 +1,6 @@
 //! From the text of a config and its rules to a deployment.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use cep_core::decode::InputOptions;
@@ -36,7 +37,8 @@ impl Loader for ConfigLoader {
         let load = || {
             let mut config = Config::parse(&self.0, &revision.config)?;
             revision.retired.retain(|name| config.file.nodes.contains_key(name));
-            leave_out(&mut config.file, &revision.retired);
+            revision.bypassed.retain(|name| config.file.nodes.contains_key(name));
+            leave_out(&mut config.file, &revision);
             deploy(&config, revision, cuts)
         };
         load().map_err(|cause| Refusal(cause.to_string()))
@@ -47,10 +49,10 @@ impl Loader for ConfigLoader {
     }
 }
 
-/// Without the nodes that are retired.
+/// Without the nodes that are retired or bypassed.
 pub(super) fn config(path: &Path, revision: &Revision) -> Result<Config, Error> {
     let mut config = Config::parse(path, &revision.config)?;
-    leave_out(&mut config.file, &revision.retired);
+    leave_out(&mut config.file, revision);
     Ok(config)
 }
 
@@ -146,8 +148,15 @@ fn corrections(sink: &file::Sink) -> Corrections {
 }
 
 /// Takes some nodes out of a config, with all that is on them.
-fn leave_out(file: &mut file::File, retired: &[String]) {
-    let is_gone = |node: &str| retired.iter().any(|gone| gone == node);
+fn leave_out(file: &mut file::File, Revision { retired, bypassed, .. }: &Revision) {
+    let is_gone = |node: &str| retired.iter().chain(bypassed).any(|gone| gone == node);
+    let is_bypassed = |node: &Option<String>| node.as_ref().is_some_and(|it| bypassed.contains(it));
+    let parents = BTreeMap::from_iter(file.nodes.iter().map(|(name, it)| (name.clone(), it.parent.clone())));
+    for node in file.nodes.values_mut().filter(|it| is_bypassed(&it.parent)) {
+        // Its fallback may have been bypassed too.
+        let upwards = std::iter::successors(node.fallback.take().or(node.parent.take()), |it| parents.get(it)?.clone());
+        (node.parent, node.uplink) = (upwards.take(parents.len()).find(|it| !is_gone(it)), None);
+    }
     let stays = |node: &Option<String>| !node.as_deref().is_some_and(is_gone);
     file.nodes.retain(|name, _| !is_gone(name));
     let gone: Vec<_> = file.sources.extract_if(.., |_, source| !stays(&source.node)).map(|(name, _)| name).collect();

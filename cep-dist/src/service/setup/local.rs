@@ -102,6 +102,7 @@ impl Local {
                 ("broker", was.broker == is.broker),
                 ("listen", was.listen == is.listen),
                 ("uplink", was.uplink == is.uplink),
+                ("fallback", was.fallback == is.fallback),
                 ("monitor", was.monitor == is.monitor),
             ]);
         }
