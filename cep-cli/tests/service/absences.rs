@@ -91,6 +91,6 @@ fn a_change_of_a_table_that_is_read_in_the_site_waits_for_that() {
     assert!(said.contains("It needs `west`, since `Hit` would need other events from it."), "{said}");
     cluster.set_wire("west", Wire::Whole);
     await_generation(&cluster, "west", 3);
-    cluster.at("west").send("west", order("Order", 2, second(2)));
+    cluster.at("west").send("west", order("Order", 2, second(2)) + &order("Order", 3, second(3)));
     assert_eq!(cluster.folder.rows("hub.jsonl", 1), json!([[2]]));
 }

@@ -47,7 +47,7 @@ fn a_fallback_that_could_not_serve_is_refused_with_its_cause() {
     let nodes = "rules = [\"rules.cep\"]\n[nodes.hub]\nlisten = \"127.0.0.1:1\"\n[nodes.spare]\nparent = \"hub\"\n\
                  [nodes.relay]\nparent = \"hub\"\n[nodes.shop]\nparent = \"relay\"\n";
     for (fallback, more, cause) in [
-        ("relay", "", "must be neither its parent nor below that"),
+        ("relay", "", "must be another node than its parent"),
         ("spare", "", "its `fallback` needs `listen"),
         ("hub", &*sink("relay", ""), "its parent can have no source or sink"),
         ("hub", "[nodes.other]\nparent = \"relay\"\n", "the other children of its parent need one too"),

@@ -43,19 +43,30 @@ impl Config {
         node.uplink.as_ref().or(self.file.nodes.get(node.parent.as_ref()?)?.listen.as_ref())
     }
 
+    /// Where a node's broker finds its fallback's: at its `listen` or, if that is no one address, as its children do.
+    pub(crate) fn fallback_uplink(&self, name: &str) -> Option<&String> {
+        let (nodes, is_wild) = (&self.file.nodes, |it: &str| it.starts_with("0.0.0.0:") || it.starts_with("[::]:"));
+        let fallback = nodes.get(name)?.fallback.as_ref()?;
+        let of_children = nodes.values().filter(|it| it.parent.as_ref() == Some(fallback)).flat_map(|it| &it.uplink);
+        [nodes.get(fallback)?.listen.as_ref()?].into_iter().chain(of_children).find(|it| !is_wild(it))
+    }
+
     /// A relay is bypassed as a whole, and must have nothing of its own that would be lost with it.
     pub(super) fn check_fallbacks(&self) -> Result<(), Mistake> {
         let nodes = &self.file.nodes;
         for (name, node, fallback) in nodes.iter().filter_map(|(name, it)| Some((name, it, it.fallback.as_ref()?))) {
             let tree = self.tree()?;
+            let depth = |node| std::iter::successors(Some(node), |&it: &NodeId| tree.sites[it].parent).count();
             let (to, parent) = (self.node(&format!("nodes.{name}.fallback"), fallback)?, &node.parent);
             let mut ends =
                 self.file.sources.values().map(|it| &it.node).chain(self.file.sinks.values().map(|it| &it.node));
             let fault = match parent.as_ref().and_then(|parent| tree.find(parent)) {
-                relay if relay.is_none_or(|relay| tree.is_under(to, relay)) => {
-                    "its `fallback` must be neither its parent nor below that, so the root and its children have none"
+                relay if relay.is_none_or(|relay| to == relay || depth(to) > depth(relay)) => {
+                    "its `fallback` must be another node than its parent, and no further from the root"
                 }
-                _ if nodes[fallback].listen.is_none() => "its `fallback` needs `listen = \"HOST:PORT\"`",
+                _ if self.fallback_uplink(name).is_none() => {
+                    "its `fallback` needs `listen = \"HOST:PORT\"` with an address that it can reach"
+                }
                 _ if ends.any(|home| home == parent) => "it has a `fallback`, so its parent can have no source or sink",
                 _ if nodes.values().any(|it| it.parent == *parent && it.fallback.is_none()) => {
                     "it has a `fallback`, so the other children of its parent need one too"

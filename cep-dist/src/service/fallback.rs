@@ -10,7 +10,6 @@ use std::time::{Duration, Instant};
 
 use cep_node::format::frame::Revision;
 use cep_node::format::journal::{Entry, Neighbours};
-use cep_node::link::Mismatch;
 
 use super::Error;
 use super::control::Control;
@@ -22,7 +21,8 @@ use crate::config::Config;
 /// For so many heartbeats a relay must be the only node that does not answer.
 const SILENT_BEATS: u32 = 30;
 const LOOKS: Duration = Duration::from_secs(2);
-const OVERRULED_LOOKS: u32 = 15;
+/// After so many of those, a stand-in should have learnt the deployment.
+const BRIEFED_WITHIN: u32 = 15;
 /// In a node's `state`, the folder with that of each stand-in.
 const STAND_INS: &str = "stand-ins";
 
@@ -49,7 +49,7 @@ impl Control {
             let mut begun = std::fs::read_dir(self.local.state.join(STAND_INS)).into_iter().flatten().flatten();
             let due = silent.take_if(|(_, since)| since.elapsed() >= patience).map(|(name, _)| name);
             if let Some(relay) = begun.find_map(|it| it.file_name().into_string().ok()).or(due) {
-                tracing::warn!(relay, "it does not answer, so its children go to their fallback");
+                tracing::warn!(relay, "standing in for a relay that has not answered");
                 _ = self
                     .stand_in(&setup, &relay)
                     .await
@@ -78,25 +78,30 @@ impl Control {
         );
         let forget = || std::fs::remove_dir_all(&state).map_err(Error::config);
         let Ok(local) = Local::of(config, Some(relay)) else { return forget() };
-        let (local, broker) = (Arc::new(Local { state: state.clone(), ..local }), Broker::new(&self.local).await?);
-        let (driver, mut outcome) = Driver::spawn(&local, || Ok(None), Some(broker)).await?;
+        let (local, broker) =
+            (Arc::new(Local { state: state.clone(), is_stand_in: true, ..local }), Broker::new(&self.local).await?);
+        let (driver, mut outcome) = Driver::spawn(&local, || Ok(None), Some(Arc::clone(&broker))).await?;
         let (driver, tree) = (Running(driver), &setup.network.tree);
         let submit = |entry| driver.0.submit(Pending::new(entry, Reply::None));
         if let Some(node) = tree.find(relay).filter(|_| driver.0.worker.gauges().peers.is_empty()) {
             let mut names = tree.neighbours(node).iter().map(|&it| tree.sites[it].name.clone());
             submit(Entry::Replace(Neighbours { parent: names.next(), children: names.collect() }));
         }
-        // The relay's own machine may be replaced meanwhile, and then the neighbours listen to that.
-        let mut overruled = 0;
-        while overruled < OVERRULED_LOOKS {
+        for looks in 0.. {
             tokio::time::sleep(LOOKS).await;
             let (own, gauges) = (driver.0.setup.borrow().clone(), driver.0.worker.gauges());
             let (links, is_proposed) = (
                 driver.0.clone().report(None).await?.links,
                 driver.0.worker.ask(|it| it.processor.state().agreement.barrier.proposed).await?.is_some(),
             );
-            let is_overruled = links.iter().any(|link| link.problem == Some(Mismatch::Epoch.to_string()));
-            overruled = if is_overruled && gauges.replaced.is_some() { overruled + 1 } else { 0 };
+            // The relay's own machine may be replaced meanwhile, and then the neighbours listen to that.
+            let is_known = gauges.generation > 0 || looks > BRIEFED_WITHIN;
+            if is_known
+                && (gauges.is_deployed || own.is_none())
+                && broker.ask(vec![relay], None).await.iter().any(|it| it.generation > gauges.generation)
+            {
+                break;
+            }
             match own.map(|it| it.deployment.revision.clone()).filter(|_| gauges.replaced.is_none()) {
                 Some(mut revision) if gauges.is_deployed && !is_proposed => {
                     revision.bypassed.push(relay.into());
@@ -109,6 +114,7 @@ impl Control {
         }
         drop(driver);
         _ = outcome.changed().await;
+        tracing::info!(relay, "the stand-in has ended");
         forget()
     }
 

@@ -68,8 +68,11 @@ impl Turnout<'_> {
         commit.past_from = self.past_from(&commit);
         commit.rested =
             if next.terms.is_process { Vec::new() } else { next.rested(&marks, &progress, &commit.primings) };
-        // Rows may have been lost with that node, so readers have had no more than they know of.
-        self.vacant.inspect(|_| commit.rested.fill(Nanos::MIN));
+        // Rows are still on their way from an absent site, and may have been lost with a vacant node.
+        for (stream, rested) in (0..).zip(&mut commit.rested) {
+            *rested =
+                if self.vacant.is_some() || self.beyond(&placement, stream).is_some() { Nanos::MIN } else { *rested };
+        }
         commit.placement = placement.into_iter().map(|node| node as u32).collect();
         commit.absent = self.away.iter().map(|site| (site.top as u32, site.crossing.clone())).collect();
         commit.change.absent = self.away.iter().map(|site| site.absence.node.clone()).collect();
@@ -212,7 +215,7 @@ impl Turnout<'_> {
                 if let Some((maker, &site)) = maker.and_then(|it| Some((it, partial.get(&it)?))) {
                     match graph.unit_of(maker).work {
                         Work::Part { .. } => _ = partial.insert(shard, site),
-                        _ if priming.is_some() => {
+                        _ if priming.is_some() || known.is_some() => {
                             return Err(site.obstacle(self.next, shard, "reads a rule that has yet to hear from it"));
                         }
                         _ => {}
@@ -233,18 +236,22 @@ impl Turnout<'_> {
                     }
                     _ => return Err(site.obstacle(self.next, shard, "would need other events from it")),
                 };
+                // One without state is primed once more for its readers, and must not give up the link's rows for that.
+                let is_unchanged = priming.is_some() && known.is_none() && standing.going_on.contains_key(&shard);
                 let is_short = site.history < LEAST_HISTORY || lack.from > lack.reached.max(Watermark::BEGUN.time);
-                if is_edited && is_short {
-                    return Err(site.obstacle(self.next, shard, "is edited, and the `history` is too short for that"));
-                } else if is_edited && !lack.is_awaited && rules.iter().any(|&it| has_parts(it)) {
-                    return Err(site.obstacle(
-                        self.next,
-                        shard,
-                        "is edited, and its parts could not be corrected later",
-                    ));
-                } else if is_edited && lack.is_awaited && self.has_gone_on(shard) {
-                    return Err(site.obstacle(self.next, shard, "has gone on without it, and would now wait for it"));
-                }
+                let why = match () {
+                    _ if is_unchanged => Some("has new readers, which need its matches of the site's past"),
+                    _ if !is_edited => None,
+                    _ if is_short => Some("is edited, and the `history` is too short for that"),
+                    _ if lack.is_awaited => {
+                        self.has_gone_on(shard).then_some("has gone on without it, and would now wait for it")
+                    }
+                    _ => rules
+                        .iter()
+                        .any(|&it| has_parts(it))
+                        .then_some("is edited, and its parts could not be corrected later"),
+                };
+                why.map_or(Ok(()), |why| Err(site.obstacle(self.next, shard, why)))?;
                 if lack.is_awaited { &mut waiting } else { &mut partial }.insert(shard, site);
                 commit.lacking.push(lack);
             }

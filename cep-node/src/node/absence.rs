@@ -70,7 +70,7 @@ impl Node {
             inward: Translation::new(old, new, crossing.sends.iter().filter_map(pair)),
             outward: Translation::new(new, old, crossing.takes.iter().filter_map(pair).map(|(was, is)| (is, was))),
         };
-        let Some(link) = new.link_to(self.id, node) else { return };
+        let Some(link) = new.link_to(self.id, node).filter(|&it| !self.links[it].is_abandoned) else { return };
         self.links[link].interpreter = Some(interpreter);
     }
 

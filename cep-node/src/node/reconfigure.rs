@@ -30,7 +30,8 @@ impl Node {
     /// A neighbour is gone for good. What was offered to it stays here.
     pub fn abandon(&mut self, link: usize) {
         self.release(link);
-        (self.links[link].is_abandoned, self.links[link].expected) = (true, None);
+        let link = &mut self.links[link];
+        (link.is_abandoned, link.expected, link.interpreter) = (true, None, None);
     }
 
     /// A count that stands still only while it has nothing to tell its neighbours.
@@ -146,9 +147,10 @@ impl Node {
         let Some(next) = next.take() else { return unclaimed };
         if !commit.rested.is_empty() {
             let numbers = BTreeMap::from_iter(succession.new.graph.cuts.streams.iter().zip(0..));
+            let heirs = succession.streams();
             for (&stream, route) in &self.routes {
-                let same =
-                    numbers.get(&old.graph.cuts.streams[stream as usize]).and_then(|it: &u32| next.routes.get_mut(it));
+                let namesake = || numbers.get(&old.graph.cuts.streams[stream as usize]).copied();
+                let same = heirs[stream as usize].or_else(namesake).and_then(|it| next.routes.get_mut(&it));
                 same.into_iter().for_each(|same| same.reach(route.had().map(|place| succession.place(place))));
             }
         }

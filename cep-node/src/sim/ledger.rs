@@ -104,7 +104,7 @@ impl Outcome {
 #[derive(Clone)]
 struct SinkProgress {
     count: u64,
-    /// Whether the next ordinal begins the count anew.
+    /// Whether it may have been rebuilt, so that its ordinals tell nothing.
     is_replaced: bool,
     last: Option<Place>,
     until: Nanos,
@@ -265,11 +265,13 @@ impl<'l> Ledger<'l> {
         }
     }
 
-    /// A node has lost its disk, so its sinks count from an earlier ordinal, and may get matches again.
+    /// A node has lost its disk, so its sinks may get matches again. So may those of a site below it that is behind.
     pub fn replace(&mut self, node: NodeId) {
         self.outcome.replacements.push(node);
-        let own = self.network.sinks.iter().zip(&mut self.sinks).filter(|(sink, _)| sink.node == node);
-        own.for_each(|(_, sink)| (sink.count, sink.until, sink.is_replaced) = (0, Nanos::MIN, true));
+        let may_be_behind = !self.outcome.with_absences.is_empty();
+        let is_hit = |home| home == node || may_be_behind && self.network.tree.is_under(home, node);
+        let own = self.network.sinks.iter().zip(&mut self.sinks).filter(|(sink, _)| is_hit(sink.node));
+        own.for_each(|(_, sink)| (sink.until, sink.is_replaced) = (Nanos::MIN, true));
     }
 
     /// A node that starts again tells its sinks' latest matches once more, under the same ordinals.
@@ -283,7 +285,7 @@ impl<'l> Ledger<'l> {
     ) -> Result<(), Error> {
         let (told, sink) = (self.outcome.sinks.get_mut(sink), &mut self.sinks[sink]);
         let is_early = |(place, _): &(Place, _)| Some(place) <= sink.last.as_ref() || place.time < sink.until;
-        sink.count = if std::mem::take(&mut sink.is_replaced) { ordinal } else { sink.count };
+        sink.count = if sink.is_replaced { ordinal } else { sink.count };
         if ordinal < sink.count {
             return Ok(());
         } else if ordinal > sink.count || told.is_none() && found.as_ref().is_some_and(is_early) {

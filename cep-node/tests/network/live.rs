@@ -185,7 +185,10 @@ pub fn trial_of(mut case: Case, seed: u64, kind: Senders) -> Result<Option<(Arc<
     let network = live(Network::new(program, tree, own, sinks, demands.clone(), terms));
     // As in a deployment, a rule keeps its cut while it keeps events that no history has.
     if matches!(kind, Senders::Forgetful | Senders::Moving) {
-        demands.iter_mut().zip(&network.graph.cuts.rules).for_each(|(demands, cut)| demands.cut = Some(cut.clone()));
+        demands
+            .iter_mut()
+            .zip(&network.graph.cuts.rules)
+            .for_each(|(demands, cut)| demands.cut = Some(cut.clone()).filter(|it| !it.alike.is_empty()));
     }
     let mut variant = |_| {
         let case = match (rng.bool(), kind) {
@@ -303,9 +306,7 @@ fn a_late_event_may_pass_an_id_from_a_match_after_an_edit_to_one_before() {
 #[test]
 fn a_node_that_loses_its_disk_is_replaced_and_no_match_is_lost() {
     for_each_seed(
-        |seed| {
-            trial_of(if seed % 2 == 0 { Case::new(seed) } else { crate::parts::case(seed) }, seed, Senders::Punctual)
-        },
+        |seed| trial_of(mixed_case(seed), seed, Senders::Punctual),
         |(network, Outcome { replacements, .. })| {
             let count = |is_counted: &dyn Fn(usize) -> bool| replacements.iter().filter(|it| is_counted(**it)).count();
             vec![
@@ -317,32 +318,44 @@ fn a_node_that_loses_its_disk_is_replaced_and_no_match_is_lost() {
     );
 }
 
+/// Every other case has rules that are made to be cut.
+fn mixed_case(seed: u64) -> Case {
+    if seed.is_multiple_of(2) { Case::new(seed) } else { crate::parts::case(seed) }
+}
+
+fn trial_with_absences(seed: u64) -> Result<Option<(Arc<Network>, Outcome)>, String> {
+    trial_of(mixed_case(seed), seed, Senders::Absent { is_late: seed.is_multiple_of(5) })
+}
+
+#[test]
+fn an_edit_without_a_site_corrects_just_what_was_sent_or_waits() {
+    // Rows that the old version had had; matches older than its ledger; a filter in the site; parts; a rule without state.
+    for seed in [668, 2796, 164, 1077, 3740] {
+        let (_, Outcome { with_absences, obstacles, .. }) = trial_with_absences(seed).unwrap().unwrap();
+        assert!(with_absences.len() + obstacles.len() > 0, "{seed}");
+    }
+}
+
 #[test]
 fn a_change_goes_on_without_absent_sites_and_no_match_is_lost() {
-    for_each_seed(
-        |seed| {
-            let case = if seed % 2 == 0 { Case::new(seed) } else { crate::parts::case(seed) };
-            trial_of(case, seed, Senders::Absent { is_late: seed % 5 == 0 })
-        },
-        |(_, Outcome { reloads, with_absences, lacking, obstacles, lost, .. })| {
-            assert!(lost.is_empty(), "{lost:?}");
-            let edited = |waits: bool| lacking.iter().filter(|it| !it.0.contains("Copy") && it.1 == waits).count();
-            vec![
-                ("changes", *reloads as usize),
-                ("those without a site", with_absences.len()),
-                ("reasons to wait for one", obstacles.len()),
-                ("new units that read from one", lacking.len() - edited(true) - edited(false)),
-                ("edited units that go on without one", edited(false)),
-                ("edited units that wait for one", edited(true)),
-            ]
-        },
-    );
+    for_each_seed(trial_with_absences, |(_, Outcome { reloads, with_absences, lacking, obstacles, lost, .. })| {
+        assert!(lost.is_empty(), "{lost:?}");
+        let edited = |waits: bool| lacking.iter().filter(|it| !it.0.contains("Copy") && it.1 == waits).count();
+        vec![
+            ("changes", *reloads as usize),
+            ("those without a site", with_absences.len()),
+            ("reasons to wait for one", obstacles.len()),
+            ("new units that read from one", lacking.len() - edited(true) - edited(false)),
+            ("edited units that go on without one", edited(false)),
+            ("edited units that wait for one", edited(true)),
+        ]
+    });
 }
 
 #[test]
 fn nodes_get_other_parents_and_no_match_is_lost() {
     for_each_seed(
-        |seed| trial_of(if seed % 2 == 0 { Case::new(seed) } else { crate::parts::case(seed) }, seed, Senders::Moving),
+        |seed| trial_of(mixed_case(seed), seed, Senders::Moving),
         |(network, outcome)| {
             let is_new = |(node, parent): &&(usize, usize)| network.tree.sites[*node].parent != Some(*parent);
             vec![("new parents", outcome.parents.iter().filter(is_new).count())]

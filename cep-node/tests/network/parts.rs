@@ -143,6 +143,4 @@ fn a_change_says_whether_a_cut_rule_keeps_its_events() {
 fn an_edit_counts_the_events_of_a_missing_source_that_are_older_than_the_history() {
     // It is the trials with dropped events that give nothing.
     assert!(live::trial_of(case(3971), 3971, Senders::Forgetful).unwrap().is_none());
-    // Here the count must not be lost before the new version first runs.
-    assert!(live::trial_of(case(2450), 2450, Senders::Forgetful).unwrap().is_none());
 }

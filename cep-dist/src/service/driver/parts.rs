@@ -178,7 +178,7 @@ impl Driver {
             self.parts.in_force.send_replace(state.rules.into_iter().map(|(name, rule)| (name, rule.began)).collect());
             self.parts.former_sinks = state.former_sinks;
             self.follow_connectors();
-            if let Some(setup) = &self.setup {
+            if let Some(setup) = self.setup.as_ref().filter(|_| !self.local.is_stand_in) {
                 let message = if self.gauges.is_deployed {
                     "rules are in force"
                 } else {

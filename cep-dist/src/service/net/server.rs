@@ -104,7 +104,7 @@ pub fn write_config(local: &Local, ports: Ports) -> Result<PathBuf, Error> {
         if host(&uplink).is_none_or(|host| ["0.0.0.0", "::"].contains(&host)) {
             return Err(mistake(name, "it needs `uplink = \"HOST:PORT\"` to find its parent"));
         }
-        let fallback = node.fallback.as_ref().and_then(|fallback| nodes.get(fallback)?.listen.as_ref());
+        let fallback = local.config.fallback_uplink(name);
         let url = |address| quoted(&format!("tls://{USER}:{password}@{address}"));
         let urls = Vec::from_iter([&uplink].into_iter().chain(fallback).map(url)).join(", ");
         leaves += &format!(

@@ -27,6 +27,8 @@ pub struct Local {
     pub state: PathBuf,
     /// Its parent's name.
     pub parent: Option<String>,
+    /// Whether it runs inside another node, in place of a dead relay.
+    pub(crate) is_stand_in: bool,
     pub(crate) http: String,
     /// The files of its certificate and key.
     pub(crate) tls: Option<(PathBuf, PathBuf)>,
@@ -72,6 +74,7 @@ impl Local {
             folder: config.beside(Path::new("")),
             state: config.beside(&state),
             parent: tree.sites[id].parent.map(|parent| tree.sites[parent].name.clone()),
+            is_stand_in: false,
             http: http.into(),
             tls: tls.map(|tls| (config.beside(&tls.cert), config.beside(&tls.key))),
             accepted_tokens: OnceLock::new(),

@@ -36,6 +36,8 @@ pub struct Desk {
     outbox: channel::Sender<(String, Letter)>,
     /// When it last took new records, while the driver keeps them for it.
     tapped: Option<Instant>,
+    /// What the letters take up that wait for the next turn.
+    rooms: Vec<Box<dyn Send>>,
     is_over: bool,
 }
 
@@ -48,8 +50,8 @@ impl DeskHandle {
         let ((sender, jobs), local, mut driver) = (mpsc::channel(), Arc::clone(local), driver.clone());
         driver.setup.mark_changed();
         let run = move || {
-            let (exchange, subscribers, tapped, is_over) = Default::default();
-            Desk { local, driver, exchange, subscribers, outbox, tapped, is_over }.run(&jobs)
+            let (exchange, subscribers, tapped, rooms, is_over) = Default::default();
+            Desk { local, driver, exchange, subscribers, outbox, tapped, rooms, is_over }.run(&jobs)
         };
         std::thread::Builder::new()
             .name("cep desk".into())
@@ -65,10 +67,11 @@ impl DeskHandle {
         answered.await.map_err(|_| Error::stopped())
     }
 
-    /// `room` is dropped once the letter has been taken.
+    /// `room` is dropped once the letter has been dealt with.
     pub fn receive(&self, letter: Letter, room: impl Send + 'static) {
         _ = self.0.send(Box::new(move |desk| {
-            desk.exchange.as_mut().map(|exchange| exchange.receive(letter)).inspect(|()| drop(room));
+            desk.exchange.iter_mut().zip([letter]).for_each(|(exchange, letter)| exchange.receive(letter));
+            desk.rooms.push(Box::new(room));
         }));
     }
 
@@ -114,6 +117,7 @@ impl Desk {
                 self.driver.setup.mark_changed();
                 Ok(())
             })?;
+            self.rooms.clear();
         }
         Ok(())
     }

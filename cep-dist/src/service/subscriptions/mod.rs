@@ -15,7 +15,6 @@ use cep_node::format::{decode, encode};
 use cep_node::pubsub;
 pub use desk::DeskHandle;
 use futures::{Stream, StreamExt};
-use serde::{Deserialize, Serialize};
 
 use super::Error;
 use super::control::Control;
@@ -26,7 +25,7 @@ const NAME_BYTES: usize = 100;
 const MOST_NAMES: usize = 1000;
 
 /// Where a subscription begins: at the first of these that there is, or else now.
-#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Start {
     /// After the batch that had this bookmark.
     pub after: Option<String>,
