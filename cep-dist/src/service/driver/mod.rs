@@ -196,7 +196,7 @@ impl Driver {
             driver.store.forget_backup_time();
         }
         driver.follow_deployment()?;
-        // A node must run even so, since the change that would mend it needs every node.
+        // A node must run even so, since the change that would mend it reaches it only then.
         if let Some(problem) = driver.parts.first_problem().filter(|_| !local.has_broker()) {
             return Err(Error::Config(problem));
         }
