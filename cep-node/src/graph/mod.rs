@@ -7,6 +7,7 @@
 
 mod absence;
 mod build;
+mod counterparts;
 mod cutting;
 mod explain;
 mod ids;
@@ -16,7 +17,6 @@ mod network;
 mod placement;
 mod priming;
 mod timing;
-mod translation;
 mod turnout;
 
 use std::ops::Range;
@@ -37,7 +37,6 @@ pub use explain::explain;
 pub use network::{Demands, Moves, Network, Sink, Source, Swap, Terms};
 pub(crate) use placement::Succession;
 pub use timing::Timing;
-pub(crate) use translation::Translation;
 pub(crate) use turnout::Turnout;
 
 /// An index into [`Graph::units`].

@@ -128,8 +128,13 @@ impl Turnout<'_> {
             let trusted = all.filter(|(_, node)| self.vacant.is_none() || succession.node(*node) != self.vacant);
             succession.keep_in_place(placement, trusted.clone());
             held.extend(trusted.flat_map(|(shard, _)| &succession.shards[shard as usize]).copied());
-            let same = self.vacant.map(|_| succession.streams()).unwrap_or_default();
+            let is_whole = self.vacant.is_none() && self.away.is_empty();
+            let same = if is_whole { Vec::new() } else { succession.streams() };
             made.extend(ack.made.iter().filter_map(|&stream| *same.get(stream as usize)?));
+        }
+        // A filter that was begun in place of one in the site has come further, and its readers must not go back.
+        if let Some(site) = made.iter().find_map(|&stream| self.sender(stream)) {
+            return Err(Obstacle(site.absence.node.clone(), "a filter runs on both sides of its link".into()));
         }
         for site @ Away { absence, succession, .. } in &self.away {
             for &shard in &absence.holds {

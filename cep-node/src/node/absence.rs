@@ -9,7 +9,8 @@ use super::shard::State;
 use super::{Link, Node};
 use crate::Network;
 use crate::format::frame::{Absence, Commit, Crossing, Lack, Message};
-use crate::graph::{Graph, ShardId, StreamId, Succession, Translation};
+use crate::graph::{Graph, ShardId, StreamId, Succession};
+use crate::stream::translation::Translation;
 
 /// Histories are held for so long after the last severed link, since the word of it may be late.
 const LINGER: Nanos = 60 * SECOND;

@@ -2,9 +2,11 @@
 //! correct what came before, or tell it again.
 //!
 //! A filter only picks rows, and shards only point to them, so a node holds each event once however many rules wait
-//! for it. `wire` has the form of rows on links, and `stored` that in checkpoints.
+//! for it. `wire` has the form of rows on links, and `stored` that in checkpoints. A link between two deployments needs a
+//! `translation`.
 
 pub mod stored;
+pub mod translation;
 pub mod wire;
 
 use std::ops::Range;
