@@ -26,6 +26,8 @@ need javac default-jdk-headless
 need checkstyle checkstyle
 need cppcheck cppcheck
 need chromium chromium
+need chromedriver chromium-driver
+need npm npm
 need logger bsdutils
 need openssl openssl
 need systemd-analyze systemd
@@ -44,6 +46,12 @@ if ((${#missing[@]})); then
     for package in "${missing[@]}"; do
         case $package in mosquitto | prometheus* | rsyslog) as_root systemctl --quiet disable "$package" ;; esac
     done
+fi
+
+if ! cmp -s scripts/package.json "$tools/package.installed"; then
+    cp scripts/package.json "$tools"
+    npm install --prefix "$tools" --silent --no-audit --no-fund --no-package-lock --ignore-scripts
+    cp scripts/package.json "$tools/package.installed"
 fi
 
 # Debian 12's nats-server is too old, so Debian 13's is unpacked from the same mirror. The system is not changed.

@@ -16,6 +16,8 @@ python_code=(benches examples cep-cli/tests/*.py)
 "$tools/bin/ruff" check --no-cache --config benches/ruff.toml "${python_code[@]}"
 "$tools/bin/ruff" format --no-cache --config benches/ruff.toml --check "${python_code[@]}"
 "$tools/bin/mypy" --strict --cache-dir target/mypy "${python_code[@]}"
+"$tools/node_modules/.bin/biome" ci --error-on-warnings --colors=off
+"$tools/node_modules/.bin/tsc" --noEmit --allowJs --checkJs --strict --target es2022 cep-dist/src/service/web/console/console.js
 checkstyle -c benches/peers/checkstyle.xml benches/peers
 cppcheck --quiet --error-exitcode=1 --enable=warning,style,performance --std=c++17 benches/peers/*.cpp
 flink=("$tools"/lib/python3*/site-packages/pyflink/lib)

@@ -3,7 +3,8 @@
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 
-use cep_lang::{Nanos, SECOND, Value, format_duration, visible};
+pub use cep_io::words::{counted, moment};
+use cep_lang::visible;
 use indicatif::HumanCount;
 
 /// Prints a line on standard error. Unlike `eprintln!`, it does not panic if nobody listens.
@@ -22,25 +23,9 @@ pub fn in_colour() -> bool {
     io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none()
 }
 
-/// `1 rule`, `1,200 rules`, `2 matches`.
-pub fn counted(count: u64, noun: &str) -> String {
-    let ending = match count {
-        1 => "",
-        _ if noun.ends_with("ch") => "es",
-        _ => "s",
-    };
-    format!("{} {noun}{ending}", HumanCount(count))
-}
-
 /// The first few names, each in backticks.
 pub fn listed(names: &[&str]) -> String {
     const SHOWN: usize = 3;
     let shown = format!("`{}`", names[..names.len().min(SHOWN)].join("`, `"));
     if names.len() > SHOWN { format!("{shown} and {} more", HumanCount((names.len() - SHOWN) as u64)) } else { shown }
-}
-
-/// A time as a test would give it: near the epoch as `5s`, and otherwise as a date.
-pub fn moment(time: Nanos) -> String {
-    const YEAR: Nanos = 365 * 86_400 * SECOND;
-    if time.abs() < YEAR { format_duration(time) } else { Value::Time(time).to_string() }
 }

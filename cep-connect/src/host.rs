@@ -77,6 +77,8 @@ pub struct Outgoing {
     pub is_undone: bool,
     /// The wall clock when it was found.
     pub found_at: Option<Nanos>,
+    /// So many bytes at the end of its JSON may be others when it is handed out again.
+    pub unsteady: usize,
 }
 
 /// The rules that run, each with a number that changes when it begins anew and so forgets its episodes.

@@ -1,5 +1,6 @@
 //! What `cep why` asks of a run.
 
+use cep_lang::plan::Rule;
 use cep_lang::{Nanos, Value};
 
 /// What is asked of a run.
@@ -16,6 +17,26 @@ pub struct Question {
 }
 
 impl Question {
+    /// The parts of a rule's key that some values give, in order or as `PART=VALUE`. It fails, in words, if they are too many.
+    pub fn key_of(rule: &Rule, values: &[String]) -> Result<Vec<Option<String>>, String> {
+        let mut parts = vec![None; rule.key.len()];
+        for given in values {
+            let named = given
+                .split_once('=')
+                .and_then(|(name, value)| Some((rule.key.iter().position(|part| part == name)?, value)));
+            let Some((at, value)) = named.or_else(|| Some((parts.iter().position(Option::is_none)?, given))) else {
+                return Err(match rule.key.is_empty() {
+                    true => format!("`{}` has no `by`, so it has no keys", rule.name),
+                    false => {
+                        format!("too many values for the key of `{}`, which is `{}`", rule.name, rule.key.join(", "))
+                    }
+                });
+            };
+            parts[at] = Some(value.into());
+        }
+        Ok(parts)
+    }
+
     /// A null part might have been the value asked about.
     pub(crate) fn concerns(&self, key: &[Value]) -> bool {
         let is_spelled = |value: &Value, text: &str| match value {

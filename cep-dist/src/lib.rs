@@ -12,6 +12,10 @@ pub mod config;
 #[doc(hidden)]
 pub mod service;
 
+/// The style sheet of the console, which the simulator's pages share.
+#[doc(hidden)]
+pub const STYLE: &str = include_str!("style.css");
+
 #[cfg(feature = "service")]
 #[doc(inline)]
 pub use service::{Batch, Error, Receipt, Reload, Service, Settings, Start};

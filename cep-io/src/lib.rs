@@ -1,7 +1,7 @@
 //! Files in and files out for the `cep` engine.
 //!
 //! `input` cuts bytes into blocks of records, `parse` reads each format's records, `feed` does
-//! both on other threads, [`Run`] drives the engine with the result, and `output` writes matches.
+//! both on other threads, [`Run`] drives the engine with the result, `output` writes matches, and `why` explains them.
 //!
 //! This crate serves the other `cep` crates and promises nothing to other users; embed
 //! `cep-core` instead.
@@ -21,6 +21,8 @@ mod scan;
 pub mod sort;
 mod spool;
 mod table;
+pub mod why;
+pub mod words;
 
 use std::io;
 

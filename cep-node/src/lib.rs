@@ -3,7 +3,7 @@
 //!
 //! The `graph` cuts rules into shards. A `node` runs some of them on `stream`s of events, and moves them by the
 //! `forces`. The `machine` is all that a host drives: a node with its sources, its sinks and changes of the
-//! `deployment`. A `link` carries its frames, and `pubsub` serves subscribers beside it. `format` has all that is stored or sent, and `format1` reads what
+//! `deployment`. A `link` carries its frames, and beside it `pubsub` serves subscribers and `recall` reads the past. `format` has all that is stored or sent, and `format1` reads what
 //! release 0.1.0 stored. One host is `sim`, and the other is `cep-dist`.
 //!
 //! This crate serves the other `cep` crates and promises nothing to other users.
@@ -18,6 +18,7 @@ pub mod link;
 pub mod machine;
 mod node;
 pub mod pubsub;
+pub mod recall;
 pub mod sim;
 mod stream;
 mod tree;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use cep_core::matches::reported;
 use cep_core::program::Program;
+use cep_io::why;
 use cep_lang::plan::Rule;
 use indicatif::HumanCount;
 use jiff::tz::TimeZone;
@@ -16,7 +17,7 @@ use super::session::Session;
 use super::spelling;
 use super::trouble::Trouble;
 use super::work::Compiled;
-use crate::why::{self, Focus};
+use crate::why::Focus;
 use crate::words::{counted, moment, tell};
 
 impl Session {

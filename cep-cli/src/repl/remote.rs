@@ -5,10 +5,10 @@ use std::path::Path;
 use std::time::Duration;
 
 use cep_dist::Start;
+use cep_dist::service::answers::{Matches, Rejects, Why, key_text};
 use cep_dist::service::status::Reject;
 use cep_lang::editor::declarations;
 use rustyline::error::ReadlineError;
-use serde_json::Value;
 use tokio::task::JoinHandle;
 
 use super::entries;
@@ -26,6 +26,7 @@ the trial, and the service is not changed.
   :status             Show rules, sources and sinks
   :open RULE          Show some of a rule's open keys
   :matches [RULE]     List the service's latest matches
+  :why RULE [KEY]...  Show its latest matches with their events, and the nearest misses
   :rejects            List the latest bad and late records
   :pause RULE         Withhold a rule's matches from the sinks
   :resume RULE        Deliver them again
@@ -33,17 +34,8 @@ the trial, and the service is not changed.
   :wait DURATION      Go on showing the trial's matches for so long
   :stop               End the trial
   :quit               Leave, as Ctrl-D does";
-const COMMANDS: [&str; 11] =
-    ["status", "open", "matches", "rejects", "pause", "resume", "reload", "wait", "stop", "help", "quit"];
-const REJECTS_SHOWN: usize = 20;
-
-/// The answer of `/v1/matches` or of `/v1/rejects`.
-#[derive(Default, serde::Deserialize)]
-#[serde(default)]
-struct Latest {
-    matches: Vec<Value>,
-    rejects: Vec<Reject>,
-}
+const COMMANDS: [&str; 12] =
+    ["status", "open", "matches", "why", "rejects", "pause", "resume", "reload", "wait", "stop", "help", "quit"];
 
 struct Session {
     remote: Remote,
@@ -105,13 +97,19 @@ impl Session {
             ["status" | "list"] => show_status(&remote.status(None)?, None)?,
             ["open", rule] => show_status(&remote.status(Some(rule))?, Some(rule))?,
             ["matches"] | ["matches", _] => {
-                remote.get::<Latest>(&["matches"], words.get(1).copied())?.matches.iter().try_for_each(say)?
+                let Matches { matches, .. } = remote.get(&["matches"], &[("rule", words.get(1).copied())])?;
+                matches.iter().try_for_each(|it| say(serde_json::json!(it.sent)))?
+            }
+            ["why", rule, ref key @ ..] => {
+                let key = (!key.is_empty()).then(|| key_text(&Vec::from_iter(key.iter().map(ToString::to_string))));
+                let Why { stretch, explanation, .. } =
+                    remote.get(&["rules", rule, "why"], &[("key", key.as_deref())])?;
+                stretch.gaps.iter().try_for_each(say)?;
+                explanation.lines().try_for_each(say)?
             }
             ["rejects"] => {
-                let Latest { rejects, .. } = remote.get(&["rejects"], None)?;
-                for Reject { source, kind, reason, record, .. } in
-                    &rejects[rejects.len().saturating_sub(REJECTS_SHOWN)..]
-                {
+                let Rejects { rejects, .. } = remote.get(&["rejects"], &[("limit", Some("20"))])?;
+                for Reject { source, kind, reason, record, .. } in &rejects {
                     say(format_args!("{source}: {kind}: {reason}\n  {record}"))?;
                 }
             }

@@ -49,7 +49,9 @@ impl Remote {
         };
         let mut first_failure = None;
         for client in clients {
-            match client.and_then(|client| Ok((runtime.block_on(client.get::<Value>(&["matches"], None))?, client))) {
+            match client
+                .and_then(|client| Ok((runtime.block_on(client.get::<Value>(&["subscriptions"], &[]))?, client)))
+            {
                 // Nodes on different machines may all have the same loopback address.
                 Ok((answer, _)) if let Some(node) = node.filter(|node| answer["node"] != *node) => {
                     return Err(Failure::usage(format!(
@@ -66,8 +68,8 @@ impl Remote {
         Err(first_failure.map_or_else(|| Failure::usage("there is no node"), Failure::from))
     }
 
-    pub fn get<T: DeserializeOwned>(&self, path: &[&str], rule: Option<&str>) -> Result<T, Error> {
-        self.runtime.block_on(self.client.get(path, rule))
+    pub fn get<T: DeserializeOwned>(&self, path: &[&str], query: &[(&str, Option<&str>)]) -> Result<T, Error> {
+        self.runtime.block_on(self.client.get(path, query))
     }
 
     pub fn post<T: DeserializeOwned>(&self, path: &[&str], body: &str) -> Result<T, Error> {
@@ -80,6 +82,6 @@ impl Remote {
     }
 
     pub fn status(&self, rule: Option<&str>) -> Result<Status, Error> {
-        self.get(&["status"], rule)
+        self.get(&["status"], &[("rule", rule)])
     }
 }

@@ -1,6 +1,8 @@
 //! The commands that run a service, and those that speak to one.
 
 mod ask;
+mod demo;
+mod matches;
 mod serve;
 mod status;
 mod steer;
@@ -18,6 +20,8 @@ use crate::failure::Failure;
 pub enum Command {
     /// Run a config as a service, or as one node of a network
     Serve(serve::Arguments),
+    /// Run a few shops with made-up live events, to look at the console
+    Demo(demo::Arguments),
     /// Start a whole network on this machine, with its brokers
     Up(up::Arguments),
     /// Fetch a network's config, and run one of its nodes here with its broker
@@ -28,6 +32,8 @@ pub enum Command {
     Tied(up::TiedArguments),
     /// Show how a service or a network is doing
     Status(status::Arguments),
+    /// Search the matches that a service or a network has kept
+    Matches(matches::Arguments),
     /// Print the matches of a filter or a rule as they come, from the whole network
     Subscribe(subscribe::Arguments),
     /// Forget a named subscription
@@ -38,6 +44,8 @@ pub enum Command {
     Pause(steer::RuleArguments),
     /// Deliver a paused rule's matches again
     Resume(steer::RuleArguments),
+    /// Withhold the matches of one key until a time
+    Silence(steer::SilenceArguments),
     /// Send again the matches that a sink's server has refused
     Resend(steer::ResendArguments),
     /// Move or pin a unit, or empty a node
@@ -53,6 +61,9 @@ pub enum Command {
 pub fn run(command: &Command) -> Result<bool, Failure> {
     match command {
         Command::Serve(arguments) => serve::run(arguments),
+        Command::Demo(arguments) => demo::run(arguments),
+        Command::Matches(arguments) => matches::run(arguments),
+        Command::Silence(arguments) => steer::silence(arguments),
         Command::Up(arguments) => up::run(arguments),
         Command::Join(arguments) => up::join(arguments),
         Command::Broker(arguments) => up::write_broker_config(arguments),

@@ -25,6 +25,12 @@ pub struct Arguments {
     log: Option<Log>,
 }
 
+impl Arguments {
+    pub fn of(config: PathBuf) -> Arguments {
+        Arguments { config, node: None, log: Some(Log::Text) }
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Log {
     Text,

@@ -2,16 +2,17 @@
 
 use std::io::{self, Write};
 
-use cep_dist::service::status::{NodeStatus, Status, lag, size};
+use cep_dist::service::status::{NodeStatus, Problem, Severity, Status, age, lag, size};
 use cep_io::{OutputFormat, TableWriter};
 use cep_lang::{Type, Value, visible};
 
 use super::ask::Target;
 use crate::failure::Failure;
+use crate::words::harmless;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Exits with 1 if some node, link, source, sink or rule has a problem. Events that were late, rejected or dropped are one for five minutes."
+    after_help = "Exits with 1 if some node, link, source, sink or rule has a problem, or the last reload has failed. Events that were late, rejected or dropped are one for five minutes."
 )]
 pub struct Arguments {
     #[command(flatten)]
@@ -30,16 +31,8 @@ pub fn run(Arguments { target, rule, json }: &Arguments) -> Result<bool, Failure
         true => writeln!(io::stdout(), "{:#}", serde_json::json!(status))?,
         false => show(&status, rule.as_deref())?,
     }
-    let is_well = |node: &NodeStatus| {
-        let parts = node
-            .sources
-            .iter()
-            .map(|it| &it.problem)
-            .chain(node.sinks.iter().map(|it| &it.problem))
-            .chain(node.links.iter().map(|it| &it.problem));
-        node.reachable && parts.chain([&node.problem, &node.broker_problem]).all(Option::is_none)
-    };
-    Ok(status.nodes.iter().all(is_well) && status.rules.iter().all(|rule| rule.problem.is_none()))
+    let is_fault = |it: &Problem| it.severity == Severity::Error || it.kind == "records";
+    Ok(!status.problems.iter().any(is_fault))
 }
 
 /// Nothing, if it has no rows.
@@ -65,12 +58,18 @@ fn each<'s, T: 's>(status: &'s Status, things: fn(&NodeStatus) -> &Vec<T>) -> im
 }
 
 pub fn show(status: &Status, only: Option<&str>) -> io::Result<()> {
+    show_alarms(status, only)?;
     let rules = || status.rules.iter().filter(|rule| only.is_none_or(|name| rule.name == name));
     table(
         ["rule", "matches", "matches/s", "open keys", "state", "dropped", "withdrawn", "repair", ""],
         rules().map(|rule| {
             let without = (!rule.without.is_empty()).then(|| format!("goes on without {}", rule.without.join(", ")));
-            let remarks = [rule.paused.then_some("paused"), rule.problem.as_deref(), without.as_deref()];
+            let remarks = [
+                rule.paused.then_some("paused"),
+                rule.unknown.then_some("figures are the last known"),
+                rule.problem.as_deref(),
+                without.as_deref(),
+            ];
             let (rate, note) =
                 (format!("{:.1}", rule.match_rate), note(remarks.into_iter().flatten(), &rule.waits_for));
             [
@@ -90,7 +89,13 @@ pub fn show(status: &Status, only: Option<&str>) -> io::Result<()> {
         let open = rules().flat_map(|rule| rule.open.clone());
         return table(
             ["key", "oldest event", "next deadline"],
-            open.map(|open| [open.key, open.since.unwrap_or_default(), open.due.unwrap_or_default()]),
+            open.map(|open| {
+                [
+                    open.key,
+                    open.since.map(String::from).unwrap_or_default(),
+                    open.due.map(String::from).unwrap_or_default(),
+                ]
+            }),
         );
     }
     table(
@@ -132,26 +137,45 @@ pub fn show(status: &Status, only: Option<&str>) -> io::Result<()> {
         }),
     )?;
     show_network(status)?;
-    for relay in &status.bypassed {
-        writeln!(
-            io::stdout(),
-            "{}: is bypassed; to take it back, start it with an empty `state` and reload",
-            visible(relay)
-        )?;
-    }
     for node in &status.nodes {
-        let waits =
-            (!node.change_waits_for.is_empty()).then(|| format!("a change {}", note(None, &node.change_waits_for)));
-        let states =
-            [(!node.reachable).then(|| "does not answer".into()), node.closed.then(|| "takes no units".into()), waits];
         let behind = status.nodes.iter().find_map(|parent| parent.behind.get(&node.name));
         let behind = behind.map(|generation| format!("runs generation {generation}, and has yet to catch up"));
-        let remarks = states.iter().chain([&behind, &node.problem, &node.broker_problem]).flatten();
-        for remark in remarks.chain(&node.change_obstacles) {
+        for remark in [node.closed.then(|| "takes no units".into()), behind].iter().flatten() {
             writeln!(io::stdout(), "{}: {}", node.name, visible(remark))?;
         }
     }
     Ok(())
+}
+
+/// What is wrong, what is firing, and what is silenced.
+fn show_alarms(status: &Status, only: Option<&str>) -> io::Result<()> {
+    for Problem { node, kind, name, text, since, .. } in
+        status.problems.iter().filter(|it| only.is_none_or(|rule| it.name == rule))
+    {
+        let (place, age) = (
+            (status.nodes.len() > 1 && name != node).then(|| format!(" on {node}")),
+            since.map(|it| format!(", for {}", age(it))),
+        );
+        writeln!(
+            io::stdout(),
+            "{}",
+            harmless(&format!("{kind} {name}{}{}: {text}", place.unwrap_or_default(), age.unwrap_or_default()))
+        )?;
+    }
+    (!status.problems.is_empty()).then(|| writeln!(io::stdout())).transpose()?;
+    let key = |values: Vec<(&String, &String)>| {
+        Vec::from_iter(values.iter().map(|(name, value)| format!("{name}={value}"))).join(", ")
+    };
+    let firing = status
+        .firing
+        .iter()
+        .map(|it| [it.sent.rule.clone(), key(it.key.iter().collect()), age(it.sent.end), it.sent.id.clone()]);
+    table(["firing", "key", "for", "id"], firing)?;
+    let silences = status.silences.iter().filter(|it| only.is_none_or(|rule| it.rule == rule));
+    table(
+        ["silenced", "key", "until"],
+        silences.map(|it| [it.rule.clone(), key(it.key.iter().collect()), it.until.to_string()]),
+    )
 }
 
 fn show_network(status: &Status) -> io::Result<()> {

@@ -1,9 +1,10 @@
-//! `cep reload`, `pause`, `resume`, `resend`, `move`, `retire`, `replace` and `backup`.
+//! `cep reload`, `pause`, `resume`, `silence`, `resend`, `move`, `retire`, `replace` and `backup`.
 
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use cep_dist::service::answers::key_text;
 use cep_dist::service::status::{NodeStatus, Outcome, Reloaded, RuleChange, Status};
 use serde_json::Value;
 
@@ -33,6 +34,19 @@ pub struct RuleArguments {
     target: Target,
     /// The rule
     rule: String,
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "If an episode has begun meanwhile and still fires at the end, it is delivered then.")]
+pub struct SilenceArguments {
+    #[command(flatten)]
+    of: RuleArguments,
+    /// The key. For several parts give it once for each, in order or as PART=VALUE
+    #[arg(long, value_name = "VALUE", allow_hyphen_values = true)]
+    key: Vec<String>,
+    /// How long from now, such as 2h, or a time in UTC. 0s ends the silence
+    #[arg(long, value_name = "TIME", visible_alias = "for")]
+    until: String,
 }
 
 #[derive(clap::Args)]
@@ -188,10 +202,16 @@ pub fn pause(RuleArguments { target, rule }: &RuleArguments, action: &str) -> Re
     Ok(true)
 }
 
+pub fn silence(SilenceArguments { of, key, until }: &SilenceArguments) -> Result<bool, Failure> {
+    let body = serde_json::json!({ "key": key_text(key), "until": until });
+    of.target.connect()?.order(&["rules", &of.rule, "silence"], &body.to_string())?;
+    Ok(true)
+}
+
 pub fn resend(ResendArguments { target, sink, list, discard }: &ResendArguments) -> Result<bool, Failure> {
     let remote = target.connect()?;
     if *list {
-        let answer: Value = remote.get(&["sinks", sink, "refused"], None)?;
+        let answer: Value = remote.get(&["sinks", sink, "refused"], &[])?;
         answer["refused"].as_array().into_iter().flatten().try_for_each(say)?;
         return Ok(true);
     }

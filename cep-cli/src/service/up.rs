@@ -173,6 +173,10 @@ fn stop(all: &mut Vec<Kept>) {
 }
 
 impl Arguments {
+    pub fn of(config: PathBuf) -> Arguments {
+        Arguments { config, nats_server: "nats-server".into(), only: None }
+    }
+
     fn locals(&self) -> Result<Vec<Local>, cep_dist::Error> {
         match &self.only {
             Some(node) => Ok(vec![Local::read(&self.config, Some(node))?]),

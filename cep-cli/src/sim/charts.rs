@@ -6,7 +6,7 @@ use plotters::prelude::*;
 
 /// Colours that most people can tell apart, from Okabe and Ito's set.
 const COLOURS: [RGBColor; 6] = [
-    RGBColor(110, 110, 110),
+    RGBColor(128, 128, 128),
     RGBColor(230, 159, 0),
     RGBColor(0, 114, 178),
     RGBColor(213, 94, 0),

@@ -21,7 +21,7 @@ pub fn run(name: &str, arguments: &Arguments) -> Result<bool, Failure> {
         experiments::run(name, arguments.seed, &|runs| measure_all(runs, threads)).transpose()?.unwrap_or_default();
     writeln!(io::stdout(), "{}", charts.iter().map(as_text).collect::<Vec<_>>().join("\n\n"))?;
     arguments.report.iter().try_for_each(|path| write(path, &as_json(&charts)))?;
-    write(&page, &page::of_experiment(name, &charts))?;
+    write(&page, &page::of_experiment(name, arguments.seed, &charts))?;
     tell(format_args!("the charts are in {}", page.display()));
     Ok(true)
 }

@@ -19,6 +19,7 @@ use cep_lang::{Nanos, SECOND, format_duration};
 use cep_node::experiments::EXPERIMENTS;
 use cep_node::sim::{Faults, Log, Logged, Scenario, log_of, simulate, sorted_log_of};
 use cep_node::{Network, Terms};
+use clap::ValueEnum;
 use clap::builder::{PossibleValue, PossibleValuesParser};
 use same_file::is_same_file;
 
@@ -168,10 +169,12 @@ pub fn run(arguments: &Arguments) -> Result<bool, Failure> {
     let report = Report::of(&network, &outcome, &span);
     report.summary().iter().for_each(tell);
     arguments.report.iter().try_for_each(|path| write(path, &as_json(&report)))?;
-    arguments
-        .page
+    let named = Fault::value_variants()
         .iter()
-        .try_for_each(|path| write(path, &page::of_simulation(config.path(), &network, &outcome, &report)))?;
+        .filter(|it| **it != Fault::All && has(**it))
+        .filter_map(Fault::to_possible_value);
+    let run = (config.path(), &Vec::from_iter(named.map(|it| it.get_name().to_owned()))[..], arguments.seed);
+    arguments.page.iter().try_for_each(|path| write(path, &page::of_simulation(run, &network, &outcome, &report)))?;
     Ok(is_clean(&whole) && outcome.dropped == 0)
 }
 

@@ -17,10 +17,13 @@ use super::report::Report;
 const MOMENTS: usize = 12;
 const ROWS: usize = 300;
 
-fn page(title: &str, body: &str) -> String {
-    let (title, style) = (escaped(title), include_str!("page.css"));
+/// `run` says what it takes to repeat it.
+fn page(title: &str, run: &str, body: &str) -> String {
+    let (title, run, style, own) = (escaped(title), escaped(run), cep_dist::STYLE, include_str!("page.css"));
     format!(
-        "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n<title>{title}</title>\n<style>\n{style}</style>\n<h1>{title}</h1>\n{body}</html>\n"
+        "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
+         <title>{title}</title>\n<style>\n{style}{own}</style>\n<header><b class=\"brand\">cep</b></header>\n\
+         <main>\n<h1>{title}</h1>\n<p class=\"banner plain\">{run}</p>\n{body}</main>\n</html>\n"
     )
 }
 
@@ -29,14 +32,19 @@ fn figure(chart: &Chart) -> String {
         format!("<span><i style=\"background: {}\"></i>{}</span>", charts::colour(at), escaped(name))
     };
     let legend: String = chart.curves.iter().enumerate().map(key).collect();
-    format!("<h2>{}</h2>\n<div class=\"legend\">{legend}</div>\n{}\n", escaped(&chart.title), charts::svg(chart))
+    format!(
+        "<h2>{}</h2>\n<div class=\"chart plot\"><div class=\"legend\">{legend}</div>\n{}</div>\n",
+        escaped(&chart.title),
+        charts::svg(chart)
+    )
 }
 
 /// The columns from `numbers` on hold numbers.
 fn table(heads: &[&str], numbers: usize, rows: impl ExactSizeIterator<Item = Vec<String>>) -> String {
     let row = |tag: &str, cells: &[String]| {
         let cell = |(at, text): (usize, &String)| {
-            format!("<{tag}{}>{}</{tag}>", if at >= numbers { " class=\"number\"" } else { "" }, escaped(text))
+            let class = if at >= numbers { " class=\"number\"" } else { "" };
+            format!("<{tag}{class} data-head=\"{}\">{}</{tag}>", heads[at], escaped(text))
         };
         format!("<tr>{}</tr>\n", cells.iter().enumerate().map(cell).collect::<String>())
     };
@@ -46,17 +54,22 @@ fn table(heads: &[&str], numbers: usize, rows: impl ExactSizeIterator<Item = Vec
         .map(|more| format!("<p class=\"note\">The report has {} more.</p>\n", more + 1));
     let body: String = rows.take(ROWS).map(|cells| row("td", &cells)).collect();
     format!(
-        "<table>\n{}{body}</table>\n{}",
+        "<table>\n<thead>{}</thead>{body}</table>\n{}",
         row("th", &heads.iter().map(ToString::to_string).collect::<Vec<_>>()),
         more.unwrap_or_default()
     )
 }
 
-pub fn of_experiment(name: &str, charts: &[Chart]) -> String {
-    page(&format!("The experiment “{name}”"), &charts.iter().map(figure).collect::<String>())
+pub fn of_experiment(name: &str, seed: u64, charts: &[Chart]) -> String {
+    page(&format!("The experiment “{name}”"), &format!("Seed {seed}."), &charts.iter().map(figure).collect::<String>())
 }
 
-pub fn of_simulation(config: &Path, network: &Network, outcome: &Outcome, report: &Report) -> String {
+pub fn of_simulation(
+    (config, faults, seed): (&Path, &[String], u64),
+    network: &Network,
+    outcome: &Outcome,
+    report: &Report,
+) -> String {
     let count = |bytes: u64| HumanCount(bytes).to_string();
     let traffic = report.traffic().map(|(way, bytes)| vec![way.into(), count(bytes)]);
     let rules = report.rules.iter().map(|rule| {
@@ -91,7 +104,10 @@ pub fn of_simulation(config: &Path, network: &Network, outcome: &Outcome, report
         format!("<p><b>In the second half, {}.</b></p>\n", escaped(&report.verdict().join("; "))),
         format!("<h2>Where the units are</h2>\n{}", moments(network, outcome, report)),
         figure(&traffic_over_time(outcome, report)),
-        format!("<h2>Bytes on links in the second half</h2>\n{}", table(&["", "bytes"], 1, traffic.into_iter())),
+        format!(
+            "<h2>Bytes on links in the second half</h2>\n{}",
+            table(&["placement", "bytes"], 1, traffic.into_iter())
+        ),
         format!(
             "<h3>By rule</h3>\n{}",
             table(&["rule", "on the root", "as placed", "times less", "latency, ms"], 1, rules)
@@ -104,7 +120,8 @@ pub fn of_simulation(config: &Path, network: &Network, outcome: &Outcome, report
             moves,
         ),
     ];
-    page(&format!("A simulation of {}", config.display()), &sections.concat())
+    let faults = if faults.is_empty() { "No faults".into() } else { format!("Faults: {}", faults.join(", ")) };
+    page(&format!("A simulation of {}", config.display()), &format!("{faults}. Seed {seed}."), &sections.concat())
 }
 
 fn traffic_over_time(outcome: &Outcome, report: &Report) -> Chart {
@@ -138,7 +155,7 @@ fn moments(network: &Network, outcome: &Outcome, report: &Report) -> String {
         );
         let tree = tree(network, outcome, count);
         format!(
-            "<input type=\"radio\" name=\"moment\" id=\"m{count}\"{checked}><label for=\"m{count}\">{label}</label><div>\n{tree}</div>\n"
+            "<input type=\"radio\" name=\"moment\" id=\"m{count}\"{checked}><label class=\"button\" for=\"m{count}\">{label}</label><div>\n{tree}</div>\n"
         )
     };
     let kinds = ["rule", "sub-pattern", "pull", "partial aggregate", "filter"].map(|kind| chip(kind, kind));

@@ -2,6 +2,7 @@
 //!
 //! `CEP_LONG=1` gives the long forms: a hundred moves among faults, and a sink that is down for a minute.
 
+mod browser;
 mod cluster;
 #[allow(dead_code, reason = "it also serves the tests of the other commands")]
 #[path = "../cli/folder.rs"]
@@ -17,12 +18,14 @@ mod absences;
 mod access;
 mod budget;
 mod changes;
+mod console;
 mod edits;
-#[cfg(all(feature = "kafka", feature = "otlp", feature = "remote-write"))]
 mod fallback;
+#[cfg(all(feature = "kafka", feature = "otlp", feature = "remote-write"))]
 mod guides;
 mod intake;
 mod live_time;
+mod looking;
 mod network;
 mod network_changes;
 mod network_faults;
@@ -32,5 +35,6 @@ mod refusals;
 mod released;
 mod replacing;
 mod senders;
+mod silences;
 mod subscribing;
 mod tools;

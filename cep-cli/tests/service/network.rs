@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::cluster::{Cluster, sink, source};
 use crate::folder::{Folder, fields_of};
 use crate::process::{Process, free_address, named, pause, until};
-use crate::tools::{browse, check_metrics};
+use crate::tools::check_metrics;
 use crate::workload::{ORDERS, RULES, batches, expected, order, second};
 
 fn children(parent: u32) -> Vec<String> {
@@ -23,7 +23,7 @@ fn children(parent: u32) -> Vec<String> {
 }
 
 #[test]
-#[ignore = "needs nats-server, promtool and chromium"]
+#[ignore = "needs nats-server and promtool"]
 fn up_starts_a_network_in_which_rules_find_their_sources_by_themselves() {
     let (folder, sites) = (Folder::with_rules(RULES), ["east", "west"]);
     let nodes = "[nodes]\nhub = {}\neast = { parent = \"hub\" }\nwest = { parent = \"hub\" }\n[placement]\nheartbeat = \"100ms\"\n";
@@ -48,11 +48,6 @@ fn up_starts_a_network_in_which_rules_find_their_sources_by_themselves() {
         assert!(node["moves"].as_array().unwrap().iter().any(|moved| moved["reason"] == "pulled"), "{node}");
     }
     assert!(check_metrics(&folder, &hub).contains("cep_link_up{link=\"east\",node=\"hub\"} 1\n"));
-    let page = browse(&folder, &format!("http://{}/", hub.0), "network");
-    assert!(
-        page.matches("<rect").count() == 3 && page.contains("hub → east") && page.contains("Links carry <b>"),
-        "{page}"
-    );
     assert_eq!(folder.cep("status c.toml").code, 0);
     assert!(folder.cep("up c.toml").err.ends_with("store.redb is in use by another process\n"));
 

@@ -1,7 +1,7 @@
 //! Services and other programs that run for as long as a test does.
 
 use std::fs::{self, File};
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::process::{Child, Command};
 use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 use std::time::{Duration, Instant, SystemTime};
@@ -45,7 +45,8 @@ pub fn free_address() -> String {
     let next = || {
         format!("127.0.0.1:{}", 10_000 + (std::process::id() % 10) as u16 * 1000 + TAKEN.fetch_add(1, Relaxed) % 1000)
     };
-    until("a port is free", || Some(next()).filter(|address| TcpListener::bind(address).is_ok()))
+    // A listener that tried it would live on for a moment in any child that another test starts just then.
+    until("a port is free", || Some(next()).filter(|address| TcpStream::connect(address).is_err()))
 }
 
 /// Is killed when it is dropped.

@@ -8,26 +8,7 @@ use crate::folder::Folder;
 use crate::intake::config;
 use crate::process::{ALONE, Process, Server, TO_FILE, free_address, now, until};
 
-const HOSTILE: &str = "<script>document.title='run'</script>\"}\n\\";
-
-/// What a page holds once a browser has shown it. `$CEP_SHOTS` is a folder for pictures.
-pub fn browse(folder: &Folder, url: &str, name: &str) -> String {
-    let mut browser = Command::new("chromium");
-    browser.args([
-        "--headless",
-        "--disable-gpu",
-        "--disable-quic",
-        "--no-first-run",
-        "--disable-background-networking",
-        "--disable-component-update",
-        "--disable-sync",
-    ]);
-    browser
-        .args(rustix::process::geteuid().is_root().then_some("--no-sandbox"))
-        .arg(format!("--user-data-dir={}", folder.path("browser").display()));
-    browser.args(std::env::var("CEP_SHOTS").map(|shots| format!("--screenshot={shots}/{name}.png")));
-    String::from_utf8(browser.args(["--window-size=1280,1500", "--dump-dom", url]).output().unwrap().stdout).unwrap()
-}
+pub const HOSTILE: &str = "<script>document.title='run'</script>\"}\n\\";
 
 #[track_caller]
 pub fn check_metrics(folder: &Folder, server: &Server) -> String {
@@ -39,8 +20,8 @@ pub fn check_metrics(folder: &Folder, server: &Server) -> String {
 }
 
 #[test]
-#[ignore = "needs promtool and chromium"]
-fn text_stays_text_in_metrics_and_on_the_page() {
+#[ignore = "needs promtool"]
+fn text_stays_text_in_metrics() {
     let folder = Folder::with_rules(
         "event Said { ts: time, user: string }  rule `Twice\"` { match Said{2}  by user  within 1h  emit { user } }",
     );
@@ -56,11 +37,6 @@ fn text_stays_text_in_metrics_and_on_the_page() {
         assert!(metrics.lines().any(|known| known == line), "no {line} in {metrics}");
     }
     assert!(metrics.contains(r#"cep_rule_latency_seconds{rule="Twice\"",quantile="0.99"} "#));
-    for (query, name, escaped) in [("", "service", 2), ("?rule=Twice%22", "rule", 2)] {
-        let page = browse(&folder, &format!("http://{}/{query}", service.0), name);
-        assert!(page.contains("<title>cep · local</title>") && !page.contains("<script"), "{page}");
-        assert_eq!(page.matches("&lt;script&gt;").count(), escaped, "{page}");
-    }
 }
 
 #[test]

@@ -10,6 +10,24 @@ event Payment { ts: time, id: int }
 rule Paid { match Order -> Payment  by id  within 1h  emit { id } }
 ";
 
+/// With [`heat`], the first of these has episodes.
+pub const ROOMS: &str = "
+event Heat { ts: time, room: string, celsius: int }
+event Order { ts: time, id: int }
+event Payment { ts: time, id: int }
+# A room is too hot.
+rule Hot { match Heat as h  by room  over last 2 events  where min(h.celsius) > 30  clear when max(h.celsius) < 25  emit { room, top: max(h.celsius) } }
+rule Unpaid { match Order -> not Payment  by id  within 10s  emit { id } }
+";
+
+/// One record for each value, a second apart from this one on.
+pub fn heat(room: &str, from: i64, values: &[i64]) -> String {
+    let record = |(celsius, at): (&i64, i64)| {
+        format!("{}\n", json!({ "type": "Heat", "ts": second(at), "room": room, "celsius": celsius }))
+    };
+    values.iter().zip(from..).map(record).collect()
+}
+
 pub const RULES: &str = r#"
 event Seen { ts: time, site: string, user: int, ok: bool, load: float }
 event Audit { ts: time, user: int }

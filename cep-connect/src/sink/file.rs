@@ -131,7 +131,7 @@ fn already_written(path: &Path, memo: Memo, matches: &[Outgoing]) -> io::Result<
     reader.seek(SeekFrom::Start(memo.length))?;
     let (mut count, mut after, mut found) = (0, memo, Vec::new());
     while count < matches.len() {
-        let line = lines(&matches[count..=count]);
+        let (at, line) = (count, lines(&matches[count..=count]));
         found.clear();
         if reader.by_ref().take(line.len() as u64).read_until(b'\n', &mut found)? == 0 {
             break;
@@ -145,6 +145,10 @@ fn already_written(path: &Path, memo: Memo, matches: &[Outgoing]) -> io::Result<
             }
         } else if !found.ends_with(b"\n") {
             reader.skip_until(b'\n')?;
+        }
+        let steady = &line[..line.len() - 1 - matches[at].unsteady];
+        if count == at && matches[at].unsteady > 0 && found.starts_with(steady) {
+            (count, after.length) = (count + 1, reader.stream_position()?);
         }
     }
     reader.get_ref().sync_data()?;

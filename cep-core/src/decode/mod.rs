@@ -52,6 +52,8 @@ use crate::{Problem, ProblemKind};
 
 /// Enough to show the user what an input holds, if none of it is of a declared type.
 pub const UNKNOWN_TYPES_NOTED: usize = 5;
+/// As many as a service keeps to be looked at.
+pub const IGNORED_NOTED: usize = 1000;
 
 /// What is true of a whole input.
 #[derive(Clone)]
@@ -96,6 +98,8 @@ pub struct Decoded {
     pub problems: Vec<Problem>,
     /// How many records were of no declared type.
     pub ignored: u64,
+    /// Which the first [`IGNORED_NOTED`] of them are.
+    pub ignored_records: Vec<usize>,
     /// How many were late, but within the reach of repair.
     pub repaired: u64,
     /// The first few things that those had as their `type`.
@@ -415,7 +419,8 @@ impl Decoder {
     }
 
     fn ignore(&mut self, type_name: &Raw) {
-        let Decoded { ignored, unknown_types, .. } = &mut self.decoded;
+        let Decoded { batch, ignored, ignored_records, unknown_types, .. } = &mut self.decoded;
+        ignored_records.extend((ignored_records.len() < IGNORED_NOTED).then(|| batch.records()));
         *ignored += 1;
         if *type_name != Raw::Missing && *ignored <= 100 && unknown_types.len() < UNKNOWN_TYPES_NOTED {
             unknown_types.extend(Some(type_name.shown()).filter(|name| !unknown_types.contains(name)));

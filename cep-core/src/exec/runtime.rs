@@ -40,6 +40,37 @@ impl Runtime {
         }
     }
 
+    /// One that holds the events that some sources have had from a time on, each at the place that it had there. It takes
+    /// them as it is told to [pass on](Runtime::pass_until).
+    pub fn of_past(
+        program: &Arc<Program>,
+        sources: &[(String, Vec<snapshot::Events>)],
+        from: Nanos,
+        max_state: usize,
+    ) -> Runtime {
+        let input = |(name, events): &(String, Vec<_>)| {
+            let mut buffer = ReorderBuffer::new(1, NEVER);
+            buffer.set_watermark(0, from);
+            buffer.hold(&program.plan, (Some(name), events), Vec::new(), drop);
+            buffer
+        };
+        Runtime { order: ReorderBuffer::join(sources.iter().map(input)), ..Runtime::new(program, 0, None, max_state) }
+    }
+
+    /// The time of the first event that waits.
+    pub fn next_event(&self) -> Option<Nanos> {
+        (0..self.order.inputs.len()).filter_map(|input| self.order.progress(input).next_event).min()
+    }
+
+    /// Takes the events before a time, and lets the deadlines up to it pass.
+    pub fn pass_until(&mut self, time: Nanos, sink: &mut Sink) {
+        for input in 0..self.order.inputs.len() {
+            self.order.tick(input, time);
+            self.order.set_watermark(input, time);
+        }
+        self.run(sink);
+    }
+
     /// From now on, shares the keys among so many threads, where that is sure to change no match. The caller
     /// is one of them, and `spawn` has another do a job. Such a runtime cannot be saved.
     pub fn spread(&mut self, threads: usize, spawn: impl Fn(Job) + Send + Sync + 'static) {

@@ -25,8 +25,13 @@ pub enum Notice {
         /// Its time.
         to: Nanos,
     },
-    /// A record came late, and is repaired.
-    Repaired,
+    /// The record came late, and is repaired.
+    Repaired {
+        /// Which of the batch's records it is.
+        record: usize,
+        /// The lateness that would have admitted it.
+        by: Nanos,
+    },
     /// The record came too late, and takes no part in rules that have state.
     Late {
         /// Which of the batch's records it is.
@@ -157,7 +162,7 @@ impl ReorderBuffer {
                     time >= input.leap.0.saturating_sub(lateness) && input.leap.1.saturating_sub(time) > LEAP;
                 let (routed, events) = (Arc::clone(&routed), at as usize..at as usize + 1);
                 notices.push(match late(Slice { routed, events, input: number, first_ordinal: input.records }, by) {
-                    true => Notice::Repaired,
+                    true => Notice::Repaired { record, by },
                     false => Notice::Late { record, by, after_leap },
                 });
                 input.in_order.extend(stretch.take());

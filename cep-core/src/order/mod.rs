@@ -14,7 +14,7 @@ mod stored;
 
 pub(crate) use buffer::ReorderBuffer;
 pub use buffer::{LEAP, Lateness, Notice, Progress};
-use cep_lang::{SECOND, format_duration};
+use cep_lang::{Nanos, SECOND, format_duration};
 pub use delays::{LEAST_LATENESS, MOST_LATENESS};
 pub(crate) use slice::Slice;
 pub(crate) use sortable::{Packer, pack};
@@ -24,14 +24,21 @@ pub use source::SourceBuffer;
 use crate::decode::Decoded;
 use crate::error::{Problem, ProblemKind};
 
+/// How late a record is, in words.
+pub fn late_by(by: Nanos) -> String {
+    format!(
+        "it is {} older than the latest time so far",
+        format_duration(if by > SECOND { by - by % 1_000_000 } else { by })
+    )
+}
+
 impl Decoded {
     /// Counts the late records that are repaired, and adds the others to the problems.
     pub fn add_late(&mut self, notices: &[Notice]) {
         for notice in notices {
-            self.repaired += u64::from(*notice == Notice::Repaired);
+            self.repaired += u64::from(matches!(notice, Notice::Repaired { .. }));
             if let &Notice::Late { record, by, .. } = notice {
-                let by = format_duration(if by > SECOND { by - by % 1_000_000 } else { by });
-                let reason = format!("it is {by} older than the latest time so far");
+                let reason = late_by(by);
                 self.problems.push(Problem { record: self.batch.written(record), kind: ProblemKind::Late, reason });
             }
         }

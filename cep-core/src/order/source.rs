@@ -41,7 +41,7 @@ impl SourceBuffer {
     /// Takes events that have their ordinals already, in the order of those.
     pub fn hold(&mut self, plan: &Plan, events: &[snapshot::Events]) {
         let is_repaired = self.buffer.inputs[0].is_repaired;
-        self.buffer.hold(plan, events, Vec::new(), |slice| self.late.extend(is_repaired.then_some(slice)));
+        self.buffer.hold(plan, (None, events), Vec::new(), |slice| self.late.extend(is_repaired.then_some(slice)));
     }
 
     /// Moves its clock as an event of that time would.

@@ -60,7 +60,7 @@ impl ReorderBuffer {
     /// `hits` are those that [`ReorderBuffer::save`] gave, each with its rule.
     pub fn restore(plan: &Plan, stored: &snapshot::Source, hits: Vec<(u32, Key, KeyedEvent)>) -> ReorderBuffer {
         let mut buffer = ReorderBuffer::new(1, NEVER);
-        buffer.hold(plan, &stored.waiting, hits, drop);
+        buffer.hold(plan, (None, &stored.waiting), hits, drop);
         let input = &mut buffer.inputs[0];
         (input.lateness, input.clock, input.wall, input.floor) =
             (stored.lateness, stored.clock, stored.wall, stored.floor);
@@ -76,11 +76,12 @@ impl ReorderBuffer {
         ReorderBuffer { inputs: all.flat_map(|buffer| buffer.inputs).collect() }
     }
 
-    /// Takes events that have their ordinals already. Those of one time must not come before any that it holds.
+    /// Takes events that have their ordinals already. Those of one time must not come before any that it holds. With the
+    /// name of their source, they are [located](Batch::locate) by their numbers there.
     pub fn hold(
         &mut self,
         plan: &Plan,
-        stored: &[snapshot::Events],
+        (source, stored): (Option<&str>, &[snapshot::Events]),
         hits: Vec<(u32, Key, KeyedEvent)>,
         mut late: impl FnMut(Slice),
     ) {
@@ -97,7 +98,7 @@ impl ReorderBuffer {
         let records = self.inputs[0].records;
         for batch in all.chunk_by(|one, other| batch_of(one) == batch_of(other)) {
             self.inputs[0].records = batch[0].0.ordinal;
-            self.admit(0, routed(plan, batch), |slice, _| (late(slice), true).1);
+            self.admit(0, routed(plan, source, batch), |slice, _| (late(slice), true).1);
         }
         let input = &mut self.inputs[0];
         input.records = all.last().map_or(records, |(last, _)| records.max(last.ordinal + 1));
@@ -105,7 +106,7 @@ impl ReorderBuffer {
 }
 
 /// Events of one kind, in the order of their ordinals.
-fn routed(plan: &Plan, all: &[(Place, Waiting)]) -> Routed {
+fn routed(plan: &Plan, source: Option<&str>, all: &[(Place, Waiting)]) -> Routed {
     let (mut batch, mut tables, mut hits, mut values) = (Batch::default(), BTreeMap::new(), Vec::new(), Vec::new());
     for (same, event) in all.chunk_by(|one, other| one.0 == other.0).zip(0..) {
         batch.events.push((same[0].0.time, (same[0].0.ordinal - all[0].0.ordinal) as u32));
@@ -130,5 +131,6 @@ fn routed(plan: &Plan, all: &[(Place, Waiting)]) -> Routed {
             columns: columns.iter_mut().map(ColumnBuilder::finish).collect(),
         });
     }
+    source.inspect(|source| batch.locate(source, |record| all[0].0.ordinal + record as u64 + 1));
     if hits.is_empty() { Routed::unrouted(batch) } else { Routed::new(&batch, hits, values) }
 }

@@ -154,6 +154,8 @@ pub struct Sink {
     pub sources: Option<Vec<String>>,
     pub corrections: Option<Corrections>,
     pub order: Option<Order>,
+    #[serde(default)]
+    pub events: bool,
     pub file: Option<PathBuf>,
     pub webhook: Option<Endpoint>,
     pub alertmanager: Option<Endpoint>,

@@ -7,12 +7,13 @@ use std::time::Instant;
 use cep_lang::Nanos;
 use cep_node::format::frame::{Mark, Names, Revision};
 use cep_node::format::journal::{Entry, Neighbours};
+use futures::TryFutureExt;
 
 use super::control::{Control, PATIENCE, blocking, find_node};
 use super::driver::{Driver, HAS_LEFT, Worker};
 use super::error::Error;
 use super::setup::{Inventory, Local, Setup, read_revision};
-use super::status::{Change, Difference, Outcome, Reloaded, SourceStatus};
+use super::status::{Change, Difference, Focus, Outcome, Reloaded, SourceStatus};
 use crate::config::file::Node;
 use crate::config::{Config, read_text};
 
@@ -23,8 +24,20 @@ impl Control {
 
     /// Reads the config, the rules and the tables again. If it `is_forced`, they may undo what was changed elsewhere.
     pub async fn reload(&self, is_forced: bool) -> Result<Reloaded, Error> {
-        let (revision, needs_restart) = self.read_files(is_forced).await?;
-        self.revise(revision, needs_restart, is_forced).await
+        self.reload_with(self.read_files(is_forced).await, is_forced).await
+    }
+
+    /// Takes what has been read, with the keys that need a new process. A failure is a problem until a reload succeeds.
+    pub async fn reload_with(
+        &self,
+        read: Result<(Revision, Vec<String>), Error>,
+        is_forced: bool,
+    ) -> Result<Reloaded, Error> {
+        let reloaded =
+            async { read }.and_then(|(revision, needs_restart)| self.revise(revision, needs_restart, is_forced)).await;
+        let failure = reloaded.as_ref().err().filter(|cause| !matches!(cause, Error::Invalid(_))).map(Error::to_string);
+        self.driver.tell(|driver| driver.note_reload(failure));
+        reloaded
     }
 
     /// With the keys that only a new process takes up.
@@ -55,7 +68,7 @@ impl Control {
         let Some((next, difference)) = self.judge(revision).await? else {
             return Ok(Reloaded { outcome: Outcome::Unchanged, needs_restart, difference: Difference::default() });
         };
-        let (status, now) = (self.status(None).await?, cep_io::now());
+        let (status, now) = (self.status(&Focus::BRIEF).await?, cep_io::now());
         let before = |time: Nanos, seconds: f64| time.saturating_sub((seconds * 1e9) as Nanos);
         let mark = |source: &SourceStatus| {
             let watermark = before(now, source.lag_seconds? + source.lateness_seconds);
@@ -74,12 +87,7 @@ impl Control {
         })
     }
 
-    pub async fn revise(
-        &self,
-        revision: Revision,
-        needs_restart: Vec<String>,
-        is_forced: bool,
-    ) -> Result<Reloaded, Error> {
+    async fn revise(&self, revision: Revision, needs_restart: Vec<String>, is_forced: bool) -> Result<Reloaded, Error> {
         let revision = Revision { bypassed: self.still_bypassed().await?, ..revision };
         let (difference, digest) = (self.judge(revision.clone()).await?.map(|(_, it)| it), revision.digest());
         let bypassed = revision.bypassed.clone();
@@ -128,7 +136,7 @@ impl Control {
         if tokio::time::timeout(PATIENCE, change).await.is_ok() {
             return self.last_change().await.map(Outcome::Changed);
         }
-        let nodes = self.status(None).await?.nodes;
+        let nodes = self.status(&Focus::BRIEF).await?.nodes;
         let silent = nodes.iter().filter(|node| !node.reachable && !retired.contains(&node.name));
         let obstacles = nodes.iter().flat_map(|node| node.change_obstacles.clone()).collect();
         Ok(Outcome::Pending { waits_for: silent.map(|node| node.name.clone()).collect(), obstacles })
@@ -140,7 +148,7 @@ impl Control {
         let (network, node) = find_node(&setup, name)?;
         let below = network.tree.sites.iter().enumerate().filter(|(other, _)| network.tree.is_under(*other, node));
         let retired: Vec<_> = below.map(|(_, site)| site.name.clone()).collect();
-        let status = self.status(None).await?;
+        let status = self.status(&Focus::BRIEF).await?;
         let is_heard = status
             .nodes
             .iter()

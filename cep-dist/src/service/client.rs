@@ -95,8 +95,8 @@ impl Client {
     }
 
     /// `path` is what follows `/v1`.
-    pub async fn get<T: DeserializeOwned>(&self, path: &[&str], rule: Option<&str>) -> Result<T, Error> {
-        self.read(self.request(Method::GET, path, &[("rule", rule)], String::new()).await?).await
+    pub async fn get<T: DeserializeOwned>(&self, path: &[&str], query: &[(&str, Option<&str>)]) -> Result<T, Error> {
+        self.read(self.request(Method::GET, path, query, String::new()).await?).await
     }
 
     /// Likewise.

@@ -6,25 +6,29 @@ use std::time::Duration;
 use bytes::Bytes;
 use cep_connect::telemetry::{self, Protocol};
 use cep_io::{Format, Records};
+use cep_lang::{Nanos, SECOND};
 use cep_node::Network;
-use cep_node::format::decode;
 use cep_node::format::frame::{Command, Verb};
 use cep_node::format::journal::{Block, Entry, SourceRecords};
-use cep_node::format::queue::Delivery;
 use cep_node::graph::Work;
-use cep_node::machine::Receipt;
+use cep_node::machine::{Receipt, subject};
 use tokio::sync::{Semaphore, oneshot};
 
-use super::driver::{Driver, Handle, Pending, Reply};
+use super::answers::Silencing;
+use super::driver::{Handle, Pending, Reply};
 use super::error::Error;
+use super::inquiry::{Memory, key_of};
 use super::net::Broker;
 use super::setup::{Local, Setup};
+use super::status::Time;
 use super::subscriptions::DeskHandle;
 
 /// Of one batch, after any unpacking.
 pub const BATCH_BYTES: usize = 16 << 20;
 const BATCH_RECORDS: usize = 1_000_000;
-const REFUSALS_SHOWN: usize = 100;
+const MOST_SILENCES: usize = 1000;
+/// A silence that is lifted has ended so long ago, even for a node whose clock is behind.
+const LIFTED: Nanos = 600 * SECOND;
 /// A small body may unpack to a large batch, so only a few are cut at once.
 static CUTTING: Semaphore = Semaphore::const_new(4);
 /// How long a change is waited for before it is reported as pending, and a node's first setup before it refuses.
@@ -38,6 +42,7 @@ pub struct Control {
     pub broker: Option<Arc<Broker>>,
     /// Whether its config is a file, and not given in code.
     pub has_files: bool,
+    pub memory: Arc<Memory>,
 }
 
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Error> + Send + 'static) -> Result<T, Error> {
@@ -98,32 +103,35 @@ impl Control {
         self.submit(Entry::Records(SourceRecords { source: name.into(), blocks, key, position: Bytes::new() })).await
     }
 
-    /// The oldest matches that a sink has had refused, each as its reason and its JSON.
-    pub async fn refused(&self, sink: String) -> Result<Vec<(String, String)>, Error> {
-        let queue = self.driver.ask(move |driver| driver.queue_of(&sink).map(|(queue, _)| queue)).await??;
-        let kept =
-            blocking(move || queue.refusals(REFUSALS_SHOWN).map_err(|cause| Error::State(cause.to_string()))).await?;
-        Ok(kept.into_iter().filter_map(|it| Some((it.reason, decode::<Delivery>(&it.item)?.json))).collect())
-    }
-
-    /// Has all of them sent again, or given up. Gives how many they are.
-    pub async fn settle_refused(&self, sink: String, resends: bool) -> Result<u64, Error> {
-        let settle = move |driver: &mut Driver| {
-            let (queue, running) = driver.queue_of(&sink)?;
-            let (count, _) = queue.kept();
-            match resends {
-                true if running.is_removed => Err(Error::Invalid(format!("add `{sink}` to the config again first")))?,
-                true => queue.resend_refused(),
-                false => queue.discard_refused(),
-            }
-            Ok(count)
-        };
-        self.driver.ask(settle).await?
-    }
-
     pub async fn pause(&self, rule: String, is_paused: bool) -> Result<(), Error> {
         self.setup().await?.rule(&rule)?;
         self.submit(Entry::Command(Command::new(Verb::PauseRule, rule, is_paused))).await.map(drop)
+    }
+
+    pub async fn silence(&self, Silencing { name, key, until }: Silencing) -> Result<(), Error> {
+        let (setup, now) = (self.setup().await?, cep_io::now());
+        let (rule, Time(until)) = (
+            &setup.program.plan.rules[setup.rule(&name)?],
+            Time::read("until", &until, |span| now.saturating_add(span))?,
+        );
+        let lacks_parts =
+            || Error::Invalid(format!("give a value for each part of the key, which is `{}`", rule.key.join(", ")));
+        let subject =
+            subject(&name, &Option::<Vec<_>>::from_iter(key_of(rule, key.as_deref())?).ok_or_else(lacks_parts)?);
+        let in_force = self
+            .driver
+            .worker
+            .ask(move |it| Vec::from_iter(it.processor.silences(now).map(|it| it.subject.clone())))
+            .await?;
+        match (until > now, in_force.contains(&subject)) {
+            (true, false) if in_force.len() >= MOST_SILENCES => {
+                Err(Error::Invalid(format!("there are {MOST_SILENCES} silences already")))?
+            }
+            (false, false) => Err(Error::Invalid("that time has passed, and the key has no silence to end".into()))?,
+            _ => {}
+        }
+        let until = Some(if until > now { until } else { now - LIFTED });
+        self.submit(Entry::Command(Command { until, ..Command::new(Verb::Silence, subject, true) })).await.map(drop)
     }
 
     /// Has a node give away its units and take no more, or take them again.

@@ -16,6 +16,7 @@ use super::control::Control;
 use super::driver::{Driver, Handle, Pending, Reply};
 use super::net::Broker;
 use super::setup::{Local, Setup};
+use super::status::Focus;
 use crate::config::Config;
 
 /// For so many heartbeats a relay must be the only node that does not answer.
@@ -64,7 +65,7 @@ impl Control {
         let mut relays = BTreeMap::from_iter(nodes.filter_map(|it| it.parent.as_ref().zip(it.fallback.as_ref())));
         relays.retain(|_, fallback| **fallback == self.local.name);
         (!relays.is_empty() && self.driver.worker.gauges().keeps_history).then_some(())?;
-        let all = self.survey(self.driver.clone().report(None).await.ok()?, None).await;
+        let all = self.survey(&Focus::BRIEF).await.ok()?;
         match &Vec::from_iter(all.into_iter().filter(|node| !node.reachable))[..] {
             [only] if relays.contains_key(&only.name) => Some(only.name.clone()),
             _ => None,
@@ -80,7 +81,7 @@ impl Control {
         let Ok(local) = Local::of(config, Some(relay)) else { return forget() };
         let (local, broker) =
             (Arc::new(Local { state: state.clone(), is_stand_in: true, ..local }), Broker::new(&self.local).await?);
-        let (driver, mut outcome) = Driver::spawn(&local, || Ok(None), Some(Arc::clone(&broker))).await?;
+        let (driver, mut outcome) = Driver::spawn(&local, || Ok(None), Some(Arc::clone(&broker)), None).await?;
         let (driver, tree) = (Running(driver), &setup.network.tree);
         let submit = |entry| driver.0.submit(Pending::new(entry, Reply::None));
         if let Some(node) = tree.find(relay).filter(|_| driver.0.worker.gauges().peers.is_empty()) {
@@ -91,14 +92,14 @@ impl Control {
             tokio::time::sleep(LOOKS).await;
             let (own, gauges) = (driver.0.setup.borrow().clone(), driver.0.worker.gauges());
             let (links, is_proposed) = (
-                driver.0.clone().report(None).await?.links,
+                driver.0.clone().report(Focus::BRIEF).await?.links,
                 driver.0.worker.ask(|it| it.processor.state().agreement.barrier.proposed).await?.is_some(),
             );
             // The relay's own machine may be replaced meanwhile, and then the neighbours listen to that.
             let is_known = gauges.generation > 0 || looks > BRIEFED_WITHIN;
             if is_known
                 && (gauges.is_deployed || own.is_none())
-                && broker.ask(vec![relay], None).await.iter().any(|it| it.generation > gauges.generation)
+                && broker.greet(relay).await.is_some_and(|it| it.generation > gauges.generation)
             {
                 break;
             }
@@ -122,8 +123,8 @@ impl Control {
     pub(super) async fn still_bypassed(&self) -> Result<Vec<String>, Error> {
         let mut bypassed = self.setup().await?.deployment.revision.bypassed.clone();
         if let Some(broker) = self.broker.as_ref().filter(|_| !bypassed.is_empty()) {
-            let answers = broker.ask(bypassed.iter().map(String::as_str).collect(), None).await;
-            bypassed.retain(|name| !answers.iter().any(|node| node.name == *name && node.generation == 0));
+            let answers = futures::future::join_all(bypassed.iter().map(|name| broker.greet(name))).await;
+            bypassed.retain(|name| !answers.iter().flatten().any(|node| node.name == *name && node.generation == 0));
         }
         Ok(bypassed)
     }

@@ -1,9 +1,10 @@
 //! The host that runs rules for real: alone, or as one node of a network.
 //!
 //! The `driver` puts each batch of input into the `store`, and then gives it to the machine of `cep-node`, which runs
-//! a `setup`. Around them are connectors, the links of the `net`, and the `web` server, which has the `control`s
-//! and asks for `changes`. Clients' `subscriptions` run beside all that, and a `fallback` stands in for a dead relay.
+//! a `setup`. Around them are connectors, the links of the `net`, and the `web` server, which has the `control`s,
+//! asks for `changes`, and makes each `inquiry` of all nodes. Clients' `subscriptions` run beside all that, and a `fallback` stands in for a dead relay.
 
+pub mod answers;
 mod builder;
 mod changes;
 mod client;
@@ -11,12 +12,13 @@ mod control;
 mod driver;
 mod error;
 mod fallback;
+mod inquiry;
 mod net;
 mod setup;
 pub mod status;
 mod store;
 mod subscriptions;
-mod survey;
+mod time;
 mod web;
 
 use std::net::SocketAddr;
@@ -124,14 +126,18 @@ impl Service {
         let (own, has_files) = (Arc::clone(&local), given.is_none());
         let read = move || given.map_or_else(|| setup::read_revision(own.config.path()), Ok);
         let is_root = local.parent.is_none();
-        let (driver, outcome) = Driver::spawn(&local, move || is_root.then(read).transpose(), broker.clone()).await?;
+        let (finder, errands) = tokio::sync::mpsc::unbounded_channel();
+        let (driver, outcome) =
+            Driver::spawn(&local, move || is_root.then(read).transpose(), broker.clone(), Some(finder)).await?;
         let (outbox, letters) = tokio::sync::mpsc::channel(LETTERS);
         let desk = DeskHandle::start(&local, &driver, outbox).inspect_err(|_| driver.tell(|it| it.is_over = true))?;
-        let control = Control { local, driver, desk, broker, has_files };
+        let control = Control { local, driver, desk, broker, has_files, memory: Arc::default() };
         let mut tasks = JoinSet::new();
+        tasks.spawn(control.clone().find_events_for_sinks(errands));
+        tasks.spawn(control.clone().keep_evidence_of_pages());
         if let Some(broker) = &control.broker {
-            let driver = control.driver.clone();
-            tasks.spawn(Arc::clone(broker).answer_questions(move |opened| driver.clone().report(opened)));
+            tasks.spawn(control.clone().answer_others());
+            is_root.then(|| tasks.spawn(control.clone().keep_watch()));
             tasks.spawn(Arc::clone(broker).carry_letters(letters, control.desk.clone()));
             tasks.spawn(Arc::clone(broker).answer_guests(control.driver.setup.clone()));
             tasks.spawn(control.clone().stand_by());
@@ -142,7 +148,7 @@ impl Service {
         Ok(Service { control, server, outcome, _tasks: tasks })
     }
 
-    /// Where its routes and its page are served.
+    /// Where its routes and its console are served.
     pub fn address(&self) -> SocketAddr {
         self.server.address
     }
@@ -241,8 +247,9 @@ impl Service {
     /// # Errors
     /// As for [`Service::reload`].
     pub async fn reload_with(&self, settings: Settings) -> Result<Reload, Error> {
-        let (local, revision) = control::blocking(|| settings.build()).await?;
-        Ok(Reload::of(self.control.revise(revision, self.control.local.outdated_keys(&local), false).await?))
+        let built = control::blocking(|| settings.build()).await;
+        let read = built.map(|(local, revision)| (revision, self.control.local.outdated_keys(&local)));
+        Ok(Reload::of(self.control.reload_with(read, false).await?))
     }
 
     /// Waits for a fault that has stopped the service.

@@ -117,7 +117,7 @@ impl<'r> Intake<'r> {
     /// Keeps track of what makes records late.
     fn find_cause(&mut self, at: usize, notice: &Notice, line_of: impl Fn(usize) -> u64) {
         match *notice {
-            Notice::Repaired => {}
+            Notice::Repaired { .. } => {}
             Notice::Leap { record, to } => {
                 self.states[at].leap = Leap { input: at, line: line_of(record), to, made_late: 0 }
             }

@@ -54,6 +54,15 @@ impl Library {
         self.by_name.get(name).map(|it| it.kind)
     }
 
+    /// The name of the file that declares a name, the line there, and the text with the comments right above it.
+    pub fn declaration(&self, name: &str) -> Option<(&str, usize, &str)> {
+        let Declared { file, range, .. } = self.by_name.get(name)?;
+        let SourceFile { name, text } = &self.files[*file];
+        let above = text[..range.start].split_inclusive('\n').rev().take_while(|line| line.starts_with('#'));
+        let start = range.start - above.map(str::len).sum::<usize>();
+        Some((name, 1 + text[..range.start].matches('\n').count(), &text[start..range.end]))
+    }
+
     /// Every event type, since all bear on which type a record has; the `wanted` names; and whatever those or the
     /// `text` mention. Its own declarations take the place of any of their names.
     pub fn select(&self, text: SourceFile, wanted: &[&str]) -> Selection {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::iter::once;
 
-use super::{Condition, Field, Plan, Rule, Shape, StepSet, Window};
+use super::{Condition, Field, Plan, Rule, Shape, StepSet, TypeId, Window};
 use crate::{format_duration, visible};
 
 /// A plan's operators: event types feed filters, which feed rules, whose matches are events again.
@@ -72,21 +72,34 @@ impl Graph {
         Graph { nodes }
     }
 
+    /// The operators that lead to a type's events: for each input of its node, its role, and the names of those on the way there.
+    pub fn paths_to(&self, event_type: TypeId) -> Vec<(String, Vec<String>)> {
+        self.nodes[event_type].inputs.iter().map(|input| (input.role.clone(), self.path(input, ""))).collect()
+    }
+
+    /// What a type's node does with those.
+    pub fn details_of(&self, event_type: TypeId) -> &[String] {
+        &self.nodes[event_type].details
+    }
+
+    /// The `remark` goes after a filter.
+    fn path(&self, input: &Input, remark: &str) -> Vec<String> {
+        let from = &self.nodes[input.from];
+        let mut stages = match from.kind {
+            Kind::Filter => vec![self.nodes[from.inputs[0].from].name.clone(), from.title() + remark],
+            _ => vec![from.name.clone()],
+        };
+        stages.extend(input.relation.iter().map(|relation| format!("check {relation}")));
+        stages
+    }
+
     /// One paragraph for each event type and rule, for a terminal.
     pub fn to_text(&self) -> String {
         let mut uses = vec![0; self.nodes.len()];
         self.nodes.iter().flat_map(|node| &node.inputs).for_each(|input| uses[input.from] += 1);
         let path = |input: &Input| {
-            let from = &self.nodes[input.from];
-            let mut stages = match (from.kind, uses[input.from]) {
-                (Kind::Filter, uses) => {
-                    let shared = if uses > 1 { format!(" (shared by {uses} steps)") } else { String::new() };
-                    vec![self.nodes[from.inputs[0].from].name.clone(), from.title() + &shared]
-                }
-                _ => vec![from.name.clone()],
-            };
-            stages.extend(input.relation.iter().map(|relation| format!("check {relation}")));
-            stages.join(" | ")
+            let uses = uses[input.from];
+            self.path(input, &if uses > 1 { format!(" (shared by {uses} steps)") } else { String::new() }).join(" | ")
         };
         let paragraph = |node: &Node| {
             let width = node.inputs.iter().map(|input| input.role.chars().count()).max().unwrap_or(0);

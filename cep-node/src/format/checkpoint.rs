@@ -6,12 +6,14 @@ use bytes::Bytes;
 use cep_core::place::RowKind;
 use cep_core::snapshot::{self, Watermark};
 use cep_lang::Nanos;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::frame::{
     Absence, Barrier, BarrierAck, Change, Command, Cuts, Errand, Forces, Former, Gap, Lack, Loss, Meter, Numbers,
     PeerMessage, Reason, Request, Revision,
 };
+use super::log::{Episode, Owed};
 
 /// A machine between two batches of its journal.
 #[derive(Clone, PartialEq, prost::Message)]
@@ -48,7 +50,7 @@ pub struct DurableState {
     /// In the order of their verbs and subjects.
     #[prost(message, repeated, tag = 7)]
     pub commands: Vec<Command>,
-    /// The latest.
+    /// The latest of release 0.1.0, until its host has logged them.
     #[prost(string, repeated, tag = 8)]
     pub matches: Vec<String>,
     /// The latest that ended here.
@@ -84,6 +86,11 @@ pub struct DurableState {
     pub absences: BTreeMap<String, Absence>,
     #[prost(btree_map = "uint64, message", tag = 20)]
     pub formers: BTreeMap<u64, Former>,
+    /// These two go by [`subject`](crate::machine::subject), which is a rule with a key.
+    #[prost(btree_map = "string, message", tag = 21)]
+    pub episodes: BTreeMap<String, Episode>,
+    #[prost(btree_map = "string, message", tag = 22)]
+    pub owed: BTreeMap<String, Owed>,
 }
 
 /// What has happened to a rule on this node.
@@ -150,7 +157,7 @@ impl Peer {
 }
 
 /// A move, as the status shows it.
-#[derive(Clone, Serialize, Deserialize, PartialEq, prost::Message)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema, PartialEq, prost::Message)]
 pub struct MoveRecord {
     #[prost(string, tag = 1)]
     pub time: String,
@@ -243,8 +250,8 @@ pub struct Source {
     pub is_rereading: bool,
 }
 
-/// A bad or late record.
-#[derive(Clone, Serialize, Deserialize, PartialEq, prost::Message)]
+/// A record that was bad, late or ignored.
+#[derive(Clone, Serialize, Deserialize, JsonSchema, PartialEq, prost::Message)]
 pub struct Reject {
     #[prost(string, tag = 1)]
     pub source: String,

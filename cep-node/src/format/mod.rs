@@ -1,5 +1,5 @@
 //! All that a node stores or sends, as Protocol Buffers: its `journal`, its `checkpoint`, the `frame`s on its links,
-//! the `feed`s of subscribers, and what waits in its `queue`s. Rules' state is in `cep_core::snapshot`.
+//! the `feed`s of subscribers, what waits in its `queue`s, and its `log` of matches. Rules' state is in `cep_core::snapshot`.
 //!
 //! Tags must never be changed or reused. Units, shards and streams go by their numbers in the graph in force, and
 //! [`frame::Cuts`] ties those to ids that follow from names.
@@ -9,6 +9,7 @@ pub mod checkpoint;
 pub mod feed;
 pub mod frame;
 pub mod journal;
+pub mod log;
 pub mod queue;
 
 use prost::Message;

@@ -169,6 +169,7 @@ impl Processor {
             rules.entry(name.clone()).or_default().began = commit.change.generation;
         }
         self.find_first_sinks();
+        self.renew_episodes();
         self.renew_commands(network, &commit.commands);
         // The new node has yet to hear how far its sources are, and they may well stay silent.
         let floor =

@@ -22,7 +22,7 @@ impl Command {
         match self.verb() {
             Verb::PauseRule => network.graph.program.plan.rules.iter().any(|known| known.name == self.subject),
             Verb::CloseNode => has_node(&self.subject),
-            Verb::KeepBookmark => true,
+            Verb::KeepBookmark | Verb::Silence => true,
             Verb::MoveUnit => {
                 self.is_on && has_node(&self.to) && network.graph.units.iter().any(|known| known.name == self.subject)
             }
@@ -35,7 +35,7 @@ impl Processor {
         self.state.commands.binary_search_by(|known| (known.verb(), known.subject.as_str()).cmp(&(verb, subject)))
     }
 
-    fn command(&self, verb: Verb, subject: &str) -> Option<&Command> {
+    pub(super) fn command(&self, verb: Verb, subject: &str) -> Option<&Command> {
         Some(&self.state.commands[self.find_command(verb, subject).ok()?])
     }
 

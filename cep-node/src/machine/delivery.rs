@@ -18,18 +18,12 @@ use crate::deployment::{Corrections, Deployment};
 use crate::format;
 use crate::format::checkpoint::{MoveRecord, RuleTotals};
 use crate::format::frame::Reason;
+use crate::format::log::{Kind, Logged, Withheld};
 use crate::format::queue::{ARCHIVE, Archivable, Archived, ArchivedMatch, Delivery, sink_queue};
 use crate::graph::{Network, Origin};
 use crate::node::{Move, News};
 
-/// How many matches are kept to be looked at, unless they are longer than so many bytes.
-const SHOWN: usize = 100;
-const SHOWN_BYTES: usize = 64 << 10;
 const MOVES_KEPT: usize = 20;
-
-fn keep_latest<T>(list: &mut Vec<T>, most: usize) {
-    list.drain(..list.len().saturating_sub(most));
-}
 
 /// As its JSON has it.
 fn archived(plan: &Plan, found: &Match) -> ArchivedMatch {
@@ -58,6 +52,11 @@ impl Processor {
         let mut first = vec![None; network.graph.program.plan.rules.len()];
         own.iter()
             .for_each(|(number, sink)| sink.rules.iter().for_each(|&rule| _ = first[rule].get_or_insert(*number)));
+        let mut homes = vec![None; first.len()];
+        for sink in network.sinks.iter().filter(|sink| sink.sources.is_none()) {
+            sink.rules.iter().for_each(|&rule| _ = homes[rule].get_or_insert(sink.node));
+        }
+        self.has_copies = homes.into_iter().map(|home| home.is_some_and(|home| home != node.id)).collect();
         self.first_sinks = first;
     }
 
@@ -66,7 +65,6 @@ impl Processor {
         if self.is_observed {
             return self.effects.news.extend((!all.is_empty()).then(|| (Arc::clone(network), all)));
         }
-        let shown = self.effects.matched.len();
         for news in all {
             match news {
                 News::Matched { sink, delivery, .. } => self.deliver(deployment, sink, delivery),
@@ -94,10 +92,6 @@ impl Processor {
                 _ => {}
             }
         }
-        let lines = self.effects.matched[shown..].iter().rev().filter(|(_, line)| line.len() <= SHOWN_BYTES);
-        let latest: Vec<_> = lines.take(SHOWN).map(|(_, line)| line.to_string()).collect();
-        self.state.matches.extend(latest.into_iter().rev());
-        keep_latest(&mut self.state.matches, SHOWN);
     }
 
     fn totals(&mut self, rule: &str) -> &mut RuleTotals {
@@ -113,12 +107,7 @@ impl Processor {
         let totals = self.totals(&rule.name);
         *if found.is_withdrawal() { &mut totals.withdrawn } else { &mut totals.matches } += u64::from(is_first);
         let clears = rule.clear.as_ref().map(|_| totals.began);
-        // Even a paused rule ends its episodes and takes back what is false, or an alert would fire for ever.
         let resolves = clears.is_some() && matches!(parts.fields.last(), Some(Value::Bool(true)));
-        if (self.is_paused(&rule.name) || self.was_paused(&rule.name, parts.end)) && !resolves && !found.is_withdrawal()
-        {
-            return;
-        }
         let written = |found: &Match| {
             let mut json = found.to_string();
             if !without.is_empty() {
@@ -127,29 +116,92 @@ impl Processor {
             }
             json
         };
-        let json = written(&found);
-        self.effects.matched.extend(is_first.then(|| (found.clone(), json.as_str().into())));
-        if is_first && deployment.has_archive {
+        let (key_names, key_values) =
+            rule.key.iter().zip(&parts.key).map(|(name, value)| (name.to_string(), value.to_string())).unzip();
+        let mut entry = Logged {
+            id: parts.id,
+            revision,
+            found: self.state.now,
+            json: written(&found),
+            rule: rule.name.to_string(),
+            key_names,
+            key_values,
+            end: parts.end,
+            is_late: found.is_late(),
+            is_copy: self.has_copies[number],
+            sink: network.sinks[sink].name.clone(),
+            ..Logged::default()
+        };
+        // An end of an episode and a withdrawal are withheld only with what they end, or an alert would fire for ever.
+        let withheld = match () {
+            _ if clears.is_some() && self.cancels(&found, resolves, &entry) => Some(Withheld::Silenced),
+            _ if resolves || found.is_withdrawal() => None,
+            _ if self.is_paused(&rule.name) || self.was_paused(&rule.name, parts.end) => Some(Withheld::Paused),
+            _ => self.is_silenced(&rule.name, &entry.key_values).then_some(Withheld::Silenced),
+        };
+        entry.withheld = withheld.map(i32::from);
+        if is_first && withheld.is_none() {
+            self.effects.matched.push((found.clone(), entry.json.as_str().into()));
+        }
+        if is_first && deployment.has_archive && withheld != Some(Withheld::Paused) {
             let item = Some(Archivable::Match(archived(&deployment.program().plan, &found)));
             self.archive(format::encode(&Archived { arrival: self.state.now, item }).into());
         }
+        let original = || match_of(deployment.program(), parts.clone()).to_string();
         let is_undone = deployment.corrections[sink] == Corrections::Net && kind == RowKind::Withdrawn;
         let json = match (deployment.corrections[sink], news(&found)) {
-            _ if is_undone => match_of(deployment.program(), parts.clone()).to_string(),
-            (Corrections::All, _) | (_, Some(Cow::Borrowed(_))) => json,
-            (_, Some(reverse)) => written(&reverse),
-            (_, None) => return,
+            _ if is_undone => Some(original()),
+            (Corrections::All, _) | (_, Some(Cow::Borrowed(_))) => Some(entry.json.clone()),
+            (_, reverse) => reverse.map(|reverse| written(&reverse)),
         };
-        let id = if revision > 0 && !found.is_withdrawal() {
-            format!("{}.{revision}", found.id())
-        } else {
-            written_id(&found)
+        let is_revised = revision > 0 && !found.is_withdrawal();
+        let delivery = json.map(|json| Delivery {
+            json,
+            id: if is_revised { format!("{}.{revision}", found.id()) } else { written_id(&found) },
+            key_names: entry.key_names.clone(),
+            key_values: entry.key_values.clone(),
+            clears,
+            is_undone,
+            found_at: Some(self.state.now),
+        });
+        match (delivery, withheld) {
+            (Some(delivery), None) => entry.item = Some(self.enqueue(&entry.sink, &delivery)),
+            (Some(delivery), Some(Withheld::Silenced)) if clears.is_some() && !resolves && !found.is_withdrawal() => {
+                self.owe(&entry, delivery)
+            }
+            _ => {}
+        }
+        if found.is_withdrawal() {
+            (entry.kind, entry.json) = (Kind::Withdrawn.into(), original());
+        }
+        clears.filter(|_| is_first).inspect(|began| self.follow_episode(&found, resolves, *began, &entry));
+        let Logged { id, found: now, item, withheld, .. } = entry;
+        self.effects.logged.extend(match (is_first, found.is_withdrawal()) {
+            (true, _) => Some(entry),
+            (false, true) => None,
+            (false, false) => {
+                let (kind, sink) = (Kind::Passed.into(), entry.sink);
+                Some(Logged { kind, id, revision, found: now, sink, item, withheld, ..Logged::default() })
+            }
+        });
+    }
+
+    /// Gives its number among the items of this batch.
+    pub(super) fn enqueue(&mut self, sink: &str, delivery: &Delivery) -> u64 {
+        let items = self.effects.queued.entry(sink_queue(sink)).or_default();
+        items.push(format::encode(delivery).into());
+        items.len() as u64 - 1
+    }
+
+    /// The latest matches that release 0.1.0 has kept, for the log.
+    pub fn take_unlogged(&mut self) -> Vec<Logged> {
+        let entry = |json: String| {
+            let found: serde_json::Value = json.parse().ok()?;
+            let (id, rule) = (u64::from_str_radix(found["id"].as_str()?, 16).ok()?, found["rule"].as_str()?.into());
+            let end = found["end"].as_str()?.parse::<jiff::Timestamp>().ok()?.as_nanosecond().try_into().ok()?;
+            Some(Logged { id, rule, end, found: self.state.now, json, ..Logged::default() })
         };
-        let (key_names, key_values) =
-            rule.key.iter().zip(&parts.key).map(|(name, value)| (name.to_string(), value.to_string())).unzip();
-        let found_at = Some(self.state.now);
-        let item = format::encode(&Delivery { json, id, key_names, key_values, clears, is_undone, found_at });
-        self.effects.queued.entry(sink_queue(&network.sinks[sink].name)).or_default().push(item.into());
+        std::mem::take(&mut self.state.matches).into_iter().filter_map(entry).collect()
     }
 
     pub(super) fn archive(&mut self, item: Bytes) {
@@ -185,7 +237,7 @@ impl Processor {
         };
         self.state.moves_made += 1;
         self.state.moves.push(record.clone());
-        keep_latest(&mut self.state.moves, MOVES_KEPT);
+        self.state.moves.drain(..self.state.moves.len().saturating_sub(MOVES_KEPT));
         self.effects.moved.push(record);
     }
 }

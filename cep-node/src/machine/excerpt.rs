@@ -1,4 +1,4 @@
-//! Reading a source's records again: for rules that are primed, and for subscribers.
+//! Reading a source's records again: for rules that are primed, for subscribers, and for replays.
 
 use std::collections::BTreeMap;
 
@@ -8,6 +8,7 @@ use cep_io::{RecordReader, Records};
 use cep_lang::plan::Plan;
 use cep_lang::{Nanos, SECOND};
 
+use super::history::RecordHistory;
 use super::intake::Intake;
 use super::source::SourceState;
 use crate::deployment::SourceSettings;
@@ -27,6 +28,12 @@ pub struct Excerpt {
     pub(crate) records: Vec<KeptRecords>,
     /// See [`RecordHistory::redated`](super::history::RecordHistory::redated).
     pub(crate) redated: BTreeMap<u64, Nanos>,
+}
+
+/// A source's history as it was at one moment. Any thread can read it, and so hold up no other.
+pub struct Past {
+    pub(crate) history: RecordHistory,
+    pub(crate) records: u64,
 }
 
 /// The records that a source has had since its host last took them.
@@ -58,6 +65,11 @@ pub(crate) fn read_again(
 }
 
 impl SourceState {
+    /// Its history as it is now.
+    pub fn past(&self) -> Past {
+        Past { history: self.history.clone(), records: self.progress().records }
+    }
+
     pub(super) fn note_recent(&mut self, records: KeptRecords) {
         self.recent.take_if(|recent| {
             recent.bytes += recent.records.push_mut(records).block.weight();

@@ -119,6 +119,17 @@ impl RecordHistory {
         self.stretches.iter().filter(move |stretch| stretch.latest >= time).filter_map(Stretch::records)
     }
 
+    /// Newest first, the stretches that have events from a time on, and that began before the watermark was at another. Each
+    /// comes as the latest time of its events, and a way to read its records.
+    pub fn backwards(
+        &self,
+        from: Nanos,
+        began_by: Nanos,
+    ) -> impl Iterator<Item = (Nanos, impl FnOnce() -> Option<Vec<KeptRecords>>)> {
+        let wanted = self.stretches.iter().rev().filter(move |it| it.latest >= from && it.began <= began_by);
+        wanted.map(|stretch| (stretch.latest, || stretch.records()))
+    }
+
     /// The records of the first stretch that has events from this time on, or records from this ordinal on. Unless it is the
     /// last, it comes with the ordinal and the watermark with which the next began.
     pub fn stretch_at(&self, time: Nanos, ordinal: u64, head: u64) -> (Vec<KeptRecords>, Option<(u64, Nanos)>) {

@@ -2,7 +2,8 @@
 //! is enough to come back from any crash.
 //!
 //! A batch passes two stages, which a host may run on two threads. The `intake` decodes records and puts each `source`'s
-//! events in order, and keeps their `history`, of which others get `excerpt`s. The `processor` runs the node: matches go out by `delivery`, and frames to its `peers`. A `change`
+//! events in order, and keeps their `history`, of which others get `excerpt`s, and their `rejects`. The `processor` runs the node: matches go out by `delivery`, which
+//! follows `episodes`, and frames to its `peers`. A `change`
 //! of the deployment comes after a `barrier` has brought the nodes to rest, if need be in the `absence` of some; `commands` need none. `replacing` takes back a node
 //! that has lost its store.
 
@@ -11,21 +12,25 @@ mod barrier;
 mod change;
 mod commands;
 mod delivery;
+mod episodes;
 mod excerpt;
 mod history;
 mod intake;
 mod peers;
 mod processor;
+mod rejects;
 mod replacing;
 mod source;
 
 use std::sync::Arc;
 
 use cep_core::exec::repair::Shelf;
-pub use excerpt::Excerpt;
+pub use episodes::{parts_of, subject};
 pub(crate) use excerpt::read_again;
+pub use excerpt::{Excerpt, Past};
 pub use intake::{Intake, Prepared};
 pub use processor::{Effects, Gauges, Processor};
+pub use rejects::{IGNORED, REPAIRED};
 pub use source::{Receipt, SourceState};
 pub(crate) use source::{Release, release};
 

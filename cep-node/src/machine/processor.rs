@@ -16,6 +16,7 @@ use crate::deployment::{Deployment, Loader, Refusal};
 use crate::format::checkpoint::{self, Checkpoint, DurableState, MoveRecord};
 use crate::format::frame::PeerMessage;
 use crate::format::journal::{Entry, GoOn, Relocate, Tick};
+use crate::format::log::Logged;
 use crate::graph::Network;
 use crate::node::{News, Node};
 
@@ -31,6 +32,8 @@ pub struct Processor {
     pub(super) node: Option<Node>,
     /// By rule, the sink here whose matches are counted, shown and archived.
     pub(super) first_sinks: Vec<Option<usize>>,
+    /// By rule, whether an earlier sink on another node has all its matches.
+    pub(super) has_copies: Vec<bool>,
     /// By peer, what is to be said at the end of the batch.
     pub(super) outbox: BTreeMap<String, Vec<PeerMessage>>,
     pub(super) effects: Effects,
@@ -47,6 +50,8 @@ pub struct Effects {
     pub queued: BTreeMap<String, Vec<Bytes>>,
     /// Each match and withdrawal once, with its JSON.
     pub matched: Vec<(Match, Arc<str>)>,
+    /// What has become of matches, for the log.
+    pub logged: Vec<Logged>,
     /// The moves that ended here.
     pub moved: Vec<MoveRecord>,
     /// What the log should say.
@@ -69,7 +74,7 @@ pub struct Gauges {
     pub awaited: Option<Nanos>,
     /// The time that its inputs must pass for anything to happen.
     pub next_due: Option<Nanos>,
-    /// Whether time alone will make it do more: a repair, or going on without a source.
+    /// Whether time alone will make it do more: a repair, going on without a source, or the end of a silence.
     pub is_restless: bool,
     /// The latest time that any source is known to have reached.
     pub reached: Nanos,
@@ -110,6 +115,7 @@ impl Processor {
             formers,
             node,
             first_sinks,
+            has_copies: Vec::new(),
             outbox,
             effects,
             is_observed: false,
@@ -162,6 +168,7 @@ impl Processor {
             self.collect();
         }
         self.thaw_if_stuck(intake)?;
+        self.end_silences();
         self.send_frames();
         Ok(std::mem::take(&mut self.effects))
     }
@@ -232,9 +239,9 @@ impl Processor {
         self.deployment.as_ref()
     }
 
-    /// Its units, each with a sample of at most so many keys.
-    pub fn hosted(&self, most: usize) -> BTreeMap<usize, crate::node::Hosted> {
-        self.node().map(|(node, network)| node.hosted(network, most)).unwrap_or_default()
+    /// Its units, with a sample of the keys of the rule `opened`.
+    pub fn hosted(&self, opened: Option<usize>, with_forces: bool) -> BTreeMap<usize, crate::node::Hosted> {
+        self.node().map(|(node, network)| node.hosted(network, opened, with_forces)).unwrap_or_default()
     }
 
     /// By shard, the time that it has taken since this was last called. The host logs it as [`Entry::CpuTime`].
@@ -256,7 +263,7 @@ impl Processor {
             waiting_bytes: node.waiting_bytes(),
             awaited: node.awaited(network),
             next_due: node.next_due(network),
-            is_restless: node.is_restless(network),
+            is_restless: node.is_restless(network) || !self.state.owed.is_empty(),
             reached: node.reached(),
             link_watermarks: node.link_watermarks().into_iter().enumerate().filter_map(of_link).collect(),
             excusable: self.excusable(),

@@ -1,38 +1,39 @@
 //! One of a node's own sources: from its records to its events in order.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use cep_core::ProblemKind;
 use cep_core::decode::Decoded;
 use cep_core::events::Events;
 use cep_core::exec::repair::Shelf;
-use cep_core::order::{LEAST_LATENESS, Lateness, Progress, SourceBuffer, backlog};
+use cep_core::order::{LEAST_LATENESS, Lateness, Notice, Progress, SourceBuffer, backlog, late_by};
 use cep_core::place::{RowKind, Watermark};
 use cep_core::snapshot::RecordCounts;
 use cep_io::{RecordReader, Records};
 use cep_lang::plan::Plan;
-use cep_lang::{Nanos, SECOND, Value};
+use cep_lang::{Nanos, SECOND};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::excerpt::{Recent, read_again};
 use super::history::{Bounds, RecordHistory};
+use super::rejects::{self, IGNORED, REPAIRED, Rejects};
 use crate::deployment::{Deployment, SourceSettings};
 use crate::format::checkpoint::{self as stored, KeptRecords, Reject, Troubles};
 use crate::format::frame::Gap;
 use crate::format::journal::Block;
 use crate::graph::{Graph, StreamId};
 
-/// How many `Idempotency-Key`s, and how many bad or late records, are kept for each source.
+/// How many `Idempotency-Key`s are kept for each source.
 const KEYS_KEPT: usize = 100_000;
-const REJECTS_KEPT: usize = 1000;
-const REJECT_CHARACTERS: usize = 2000;
 const PROBLEMS_TOLD: usize = 10;
 /// A shorter outage leaves no backlog to speak of, and spreading what follows it could hide a real burst.
 const LEAST_OUTAGE: Nanos = 3 * SECOND;
 
 /// What became of some records, all of which are stored.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Receipt {
     /// How many there were.
@@ -70,8 +71,7 @@ pub struct SourceState {
     pub totals: RecordCounts,
     /// Its connector's, after the last records.
     pub position: Bytes,
-    /// The latest bad records, and those that were too late to be repaired.
-    pub rejects: VecDeque<Reject>,
+    rejects: Rejects,
     /// When things last went wrong.
     pub troubles: Troubles,
     /// Whether it has had events without a time of their own.
@@ -112,7 +112,7 @@ impl SourceState {
             number,
             totals,
             position,
-            rejects: stored.rejects.into(),
+            rejects: Rejects::restore(stored.rejects),
             troubles,
             has_undated,
             straggled_at: Nanos::MIN,
@@ -139,7 +139,7 @@ impl SourceState {
         let (position, rejects, keys) = (self.position.clone(), self.rejects.clone(), self.keys.clone());
         let (buffer, history) = (self.buffer.clone(), self.history.clone());
         move |plan| {
-            let (rejects, keys) = (rejects.into(), Vec::from(keys).into_flattened());
+            let (rejects, keys) = (rejects.iter().map(|it| it.1.clone()).collect(), Vec::from(keys).into_flattened());
             let (buffer, history) = (buffer.save(plan), Some(history.save()));
             stored::Source {
                 totals,
@@ -163,6 +163,11 @@ impl SourceState {
     /// How far it has come.
     pub fn progress(&self) -> Progress {
         self.buffer.progress()
+    }
+
+    /// The latest records that were bad, late or ignored, each with its arrival.
+    pub fn rejects(&self) -> impl Iterator<Item = &Arc<(Nanos, Reject)>> {
+        self.rejects.iter()
     }
 
     /// The size of its history, and the time from which that is whole.
@@ -235,7 +240,9 @@ impl SourceState {
         settings.keeps_wall_time.then(|| self.buffer.set_wall(now));
         let floor = before.watermark.saturating_sub(settings.repair);
         let floor = self.gap.filter(|gap| gap.until >= floor).map_or(floor, |gap| gap.from.min(floor));
-        decoded.add_late(&self.buffer.push(&decoded.batch, floor));
+        let notices = self.buffer.push(&decoded.batch, floor);
+        decoded.add_late(&notices);
+        self.note_harmless((&deployment.network.sources[self.number].name, now), (records, &decoded), &notices);
         let (previous, latest) = (std::mem::replace(&mut self.previous, previous), decoded.batch.latest_time());
         let kept = KeptRecords { block: block.clone(), arrival: now, first_ordinal: before.records, previous };
         self.history.add(&kept, (latest.unwrap_or(before.watermark), before.watermark), bounds);
@@ -245,6 +252,27 @@ impl SourceState {
             self.note_times(&decoded, before, now);
         }
         self.count(deployment, (records, &decoded), now, receipt);
+    }
+
+    fn note_harmless(
+        &mut self,
+        (name, now): (&str, Nanos),
+        (records, decoded): (&Records, &Decoded),
+        notices: &[Notice],
+    ) {
+        for notice in notices {
+            if let &Notice::Repaired { record, by } = notice
+                && self.rejects.has_room(REPAIRED, now)
+            {
+                self.rejects.add((name, now), REPAIRED, late_by(by), (records, decoded.batch.written(record)));
+            }
+        }
+        for &record in &decoded.ignored_records {
+            if !self.rejects.has_room(IGNORED, now) {
+                break;
+            }
+            self.rejects.add((name, now), IGNORED, "no declared event type fits it".into(), (records, record));
+        }
     }
 
     fn note_times(&mut self, decoded: &Decoded, before: Progress, now: Nanos) {
@@ -295,15 +323,10 @@ impl SourceState {
                 let line = records.line(problem.record);
                 receipt.problems.push(format!("line {line}: {}: {}{cure}", problem.kind, problem.reason));
             }
-            if decoded.problems.len() - at <= REJECTS_KEPT {
-                self.rejects.drain(..(self.rejects.len() + 1).saturating_sub(REJECTS_KEPT));
-                self.rejects.push_back(Reject {
-                    source: deployment.network.sources[self.number].name.clone(),
-                    arrived: Value::Time(now).to_string(),
-                    kind: problem.kind.to_string(),
-                    reason: format!("{}{cure}", problem.reason),
-                    record: records.text(problem.record).chars().take(REJECT_CHARACTERS).collect(),
-                });
+            if decoded.problems.len() - at <= rejects::KEPT {
+                let (name, reason) =
+                    (&deployment.network.sources[self.number].name, format!("{}{cure}", problem.reason));
+                self.rejects.add((name, now), &problem.kind.to_string(), reason, (records, problem.record));
             }
         }
     }

@@ -11,6 +11,8 @@ use super::shard::Running;
 use crate::graph::{UnitId, Work};
 use crate::{Forces, Network, NodeId};
 
+const KEYS_SAMPLED: usize = 100;
+
 /// Those shards of a unit that are on one node.
 #[derive(Default)]
 pub struct Hosted {
@@ -71,14 +73,15 @@ impl Node {
         least
     }
 
-    /// Its units, each with a sample of at most so many keys.
-    pub fn hosted(&self, network: &Network, most: usize) -> BTreeMap<UnitId, Hosted> {
+    /// Its units, with a sample of the keys of the rule `opened`. The forces take far longer to find than the rest.
+    pub fn hosted(&self, network: &Network, opened: Option<usize>, with_forces: bool) -> BTreeMap<UnitId, Hosted> {
         let (graph, mut units) = (&network.graph, BTreeMap::<_, Hosted>::new());
         for (&shard, running) in
             self.shards.iter().filter(|(shard, _)| !matches!(graph.unit_of(**shard).work, Work::Sink(_)))
         {
             let hosted = units.entry(graph.shard(shard).unit).or_default();
-            let load = running.state.load(most - hosted.load.sample.len());
+            let is_opened = opened.is_some() && graph.unit_of(shard).rule() == opened;
+            let load = running.state.load(if is_opened { KEYS_SAMPLED - hosted.load.sample.len() } else { 0 });
             hosted.shards += 1;
             hosted.fixed_shards += usize::from(graph.shard(shard).pin.is_some());
             hosted.load.keys += load.keys;
@@ -100,7 +103,7 @@ impl Node {
                 .map_or(0.0, |route| route.meter.rate()[1]);
             hosted.is_pinned |= goal(network, &self.holds, shard).is_some();
         }
-        for link in 0..self.links.len() {
+        for link in (0..self.links.len()).filter(|_| with_forces) {
             let movers = self.movers(network, link, |_, _| true);
             let mut field = self.streams_field(network, link, &movers);
             self.add_costs(network, link, &movers, &mut field);

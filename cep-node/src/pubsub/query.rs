@@ -39,7 +39,8 @@ impl Query {
         &self.deployment.network.graph
     }
 
-    pub(super) fn plan(&self) -> &Plan {
+    /// Its rules, with all that they take.
+    pub fn plan(&self) -> &Plan {
         &self.graph().program.plan
     }
 
@@ -52,7 +53,7 @@ impl Query {
     }
 
     /// For how long an event can bear on its matches, at most.
-    pub(super) fn span(&self) -> Nanos {
+    pub fn span(&self) -> Nanos {
         self.rules().map(|rule| self.graph().program.span(rule)).fold(0, Nanos::saturating_add)
     }
 

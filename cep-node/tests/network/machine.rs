@@ -99,7 +99,7 @@ fn fields(effects: &Effects) -> Vec<String> {
 }
 
 fn state_bytes(machine: &Machine) -> usize {
-    machine.processor.hosted(0).values().map(|hosted| hosted.load.bytes).sum()
+    machine.processor.hosted(None, false).values().map(|hosted| hosted.load.bytes).sum()
 }
 
 const GATED: &str = "rule Gated { match A{2} as a -> B as b  by k  within 1h  emit { k, n: b.n } }\n";

@@ -10,7 +10,7 @@ use super::worker::Worker;
 use super::{Driver, RETRY};
 use crate::service::error::Error;
 
-/// A checkpoint is due when the journal has so many bytes, or the queues have a quarter of that in memory.
+/// A checkpoint is due when the journal has so many bytes, or the queues and the log have a quarter of that in memory.
 const JOURNAL_BYTES: u64 = 32 << 20;
 
 pub struct Journal {
@@ -45,7 +45,8 @@ impl Driver {
         let Journal { bytes, last: (last, took, size), under_way, .. } = self.journal;
         let period =
             self.setup.as_ref().and_then(|setup| setup.config.file.checkpoint).map_or(60 * SECOND, |period| period.0);
-        let fresh: u64 = self.store.queues().values().map(|queue| queue.fresh_bytes()).sum();
+        let fresh =
+            self.store.queues().values().map(|queue| queue.fresh_bytes()).sum::<u64>() + self.store.log.fresh_bytes();
         let is_large = bytes > JOURNAL_BYTES.max(8 * size) || fresh > (JOURNAL_BYTES / 4).max(size);
         bytes > 0
             && under_way == 0

@@ -2,10 +2,12 @@
 //! decodes it, and only then answers. The rules run on the `worker`.
 //!
 //! `admission` says what may enter a batch, and `pacing` adds the passing of time. `recovery` and `checkpoints` are
-//! about the journal, `parts` are the tasks around the driver, and `figures`, `report` and `health` say how it goes.
+//! about the journal, `parts` are the tasks around the driver, some of which want `evidence`, and `figures`, `trends`,
+//! `report` and `health` say how it goes.
 
 mod admission;
 mod checkpoints;
+mod evidence;
 mod figures;
 mod health;
 mod inlet;
@@ -13,6 +15,7 @@ mod pacing;
 mod parts;
 mod recovery;
 mod report;
+mod trends;
 mod worker;
 
 use std::collections::VecDeque;
@@ -23,8 +26,10 @@ pub use admission::{HAS_LEFT, Pending, Reply};
 use cep_node::format::frame::Revision;
 use cep_node::format::journal::{Entry, LogBatch};
 use cep_node::machine::{Gauges, Intake, Receipt};
+pub use evidence::Errand;
 use figures::Counter;
-use tokio::sync::{oneshot, watch};
+pub use report::FIRING_SHOWN;
+use tokio::sync::{mpsc::UnboundedSender, oneshot, watch};
 use worker::WorkerHandle;
 pub use worker::{STACK_BYTES, Worker};
 
@@ -87,7 +92,7 @@ pub struct Driver {
     /// The worker's, as of the beginning of this turn or of a change in it.
     gauges: Arc<Gauges>,
     worker: Option<std::thread::JoinHandle<()>>,
-    store: Arc<Store>,
+    pub store: Arc<Store>,
     journal: checkpoints::Journal,
     requests: mpsc::Receiver<Request>,
     handle: Handle,
@@ -115,12 +120,13 @@ impl Driver {
         local: &Arc<Local>,
         files: impl FnOnce() -> Result<Option<Revision>, Error> + Send + 'static,
         broker: Option<Arc<Broker>>,
+        finder: Option<UnboundedSender<Errand>>,
     ) -> Result<(Handle, Outcome), Error> {
         let ((started, start), (ended, outcome)) = (tokio::sync::oneshot::channel(), watch::channel(None));
         let (local, runtime) = (Arc::clone(local), tokio::runtime::Handle::current());
         let drive = move || {
             let _tasks_go_here = runtime.enter();
-            match files().and_then(|files| Driver::start(&local, files, broker)) {
+            match files().and_then(|files| Driver::start(&local, files, parts::Parts::new(broker, finder))) {
                 Ok((driver, handle)) => _ = started.send(Ok(handle)).map(|()| ended.send(Some(driver.run()))),
                 Err(cause) => _ = started.send(Err(cause)),
             }
@@ -135,11 +141,7 @@ impl Driver {
 
     /// Comes back to where it was, and takes up the files if they have changed. `files` are absent on a node
     /// that has its rules from the root.
-    fn start(
-        local: &Arc<Local>,
-        files: Option<Revision>,
-        broker: Option<Arc<Broker>>,
-    ) -> Result<(Driver, Handle), Error> {
+    fn start(local: &Arc<Local>, files: Option<Revision>, parts: parts::Parts) -> Result<(Driver, Handle), Error> {
         let (store, machine, journal) = recovery::recover(local)?;
         let (store, earlier, read) =
             (Arc::new(store), machine.intake.deployment().cloned(), machine.processor.state().read);
@@ -148,10 +150,12 @@ impl Driver {
             Some(earlier) if earlier.network.terms.is_process => earlier.revision != *files,
             _ => !local.has_broker() || read != Some(files.digest()),
         });
+        let mut watch = health::Watch::default();
         let files = files.filter(|files| {
             let foreign =
                 earlier.as_ref().map(|it| &it.revision).filter(|it| local.has_broker() && read != Some(it.digest()));
             let checked = foreign.map_or(Ok(()), |in_force| local.check_builds_on(in_force, files));
+            watch.failed_reload = checked.as_ref().err().map(|cause| (cep_io::now(), cause.to_string()));
             checked.inspect_err(|cause| tracing::error!(%cause, "the files are not taken up")).is_ok()
         });
         let bypassed = earlier.as_ref().map(|it| it.revision.bypassed.clone()).unwrap_or_default();
@@ -171,10 +175,10 @@ impl Driver {
             requests,
             handle: handle.clone(),
             pending: files.map(|files| Pending::new(Entry::Revise(files.into()), Reply::None)).into_iter().collect(),
-            parts: parts::Parts::new(broker),
+            parts,
             pacing: pacing::Pacing::new(),
             figures: figures::Figures::default(),
-            watch: health::Watch::default(),
+            watch,
             started: Instant::now(),
             setups,
             failure: None,
@@ -228,6 +232,7 @@ impl Driver {
     }
 
     fn sample(&mut self) {
+        self.watch_problems();
         let sources = self.intake.sources.iter();
         self.figures.sample(sources.map(|(name, source)| (Counter::Records(name.clone()), source.totals.read)));
     }

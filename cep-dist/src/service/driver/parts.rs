@@ -16,9 +16,10 @@ use cep_node::format::queue::{ARCHIVE, sink_queue};
 use cep_node::link::Mismatch;
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use tokio::sync::watch;
+use tokio::sync::{mpsc::UnboundedSender, watch};
 use tokio::task::JoinHandle;
 
+use super::evidence::{Errand, WithEvents};
 use super::inlet::SourceInlet;
 use super::pacing::{PAST_PATIENCE, Pacer};
 use super::{Driver, Pending, Reply};
@@ -38,6 +39,8 @@ pub struct Parts {
     /// By peer.
     pub links: BTreeMap<String, RunningLink>,
     in_force: watch::Sender<InForce>,
+    /// It finds the events of matches.
+    finder: Option<UnboundedSender<Errand>>,
     /// By name, the config that last had each sink that was removed.
     former_sinks: BTreeMap<String, String>,
     has_begun: bool,
@@ -62,8 +65,8 @@ pub struct RunningSource {
 
 #[derive(Clone, PartialEq)]
 enum Destination {
-    /// With a digest of its secrets.
-    Sink(SinkKind, u64),
+    /// With a digest of its secrets, and whether it gets the events of its matches.
+    Sink(SinkKind, u64, bool),
     Archive(Archive),
 }
 
@@ -136,9 +139,9 @@ impl Task {
 }
 
 impl Parts {
-    pub fn new(broker: Option<Arc<Broker>>) -> Parts {
+    pub fn new(broker: Option<Arc<Broker>>, finder: Option<UnboundedSender<Errand>>) -> Parts {
         let (sources, sinks, links, in_force, former_sinks) = Default::default();
-        Parts { broker, sources, sinks, links, in_force, former_sinks, has_begun: false }
+        Parts { broker, finder, sources, sinks, links, in_force, former_sinks, has_begun: false }
     }
 
     /// A port that is taken, say, which is better told at the start than tried for ever.
@@ -293,13 +296,16 @@ impl Driver {
 
     fn follow_sinks(&mut self, setup: &Setup) {
         let own = setup.sinks.iter().filter(|sink| sink.node == self.local.name).map(|sink| {
-            (sink_queue(&sink.name), Destination::Sink(sink.kind.clone(), sink.kind.secrets(&self.local.folder)))
+            (
+                sink_queue(&sink.name),
+                Destination::Sink(sink.kind.clone(), sink.kind.secrets(&self.local.folder), sink.has_events),
+            )
         });
         let archive = setup.config.file.archive.clone().map(|archive| (ARCHIVE.into(), Destination::Archive(archive)));
         let former = self.parts.former_sinks.iter().filter(|(name, _)| !self.store.queue(&sink_queue(name)).is_empty());
         let former = former.filter_map(|(name, config)| {
             let kind = former_sink(&self.local, name, config)?;
-            Some((sink_queue(name), Destination::Sink(kind.clone(), kind.secrets(&self.local.folder))))
+            Some((sink_queue(name), Destination::Sink(kind.clone(), kind.secrets(&self.local.folder), false)))
         });
         let (wanted, former): (BTreeMap<_, _>, Vec<_>) = (own.chain(archive).collect(), former.collect());
         for (_, gone) in self.parts.sinks.iter_mut().filter(|(name, _)| !wanted.contains_key(*name)) {
@@ -319,10 +325,13 @@ impl Driver {
             }
             let (is_closing, queue, local, target) =
                 (watch::Sender::new(is_removed), self.store.queue(&name), Arc::clone(&self.local), destination.clone());
-            let (closing, in_force) = (is_closing.subscribe(), self.parts.in_force.subscribe());
+            let (closing, in_force, finder) =
+                (is_closing.subscribe(), self.parts.in_force.subscribe(), self.parts.finder.clone());
             let open = move |health| match &target {
-                Destination::Sink(kind, _) => {
-                    open_sink(kind, &local.folder, Reader::new(&queue, closing.clone()), in_force.clone(), health)
+                Destination::Sink(kind, _, has_events) => {
+                    let outlet =
+                        WithEvents::new(Reader::new(&queue, closing.clone()), finder.clone().filter(|_| *has_events));
+                    open_sink(kind, &local.folder, outlet, in_force.clone(), health)
                 }
                 Destination::Archive(Archive { path, keep, period }) => {
                     let path = local.folder.join(path).join(if local.has_broker() { &local.name } else { "" });

@@ -25,13 +25,14 @@ pub fn recover(local: &Local) -> Result<(Store, Machine, Journal), Error> {
         let checkpoint = format::decode(&saved).ok_or_else(|| store.damaged("its checkpoint cannot be read"))?;
         drop(saved);
         machine = Machine::restore(loader, shelf(), checkpoint)?;
+        store.log.append(machine.processor.take_unlogged());
     }
     while let Some(bytes) = store.batch(journal.batches)? {
         journal.count(&bytes);
         let unreadable = || LogBatch { entries: vec![Default::default()], ..LogBatch::default() };
         let effects = machine.apply(&format::decode(&bytes).unwrap_or_else(unreadable))?;
         effects.set_aside.iter().for_each(|what| log_set_aside(what));
-        effects.queued.into_iter().for_each(|(name, items)| store.queue(&name).push(items));
+        store.take(effects.queued, effects.logged);
     }
     let (name, is_process) =
         (&machine.processor.state().name, machine.intake.deployment().is_some_and(|it| it.network.terms.is_process));

@@ -1,5 +1,7 @@
 //! What one node says of itself.
 
+use std::cmp::Reverse;
+use std::collections::HashMap;
 use std::sync::atomic::Ordering::Relaxed;
 
 use cep_core::eval::seconds;
@@ -7,7 +9,7 @@ use cep_core::exec::Load;
 use cep_core::place::Watermark;
 use cep_lang::{Nanos, SECOND, Value, format_duration};
 
-use cep_node::format::checkpoint::{Reject, Troubles};
+use cep_node::format::checkpoint::Troubles;
 use cep_node::{Forces, Hosted, Network};
 
 use super::figures::Counter;
@@ -15,11 +17,16 @@ use super::worker::Worker;
 use super::{Driver, Handle};
 use crate::service::error::Error;
 use crate::service::setup::Setup;
-use crate::service::status::{LinkStatus, NodeStatus, OpenKey, Pull, RuleStatus, SinkStatus, SourceStatus, UnitStatus};
+use crate::service::status::{
+    Focus, KeptMatch, LinkStatus, NodeStatus, OpenKey, Problem, Pull, RuleStatus, Severity, SinkStatus, SourceStatus,
+    Time, UnitStatus,
+};
 
-const KEYS_SHOWN: usize = 100;
+/// A brief report has so many units, and any has so many of the episodes that are firing.
+const UNITS_SHOWN: usize = 12;
+pub const FIRING_SHOWN: usize = 100;
 /// For so long what was late, rejected or dropped is a problem.
-const RECENT: Nanos = 300 * SECOND;
+pub(super) const RECENT: Nanos = 300 * SECOND;
 
 /// The worst that has gone wrong with a source's records after some time.
 pub(super) fn trouble(troubles: &Troubles, since: Nanos) -> Option<String> {
@@ -39,15 +46,14 @@ pub(super) fn trouble(troubles: &Troubles, since: Nanos) -> Option<String> {
 }
 
 impl Handle {
-    /// With some open keys of the rule `opened`.
-    pub async fn report(self, opened: Option<String>) -> Result<NodeStatus, Error> {
-        let of_worker = self.worker.ask(move |worker| worker.report(opened.as_deref())).await?;
+    pub async fn report(self, focus: Focus) -> Result<NodeStatus, Error> {
+        let of_worker = self.worker.ask(move |worker| worker.report(&focus)).await?;
         self.ask(|driver| driver.report(of_worker)).await
     }
 }
 
 impl Worker {
-    fn report(&self, opened: Option<&str>) -> NodeStatus {
+    fn report(&self, focus: &Focus) -> NodeStatus {
         let state = self.processor.state();
         let link = |(name, peer): (&String, &cep_node::format::checkpoint::Peer)| LinkStatus {
             peer: name.clone(),
@@ -61,6 +67,7 @@ impl Worker {
         let mut status = NodeStatus {
             name: state.name.clone(),
             reachable: true,
+            answered: Some(Time::now()),
             closed: self.processor.is_closed(),
             generation: state.change.generation,
             change_waits_for: state.agreement.awaited.clone(),
@@ -72,36 +79,61 @@ impl Worker {
             links: state.peers.iter().map(link).collect(),
             ..NodeStatus::default()
         };
+        if !status.change_waits_for.is_empty() {
+            let text =
+                format!("waits for {}. {}", status.change_waits_for.join(", "), status.change_obstacles.join(" "));
+            status.problems.push(Problem::new(
+                &state.name,
+                ("change", &state.name),
+                Severity::Warning,
+                text,
+                Some(Time(state.agreement.began)),
+            ));
+        }
         let Some(network) = self.processor.deployment().map(|deployment| &deployment.network) else { return status };
         let rules = &network.graph.program.plan.rules;
+        let opened = focus.rule.as_ref().and_then(|name| rules.iter().position(|rule| rule.name == name));
         let mut loads: Vec<_> = rules.iter().map(|_| (Load::default(), 0, None)).collect();
-        for (unit, hosted) in self.processor.hosted(opened.map_or(0, |_| KEYS_SHOWN)) {
-            status.units.extend((!network.terms.is_process).then(|| unit_status(network, unit, &hosted)));
-            status.state_bytes += hosted.load.bytes;
-            if let Some(rule) = network.graph.units[unit].rule() {
+        for (number, hosted) in self.processor.hosted(opened, !focus.brief) {
+            let unit = &network.graph.units[number];
+            let is_notable = opened.map_or(unit.has_state(), |rule| unit.rules().contains(&rule));
+            if !network.terms.is_process && (!focus.brief || is_notable && status.units.len() < UNITS_SHOWN) {
+                status.units.push(unit_status(network, number, &hosted));
+            }
+            (status.state_bytes, status.unit_count) = (status.state_bytes + hosted.load.bytes, status.unit_count + 1);
+            if let Some(rule) = unit.rule() {
                 let (load, history_bytes, reach) = &mut loads[rule];
                 *history_bytes += hosted.history_bytes;
                 *reach = hosted.reach.into_iter().chain(*reach).min();
                 (load.keys, load.bytes) = (load.keys + hosted.load.keys, load.bytes + hosted.load.bytes);
-                load.sample.extend(hosted.load.sample.into_iter().filter(|_| opened == Some(&rules[rule].name)));
+                load.sample.extend(hosted.load.sample);
             }
         }
-        status.rules = rules
-            .iter()
-            .zip(loads)
-            .map(|(rule, (load, history_bytes, reach))| RuleStatus {
-                history_bytes,
-                repair_seconds: reach.map(seconds),
-                ..self.rule(rule, &load)
-            })
-            .collect();
+        let (mut firing, mut counts) = (Vec::from_iter(self.processor.firing()), HashMap::<&str, u64>::new());
+        firing.iter().for_each(|it| *counts.entry(&it.rule).or_default() += 1);
+        firing.retain(|it| focus.rule.as_ref().is_none_or(|rule| it.rule == *rule));
+        firing.sort_unstable_by_key(|it| Reverse(it.found));
+        let shown = firing.into_iter().take(FIRING_SHOWN).filter_map(|it| KeptMatch::of(&state.name, it));
+        status.firing = shown.map(|it| KeptMatch { firing: true, ..it }).collect();
+        for (rule, (load, history_bytes, reach)) in rules.iter().zip(loads) {
+            let (firing, repair_seconds) = (counts.get(&*rule.name).copied().unwrap_or(0), reach.map(seconds));
+            let rule =
+                status.rules.push_mut(RuleStatus { history_bytes, repair_seconds, firing, ..self.rule(rule, &load) });
+            if let Some((text, totals)) = rule.problem.clone().zip(state.rules.get(&rule.name)) {
+                status.problems.push(Problem::new(
+                    &state.name,
+                    ("rule", &rule.name),
+                    Severity::Error,
+                    text,
+                    Some(Time(totals.dropped_at)),
+                ));
+            }
+        }
         NodeStatus { max_state: network.terms.max_state, ..status }
     }
 
     fn rule(&self, rule: &cep_lang::plan::Rule, load: &Load) -> RuleStatus {
-        let (name, time) = (rule.name.to_string(), |time: &Option<Nanos>| {
-            time.filter(|time| *time < Nanos::MAX).map(|time| Value::Time(time).to_string())
-        });
+        let (name, time) = (rule.name.to_string(), |time: &Option<Nanos>| time.filter(|it| *it < Nanos::MAX).map(Time));
         let totals = self.processor.state().rules.get(&name).copied().unwrap_or_default();
         let spelled = |key: &[Value]| {
             rule.key
@@ -125,7 +157,7 @@ impl Worker {
             open: load
                 .sample
                 .iter()
-                .map(|(key, since, due)| OpenKey { key: spelled(key), since: time(since), due: time(due) })
+                .map(|(key, since, due)| OpenKey { key: spelled(key), parts: key.iter().map(Value::to_string).collect(), since: time(since), due: time(due), outlook: None })
                 .collect(),
             name,
             ..RuleStatus::default()
@@ -135,7 +167,8 @@ impl Worker {
 
 impl Driver {
     /// Adds to what the worker has said.
-    fn report(&self, of_worker: NodeStatus) -> NodeStatus {
+    fn report(&mut self, mut of_worker: NodeStatus) -> NodeStatus {
+        of_worker.problems.extend(self.problems());
         NodeStatus {
             parent: self.parent(),
             problem: self.problem(),
@@ -227,11 +260,6 @@ impl Driver {
             .filter(|(peer, _)| !gauges.peers.get(*peer).is_some_and(|peer| peer.has_left))
             .map(status)
             .collect()
-    }
-
-    /// The latest bad and late records, source by source.
-    pub fn rejects(&self) -> Vec<Reject> {
-        self.intake.sources.values().flat_map(|source| &source.rejects).cloned().collect()
     }
 }
 

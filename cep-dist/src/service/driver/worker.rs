@@ -12,6 +12,7 @@ use cep_node::machine::{Effects, Gauges, Intake, Prepared, Processor};
 use tokio::sync::{broadcast, oneshot, watch};
 
 use super::figures::{Counter, Figures};
+use super::trends::Trends;
 use crate::service::error::Error;
 use crate::service::store::Store;
 
@@ -28,6 +29,7 @@ type Work = Box<dyn FnOnce(&mut Worker) + Send>;
 pub struct Worker {
     pub processor: Processor,
     pub figures: Figures,
+    pub trends: Trends,
     pub store: Arc<Store>,
     matches: broadcast::Sender<(Match, Arc<str>)>,
     shared: Arc<Shared>,
@@ -66,7 +68,16 @@ impl Worker {
         let handle = WorkerHandle { jobs, shared: Arc::clone(&shared), matches: matches.downgrade() };
         processor.stopwatch = Some(|| BEGINNING.elapsed().as_nanos() as Nanos);
         let (counted_since, at_work) = (Instant::now(), Duration::ZERO);
-        let worker = Worker { processor, figures: Figures::default(), store, matches, shared, counted_since, at_work };
+        let worker = Worker {
+            processor,
+            figures: Figures::default(),
+            trends: Trends::default(),
+            store,
+            matches,
+            shared,
+            counted_since,
+            at_work,
+        };
         let thread = std::thread::Builder::new()
             .name("cep worker".into())
             .stack_size(STACK_BYTES)
@@ -110,6 +121,7 @@ impl Worker {
 
     fn sample(&mut self) {
         (self.counted_since.elapsed() >= IDLE).then(|| self.measure());
+        self.trends.sample(&self.processor, cep_io::now());
         let state = self.processor.state();
         let matches = state.rules.iter().map(|(name, rule)| (Counter::Matches(name.clone()), rule.matches));
         let sent = state.peers.iter().map(|(name, peer)| (Counter::Sent(name.clone()), peer.bytes_sent));
@@ -118,8 +130,9 @@ impl Worker {
 
     /// `since` is when the first of its entries came.
     fn process(&mut self, prepared: Prepared, intake: Option<&mut Intake>, since: Instant) -> Result<(), Error> {
-        let Effects { queued, matched, moved, warnings, set_aside, .. } = self.processor.process(prepared, intake)?;
-        queued.into_iter().for_each(|(name, items)| self.store.queue(&name).push(items));
+        let Effects { queued, logged, matched, moved, warnings, set_aside, .. } =
+            self.processor.process(prepared, intake)?;
+        self.store.take(queued, logged);
         self.shared.gauges.send_replace(self.processor.gauges().into());
         let latency = since.elapsed();
         for (found, line) in matched {

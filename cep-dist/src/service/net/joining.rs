@@ -61,7 +61,7 @@ impl Guest {
             return Err(Error::NotFound(format!(
                 "the network has no node `{node}`: add [nodes.{node}] to the config at any node, and reload there"
             )));
-        } else if broker.ask(vec![node], None).await.iter().any(|answer| answer.name == node) {
+        } else if broker.greet(node).await.is_some() {
             return Err(Error::Invalid(format!("`{node}` is running on another machine")));
         }
         Ok(text)

@@ -1,4 +1,4 @@
-//! A node's broker, which carries its `link`s, the `letters` of subscriptions, and the questions that nodes ask of one another.
+//! A node's broker, which carries its `link`s, the `letters` of subscriptions, and the `questions` that nodes ask of one another.
 //!
 //! Brokers hold nothing. Each frame stays in its sender's store until the neighbour has stored it, so a broker
 //! that dies, or drops what it carries, costs only time.
@@ -7,6 +7,7 @@ mod joining;
 mod keys;
 mod letters;
 mod link;
+mod questions;
 mod server;
 
 use std::sync::Arc;
@@ -14,19 +15,15 @@ use std::time::Duration;
 
 use async_nats::{Client, ConnectErrorKind, ConnectOptions, Event};
 use cep_connect::Health;
-use futures::StreamExt;
 pub use joining::Guest;
 pub use link::{LinkTask, Urgency};
+pub use questions::{PATIENCE, Question};
 pub use server::{Ports, check_version, write_config};
 use tokio::sync::OnceCell;
 
 use super::error::Error;
 use super::setup::Local;
-use super::status::NodeStatus;
 
-const QUESTIONS: &str = "cep.status";
-/// How long other nodes have to answer.
-const PATIENCE: Duration = Duration::from_secs(1);
 const RECONNECT: Duration = Duration::from_millis(250);
 
 pub struct Broker {
@@ -102,40 +99,5 @@ impl Broker {
             tokio::time::sleep(RECONNECT).await;
         };
         self.client.get_or_init(insist).await
-    }
-
-    /// Tells whoever asks how this node is doing.
-    pub async fn answer_questions<F: Future<Output = Result<NodeStatus, Error>>>(
-        self: Arc<Self>,
-        report: impl Fn(Option<String>) -> F,
-    ) {
-        let client = self.client().await;
-        let Ok(mut questions) = client.subscribe(QUESTIONS).await else { return };
-        while let Some(question) = questions.next().await {
-            let opened = String::from_utf8(question.payload.into()).ok().filter(|rule| !rule.is_empty());
-            let Ok(status) = report(opened).await else { return };
-            if let Some((reply, answer)) = question.reply.zip(serde_json::to_vec(&status).ok()) {
-                _ = client.publish(reply, answer.into()).await;
-            }
-        }
-    }
-
-    /// The answers of as many of these nodes as give one soon.
-    pub async fn ask(&self, mut nodes: Vec<&str>, opened: Option<&str>) -> Vec<NodeStatus> {
-        let mut answers = Vec::new();
-        let gather = async {
-            let client = self.client.get().filter(|_| self.health.problem().is_none())?;
-            let inbox = client.new_inbox();
-            let mut replies = client.subscribe(inbox.clone()).await.ok()?;
-            client.publish_with_reply(QUESTIONS, inbox, opened.unwrap_or("").to_owned().into()).await.ok()?;
-            while !nodes.is_empty() {
-                let Ok(answer) = serde_json::from_slice::<NodeStatus>(&replies.next().await?.payload) else { continue };
-                nodes.retain(|node| *node != answer.name);
-                answers.push(answer);
-            }
-            Some(())
-        };
-        _ = tokio::time::timeout(PATIENCE, gather).await;
-        answers
     }
 }

@@ -7,18 +7,19 @@ mod local;
 mod revision;
 
 use std::path::{Path, PathBuf, absolute};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use cep_connect::{SinkKind, SourceKind};
 use cep_core::program::Program;
 use cep_io::Pattern;
+use cep_lang::editor::Library;
 use cep_lang::{Nanos, SECOND};
 use cep_node::Network;
 use cep_node::deployment::{Deployment, SourceSettings};
 pub use inventory::Inventory;
 pub use loader::{ConfigLoader, for_subscriber};
 pub use local::{Local, STORE, write_private};
-pub use revision::{of_texts as revision_of_texts, read as read_revision, sources as source_files};
+pub use revision::{compile, of_texts as revision_of_texts, read as read_revision};
 
 use super::error::Error;
 use crate::config::{Config, file};
@@ -30,6 +31,7 @@ pub struct Setup {
     pub config: Config,
     pub sources: Vec<Source>,
     pub sinks: Vec<Sink>,
+    library: OnceLock<Library>,
 }
 
 pub struct Source {
@@ -46,6 +48,7 @@ pub struct Sink {
     pub name: String,
     pub node: String,
     pub kind: SinkKind,
+    pub has_events: bool,
 }
 
 /// The way out of a sink that has been removed, from the config that last had it.
@@ -69,11 +72,20 @@ impl Setup {
         };
         let sink = |sink: &cep_node::Sink| {
             let kind = config.file.sinks.get(&sink.name).and_then(|written| written.kinds().pop());
-            Sink { name: sink.name.clone(), node: node(sink.node), kind: kind.unwrap_or(SinkKind::Stdout) }
+            let has_events = config.file.sinks.get(&sink.name).is_some_and(|written| written.events);
+            Sink { name: sink.name.clone(), node: node(sink.node), kind: kind.unwrap_or(SinkKind::Stdout), has_events }
         };
         let (sources, sinks) =
             (config.file.sources.iter().enumerate().map(source).collect(), network.sinks.iter().map(sink).collect());
-        Ok(Setup { program: Arc::clone(deployment.program()), deployment, network, config, sources, sinks })
+        Ok(Setup {
+            program: Arc::clone(deployment.program()),
+            deployment,
+            network,
+            config,
+            sources,
+            sinks,
+            library: OnceLock::new(),
+        })
     }
 
     /// The one that would follow `earlier` on this node, or why it cannot.
@@ -128,6 +140,11 @@ impl Setup {
             }
         }
         Ok(())
+    }
+
+    /// The declarations in force. With many rules, the first call takes a while.
+    pub fn library(&self) -> &Library {
+        self.library.get_or_init(|| Library::new(revision::sources(&self.deployment.revision.files)))
     }
 
     pub fn source(&self, name: &str) -> Option<usize> {

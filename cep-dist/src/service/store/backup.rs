@@ -9,7 +9,8 @@ use redb::{ReadTransaction, ReadableTable, TableDefinition, WriteTransaction};
 use super::Store;
 use super::counters::COUNTERS;
 use super::disk::{CHECKPOINT, CURSORS, Disk, ENDS, ITEMS, JOURNAL, NUMBERS, Outcome};
-use super::refused::REFUSED;
+use super::log::{BLOCKS, SUMMARIES};
+use super::refused::{GIVEN_UP, REFUSED};
 use crate::service::setup::STORE;
 
 /// In the node's `state`, while a backup is made.
@@ -68,20 +69,10 @@ impl Store {
             self.disk.read(|from| {
                 link_packs(&history, &stage.join("history"))?;
                 target.write(|to| {
-                    [
-                        copy(NUMBERS, from, to),
-                        copy(CHECKPOINT, from, to),
-                        copy(JOURNAL, from, to),
-                        copy(ITEMS, from, to),
-                    ]
-                    .into_iter()
-                    .chain([
-                        copy(ENDS, from, to),
-                        copy(CURSORS, from, to),
-                        copy(COUNTERS, from, to),
-                        copy(REFUSED, from, to),
-                    ])
-                    .collect()
+                    copy(NUMBERS, from, to).and(copy(CHECKPOINT, from, to)).and(copy(JOURNAL, from, to))?;
+                    copy(ITEMS, from, to).and(copy(ENDS, from, to)).and(copy(CURSORS, from, to))?;
+                    copy(COUNTERS, from, to).and(copy(REFUSED, from, to)).and(copy(GIVEN_UP, from, to))?;
+                    copy(SUMMARIES, from, to).and(copy(BLOCKS, from, to))
                 })
             })?;
             drop(target);

@@ -1,4 +1,5 @@
-//! All that a service has on `disk`, in one redb file: a checkpoint, the journal of the batches since, and queues.
+//! All that a service has on `disk`, in one redb file: a checkpoint, the journal of the batches since, queues, and
+//! the `log` of matches.
 //! The `history` lies beside it.
 //!
 //! What batches put into a `queue` is made again by a replay, so it is written only with a checkpoint. Whatever
@@ -8,6 +9,7 @@ mod backup;
 mod counters;
 mod disk;
 mod history;
+pub mod log;
 mod migration;
 mod outlet;
 mod queue;
@@ -20,14 +22,17 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use cep_node::deployment::Loader;
+use cep_node::format::log::Logged;
+use cep_node::format::queue::sink_queue;
 use counters::{COUNTERS, Counters};
 use disk::{
     CHECKPOINT, CURSORS, Disk, ENDS, FORMAT, ITEMS, JOURNAL, NEXT_CHECKPOINT, NUMBERS, Outcome, PIECE_BYTES,
     join_pieces, put_batch, put_pieces,
 };
 use history::HistoryFolder;
-pub use queue::Queue;
+use log::Log;
 use queue::{Cursor, Snapshot};
+pub use queue::{Fate, Queue};
 pub use reader::Reader;
 use redb::{ReadableTable, WriteTransaction};
 use tokio::sync::watch;
@@ -56,6 +61,7 @@ pub struct Store {
     disk: Arc<Disk>,
     pub history: Arc<HistoryFolder>,
     pub counters: Counters,
+    pub log: Log,
     queues: watch::Sender<Arc<BTreeMap<String, Arc<Queue>>>>,
 }
 
@@ -70,6 +76,7 @@ impl Store {
             disk: Arc::clone(&disk),
             history: history.into(),
             counters: Counters::default(),
+            log: Log::new(&disk),
             queues: watch::Sender::default(),
         };
         let format = || {
@@ -90,11 +97,16 @@ impl Store {
             _ => return Err(store.damaged("it has no format")),
         }
         let make_tables = |writing: &WriteTransaction| {
-            _ = (writing.open_table(COUNTERS)?, writing.open_table(refused::REFUSED)?);
+            _ = (
+                writing.open_table(COUNTERS)?,
+                writing.open_table(refused::REFUSED)?,
+                writing.open_table(refused::GIVEN_UP)?,
+            );
+            _ = (writing.open_table(log::SUMMARIES)?, writing.open_table(log::BLOCKS)?);
             Ok(())
         };
         // Written only if they are missing, so that it starts on a full disk.
-        if disk.read(|reading| Ok(reading.open_table(COUNTERS).map(drop)?)).is_err() {
+        if disk.read(|reading| Ok(reading.open_table(log::BLOCKS).map(drop)?)).is_err() {
             disk.write(make_tables).map_err(|cause| store.refusal(cause))?;
         }
         let read = disk.read(|reading| {
@@ -118,7 +130,7 @@ impl Store {
             let first = reading.open_table(NUMBERS)?.get(disk::COVERED)?.map_or(0, |batches| batches.value());
             Ok((join_pieces(reading.open_table(CHECKPOINT)?.iter()?)?, first))
         });
-        let (checkpoint, first) = read.map_err(|cause| store.refusal(cause))?;
+        let (checkpoint, first) = store.log.open().and(read).map_err(|cause| store.refusal(cause))?;
         Ok((store, checkpoint.into(), first))
     }
 
@@ -164,6 +176,16 @@ impl Store {
         self.queues.send_modify(|queues| _ = Arc::make_mut(queues).entry(name.into()).or_insert_with(fresh));
     }
 
+    /// Takes what a batch has made for the queues and the log.
+    pub fn take(&self, queued: BTreeMap<String, Vec<Bytes>>, mut logged: Vec<Logged>) {
+        let first = |(name, items): (String, _)| (self.queue(&name).push(items), name);
+        let firsts = BTreeMap::from_iter(queued.into_iter().map(first).map(|(first, name)| (name, first)));
+        for Logged { sink, item, .. } in &mut logged {
+            *item = item.and_then(|item| Some(firsts.get(&sink_queue(sink))? + item));
+        }
+        self.log.append(logged);
+    }
+
     /// Stores how far the queues' readers are, with the batch of this number if there is one.
     pub fn append(&self, number: u64, batch: Option<&[u8]>) -> Outcome<()> {
         self.commit(|writing| {
@@ -192,7 +214,9 @@ impl Store {
             (number == 0).then(|| writing.delete_table(NEXT_CHECKPOINT)).transpose()?;
             put_pieces(writing, NEXT_CHECKPOINT, (number * PIECES_AT_ONCE) as u64, part)
         };
+        let (logged, room) = (self.log.unstored(), self.history.room().map_or(u64::MAX, |room| room / 4));
         let finish = |writing: &WriteTransaction| {
+            Log::write(writing, &logged, log::MOST_BYTES.min(room))?;
             writing.delete_table(CHECKPOINT)?;
             writing.rename_table(NEXT_CHECKPOINT, CHECKPOINT)?;
             writing.open_table(NUMBERS)?.insert(disk::COVERED, batches)?;
@@ -216,6 +240,7 @@ impl Store {
             // On a full disk, the journal needs the room that the parts have taken.
             .inspect_err(|_| _ = self.disk.write(|writing| Ok(writing.delete_table(NEXT_CHECKPOINT).map(drop)?)))?;
         queues.values().for_each(|queue| queue.forget_fresh());
+        self.log.stored(logged.len());
         Ok(())
     }
 

@@ -18,7 +18,15 @@ pub trait Item: Sized {
 impl Item for Outgoing {
     fn read(bytes: &Bytes) -> Option<Outgoing> {
         let Delivery { json, id, key_names, key_values, clears, is_undone, found_at } = decode(bytes)?;
-        Some(Outgoing { json, id, key: key_names.into_iter().zip(key_values).collect(), clears, is_undone, found_at })
+        Some(Outgoing {
+            json,
+            id,
+            key: key_names.into_iter().zip(key_values).collect(),
+            clears,
+            is_undone,
+            found_at,
+            unsteady: 0,
+        })
     }
 }
 

@@ -31,6 +31,14 @@ impl Cursor {
     }
 }
 
+/// What has become of an item.
+pub enum Fate {
+    Waiting,
+    Delivered,
+    Refused(Option<String>),
+    GivenUp,
+}
+
 /// What a checkpoint holds of a queue.
 pub(super) struct Snapshot {
     pub cursor: Cursor,
@@ -104,7 +112,9 @@ impl Queue {
         Arc::new(Queue { name: name.into(), disk: Arc::clone(disk), state: watch::Sender::new(state) })
     }
 
-    pub fn push(&self, items: Vec<Bytes>) {
+    /// Gives the number of the first.
+    pub(super) fn push(&self, items: Vec<Bytes>) -> u64 {
+        let first = self.state.borrow().end;
         self.state.send_modify(|state| {
             for item in items {
                 state.end += 1;
@@ -115,6 +125,19 @@ impl Queue {
                 }
             }
         });
+        first
+    }
+
+    /// It may read the disk.
+    pub fn fate(&self, number: u64) -> Fate {
+        let (Cursor { done, tally, .. }, is_refused) =
+            (self.cursor(), self.state.borrow().kept.refused.contains_key(&number));
+        match () {
+            _ if number >= done => Fate::Waiting,
+            _ if is_refused => Fate::Refused(self.refusal(number).ok().flatten().map(|it| it.reason)),
+            _ if tally.given_up.iter().any(|(first, last)| (first..=last).contains(&&number)) => Fate::GivenUp,
+            _ => Fate::Delivered,
+        }
     }
 
     /// How many items wait, and their size.
@@ -188,7 +211,7 @@ impl Queue {
             state.kept.due.clear();
             while let Some((&number, _)) = state.kept.refused.first_key_value() {
                 state.set_refused(number, None);
-                state.cursor.tally.discarded += 1;
+                state.cursor.tally.give_up(number);
             }
             for (episode, (_, latest)) in std::mem::take(&mut state.kept.episodes) {
                 match latest {

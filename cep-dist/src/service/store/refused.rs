@@ -13,6 +13,9 @@ use super::disk::{NUMBERS, Outcome};
 
 /// By queue and number: the reason, and the item.
 pub const REFUSED: TableDefinition<(&str, u64), (&str, &[u8])> = TableDefinition::new("refused");
+/// By queue: [`Tally::given_up`].
+pub const GIVEN_UP: TableDefinition<&str, Vec<(u64, u64)>> = TableDefinition::new("given up");
+const RUNS_KEPT: usize = 1000;
 
 #[derive(Clone)]
 pub struct Refusal {
@@ -26,8 +29,21 @@ pub struct Tally {
     /// How many items have ever been refused, and how many of those were given up.
     pub refused: u64,
     pub discarded: u64,
+    /// The latest runs of those, each as its first number and its last.
+    pub given_up: Vec<(u64, u64)>,
     /// What is not stored yet, each with the cursor's version. Nothing stands for one that is kept no longer.
     pub changes: BTreeMap<u64, (u64, Option<Refusal>)>,
+}
+
+impl Tally {
+    pub fn give_up(&mut self, number: u64) {
+        self.discarded += 1;
+        match self.given_up.last_mut() {
+            Some((_, last)) if *last + 1 == number => *last = number,
+            _ => self.given_up.push((number, number)),
+        }
+        self.given_up.drain(..self.given_up.len().saturating_sub(RUNS_KEPT));
+    }
 }
 
 /// What is known of them without the disk.
@@ -111,7 +127,8 @@ pub fn read(reading: &ReadTransaction, queue: &str) -> Outcome<(Tally, Kept)> {
     }
     kept.due.extend(kept.episodes.values().filter_map(|(count, latest)| latest.filter(|_| *count == 0)));
     let count = |what| numbers.get(&*format!("{what} of {queue}")).map(|found| found.map_or(0, |it| it.value()));
-    Ok((Tally { refused: count("refused")?, discarded: count("discarded")?, ..Tally::default() }, kept))
+    let given_up = reading.open_table(GIVEN_UP)?.get(queue)?.map(|it| it.value()).unwrap_or_default();
+    Ok((Tally { refused: count("refused")?, discarded: count("discarded")?, given_up, ..Tally::default() }, kept))
 }
 
 pub fn write(writing: &WriteTransaction, queue: &str, tally: &Tally) -> Outcome<()> {
@@ -121,6 +138,7 @@ pub fn write(writing: &WriteTransaction, queue: &str, tally: &Tally) -> Outcome<
     let (mut numbers, mut table) = (writing.open_table(NUMBERS)?, writing.open_table(REFUSED)?);
     numbers.insert(&*format!("refused of {queue}"), tally.refused)?;
     numbers.insert(&*format!("discarded of {queue}"), tally.discarded)?;
+    writing.open_table(GIVEN_UP)?.insert(queue, &tally.given_up)?;
     for (&number, (_, refusal)) in &tally.changes {
         match refusal {
             Some(Refusal { reason, item }) => table.insert((queue, number), (reason.as_str(), &item[..]))?,

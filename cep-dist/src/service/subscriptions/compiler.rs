@@ -11,32 +11,34 @@ use cep_node::pubsub::{Compiler, Query};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::service::Error;
-use crate::service::setup::{Local, Setup, for_subscriber, source_files};
+use crate::service::setup::{Local, Setup, for_subscriber};
 
 /// What one subscription's rules may keep, and as much again for repairs.
-const MAX_STATE: u64 = 256 << 20;
+pub const MAX_STATE: u64 = 256 << 20;
 const USAGE: &str = "give a filter such as Order(amount > 100), the name of a rule, or rules of your own";
 
 pub struct Queries {
     local: Arc<Local>,
-    setup: Arc<Setup>,
-    /// The declarations in force, and a digest of the sources. It is made when someone first subscribes.
-    library: OnceLock<(Library, u64)>,
+    pub setup: Arc<Setup>,
+    /// A digest of those in force.
+    sources: OnceLock<u64>,
     /// By their texts, those that are in use.
     known: Mutex<HashMap<String, Weak<Query>>>,
 }
 
 impl Queries {
     pub fn new(local: &Arc<Local>, setup: Arc<Setup>) -> Arc<Queries> {
-        Arc::new(Queries { local: Arc::clone(local), setup, library: OnceLock::new(), known: Mutex::default() })
+        Arc::new(Queries { local: Arc::clone(local), setup, sources: OnceLock::new(), known: Mutex::default() })
     }
 
     fn compile_anew(&self, text: &str) -> Result<Query, Refusal> {
-        let in_force = &self.setup.deployment.revision;
-        let (library, sources) = self.library.get_or_init(|| {
+        let (in_force, library) = (&self.setup.deployment.revision, self.setup.library());
+        let sources = self.sources.get_or_init(|| {
             let sources = in_force.config.parse::<toml::Table>().unwrap_or_default().remove("sources");
-            let sources = sources.iter().map(toml::Value::to_string).chain(in_force.retired.clone());
-            (Library::new(source_files(&in_force.files)), xxh3_64(String::from_iter(sources).as_bytes()))
+            xxh3_64(
+                String::from_iter(sources.iter().map(toml::Value::to_string).chain(in_force.retired.clone()))
+                    .as_bytes(),
+            )
         });
         let named = Some(text.trim()).filter(|name| library.kind(name) == Some(SymbolKind::Rule));
         let is_filter = named.is_none() && declarations(text).is_empty();

@@ -7,19 +7,20 @@ use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use cep_core::Match;
-use cep_lang::{Nanos, parse_duration};
 use cep_node::format::feed::Bookmark;
 use cep_node::format::frame::{Command, Verb};
 use cep_node::format::journal::Entry;
 use cep_node::format::{decode, encode};
 use cep_node::pubsub;
+pub use compiler::{MAX_STATE, Queries};
 pub use desk::DeskHandle;
 use futures::{Stream, StreamExt};
 
 use super::Error;
 use super::control::Control;
+use super::status::Time;
 
-const TEXT_BYTES: usize = 64 << 10;
+pub const TEXT_BYTES: usize = 64 << 10;
 const BOOKMARK_BYTES: usize = 64 << 10;
 const NAME_BYTES: usize = 100;
 const MOST_NAMES: usize = 1000;
@@ -56,13 +57,6 @@ fn bookmark(text: &str) -> Result<Bookmark, Error> {
         .ok_or_else(|| Error::Invalid("that is no bookmark of a subscription".into()))
 }
 
-fn time(text: &str) -> Result<Nanos, Error> {
-    let date = || text.parse::<jiff::Timestamp>().ok()?.as_nanosecond().try_into().ok();
-    parse_duration(text).map(|ago| cep_io::now().saturating_sub(ago)).or_else(date).ok_or_else(|| {
-        Error::Invalid(format!("since: {text:?} is neither a duration like 10m nor a time like 2025-01-31T12:00:00Z"))
-    })
-}
-
 impl Control {
     /// Unless it goes on from a bookmark, it has begun by the time this returns.
     pub async fn subscribe(
@@ -75,7 +69,7 @@ impl Control {
         }
         self.setup().await?;
         let kept = if let Some(name) = &name { self.kept_bookmark(name).await? } else { None };
-        let (is_new, since) = (kept.is_none(), since.as_deref().map(time).transpose()?);
+        let (is_new, since) = (kept.is_none(), since.map(|it| Time::ago("since", &it)).transpose()?.map(|it| it.0));
         let from = after.or(kept);
         let start = match &from {
             Some(text) => pubsub::Start::After(bookmark(text)?),

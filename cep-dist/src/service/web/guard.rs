@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use axum::extract::{Request, State};
 use axum::http::uri::Authority;
-use axum::http::{HeaderValue, StatusCode, header};
+use axum::http::{HeaderName, HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -19,6 +19,9 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObj
 use super::refusal;
 use crate::config::file::Right;
 use crate::service::{Error, Local};
+
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+                      form-action 'self'; base-uri 'self'; frame-ancestors 'none'";
 
 pub struct Guard {
     pub address: SocketAddr,
@@ -64,12 +67,15 @@ fn offered(authorization: &str) -> Option<Vec<u8>> {
     scheme.eq_ignore_ascii_case("bearer").then(|| rest.trim().into())
 }
 
-/// A subscriber only reads. A backup has all that the service has.
-fn needed(request: &Request) -> Right {
-    match request.uri().path() {
-        path if path.starts_with("/v1/sources/") => Right::Send,
-        "/v1/backup" => Right::Steer,
-        path if request.method().is_safe() || path == "/v1/trials" || path.starts_with("/v1/subscri") => Right::Read,
+/// A subscriber only reads, and so does a trial. A backup has all that the service has.
+pub fn needed(method: &Method, path: &str) -> Right {
+    match Vec::from_iter(path.split('/').skip(1))[..] {
+        ["v1", "sources", _, ..] => Right::Send,
+        ["v1", "backup"] => Right::Steer,
+        ["v1", "trials" | "subscribe" | "subscriptions", ..]
+        | ["v1", "rules", _, "check" | "trial"]
+        | ["rules", _, "edit"] => Right::Read,
+        _ if method.is_safe() => Right::Read,
         _ => Right::Steer,
     }
 }
@@ -82,15 +88,22 @@ pub async fn check(State(guard): State<Arc<Guard>>, request: Request, next: Next
         |host: &Authority| host.host() == "localhost" || host.host().trim_matches(['[', ']']).parse::<IpAddr>().is_ok();
     let is_own =
         |origin: &str| origin.split_once("://").map(|(_, origin)| origin) == host.as_ref().map(Authority::as_str);
-    let (offered, needed) = (text(header::AUTHORIZATION).and_then(offered).unwrap_or_default(), needed(&request));
+    let (offered, needed) = (
+        text(header::AUTHORIZATION).and_then(offered).unwrap_or_default(),
+        needed(request.method(), request.uri().path()),
+    );
     let known = guard.tokens.iter().filter(|(_, token)| offered.ct_eq(token.as_bytes()).into());
     let rights = Vec::from_iter(known.map(|(right, _)| *right));
     let suffices =
         |right: &Option<Right>| right.is_none_or(|it| it == needed || (it, needed) == (Right::Steer, Right::Read));
+    // A link from elsewhere may be followed, but not in a frame. An image or a script sends no `Origin`.
+    let fetch = |name| text(HeaderName::from_static(name));
+    let is_embedded = matches!(fetch("sec-fetch-site"), Some("cross-site" | "same-site"))
+        && fetch("sec-fetch-dest") != Some("document");
     match &guard.tokens[..] {
         _ if request.uri().path() == "/healthz" => {}
         // A page from elsewhere must not use its visitor's way in, whether by a form or by a name that it controls.
-        _ if text(header::ORIGIN).is_some_and(|origin| !is_own(origin)) => {
+        _ if is_embedded || text(header::ORIGIN).is_some_and(|origin| !is_own(origin)) => {
             return refusal(StatusCode::FORBIDDEN, "requests from other sites are refused");
         }
         [] if host.as_ref().is_some_and(|host| !is_this_machine(host)) => {
@@ -110,11 +123,9 @@ pub async fn check(State(guard): State<Arc<Guard>>, request: Request, next: Next
         _ => {}
     }
     let mut response = next.run(request).await;
-    let policy = HeaderValue::from_static(
-        "default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'none'",
-    );
     response.headers_mut().extend([
-        (header::CONTENT_SECURITY_POLICY, policy),
+        (header::CONTENT_SECURITY_POLICY, HeaderValue::from_static(POLICY)),
+        (header::REFERRER_POLICY, HeaderValue::from_static("same-origin")),
         (header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff")),
     ]);
     response

@@ -1,13 +1,14 @@
-//! The HTTP server: its `connections`, and `routes` behind a `guard`, with `metrics`, the `page`, `backup`s and a way to `subscribe`.
+//! The HTTP server: its `connections`, and behind a `guard` the `routes` and the `console`. The routes are listed in an `api`,
+//! which also describes them. Those with more to do are `upload`s, `metrics`, `backup`s and ways to `subscribe`.
 
+mod api;
 mod backup;
 mod connections;
+mod console;
 mod guard;
 mod metrics;
-mod page;
 mod routes;
 mod subscribe;
-mod tree;
 mod upload;
 
 use std::net::SocketAddr;
@@ -49,7 +50,9 @@ impl Server {
             "serving {}://{address}",
             if tls.is_some() { "https" } else { "http" }
         );
-        let routes = routes::all(control.clone())
+        let routes = routes::all()
+            .merge(console::pages())
+            .with_state(control.clone())
             .layer(axum::middleware::from_fn_with_state(std::sync::Arc::new(guard), guard::check));
         task.spawn(connections::serve(listener, tls, routes, stops.subscribe()));
         Ok(Server { address, stops, task })
@@ -77,7 +80,7 @@ fn refusal(code: StatusCode, message: impl ToString) -> Response {
 }
 
 /// An [`Error`] as an answer. That itself promises nothing about axum.
-struct Refusal(Error);
+pub struct Refusal(Error);
 
 impl From<Error> for Refusal {
     fn from(cause: Error) -> Refusal {
@@ -85,16 +88,19 @@ impl From<Error> for Refusal {
     }
 }
 
+fn code_of(cause: &Error) -> StatusCode {
+    match cause {
+        Error::Config(_) | Error::Invalid(_) => StatusCode::BAD_REQUEST,
+        Error::NotFound(_) => StatusCode::NOT_FOUND,
+        Error::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
+        Error::State(_) | Error::Broker(_) | Error::Unavailable(_) | Error::Missed(_) => {
+            StatusCode::SERVICE_UNAVAILABLE
+        }
+    }
+}
+
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
-        let code = match self.0 {
-            Error::Config(_) | Error::Invalid(_) => StatusCode::BAD_REQUEST,
-            Error::NotFound(_) => StatusCode::NOT_FOUND,
-            Error::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
-            Error::State(_) | Error::Broker(_) | Error::Unavailable(_) | Error::Missed(_) => {
-                StatusCode::SERVICE_UNAVAILABLE
-            }
-        };
-        refusal(code, self.0)
+        refusal(code_of(&self.0), self.0)
     }
 }

@@ -3,35 +3,41 @@
 use std::sync::Arc;
 
 use axum::body::Body;
-use axum::extract::{Path, Query, State};
+use axum::extract::{Path, State};
 use axum::http::{HeaderMap, StatusCode, header};
-use axum::response::{Html, IntoResponse, Response};
-use axum::routing::{get, post, put};
+use axum::response::{IntoResponse, Response};
 use axum::{Json, Router};
 use cep_connect::telemetry::{Protocol, Signal};
 use cep_node::format::journal::Block;
-use serde::Deserialize;
+use cep_node::machine::Receipt;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
+use super::api::{Api, content};
 use super::upload::{self, Refused, Share, WAITING_BYTES};
-use super::{Refusal, backup, metrics, page, refusal, subscribe};
+use super::{Refusal, backup, metrics, refusal, subscribe};
 use crate::service::Error;
+use crate::service::answers::Draft;
 use crate::service::control::Control;
 use crate::service::driver::Driver;
-use crate::service::status::{Outcome, Reloaded, Status};
+use crate::service::status::Focus;
 
 type Answer<T> = Result<T, Refusal>;
 
-#[derive(Deserialize)]
-struct Focus {
-    rule: Option<String>,
-    /// For the page: do not reload.
-    still: Option<String>,
+#[derive(Deserialize, JsonSchema)]
+pub struct Named {
+    pub name: String,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
+pub struct Id {
+    pub id: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Move {
     unit: String,
@@ -40,38 +46,192 @@ struct Move {
     pin: bool,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 struct Intake {
     name: String,
+    /// `logs`, `metrics` or `traces`.
+    #[schemars(with = "String")]
     signal: Option<Signal>,
 }
 
-pub fn all(control: Control) -> Router {
-    let (room, backups) = (Arc::new(Semaphore::new(WAITING_BYTES)), Arc::new(Semaphore::new(1)));
-    let take = post(move |control, place, headers, body| take(control, place, headers, body, room));
-    Router::new()
-        .route("/", get(show))
-        .route("/healthz", get(health))
-        .route("/metrics", get(measure))
-        .route("/v1/sources/{name}", take.clone())
-        .route("/v1/sources/{name}/v1/{signal}", take)
-        .route("/v1/sinks/{name}/refused", get(refused))
-        .route("/v1/sinks/{name}/{action}", post(act_on_sink))
-        .route("/v1/status", get(status))
-        .route("/v1/matches", get(matches))
-        .route("/v1/rejects", get(rejects))
-        .route("/v1/reload", post(reload))
-        .route("/v1/reload/plan", post(plan_reload))
-        .route("/v1/rules/{name}/{action}", post(act_on_rule))
-        .route("/v1/nodes/{name}/{action}", post(act_on_node))
-        .route("/v1/backup", get(move |State(control): State<Control>| backup::run(control, backups)))
-        .route("/v1/moves", post(send_unit))
-        .route("/v1/subscribe", get(subscribe::follow).post(subscribe::follow))
-        .route("/v1/trials", post(subscribe::follow))
-        .route("/v1/subscriptions", get(subscribe::list))
-        .route("/v1/subscriptions/{name}", put(subscribe::acknowledge).delete(subscribe::acknowledge))
-        .fallback(async || refusal(StatusCode::NOT_FOUND, "there is no such route; events go to /v1/sources/NAME"))
-        .with_state(control)
+#[derive(Deserialize, JsonSchema)]
+struct Force {
+    /// Whether the files are to be taken even if they undo later changes.
+    #[serde(default)]
+    force: bool,
+}
+
+/// It has no members.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Nothing {}
+
+fn done((): ()) -> Nothing {
+    Nothing {}
+}
+
+/// The oldest 100, each with its `reason` and its `match`.
+#[derive(Serialize, JsonSchema)]
+struct Refusals {
+    refused: Vec<Value>,
+}
+
+/// How many refused matches there were.
+#[derive(Serialize, JsonSchema)]
+struct Settled {
+    matches: u64,
+}
+
+pub fn all() -> Router<Control> {
+    let mut api = Api::new();
+    for add in [events, watching, rules, steering, subscriptions] {
+        add(&mut api);
+    }
+    api.finish().fallback(async || {
+        refusal(
+            StatusCode::NOT_FOUND,
+            "there is no such route; events go to /v1/sources/NAME, and /v1/openapi.json has the rest",
+        )
+    })
+}
+
+fn events(api: &mut Api) {
+    let (room, receipt) = (Arc::new(Semaphore::new(WAITING_BYTES)), api.json_of::<Receipt>());
+    let take = move |control, place, headers, body| take(control, place, headers, body, room);
+    let summary = "Stores a batch of records. With an `Idempotency-Key` header, it is safe to send again";
+    api.add::<Named, _>("POST /v1/sources/{name}", summary, take.clone(), (Some(content(&["*/*"])), receipt));
+    let otlp = content(&["application/x-protobuf", "application/json"]);
+    api.add::<Intake, _>("POST /v1/sources/{name}/v1/{signal}", "Stores OTLP", take, (Some(otlp.clone()), otlp));
+}
+
+fn watching(api: &mut Api) {
+    api.add::<Nothing, _>("GET /healthz", "Whether this node takes events", health, (None, content(&["text/plain"])));
+    api.add::<Nothing, _>("GET /metrics", "Metrics for Prometheus", measure, (None, content(&["text/plain"])));
+    api.json("GET /v1/status", "Problems, firing episodes, rules and nodes", async |control, focus| {
+        control.status(&focus).await
+    });
+    api.json(
+        "GET /v1/nodes/{name}",
+        "One node, with all its units and their forces",
+        async |control, Named { name }| control.node_status(&name, false).await,
+    );
+    api.json("GET /v1/matches", "Searches the matches that are kept", async |control, search| {
+        control.matches(search).await
+    });
+    api.json(
+        "GET /v1/matches/{id}",
+        "A match with its events, and how far it has come with each sink",
+        async |control, Id { id }| control.story(&id).await,
+    );
+    api.json("GET /v1/rejects", "Searches the latest bad, late and ignored records", async |control, search| {
+        control.rejects(search).await
+    });
+    api.json(
+        "GET /v1/sinks/{name}/refused",
+        "The matches that a sink's server has refused",
+        async |control, Named { name }| Ok(Refusals { refused: control.refused(name).await? }),
+    );
+}
+
+fn rules(api: &mut Api) {
+    api.json("GET /v1/rules/{name}", "A rule's text and operators", async |control, Named { name }| {
+        control.rule_text(name).await
+    });
+    api.json("GET /v1/rules/{name}/trend", "Its figures over the last hour", async |control, Named { name }| {
+        control.trend(name).await
+    });
+    api.json(
+        "GET /v1/rules/{name}/keys",
+        "Some of its open keys, and what they wait for",
+        async |control, Named { name }| control.open_keys(name).await,
+    );
+    api.json("GET /v1/rules/{name}/why", "Why it has matched, or has not", async |control, question| {
+        control.why(question).await
+    });
+    api.json("POST /v1/rules/{name}/check", "Compiles another text for it", async |control, draft: Draft| {
+        control.check(&draft).await
+    });
+    api.json(
+        "POST /v1/rules/{name}/trial",
+        "Runs both texts on the history, and compares their matches",
+        async |control, draft: Draft| control.trial(&draft).await,
+    );
+    api.json("POST /v1/rules/{name}/pause", "Withholds its matches", async |control, Named { name }| {
+        control.pause(name, true).await.map(done)
+    });
+    api.json("POST /v1/rules/{name}/resume", "Delivers them again", async |control, Named { name }| {
+        control.pause(name, false).await.map(done)
+    });
+    api.json(
+        "POST /v1/rules/{name}/silence",
+        "Withholds one key's matches until a time",
+        async |control, silencing| control.silence(silencing).await.map(done),
+    );
+}
+
+fn steering(api: &mut Api) {
+    api.json(
+        "POST /v1/reload",
+        "Reads the config, the rules and the tables again. If that is pending, the status is 202",
+        async |control, Force { force }| control.reload(force).await,
+    );
+    api.json("POST /v1/reload/plan", "Says what a reload would do", async |control, Force { force }| {
+        control.plan_reload(force).await
+    });
+    api.json(
+        "POST /v1/sinks/{name}/resend",
+        "Sends a sink's refused matches again",
+        async |control, Named { name }| Ok(Settled { matches: control.settle_refused(name, true).await? }),
+    );
+    api.json("POST /v1/sinks/{name}/discard", "Gives them up", async |control, Named { name }| {
+        Ok(Settled { matches: control.settle_refused(name, false).await? })
+    });
+    api.json("POST /v1/moves", "Sends a rule or a unit to a node", async |control, Move { unit, node, pin }| {
+        control.send_unit(unit, node, pin).await.map(done)
+    });
+    api.json("POST /v1/nodes/{name}/empty", "Has a node give away its units", async |control, Named { name }| {
+        control.close(name, true).await.map(done)
+    });
+    api.json("POST /v1/nodes/{name}/reopen", "Has it take units again", async |control, Named { name }| {
+        control.close(name, false).await.map(done)
+    });
+    api.json("POST /v1/nodes/{name}/retire", "Goes on for good without it", async |control, Named { name }| {
+        control.retire(&name).await
+    });
+    api.json(
+        "POST /v1/nodes/{name}/replace",
+        "Takes this node back, whose store is new or an old copy",
+        async |control, Named { name }| control.replace(&name).await,
+    );
+    let backups = Arc::new(Semaphore::new(1));
+    let back_up = move |State(control): State<Control>| backup::run(control, backups);
+    api.add::<Nothing, _>("GET /v1/backup", "This node's `state`", back_up, (None, content(&["application/x-tar"])));
+}
+
+fn subscriptions(api: &mut Api) {
+    let (text, feed) = (Some(content(&["text/plain"])), content(&["application/jsonl", "text/event-stream"]));
+    for (route, body) in
+        [("GET /v1/subscribe", None), ("POST /v1/subscribe", text.clone()), ("POST /v1/trials", text.clone())]
+    {
+        api.add::<subscribe::Parameters, _>(
+            route,
+            "Follows a filter or some rules over the whole network",
+            subscribe::follow,
+            (body, feed.clone()),
+        );
+    }
+    api.json(
+        "GET /v1/subscriptions",
+        "Counts this node's subscribers, and lists the named subscriptions",
+        subscribe::list,
+    );
+    let nothing = api.json_of::<Nothing>();
+    api.add::<Named, _>(
+        "PUT /v1/subscriptions/{name}",
+        "Has it go on after this bookmark",
+        subscribe::acknowledge,
+        (text, nothing.clone()),
+    );
+    api.add::<Named, _>("DELETE /v1/subscriptions/{name}", "Forgets it", subscribe::acknowledge, (None, nothing));
 }
 
 async fn take(
@@ -113,21 +273,6 @@ async fn take(
     })
 }
 
-async fn refused(State(control): State<Control>, Path(sink): Path<String>) -> Answer<Json<Value>> {
-    let shown = |(reason, json): (String, String)| json!({ "reason": reason, "match": json.parse::<Value>().ok() });
-    Ok(Json(json!({ "refused": Value::from_iter(control.refused(sink).await?.into_iter().map(shown)) })))
-}
-
-async fn act_on_sink(
-    State(control): State<Control>,
-    Path((sink, action)): Path<(String, String)>,
-) -> Answer<Json<Value>> {
-    match action.as_str() {
-        "resend" | "discard" => Ok(Json(json!({ "matches": control.settle_refused(sink, action == "resend").await? }))),
-        _ => Err(Error::NotFound("a sink can be told to `resend` or to `discard`".into()).into()),
-    }
-}
-
 async fn health(State(control): State<Control>) -> Answer<&'static str> {
     control
         .driver
@@ -137,100 +282,9 @@ async fn health(State(control): State<Control>) -> Answer<&'static str> {
 }
 
 async fn measure(State(control): State<Control>) -> Answer<Response> {
-    let own = control.driver.clone().report(None).await?;
     let text = match control.local.has_broker() && control.local.parent.is_none() {
-        true => metrics::exposition(&control.survey(own, None).await, true),
-        false => metrics::exposition(&[own], false),
+        true => metrics::exposition(&control.survey(&Focus::default()).await?, true),
+        false => metrics::exposition(&[control.driver.clone().report(Focus::BRIEF).await?], false),
     };
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response())
-}
-
-async fn status(State(control): State<Control>, Query(focus): Query<Focus>) -> Answer<Json<Status>> {
-    Ok(Json(control.status(focus.rule.as_deref()).await?))
-}
-
-async fn latest_matches(control: &Control, rule: Option<&str>) -> Result<Vec<Value>, Error> {
-    let lines = control.driver.worker.ask(|worker| worker.processor.state().matches.clone()).await?;
-    let matches = lines.iter().filter_map(|line| serde_json::from_str::<Value>(line).ok());
-    Ok(matches.filter(|found| rule.is_none_or(|rule| found["rule"] == rule)).collect())
-}
-
-async fn matches(State(control): State<Control>, Query(focus): Query<Focus>) -> Answer<Json<Value>> {
-    if let Some(rule) = &focus.rule {
-        control.setup().await?.rule(rule)?;
-    }
-    Ok(Json(json!({ "node": control.local.name, "matches": latest_matches(&control, focus.rule.as_deref()).await? })))
-}
-
-async fn rejects(State(control): State<Control>) -> Answer<Json<Value>> {
-    Ok(Json(json!({ "node": control.local.name, "rejects": control.driver.ask(|driver| driver.rejects()).await? })))
-}
-
-async fn show(State(control): State<Control>, Query(Focus { rule, still }): Query<Focus>) -> Answer<Html<String>> {
-    let (status, matches) = (control.status(rule.as_deref()).await?, latest_matches(&control, rule.as_deref()).await?);
-    let rejects = control.driver.ask(|driver| driver.rejects()).await?;
-    Ok(Html(
-        page::Page {
-            status: &status,
-            matches: &matches,
-            rejects: &rejects,
-            rule: rule.as_deref(),
-            is_live: still.is_none(),
-        }
-        .render()
-        .0,
-    ))
-}
-
-fn code_of(outcome: &Outcome) -> StatusCode {
-    if matches!(outcome, Outcome::Pending { .. }) { StatusCode::ACCEPTED } else { StatusCode::OK }
-}
-
-/// Whether the files are to be taken even if they undo later changes.
-#[derive(Deserialize)]
-struct Force {
-    #[serde(default)]
-    force: bool,
-}
-
-fn is_forced(body: &[u8]) -> bool {
-    serde_json::from_slice(body).is_ok_and(|Force { force }| force)
-}
-
-async fn reload(State(control): State<Control>, body: bytes::Bytes) -> Answer<Response> {
-    let reloaded = control.reload(is_forced(&body)).await?;
-    Ok((code_of(&reloaded.outcome), Json(reloaded)).into_response())
-}
-
-async fn plan_reload(State(control): State<Control>, body: bytes::Bytes) -> Answer<Json<Reloaded>> {
-    Ok(Json(control.plan_reload(is_forced(&body)).await?))
-}
-
-async fn act_on_rule(
-    State(control): State<Control>,
-    Path((rule, action)): Path<(String, String)>,
-) -> Answer<Json<Value>> {
-    match action.as_str() {
-        "pause" | "resume" => control.pause(rule, action == "pause").await?,
-        _ => Err(Error::NotFound("a rule can be told to `pause` or to `resume`".into()))?,
-    }
-    Ok(Json(json!({})))
-}
-
-async fn act_on_node(State(control): State<Control>, Path((node, action)): Path<(String, String)>) -> Answer<Response> {
-    match action.as_str() {
-        "retire" | "replace" => {
-            let outcome = if action == "retire" { control.retire(&node).await } else { control.replace(&node).await }?;
-            return Ok((code_of(&outcome), Json(outcome)).into_response());
-        }
-        "empty" | "reopen" => control.close(node, action == "empty").await?,
-        _ => Err(Error::NotFound("a node can be told to `empty`, to `reopen`, to `retire` or to `replace`".into()))?,
-    }
-    Ok(Json(json!({})).into_response())
-}
-
-async fn send_unit(State(control): State<Control>, body: String) -> Answer<Json<Value>> {
-    let Move { unit, node, pin } = serde_json::from_str(&body).map_err(|cause| Error::Invalid(cause.to_string()))?;
-    control.send_unit(unit, node, pin).await?;
-    Ok(Json(json!({})))
 }

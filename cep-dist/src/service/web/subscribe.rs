@@ -1,5 +1,6 @@
 //! The routes of subscriptions.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::time::Duration;
 
@@ -10,10 +11,12 @@ use axum::extract::{Path, Query, State};
 use axum::http::{HeaderMap, Method, header};
 use axum::response::{IntoResponse, Response};
 use futures::StreamExt;
-use serde::Deserialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Refusal;
+use super::routes::Nothing;
 use crate::service::control::Control;
 use crate::service::{Batch, Error, Start};
 
@@ -21,12 +24,16 @@ use crate::service::{Batch, Error, Start};
 const KEEP_ALIVE: Duration = Duration::from_secs(5);
 const EVENT_STREAM: &str = "text/event-stream";
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Parameters {
+    /// A filter, the name of a rule, or rules of your own. Without it, the body is that.
     text: Option<String>,
+    /// A bookmark.
     after: Option<String>,
+    /// Makes it durable.
     name: Option<String>,
+    /// A time, or how long ago.
     since: Option<String>,
     #[serde(default)]
     bookmarks: bool,
@@ -88,9 +95,17 @@ pub async fn follow(
     Ok(([(header::CONTENT_TYPE, kind), (header::CACHE_CONTROL, "no-store")], Body::from_stream(texts)).into_response())
 }
 
-pub async fn list(State(control): State<Control>) -> Result<Json<Value>, Refusal> {
-    let (subscribers, kept) = (control.desk.ask(|desk| desk.subscribers()).await?, control.bookmarks().await?);
-    Ok(Json(json!({ "node": control.local.name, "subscribers": subscribers, "bookmarks": kept })))
+#[derive(Serialize, JsonSchema)]
+pub struct Subscriptions {
+    node: String,
+    subscribers: usize,
+    /// By name.
+    bookmarks: BTreeMap<String, String>,
+}
+
+pub async fn list(control: Control, _: Nothing) -> Result<Subscriptions, Error> {
+    let (subscribers, bookmarks) = (control.desk.ask(|desk| desk.subscribers()).await?, control.bookmarks().await?);
+    Ok(Subscriptions { node: control.local.name.clone(), subscribers, bookmarks })
 }
 
 pub async fn acknowledge(

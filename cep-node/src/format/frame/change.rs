@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use cep_core::snapshot;
 use cep_lang::Nanos;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Command;
@@ -331,7 +332,7 @@ pub struct Commit {
 }
 
 /// What the last change did.
-#[derive(Clone, Serialize, Deserialize, PartialEq, prost::Message)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema, PartialEq, prost::Message)]
 pub struct Change {
     /// How many deployments there have been.
     #[prost(uint64, tag = 1)]
@@ -422,7 +423,7 @@ pub struct Priming {
 }
 
 /// What a change does to one rule.
-#[derive(Clone, Serialize, Deserialize, PartialEq, prost::Message)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema, PartialEq, prost::Message)]
 pub struct RuleChange {
     #[prost(string, tag = 1)]
     pub name: String,

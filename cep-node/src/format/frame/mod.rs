@@ -435,6 +435,9 @@ pub struct Command {
     /// If it turns something off, when that was turned on.
     #[prost(sfixed64, optional, tag = 6)]
     pub was_on_since: Option<Nanos>,
+    /// When a silence ends.
+    #[prost(sfixed64, optional, tag = 7)]
+    pub until: Option<Nanos>,
 }
 
 /// What a [`Command`] does to its subject.
@@ -445,4 +448,6 @@ pub enum Verb {
     MoveUnit = 2,
     /// Its subject is the name of a subscription.
     KeepBookmark = 3,
+    /// Its [`subject`](crate::machine::subject) is a rule with a key.
+    Silence = 4,
 }

@@ -231,7 +231,7 @@ impl Subscription {
             self.run(Telling::All, TURN);
         }
         if is_idle {
-            let held = self.node.hosted(&self.query.deployment.network, 0).into_values();
+            let held = self.node.hosted(&self.query.deployment.network, None, false).into_values();
             let waiting = self.inputs.values().map(|input| input.buffer.progress().bytes);
             let bytes = held.map(|it| it.load.bytes + it.history_bytes).chain(waiting).sum::<usize>();
             (self.ran, self.bytes) = (now, bytes + self.node.waiting_bytes());

@@ -1,13 +1,10 @@
 //! `cep why`.
 
-mod answer;
-mod holdings;
-mod telling;
-
 use std::io::{self, Write};
 
 use cep_core::program::Program;
 use cep_core::trace::Question;
+use cep_io::why::answer;
 use cep_lang::plan::{Plan, Rule};
 use cep_lang::{Nanos, closest, parse_duration};
 use jiff::tz::TimeZone;
@@ -15,8 +12,6 @@ use jiff::tz::TimeZone;
 use crate::failure::Failure;
 use crate::run::{Destination, Job};
 use crate::words::listed;
-pub use answer::answer;
-pub use holdings::holdings;
 
 #[derive(clap::Args)]
 #[command(override_usage = "cep why [OPTIONS] RULES... [TYPE=]INPUT... --rule NAME [--key VALUE]")]
@@ -59,29 +54,10 @@ impl Focus {
         let rule = rule_named(plan, rule)?;
         Ok(Question {
             rule,
-            key: self.key_parts(&plan.rules[rule])?,
+            key: Question::key_of(&plan.rules[rule], &self.key).map_err(Failure::Usage)?,
             time: self.at.as_ref().map(|text| time(text, zone)).transpose()?,
             most: self.limit.into(),
         })
-    }
-
-    fn key_parts(&self, rule: &Rule) -> Result<Vec<Option<String>>, Failure> {
-        let mut parts = vec![None; rule.key.len()];
-        for given in &self.key {
-            let named = given
-                .split_once('=')
-                .and_then(|(name, value)| Some((rule.key.iter().position(|part| part == name)?, value)));
-            let Some((at, value)) = named.or_else(|| Some((parts.iter().position(Option::is_none)?, given))) else {
-                return Err(Failure::usage(match rule.key.is_empty() {
-                    true => format!("`{}` has no `by`, so it has no keys", rule.name),
-                    false => {
-                        format!("too many values for the key of `{}`, which is `{}`", rule.name, rule.key.join(", "))
-                    }
-                }));
-            };
-            parts[at] = Some(value.into());
-        }
-        Ok(parts)
     }
 }
 

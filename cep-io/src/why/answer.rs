@@ -8,6 +8,7 @@ use indicatif::HumanCount;
 use super::telling::{Teller, failed};
 use crate::words::{counted, moment};
 
+/// The whole text.
 pub fn answer(plan: &Plan, question: &Question, explanation: &Explanation) -> String {
     let Explanation { steps, match_count, matches, misses, covered } = explanation;
     let mut teller = Teller::new(plan, question.rule);

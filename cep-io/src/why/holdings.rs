@@ -19,6 +19,21 @@ pub fn holdings(plan: &Plan, runtime: &Runtime, question: &Question) -> String {
     teller.text
 }
 
+/// In one line, what a key waits for.
+pub fn outlook(plan: &Plan, rule: usize, holding: &Holding) -> String {
+    match (holding.attempts.first(), &holding.window) {
+        (Some(oldest), _) => Teller::new(plan, rule).future(oldest),
+        (_, Some(OpenWindow { events, values, .. })) => {
+            let values = equations(values.iter().map(|(text, value)| (text.as_str(), value)));
+            format!("{} in the window. {values}", counted(events.count() as u64, "event"))
+        }
+        _ => format!(
+            "It keeps quiet until {}.",
+            holding.quiet_until.max(holding.barred_until).map(moment).unwrap_or_default()
+        ),
+    }
+}
+
 impl Teller<'_> {
     fn holding(&mut self, holding: &Holding) {
         let held = match &holding.window {
@@ -42,8 +57,12 @@ impl Teller<'_> {
         }
     }
 
-    fn attempt(&mut self, OpenAttempt { events, awaited, forbidden, deadline, closes }: &OpenAttempt) {
-        self.events(events);
+    fn attempt(&mut self, attempt: &OpenAttempt) {
+        self.events(&attempt.events);
+        self.line(format!("  {}", self.future(attempt)));
+    }
+
+    fn future(&self, OpenAttempt { awaited, forbidden, deadline, closes, .. }: &OpenAttempt) -> String {
         let (deadline, steps) = (moment(*deadline), self.steps(*awaited, " or "));
         let future = match (closes, awaited.is_empty()) {
             (true, true) => format!("It will match at {deadline}"),
@@ -55,7 +74,7 @@ impl Teller<'_> {
         } else {
             format!(", unless {} comes", self.steps(*forbidden, " or "))
         };
-        self.line(format!("  {future}{unless}."));
+        format!("{future}{unless}.")
     }
 
     fn window(&mut self, window: &OpenWindow) {
