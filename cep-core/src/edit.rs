@@ -178,9 +178,9 @@ impl<'p> Edit<'p> {
         self.old.verdicts().1 == self.new.verdicts().1
     }
 
-    /// Whether the matches of both have the same fields.
+    /// Whether the matches of both have the same fields, and the same names for the parts of their keys.
     pub fn keeps_fields(&self) -> bool {
-        self.old.text().2 == self.new.text().2
+        self.old.text().2 == self.new.text().2 && self.old.rule.key == self.new.rule.key
     }
 
     /// Whether the new version will resolve the episodes that the old one has reported.

@@ -166,7 +166,8 @@ pub fn news(found: &Match) -> Option<Cow<'_, Match>> {
     }
 }
 
-fn withdrawal_id(found: &Match) -> u64 {
+/// The id of its withdrawal.
+pub fn withdrawal_id(found: &Match) -> u64 {
     xxhash_rust::xxh3::xxh3_64(&crate::snapshot::encode(&(WITHDRAWN, found.reported.id, found.revision)))
 }
 

@@ -53,8 +53,16 @@ fn note<'n>(remarks: impl IntoIterator<Item = &'n str>, waits_for: &[String]) ->
     remarks.into_iter().map(String::from).chain(waits).collect::<Vec<_>>().join("; ")
 }
 
+/// What each node says, or else what it last said, under a name that tells which.
+fn last_said(status: &Status) -> impl Iterator<Item = (String, &NodeStatus)> {
+    status.nodes.iter().filter_map(|node| match node.reachable {
+        true => Some((node.name.clone(), node)),
+        false => Some((format!("{} (last known)", node.name), node.last_known.as_deref()?)),
+    })
+}
+
 fn each<'s, T: 's>(status: &'s Status, things: fn(&NodeStatus) -> &Vec<T>) -> impl Iterator<Item = (String, &'s T)> {
-    status.nodes.iter().flat_map(move |node| things(node).iter().map(|thing| (node.name.clone(), thing)))
+    last_said(status).flat_map(move |(name, node)| things(node).iter().map(move |thing| (name.clone(), thing)))
 }
 
 pub fn show(status: &Status, only: Option<&str>) -> io::Result<()> {
@@ -130,10 +138,10 @@ pub fn show(status: &Status, only: Option<&str>) -> io::Result<()> {
     )?;
     table(
         ["node", "generation", "state", "waiting events", "max_state"],
-        status.nodes.iter().filter(|node| node.reachable).map(|node| {
+        last_said(status).map(|(name, node)| {
             let [state, waiting, most] =
                 [node.state_bytes, node.waiting_bytes, node.max_state].map(|bytes| size(bytes as f64));
-            [node.name.clone(), node.generation.to_string(), state, waiting, most]
+            [name, node.generation.to_string(), state, waiting, most]
         }),
     )?;
     show_network(status)?;

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use cep_dist::service::answers::key_text;
+use cep_dist::service::status::Silence;
 use cep_dist::service::status::{NodeStatus, Outcome, Reloaded, RuleChange, Status};
 use serde_json::Value;
 
@@ -204,7 +205,11 @@ pub fn pause(RuleArguments { target, rule }: &RuleArguments, action: &str) -> Re
 
 pub fn silence(SilenceArguments { of, key, until }: &SilenceArguments) -> Result<bool, Failure> {
     let body = serde_json::json!({ "key": key_text(key), "until": until });
-    of.target.connect()?.order(&["rules", &of.rule, "silence"], &body.to_string())?;
+    let Silence { rule, key, until } = of.target.connect()?.post(&["rules", &of.rule, "silence"], &body.to_string())?;
+    let key = String::from_iter(key.iter().map(|(name, value)| format!(" {name}={value}")));
+    let state =
+        if until.0 > cep_io::now() { format!("is silenced until {until}") } else { "is no longer silenced".into() };
+    writeln!(io::stdout(), "{} {state}.", cep_lang::visible(&(rule + &key)))?;
     Ok(true)
 }
 

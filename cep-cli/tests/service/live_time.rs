@@ -121,7 +121,7 @@ fn a_silent_source_is_waited_for_unless_its_patience_runs_out() {
     let service = folder.serve();
     service.send("web", order("Order", 1, second(0)) + &order("Order", 2, second(60)));
     assert_eq!(service.get("/v1/status")["rules"][0]["waits_for"], json!(["bank"]));
-    assert_eq!(service.get("/v1/matches"), json!({ "node": "local", "matches": [] }));
+    assert_eq!(service.get("/v1/matches")["matches"], json!([]));
     folder.file("c.toml", folder.text("c.toml").replace("[sources.bank]", "[sources.bank]\npatience = \"100ms\""));
     assert_eq!(service.post("/v1/reload", "").0, 200);
     let found: Value = serde_json::from_str(&folder.lines("out.jsonl", 1)).unwrap();

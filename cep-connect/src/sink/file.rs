@@ -131,7 +131,8 @@ fn already_written(path: &Path, memo: Memo, matches: &[Outgoing]) -> io::Result<
     reader.seek(SeekFrom::Start(memo.length))?;
     let (mut count, mut after, mut found) = (0, memo, Vec::new());
     while count < matches.len() {
-        let (at, line) = (count, lines(&matches[count..=count]));
+        let (line, start) = (lines(&matches[count..=count]), reader.stream_position()?);
+        let steady = &line[..line.len() - 1 - matches[count].unsteady];
         found.clear();
         if reader.by_ref().take(line.len() as u64).read_until(b'\n', &mut found)? == 0 {
             break;
@@ -143,14 +144,42 @@ fn already_written(path: &Path, memo: Memo, matches: &[Outgoing]) -> io::Result<
                 OpenOptions::new().append(true).open(&path)?.write_all(missing)?;
                 break;
             }
-        } else if !found.ends_with(b"\n") {
-            reader.skip_until(b'\n')?;
+            continue;
         }
-        let steady = &line[..line.len() - 1 - matches[at].unsteady];
-        if count == at && matches[at].unsteady > 0 && found.starts_with(steady) {
-            (count, after.length) = (count + 1, reader.stream_position()?);
+        let is_ours = found.starts_with(steady) && steady.len() + 1 < line.len();
+        if !found.ends_with(b"\n") && !is_ours {
+            reader.skip_until(b'\n')?;
+        } else if !found.ends_with(b"\n") {
+            reader.read_until(b'\n', &mut found)?;
+        }
+        match (is_ours, found.ends_with(b"\n")) {
+            (true, true) => (count, after.length) = (count + 1, reader.stream_position()?),
+            // It was cut off in the part that has now come out otherwise.
+            (true, false) => OpenOptions::new().write(true).open(&path)?.set_len(start)?,
+            (false, _) => {}
         }
     }
     reader.get_ref().sync_data()?;
     Ok(Some((count, after)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_whose_events_come_out_otherwise_is_there_once_and_whole() {
+        let (folder, json) = (tempfile::tempdir().unwrap(), r#"{"id":1,"events":null}"#);
+        let matches = [Outgoing { json: json.into(), unsteady: r#","events":null}"#.len(), ..Outgoing::default() }];
+        let after_crash = |text: &str| {
+            let path = folder.path().join("out");
+            fs::write(&path, text).unwrap();
+            let memo = Memo { inode: fs::metadata(&path).unwrap().ino(), length: 0 };
+            (already_written(&path, memo, &matches).unwrap().unwrap().0, fs::read_to_string(path).unwrap())
+        };
+        let whole = "{\"id\":1,\"events\":[{\"step\":1}]}\n";
+        assert_eq!(after_crash(whole), (1, whole.into()));
+        assert_eq!(after_crash(&whole[..28]), (0, String::new()));
+        assert_eq!(after_crash(&whole[..12]), (1, format!("{json}\n")));
+    }
 }

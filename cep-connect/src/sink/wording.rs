@@ -17,7 +17,8 @@ use crate::{Health, Outgoing};
 
 /// How many steps a template may take for one match.
 const FUEL: u64 = 1_000_000;
-const OF_A_MATCH: [&str; 10] = ["rule", "id", "start", "end", "fields", "meta", "key", "resolved", "late", "without"];
+const OF_A_MATCH: [&str; 11] =
+    ["rule", "id", "start", "end", "fields", "meta", "key", "resolved", "late", "without", "events"];
 const OF_A_BODY: [&str; 4] = ["summary", "severity", "labels", "routing_key"];
 
 /// A match as a template sees it.
@@ -35,6 +36,7 @@ pub struct Match {
     pub resolved: bool,
     pub late: bool,
     pub without: Vec<String>,
+    pub events: Value,
 }
 
 /// What the config's templates make of a match.

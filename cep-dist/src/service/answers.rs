@@ -102,6 +102,9 @@ pub struct Evidence {
     pub events_left_out: usize,
     /// In words, why they cannot be found.
     pub no_events: Option<String>,
+    /// The nodes that have not answered, and may have more of them or their records.
+    #[serde(default)]
+    pub silent: Vec<String>,
 }
 
 /// An event in the hands of a step.
@@ -265,6 +268,13 @@ pub(super) fn key_values(text: &str) -> Vec<String> {
 pub fn key_text<'v>(values: impl IntoIterator<Item = &'v String>) -> String {
     let values = Vec::from_iter(values.into_iter().cloned());
     Some(values.join(", "))
-        .filter(|text| !text.is_empty() && key_values(text) == values)
+        .filter(|text| !text.is_empty() && !text.contains(char::is_control) && key_values(text) == values)
         .unwrap_or_else(|| Value::from(values).to_string())
+}
+
+/// Likewise for a whole key with the names of its parts. A value that could pass for `PART=VALUE` gets its own name.
+pub(super) fn whole_key_text<'v>(parts: impl IntoIterator<Item = (&'v String, &'v String)>) -> String {
+    let named =
+        |(name, value): (&String, &String)| if value.contains('=') { format!("{name}={value}") } else { value.clone() };
+    key_text(&Vec::from_iter(parts.into_iter().map(named)))
 }

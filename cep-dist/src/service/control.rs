@@ -20,7 +20,7 @@ use super::error::Error;
 use super::inquiry::{Memory, key_of};
 use super::net::Broker;
 use super::setup::{Local, Setup};
-use super::status::Time;
+use super::status::{Silence, Time};
 use super::subscriptions::DeskHandle;
 
 /// Of one batch, after any unpacking.
@@ -108,7 +108,7 @@ impl Control {
         self.submit(Entry::Command(Command::new(Verb::PauseRule, rule, is_paused))).await.map(drop)
     }
 
-    pub async fn silence(&self, Silencing { name, key, until }: Silencing) -> Result<(), Error> {
+    pub async fn silence(&self, Silencing { name, key, until }: Silencing) -> Result<Silence, Error> {
         let (setup, now) = (self.setup().await?, cep_io::now());
         let (rule, Time(until)) = (
             &setup.program.plan.rules[setup.rule(&name)?],
@@ -116,8 +116,8 @@ impl Control {
         );
         let lacks_parts =
             || Error::Invalid(format!("give a value for each part of the key, which is `{}`", rule.key.join(", ")));
-        let subject =
-            subject(&name, &Option::<Vec<_>>::from_iter(key_of(rule, key.as_deref())?).ok_or_else(lacks_parts)?);
+        let values = Option::<Vec<_>>::from_iter(key_of(rule, key.as_deref())?).ok_or_else(lacks_parts)?;
+        let subject = subject(&name, &rule.key, &values);
         let in_force = self
             .driver
             .worker
@@ -130,8 +130,14 @@ impl Control {
             (false, false) => Err(Error::Invalid("that time has passed, and the key has no silence to end".into()))?,
             _ => {}
         }
-        let until = Some(if until > now { until } else { now - LIFTED });
-        self.submit(Entry::Command(Command { until, ..Command::new(Verb::Silence, subject, true) })).await.map(drop)
+        let until = if until > now { until } else { now - LIFTED };
+        self.submit(Entry::Command(Command { until: Some(until), ..Command::new(Verb::Silence, subject, true) }))
+            .await?;
+        Ok(Silence {
+            rule: name,
+            key: rule.key.iter().map(ToString::to_string).zip(values).collect(),
+            until: Time(until),
+        })
     }
 
     /// Has a node give away its units and take no more, or take them again.

@@ -102,6 +102,8 @@ pub struct KeptMatch {
     pub withdrawn: Option<Time>,
     /// `paused` or `silenced`, if that kept it from the sinks when it was found.
     pub withheld: Option<String>,
+    /// When it was sent after all, since its silence had ended and it still fired.
+    pub released: Option<Time>,
 }
 
 impl KeptMatch {
@@ -113,6 +115,7 @@ impl KeptMatch {
             found: Time(entry.found),
             firing: false,
             withdrawn: None,
+            released: None,
             withheld: why_withheld(entry),
         })
     }
@@ -182,6 +185,9 @@ pub struct NodeStatus {
     #[serde(default)]
     pub behind: std::collections::BTreeMap<String, u64>,
     pub store_bytes: u64,
+    /// Whether it has matches of its sinks, or of those that it has had.
+    #[serde(default)]
+    pub keeps_matches: bool,
     /// Its memory budget, and how much of that its rules' state and its waiting events take.
     pub max_state: usize,
     pub state_bytes: usize,

@@ -82,6 +82,7 @@ impl Checker<'_> {
             steps,
             until,
             key: scope.key.iter().map(|(name, _)| name.clone()).collect(),
+            key_types: scope.key.iter().map(|(_, ty)| ty.clone()).collect(),
             shape,
             checks,
             each,

@@ -3,7 +3,7 @@
 use jiff::tz::TimeZone;
 
 use super::{Aggregate, Expr, Nfa, Prepared, StepSet, TypeId};
-use crate::{Nanos, Text, Value};
+use crate::{Nanos, Text, Type, Value};
 
 /// A rule. The names and types of what it emits are the fields of its match type.
 #[derive(Debug)]
@@ -20,6 +20,8 @@ pub struct Rule {
     pub until: StepSet,
     /// The names of the key's parts.
     pub key: Vec<Text>,
+    /// Their types.
+    pub key_types: Vec<Type>,
     /// Whether a part may be a list, for each of whose items the event counts.
     pub has_list_key: bool,
     /// The zone by whose clocks its windows end.

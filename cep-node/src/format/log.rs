@@ -1,7 +1,5 @@
 //! The matches that a node's sinks have had, kept to be looked at, and what is firing.
 
-use std::collections::BTreeMap;
-
 use cep_lang::Nanos;
 
 use super::queue::Delivery;
@@ -41,6 +39,16 @@ pub struct Logged {
     pub item: Option<u64>,
     #[prost(enumeration = "Withheld", optional, tag = 14)]
     pub withheld: Option<i32>,
+    /// The `id` under which a withdrawal was sent.
+    #[prost(fixed64, optional, tag = 15)]
+    pub own_id: Option<u64>,
+}
+
+impl Logged {
+    /// All by which it can be found.
+    pub fn ids(&self) -> impl Iterator<Item = u64> + use<> {
+        [self.id].into_iter().chain(self.own_id)
+    }
 }
 
 /// What has happened.
@@ -48,11 +56,13 @@ pub struct Logged {
 pub enum Kind {
     /// It has come to the node's first sink for its rule.
     Match = 0,
-    /// It has come to another sink, or a silence has ended. It has no `json` and no key.
+    /// It has come to another sink. It has no `json`, no `rule` and no key.
     Passed = 1,
     Withdrawn = 2,
     /// Its events have been found, and are the `json`.
     Events = 3,
+    /// It has gone to a sink at the end of a silence. It has no `json` and no key.
+    Released = 4,
 }
 
 /// Why a match was kept from a sink.
@@ -87,8 +97,9 @@ pub struct Summary {
     pub has_late: bool,
     #[prost(bool, tag = 6)]
     pub has_withheld: bool,
+    /// Whether some match has been withdrawn or released.
     #[prost(bool, tag = 7)]
-    pub has_withdrawals: bool,
+    pub has_sequels: bool,
 }
 
 /// The episodes of one rule and key.
@@ -105,16 +116,21 @@ pub struct Episode {
     pub beginning: Logged,
 }
 
-/// The beginning of an episode that a silence has withheld.
+/// What a silence has withheld of one rule and key, and is to be delivered at its end.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Owed {
-    #[prost(fixed64, tag = 1)]
-    pub id: u64,
-    #[prost(uint32, tag = 2)]
-    pub revision: u32,
-    #[prost(string, tag = 3)]
-    pub rule: String,
-    /// By sink.
-    #[prost(btree_map = "string, message", tag = 4)]
-    pub deliveries: BTreeMap<String, Delivery>,
+    #[prost(message, repeated, tag = 1)]
+    pub openings: Vec<Opening>,
+}
+
+/// For one sink, the beginning of an episode or the withdrawal of its end.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Opening {
+    #[prost(message, required, tag = 1)]
+    pub entry: Logged,
+    #[prost(message, required, tag = 2)]
+    pub delivery: Delivery,
+    /// For the program that embeds the service, the kind and the parts of the match in postcard's encoding.
+    #[prost(bytes = "vec", tag = 3)]
+    pub found: Vec<u8>,
 }

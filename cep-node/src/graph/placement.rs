@@ -1,6 +1,6 @@
 //! Where shards begin: in a new network, and after a change.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use cep_core::edit::{Edit, successors};
 use cep_core::place::Place;
@@ -85,6 +85,17 @@ impl<'s> Succession<'s> {
             _ => false,
         };
         (0..graph.shards.len() as ShardId).filter(is_resolving).collect()
+    }
+
+    /// The names of the rules with episodes that get a sink on a node which had none for them.
+    pub fn rerouted(&self) -> Vec<String> {
+        let takers = |network: &Network| {
+            let (rules, sites) = (&network.graph.program.plan.rules, &network.tree.sites);
+            let all = network.sinks.iter().flat_map(|sink| sink.rules.iter().map(move |&rule| (&rules[rule], sink)));
+            let of_episodes = all.filter(|(rule, sink)| rule.clear.is_some() && sink.sources.is_none());
+            BTreeSet::from_iter(of_episodes.map(|(rule, sink)| (rule.name.to_string(), sites[sink.node].name.clone())))
+        };
+        takers(self.new).difference(&takers(self.old)).map(|(rule, _)| rule.clone()).collect()
     }
 
     /// What an old node is in the new network. A process becomes the root.

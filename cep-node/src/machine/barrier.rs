@@ -86,6 +86,7 @@ impl Processor {
                 .map(|source| source as u32)
                 .collect(),
             resolving: succession.resolving(),
+            rerouted: succession.rerouted(),
             needed: Default::default(),
         };
         self.pass_barrier(barrier, intake)
@@ -148,6 +149,7 @@ impl Processor {
         gathered.absences.extend(ack.absences);
         gathered.behind.extend(ack.behind);
         gathered.formers.extend(ack.formers);
+        gathered.episodes.extend(ack.episodes);
         self.acknowledge(intake)
     }
 
@@ -176,6 +178,7 @@ impl Processor {
             ack.orphans.extend(barrier.leaving.contains(&(node.id as u32)).then(|| node.save_states(network, true)));
             ack.progress.extend(node.progress());
             ack.resolutions.extend(node.resolutions(&barrier.resolving));
+            ack.episodes.extend(self.episodes_of(&barrier.rerouted));
             self.note_absences(&mut ack);
         }
         self.note_replacements(&mut ack);

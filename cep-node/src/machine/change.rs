@@ -38,7 +38,7 @@ impl Processor {
         change.started_after = from.filter(|_| !change.started.is_empty()).map(|time| Value::Time(time).to_string());
         change.lost.splice(..0, std::mem::take(&mut self.state.agreement.lost));
         // What was gathered for a change that is yet to come is of no use to sites that catch up.
-        let BarrierAck { mut resolutions, orphans, mut sources, .. } =
+        let BarrierAck { mut resolutions, orphans, mut sources, episodes, .. } =
             if ack.behind.is_empty() { ack } else { BarrierAck::default() };
         sources.retain(|name, _| next.network.source(name).is_some());
         // Copies of a shard have the same.
@@ -54,6 +54,7 @@ impl Processor {
             whole_from,
             founded: if self.deployment.is_some() { self.state.founded } else { self.state.now },
             sources,
+            episodes,
             ..commit
         };
         self.switch_to(next.into(), &commit, true, intake).map(|()| None)
@@ -160,6 +161,7 @@ impl Processor {
         (self.state.agreement, self.state.change) =
             (Agreement { barrier, ..Agreement::default() }, commit.change.clone());
         (self.node, self.deployment, self.state.founded) = (successor, Some(Arc::clone(&next)), commit.founded);
+        self.take_over_episodes(&commit.episodes);
         let (rules, change) = (&mut self.state.rules, missed.as_ref().unwrap_or(&commit.change));
         change.removed.iter().for_each(|name| _ = rules.remove(name));
         rule_names(network).for_each(|name| _ = rules.entry(name).or_default());

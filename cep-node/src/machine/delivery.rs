@@ -1,15 +1,16 @@
 //! The node's news: matches on their way into the queues of sinks, and what the status counts.
 
-use std::sync::Arc;
-
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use cep_core::Match;
-use cep_core::exec::repair::{self};
-use cep_core::matches::{Reported, WITHDRAWN, corrected, match_of, news, reported, withdrawn_fields, written_id};
+use cep_core::exec::repair;
+use cep_core::matches::{
+    Reported, WITHDRAWN, corrected, kind, match_of, news, reported, withdrawal_id, withdrawn_fields, written_id,
+};
 use cep_core::place::RowKind;
-use cep_core::snapshot::encode_all;
+use cep_core::snapshot::{self, encode_all};
 use cep_lang::Value;
 use cep_lang::plan::Plan;
 
@@ -18,7 +19,7 @@ use crate::deployment::{Corrections, Deployment};
 use crate::format;
 use crate::format::checkpoint::{MoveRecord, RuleTotals};
 use crate::format::frame::Reason;
-use crate::format::log::{Kind, Logged, Withheld};
+use crate::format::log::{Kind, Logged, Opening, Withheld};
 use crate::format::queue::{ARCHIVE, Archivable, Archived, ArchivedMatch, Delivery, sink_queue};
 use crate::graph::{Network, Origin};
 use crate::node::{Move, News};
@@ -41,6 +42,45 @@ fn archived(plan: &Plan, found: &Match) -> ArchivedMatch {
         field_names,
         field_values: encode_all(values),
     }
+}
+
+/// With the sources that it was found `without`.
+fn written(found: &Match, without: &[&str]) -> String {
+    let mut json = found.to_string();
+    if !without.is_empty() {
+        json.insert_str(json.len() - 1, &format!(",\"without\":{}", serde_json::Value::from(without)));
+    }
+    json
+}
+
+/// The match that a withdrawal takes back.
+fn original(deployment: &Deployment, withdrawal: &Match) -> String {
+    match_of(deployment.program(), reported(withdrawal).clone()).to_string()
+}
+
+/// What a sink gets of a match, by the corrections that it takes.
+fn for_sink(
+    deployment: &Deployment,
+    sink: usize,
+    (found, without): (&Match, &[&str]),
+    entry: &Logged,
+) -> Option<Delivery> {
+    let is_undone = deployment.corrections[sink] == Corrections::Net && kind(found) == RowKind::Withdrawn;
+    let json = match (deployment.corrections[sink], news(found)) {
+        _ if is_undone => original(deployment, found),
+        (Corrections::All, _) | (_, Some(Cow::Borrowed(_))) => entry.json.clone(),
+        (_, reverse) => written(&*reverse?, without),
+    };
+    let is_revised = entry.revision > 0 && !found.is_withdrawal();
+    Some(Delivery {
+        json,
+        id: if is_revised { format!("{}.{}", found.id(), entry.revision) } else { written_id(found) },
+        key_names: entry.key_names.clone(),
+        key_values: entry.key_values.clone(),
+        clears: None,
+        is_undone,
+        found_at: Some(entry.found),
+    })
 }
 
 impl Processor {
@@ -108,21 +148,15 @@ impl Processor {
         *if found.is_withdrawal() { &mut totals.withdrawn } else { &mut totals.matches } += u64::from(is_first);
         let clears = rule.clear.as_ref().map(|_| totals.began);
         let resolves = clears.is_some() && matches!(parts.fields.last(), Some(Value::Bool(true)));
-        let written = |found: &Match| {
-            let mut json = found.to_string();
-            if !without.is_empty() {
-                let names = without.iter().map(|&source| network.sources[source].name.as_str());
-                json.insert_str(json.len() - 1, &format!(",\"without\":{}", serde_json::Value::from_iter(names)));
-            }
-            json
-        };
+        let without = Vec::from_iter(without.iter().map(|&source| network.sources[source].name.as_str()));
         let (key_names, key_values) =
             rule.key.iter().zip(&parts.key).map(|(name, value)| (name.to_string(), value.to_string())).unzip();
         let mut entry = Logged {
             id: parts.id,
+            own_id: found.is_withdrawal().then(|| withdrawal_id(&found)),
             revision,
             found: self.state.now,
-            json: written(&found),
+            json: written(&found, &without),
             rule: rule.name.to_string(),
             key_names,
             key_values,
@@ -132,12 +166,16 @@ impl Processor {
             sink: network.sinks[sink].name.clone(),
             ..Logged::default()
         };
-        // An end of an episode and a withdrawal are withheld only with what they end, or an alert would fire for ever.
+        let delivery = for_sink(deployment, sink, (&found, &without), &entry).map(|it| Delivery { clears, ..it });
+        let (is_plain, opens) =
+            (!resolves && !found.is_withdrawal(), clears.is_some() && resolves == found.is_withdrawal());
+        // What ends an episode or takes back a match is withheld only with that, or an alert would fire for ever.
         let withheld = match () {
-            _ if clears.is_some() && self.cancels(&found, resolves, &entry) => Some(Withheld::Silenced),
-            _ if resolves || found.is_withdrawal() => None,
-            _ if self.is_paused(&rule.name) || self.was_paused(&rule.name, parts.end) => Some(Withheld::Paused),
-            _ => self.is_silenced(&rule.name, &entry.key_values).then_some(Withheld::Silenced),
+            _ if is_plain && (self.is_paused(&rule.name) || self.was_paused(&rule.name, parts.end)) => {
+                Some(Withheld::Paused)
+            }
+            _ if is_plain || opens => self.is_silenced(&entry).then_some(Withheld::Silenced),
+            _ => (clears.is_some() && delivery.is_some() && self.cancels(&entry)).then_some(Withheld::Silenced),
         };
         entry.withheld = withheld.map(i32::from);
         if is_first && withheld.is_none() {
@@ -147,32 +185,16 @@ impl Processor {
             let item = Some(Archivable::Match(archived(&deployment.program().plan, &found)));
             self.archive(format::encode(&Archived { arrival: self.state.now, item }).into());
         }
-        let original = || match_of(deployment.program(), parts.clone()).to_string();
-        let is_undone = deployment.corrections[sink] == Corrections::Net && kind == RowKind::Withdrawn;
-        let json = match (deployment.corrections[sink], news(&found)) {
-            _ if is_undone => Some(original()),
-            (Corrections::All, _) | (_, Some(Cow::Borrowed(_))) => Some(entry.json.clone()),
-            (_, reverse) => reverse.map(|reverse| written(&reverse)),
-        };
-        let is_revised = revision > 0 && !found.is_withdrawal();
-        let delivery = json.map(|json| Delivery {
-            json,
-            id: if is_revised { format!("{}.{revision}", found.id()) } else { written_id(&found) },
-            key_names: entry.key_names.clone(),
-            key_values: entry.key_values.clone(),
-            clears,
-            is_undone,
-            found_at: Some(self.state.now),
-        });
         match (delivery, withheld) {
             (Some(delivery), None) => entry.item = Some(self.enqueue(&entry.sink, &delivery)),
-            (Some(delivery), Some(Withheld::Silenced)) if clears.is_some() && !resolves && !found.is_withdrawal() => {
-                self.owe(&entry, delivery)
+            (Some(delivery), Some(Withheld::Silenced)) if opens => {
+                let found = if is_first { snapshot::encode(&(kind, parts)) } else { Vec::new() };
+                self.owe(Opening { entry: entry.clone(), delivery, found })
             }
             _ => {}
         }
         if found.is_withdrawal() {
-            (entry.kind, entry.json) = (Kind::Withdrawn.into(), original());
+            (entry.kind, entry.json) = (Kind::Withdrawn.into(), original(deployment, &found));
         }
         clears.filter(|_| is_first).inspect(|began| self.follow_episode(&found, resolves, *began, &entry));
         let Logged { id, found: now, item, withheld, .. } = entry;

@@ -25,8 +25,8 @@ pub struct Watch {
     /// Since when each part has had a problem, and when that was last looked at.
     ailing: BTreeMap<Part, Nanos>,
     looked: Option<Instant>,
-    /// When the last reload failed, and why.
-    pub failed_reload: Option<(Nanos, String)>,
+    /// When the last reload failed, in which generation, and why. A change at any node ends that problem.
+    pub failed_reload: Option<(Nanos, u64, String)>,
     /// When the node itself last stopped and why, until that has been told.
     pub stopped: Option<(Nanos, String)>,
 }
@@ -61,7 +61,8 @@ impl Driver {
         for (name, source) in &self.intake.sources {
             all.extend(trouble(&source.troubles, now - RECENT).map(|text| (("records".into(), name.clone()), text)));
         }
-        if let Some((time, cause)) = &self.watch.failed_reload {
+        self.watch.failed_reload.take_if(|(_, generation, _)| *generation < self.gauges.generation);
+        if let Some((time, _, cause)) = &self.watch.failed_reload {
             self.watch.ailing.insert(("reload".into(), own.clone()), *time);
             all.insert(
                 ("reload".into(), own.clone()),
@@ -87,7 +88,7 @@ impl Driver {
 
     /// With its cause, if it has failed.
     pub fn note_reload(&mut self, failure: Option<String>) {
-        self.watch.failed_reload = failure.map(|cause| (cep_io::now(), cause));
+        self.watch.failed_reload = failure.map(|cause| (cep_io::now(), self.gauges.generation, cause));
     }
 
     /// The records of what has changed. Such a source's position is the list of the parts that it has reported down.

@@ -150,12 +150,12 @@ impl Driver {
             Some(earlier) if earlier.network.terms.is_process => earlier.revision != *files,
             _ => !local.has_broker() || read != Some(files.digest()),
         });
-        let mut watch = health::Watch::default();
+        let (mut watch, generation) = (health::Watch::default(), machine.processor.state().change.generation);
         let files = files.filter(|files| {
             let foreign =
                 earlier.as_ref().map(|it| &it.revision).filter(|it| local.has_broker() && read != Some(it.digest()));
             let checked = foreign.map_or(Ok(()), |in_force| local.check_builds_on(in_force, files));
-            watch.failed_reload = checked.as_ref().err().map(|cause| (cep_io::now(), cause.to_string()));
+            watch.failed_reload = checked.as_ref().err().map(|cause| (cep_io::now(), generation, cause.to_string()));
             checked.inspect_err(|cause| tracing::error!(%cause, "the files are not taken up")).is_ok()
         });
         let bypassed = earlier.as_ref().map(|it| it.revision.bypassed.clone()).unwrap_or_default();

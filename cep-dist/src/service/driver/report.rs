@@ -112,7 +112,7 @@ impl Worker {
         let (mut firing, mut counts) = (Vec::from_iter(self.processor.firing()), HashMap::<&str, u64>::new());
         firing.iter().for_each(|it| *counts.entry(&it.rule).or_default() += 1);
         firing.retain(|it| focus.rule.as_ref().is_none_or(|rule| it.rule == *rule));
-        firing.sort_unstable_by_key(|it| Reverse(it.found));
+        (firing.len() > FIRING_SHOWN).then(|| firing.select_nth_unstable_by_key(FIRING_SHOWN, |it| Reverse(it.found)));
         let shown = firing.into_iter().take(FIRING_SHOWN).filter_map(|it| KeptMatch::of(&state.name, it));
         status.firing = shown.map(|it| KeptMatch { firing: true, ..it }).collect();
         for (rule, (load, history_bytes, reach)) in rules.iter().zip(loads) {
@@ -174,6 +174,7 @@ impl Driver {
             problem: self.problem(),
             broker_problem: self.parts.broker.as_ref().and_then(|broker| broker.health.problem()),
             store_bytes: self.store.bytes(),
+            keeps_matches: !self.store.log.is_empty(),
             waiting_bytes: self.waiting_bytes(),
             sources: self.setup.as_ref().map(|setup| self.sources(setup)).unwrap_or_default(),
             sinks: self.sinks(),

@@ -29,7 +29,7 @@ use crate::service::status::{KeptMatch, Match, Time};
 const MOST_EVENTS: usize = 200;
 /// A sink waits so long for the events of some matches, and then goes on without.
 const PATIENCE: Duration = Duration::from_secs(10);
-/// For so long after they were not found, they are not looked for again.
+/// For so long after they were not found, they are not looked for again. A node that was silent is asked sooner.
 const RETRY: Duration = Duration::from_secs(20);
 
 /// How often the events of new pages are looked for, and how much of them may then cross a link for one.
@@ -56,7 +56,7 @@ impl Found {
         let place = (&*sought.rule, sought.end);
         let found = self.find(place, |it| it.id() == sought.id && is_same(it)).or_else(|| self.find(place, is_same))?;
         let (events, events_left_out) = self.events(found, MOST_EVENTS);
-        Some(Evidence { events: Some(events), events_left_out, no_events: None })
+        Some(Evidence { events: Some(events), events_left_out, ..Evidence::default() })
     }
 
     /// At most so many, from both ends, and how many are left out.
@@ -99,7 +99,7 @@ fn why_not(Replay { silent, whole_from, .. }: &Replay, needed_from: Nanos) -> St
                 Time(*whole_from)
             )
         }
-        _ => "The rule no longer finds this match in the history, since it or a table has changed.".into(),
+        _ => "The rule does not find this match again in the history. It or a table has changed, since the match or shortly before it.".into(),
     }
 }
 
@@ -148,13 +148,9 @@ impl Control {
                     let needed_from = sought[at].0.start.0.saturating_sub(least);
                     // What is left of a window may still give the match, and would pass for all of it.
                     let is_whole = replay.whole_from <= needed_from || span == Nanos::MAX;
-                    (
-                        at,
-                        found
-                            .evidence(&sought[at])
-                            .filter(|_| is_whole)
-                            .unwrap_or_else(|| lack(why_not(&replay, needed_from))),
-                    )
+                    let evidence = found.evidence(&sought[at]).filter(|_| is_whole);
+                    let evidence = evidence.unwrap_or_else(|| lack(why_not(&replay, needed_from)));
+                    (at, Evidence { silent: replay.silent.clone(), ..evidence })
                 };
                 Ok(Vec::from_iter(lacking.into_iter().map(evidence)))
             });
@@ -168,13 +164,15 @@ impl Control {
 
     /// Likewise for one match that someone looks at, again and again.
     pub(super) async fn evidence(&self, id: u64, kept: &KeptMatch) -> Evidence {
-        lock(&self.memory.unfound).retain(|_, (since, _)| since.elapsed() < RETRY);
+        lock(&self.memory.unfound)
+            .retain(|_, (since, it)| since.elapsed() < if it.silent.is_empty() { RETRY } else { RETRY / 5 });
         if let Some((_, known)) = lock(&self.memory.unfound).get(&id) {
             return known.clone();
         }
         let found = self.keep_evidence(id, kept, None).await;
         let evidence = found.unwrap_or_else(|cause| lack(format!("They cannot be looked for: {cause}.")));
-        lock(&self.memory.unfound).extend(evidence.events.is_none().then(|| (id, (Instant::now(), evidence.clone()))));
+        let is_lacking = evidence.events.is_none() || !evidence.silent.is_empty();
+        lock(&self.memory.unfound).extend(is_lacking.then(|| (id, (Instant::now(), evidence.clone()))));
         evidence
     }
 
@@ -193,7 +191,7 @@ impl Control {
         }
     }
 
-    /// With their records. Once found, they are kept with the match, and so outlast the history.
+    /// With their records. Once all are found, they are kept with the match, and so outlast the history.
     async fn keep_evidence(&self, id: u64, kept: &KeptMatch, most_bytes: Option<usize>) -> Result<Evidence, Error> {
         let (KeptMatch { sent, key, withdrawn, found, .. }, setup) = (kept, self.setup().await?);
         if setup.rule(&sent.rule).is_err() {
@@ -211,10 +209,14 @@ impl Control {
         });
         for (source, ordinals) in wanted {
             let node = Vec::from_iter(setup.source(&source).map(|it| setup.sources[it].node.clone()));
-            let (texts, _) =
+            let (texts, silent) =
                 self.ask::<BTreeMap<u64, String>>(node, Question::Records(source.clone(), ordinals)).await?;
             let text = |event: &Event| texts.first()?.get(&place(event).filter(|it| it.0 == source)?.1).cloned();
             each_event(events, &mut |event| event.record = text(event).or(event.record.take()));
+            evidence.silent.extend(silent.into_iter().find(|node| !evidence.silent.contains(node)));
+        }
+        if !evidence.silent.is_empty() {
+            return Ok(evidence);
         }
         let (json, revision) = (serde_json::to_string(&evidence).map_err(Error::config)?, sent.revision.unwrap_or(0));
         let entry = Logged { kind: Kind::Events.into(), id, revision, found: cep_io::now(), json, ..Logged::default() };

@@ -23,7 +23,7 @@ use cep_node::format::queue::Delivery;
 use regex::bytes::{Regex, RegexBuilder};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::{Semaphore, SemaphorePermit, oneshot};
 
 use super::answers::{Evidence, key_values};
 use super::control::{Control, blocking};
@@ -40,8 +40,10 @@ const SHUNNED: Duration = Duration::from_secs(2);
 const REFUSALS_SHOWN: usize = 100;
 const MOST_RESULTS: usize = 1000;
 const NEEDLE_BYTES: usize = 1000;
-/// So many searches and replays run at once.
-static TURNS: Semaphore = Semaphore::const_new(2);
+/// So many searches and replays run at once. Those that explain or try a rule are the long ones, and must leave turns for
+/// the events of matches.
+static TURNS: Semaphore = Semaphore::const_new(4);
+static LONG_TURNS: Semaphore = Semaphore::const_new(2);
 
 /// What a node remembers of earlier inquiries.
 #[derive(Default)]
@@ -60,13 +62,16 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+async fn take_turn(turns: &'static Semaphore) -> Result<SemaphorePermit<'static>, Error> {
+    let turn = tokio::time::timeout(PATIENCE, turns.acquire()).await.ok().and_then(Result::ok);
+    turn.ok_or_else(|| Error::Unavailable("the service is busy with other searches and replays".into()))
+}
+
 /// Does long work on a thread of its own, which gives way to those that detect.
 async fn in_background<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Error> + Send + 'static,
 ) -> Result<T, Error> {
-    let busy = |_| Error::Unavailable("the service is busy with other searches and replays".into());
-    let (turn, (answer, answered)) =
-        (tokio::time::timeout(PATIENCE, TURNS.acquire()).await.map_err(busy)?, oneshot::channel());
+    let (turn, (answer, answered)) = (take_turn(&TURNS).await?, oneshot::channel());
     let run = move || {
         // Elsewhere it would be that of the whole process.
         #[cfg(target_os = "linux")]
@@ -108,8 +113,8 @@ pub fn key_of(rule: &Rule, text: Option<&str>) -> Result<Vec<Option<String>>, Er
     text.map_or_else(
         || parts(&[]),
         |text| {
-            parts(&key_values(text))
-                .or_else(|cause| if rule.key.len() == 1 { parts(&[text.into()]) } else { Err(cause) })
+            let values = key_values(text);
+            if rule.key.len() == 1 && values.len() > 1 { parts(&[text.into()]) } else { parts(&values) }
         },
     )
 }

@@ -30,7 +30,8 @@ use crate::service::subscriptions::{MAX_STATE, Queries, TEXT_BYTES};
 const OWN_BYTES: usize = 16 << 20;
 const LINK_BYTES: usize = 2 << 20;
 const READING: Duration = Duration::from_secs(4);
-/// A rule runs in so many steps, and is given up if those take so long or find so many matches.
+/// A rule runs from event to event, or in so many steps where there are none. It is given up if that takes so long or finds
+/// so many matches.
 const STEPS: i128 = 256;
 const RUNNING: Duration = Duration::from_secs(10);
 const MOST_MATCHES: usize = 500_000;
@@ -197,19 +198,21 @@ impl Replay {
         program: &Arc<Program>,
         Range { start, end }: Range<Nanos>,
     ) -> Result<(Runtime, Vec<Match>), Error> {
-        let (began, mut found, mut count) = (Instant::now(), Vec::new(), 0);
+        let (began, mut found) = (Instant::now(), Vec::new());
         let mut runtime = Runtime::of_past(program, &self.sources, start, MAX_STATE as usize);
-        let first = i128::from(runtime.next_event().unwrap_or(end).min(end));
-        for step in 1..=STEPS {
-            let time = first + (i128::from(end) - first) * step / STEPS;
-            runtime
-                .pass_until(time as Nanos, &mut |it| found.extend((count += 1, count <= MOST_MATCHES).1.then_some(it)));
-            if began.elapsed() > RUNNING || count > MOST_MATCHES {
+        let mut time = runtime.next_event().unwrap_or(end).min(end);
+        let step = ((i128::from(end) - i128::from(time)) / STEPS + 1) as Nanos;
+        loop {
+            runtime.pass_until(time, &mut |it| found.extend((found.len() <= MOST_MATCHES).then_some(it)));
+            if began.elapsed() > RUNNING || found.len() > MOST_MATCHES {
                 return Err(Error::TooLarge(
                     "the rule has too much to do in that time; choose a shorter one, or one key".into(),
                 ));
+            } else if time == end {
+                return Ok((runtime, found));
             }
+            let next = runtime.next_event().map_or(end, |next| next.max(time).saturating_add(1));
+            time = time.saturating_add(step).min(next).min(end);
         }
-        Ok((runtime, found))
     }
 }

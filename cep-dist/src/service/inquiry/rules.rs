@@ -12,7 +12,7 @@ use cep_lang::{Nanos, SECOND};
 use cep_node::recall::Selection;
 
 use super::replay::Replay;
-use super::{in_background, key_of};
+use super::{LONG_TURNS, in_background, key_of, take_turn};
 use crate::service::answers::{Checked, Draft, OpenKeys, RuleText, Sample, Trend, Trial, Why, WhyQuestion};
 use crate::service::control::Control;
 use crate::service::error::Error;
@@ -127,6 +127,7 @@ impl Control {
 
     pub async fn why(&self, WhyQuestion { name, key, at }: WhyQuestion) -> Result<Why, Error> {
         self.setup().await?.rule(&name)?;
+        let turn = take_turn(&LONG_TURNS).await?;
         let compiled = self.compile(&name, &name).await?;
         let (key, present) = (
             key_of(&compiled.0.plan().rules[compiled.1], key.as_deref())?,
@@ -147,6 +148,7 @@ impl Control {
         };
         let replay = self.gather(&compiled, Some(selection)).await?;
         in_background(move || {
+            let _turn = turn;
             let question = trace::Question { rule: replay.rule, key, time: Some(at), most: 3 };
             let (program, first) =
                 (Program::tracing(replay.plan(true)?, question.clone()), from.max(replay.whole_from));
@@ -171,18 +173,23 @@ impl Control {
     /// Both texts run on the same stretch, which ends at the present. So to ask again is to follow the live events.
     pub async fn trial(&self, Draft { name, text, since }: &Draft) -> Result<Trial, Error> {
         self.setup().await?.rule(name)?;
+        let turn = take_turn(&LONG_TURNS).await?;
         let (old, new) = (self.compile(name, name).await?, self.compile(text, name).await?);
         let until = match (self.gather(&old, None).await?.present(), self.gather(&new, None).await?.present()) {
             (Ok(old), Ok(new)) => old.min(new),
             (old, new) => old.or(new)?,
         };
         let since = Time::read("since", since.as_deref().unwrap_or("10m"), |ago| until.saturating_sub(ago))?.0;
-        let from = since.saturating_sub(old.0.span().max(new.0.span()));
+        let primed_from = since.saturating_sub(old.0.span().max(new.0.span()));
+        // An episode may have begun long before the window that ends it.
+        let has_episodes = [&old, &new].iter().flat_map(|it| &it.0.plan().rules).any(|rule| rule.clear.is_some());
+        let from = if has_episodes { primed_from.min(since.saturating_sub(HOUR)) } else { primed_from };
         let selection = Some(Selection { from, until, has_stragglers: true, ..Selection::default() });
         let (old, mut new) = (self.gather(&old, selection.clone()).await?, self.gather(&new, selection).await?);
         new.whole_from = new.whole_from.max(old.whole_from);
         new.silent.extend(Vec::from_iter(old.silent.iter().filter(|it| !new.silent.contains(it)).cloned()));
         in_background(move || {
+            let _turn = turn;
             let run = |replay: &Replay| {
                 let program: Arc<_> = Program::new(replay.plan(from > Nanos::MIN)?, FastPaths::default());
                 let (_, mut found) = replay.run(&program, from.max(new.whole_from)..until)?;
@@ -214,7 +221,7 @@ impl Control {
                 change.extend(is);
             }
             Ok(Trial {
-                stretch: new.stretch(from, since..until),
+                stretch: new.stretch(primed_from, since..until),
                 same,
                 come: sample(come),
                 go: sample(go),

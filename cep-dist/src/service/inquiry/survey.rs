@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use cep_core::eval::seconds;
+use cep_node::format::frame::Command;
 use cep_node::graph::Work;
 use cep_node::machine::parts_of;
 use futures::future::join_all;
 
 use super::{lock, problems};
 use crate::service::control::Control;
-use crate::service::driver::{FIRING_SHOWN, Worker};
+use crate::service::driver::FIRING_SHOWN;
 use crate::service::error::Error;
 use crate::service::net::{PATIENCE, Question};
 use crate::service::setup::Setup;
@@ -114,8 +115,14 @@ impl Control {
         let mut nodes = self.survey(focus).await?;
         let own_rules =
             nodes.iter_mut().filter(|it| it.name == node).flat_map(|it| std::mem::take(&mut it.rules)).collect();
-        let (last_change, silences) =
-            self.driver.worker.ask(|it| (it.processor.state().change.clone(), silences(it))).await?;
+        let (last_change, commands) = self
+            .driver
+            .worker
+            .ask(|it| {
+                (it.processor.state().change.clone(), Vec::from_iter(it.processor.silences(cep_io::now()).cloned()))
+            })
+            .await?;
+        let silences = commands.iter().filter_map(|command| silence(setup.as_ref()?, command)).collect();
         let bypassed = setup.iter().flat_map(|it| it.deployment.revision.bypassed.clone()).collect();
         let mut status = Status { node, silences, last_change, rules: own_rules, bypassed, nodes, ..Status::default() };
         add_up(&mut status);
@@ -126,17 +133,12 @@ impl Control {
     }
 }
 
-fn silences(worker: &Worker) -> Vec<Silence> {
-    let silence = |command: &cep_node::format::frame::Command| {
-        let (rule, values) = parts_of(&command.subject)?;
-        let names = &worker.processor.deployment()?.program().plan.rules.iter().find(|it| it.name == rule)?.key;
-        Some(Silence {
-            rule,
-            key: names.iter().map(ToString::to_string).zip(values).collect(),
-            until: Time(command.until?),
-        })
-    };
-    worker.processor.silences(cep_io::now()).filter_map(silence).collect()
+/// It has no effect once its rule is gone, or has another key.
+fn silence(setup: &Setup, command: &Command) -> Option<Silence> {
+    let (rule, mut values) = parts_of(&command.subject)?;
+    let names = &setup.program.plan.rules.iter().find(|it| it.name == rule)?.key;
+    let key = names.iter().map(|name| values.remove_entry(name.as_str())).collect::<Option<_>>()?;
+    values.is_empty().then_some(Silence { rule, key, until: Time(command.until?) })
 }
 
 /// Rules and episodes are told once, for all nodes together.

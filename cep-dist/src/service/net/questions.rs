@@ -15,7 +15,6 @@ use crate::service::status::{Focus, NodeStatus};
 
 /// How long another node has to say how it is doing.
 pub const PATIENCE: Duration = Duration::from_secs(1);
-const AT_ONCE: usize = 32;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Question {
@@ -48,7 +47,8 @@ impl Broker {
             let json = answer(serde_json::from_slice(&asked.payload).ok()?).await.ok();
             client.publish(asked.reply?, zstd::bulk::compress(&json.unwrap_or_default(), 1).ok()?.into()).await.ok()
         };
-        questions.for_each_concurrent(AT_ONCE, async |asked| _ = reply(asked).await).await;
+        // The long ones wait for their turns, and must not keep it from saying how it is doing.
+        questions.for_each_concurrent(None, async |asked| _ = reply(asked).await).await;
     }
 
     /// A node's answer, if it gives one in time.

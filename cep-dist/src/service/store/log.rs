@@ -52,8 +52,9 @@ pub fn hash(rule: &str) -> u32 {
 
 fn pack(entries: Vec<Logged>) -> Option<Packed> {
     let (first, matches) = (entries.first()?.found, || entries.iter().filter(|it| it.kind() == Kind::Match));
+    let named = entries.iter().filter(|it| !it.rule.is_empty());
     let (mut ids, mut rules) =
-        (Vec::from_iter(entries.iter().map(|it| it.id)), Vec::from_iter(matches().map(|it| hash(&it.rule))));
+        (Vec::from_iter(entries.iter().flat_map(Logged::ids)), Vec::from_iter(named.map(|it| hash(&it.rule))));
     rules.sort_unstable();
     _ = (ids.dedup(), rules.dedup());
     let summary = Summary {
@@ -63,7 +64,7 @@ fn pack(entries: Vec<Logged>) -> Option<Packed> {
         latest: matches().map(|it| it.end).max().unwrap_or(Nanos::MIN),
         has_late: matches().any(|it| it.is_late),
         has_withheld: matches().any(|it| it.withheld.is_some()),
-        has_withdrawals: entries.iter().any(|it| it.kind() == Kind::Withdrawn),
+        has_sequels: entries.iter().any(|it| matches!(it.kind(), Kind::Withdrawn | Kind::Released)),
     };
     let mut bytes = zstd::bulk::compress(&encode(&Block { entries }), 1).ok()?;
     bytes.shrink_to_fit();
@@ -112,6 +113,10 @@ impl Log {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.fresh().last_found == 0
+    }
+
     pub fn fresh_bytes(&self) -> u64 {
         self.fresh().packed.iter().map(|it| (it.summary.len() + it.bytes.len()) as u64).sum()
     }
@@ -151,7 +156,8 @@ impl Log {
     pub fn scan(
         &self,
         before: Nanos,
-        (wanted, needle): (impl Fn(&Summary) -> bool, Option<&Regex>),
+        wanted: impl Fn(&Summary) -> bool,
+        needle: Option<&Regex>,
         mut take: impl FnMut(Logged) -> ControlFlow<()>,
     ) -> Outcome<()> {
         let Fresh { packed, open, last_found, .. } = self.fresh().clone();
@@ -194,7 +200,7 @@ mod tests {
         let (log, entry) = (Log::new(&disk), |id| Logged { id, found: 5, json: "x".repeat(1000), ..Logged::default() });
         let ids = |log: &Log, before| {
             let mut ids = Vec::new();
-            log.scan(before, (|_: &Summary| true, None), |it| (ids.push(it.id), ControlFlow::Continue(())).1).unwrap();
+            log.scan(before, |_| true, None, |it| (ids.push(it.id), ControlFlow::Continue(())).1).unwrap();
             ids
         };
         let store = |most_bytes| {

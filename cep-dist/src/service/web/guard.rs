@@ -113,8 +113,9 @@ pub async fn check(State(guard): State<Arc<Guard>>, request: Request, next: Next
             );
         }
         [_, ..] if rights.is_empty() => {
+            let hint = "give the token as `Authorization: Bearer TOKEN`, as a password, or to a command in $CEP_TOKEN";
             let refused =
-                refusal(StatusCode::UNAUTHORIZED, "give the token as `Authorization: Bearer TOKEN`, or as a password");
+                refusal(StatusCode::UNAUTHORIZED, if offered.is_empty() { hint } else { "the token is wrong" });
             return ([(header::WWW_AUTHENTICATE, "Basic realm=\"cep\"")], refused).into_response();
         }
         [_, ..] if !rights.iter().any(suffices) => {

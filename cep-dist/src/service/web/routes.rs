@@ -164,7 +164,7 @@ fn rules(api: &mut Api) {
     api.json(
         "POST /v1/rules/{name}/silence",
         "Withholds one key's matches until a time",
-        async |control, silencing| control.silence(silencing).await.map(done),
+        async |control, silencing| control.silence(silencing).await,
     );
 }
 

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Command;
 use crate::format::checkpoint::{Source, States};
+use crate::format::log::Episode;
 
 /// All the text that a deployment consists of. It is stored and sent, so that a replay, and every node, has the same.
 #[derive(Clone, PartialEq, prost::Message)]
@@ -127,6 +128,9 @@ pub struct Barrier {
     /// The nodes that are waited for however long they are silent, each with why.
     #[prost(btree_map = "string, string", tag = 8)]
     pub needed: BTreeMap<String, String>,
+    /// The rules with episodes whose sinks are to be on other nodes.
+    #[prost(string, repeated, tag = 9)]
+    pub rerouted: Vec<String>,
 }
 
 /// What a node and those below it answer.
@@ -178,6 +182,9 @@ pub struct BarrierAck {
     /// By generation, the deployments of both.
     #[prost(btree_map = "uint64, message", tag = 17)]
     pub formers: BTreeMap<u64, Former>,
+    /// Those of the rules that are rerouted.
+    #[prost(btree_map = "string, message", tag = 18)]
+    pub episodes: BTreeMap<String, Episode>,
 }
 
 /// A site that a change goes on without, as its parent last knew it. Its numbers are those of its own deployment.
@@ -329,6 +336,9 @@ pub struct Commit {
     /// The shards of rules for which that history is too short, each with where it begins.
     #[prost(btree_map = "uint32, sfixed64", tag = 20)]
     pub unsure: BTreeMap<u32, Nanos>,
+    /// Those of the rules whose sinks are now on other nodes.
+    #[prost(btree_map = "string, message", tag = 21)]
+    pub episodes: BTreeMap<String, Episode>,
 }
 
 /// What the last change did.

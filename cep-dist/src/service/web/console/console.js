@@ -3,6 +3,8 @@
 /** A page is asked for so often, or more seldom if that takes long or replays the history. In milliseconds. */
 const PERIOD = 2000;
 const COSTLY_PERIOD = 5000;
+/** A request is slow after so long, and is then given up. */
+const SLOW = 6000;
 const PATIENCE = 30000;
 const TYPING = 300;
 
@@ -78,12 +80,14 @@ async function refresh() {
   const [own, began] = [++turn, performance.now()];
   clearTimeout(timer);
   let page = null;
+  const watch = setTimeout(() => own === turn && markStale("The service is slow to answer."), SLOW);
   try {
     const request = { method: posted ? "POST" : "GET", body: posted, signal: AbortSignal.timeout(PATIENCE) };
     page = new DOMParser().parseFromString(await (await fetch(resolved(location.href), request)).text(), "text/html");
   } catch {
     // It is shown below, and tried again.
   }
+  clearTimeout(watch);
   if (own !== turn) return;
   const parts = ["top", "main"].flatMap((id) => page?.getElementById(id) ?? []);
   const isAnswered = parts.length === 2;
@@ -91,10 +95,15 @@ async function refresh() {
     for (const part of parts) morph(byId(part.id), part);
     [document.title, lastAnswer] = [page.title, new Date()];
   }
-  const since = lastAnswer.toISOString().slice(11, 19);
-  tell("offline", isAnswered ? "" : `The service does not answer. This is what it said at ${since} UTC. Trying again…`);
-  byId("main").classList.toggle("stale", !isAnswered);
+  markStale(isAnswered ? "" : "The service does not answer.");
   schedule(isAnswered ? 4 * (performance.now() - began) : 0);
+}
+
+/** @param {string} why It is empty if the page is fresh. */
+function markStale(why) {
+  const since = lastAnswer.toISOString().slice(11, 19);
+  tell("offline", why && `${why} This is what it said at ${since} UTC. Trying again…`);
+  byId("main").classList.toggle("stale", why !== "");
 }
 
 /** @param {number} least */

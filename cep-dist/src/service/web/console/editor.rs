@@ -52,6 +52,7 @@ pub async fn show(control: Control, status: Arc<Status>, Editing { name, text, s
     let draft = Draft { name: name.clone(), text: text.unwrap_or(rule.text), since };
     let checked = control.check(&draft).await;
     let tried = if trial.is_some() && checked.is_ok() { Some(control.trial(&draft).await) } else { None };
+    let is_sigma = rule.file.to_lowercase().ends_with(".yml") || rule.file.to_lowercase().ends_with(".yaml");
     let body = html! {
         (head(&status, &name, "/edit"))
         form #editor method="post" action={ (to("rules", &name)) "/edit" } {
@@ -63,7 +64,10 @@ pub async fn show(control: Control, status: Arc<Status>, Editing { name, text, s
                 }
             }
             div.search { (input("Since", "since", &draft.since, "10m, or a time")) button.primary name="trial" value="yes" { "Try it" } }
-            p.note { "A trial follows the live events for as long as this page is open, and changes nothing. To put the text in force, save it in " code { (rule.file) } " and reload." }
+            p.note { "A trial follows the live events for as long as this page is open, and changes nothing. "
+                @if is_sigma { "This text is a translation of the Sigma rule in " code { (rule.file) } ". To put an edit in force, make it there in Sigma's terms, and reload." }
+                @else { "To put the text in force, save it in " code { (rule.file) } " and reload." }
+            }
         }
         section #trial data-costly[tried.is_some()] { @match tried { Some(Ok(trial)) => (outcome(&trial)), Some(Err(cause)) => (refusal(&cause)), None => {} } }
     };

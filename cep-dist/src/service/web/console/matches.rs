@@ -57,13 +57,14 @@ pub fn more_fields(KeptMatch { sent, key, .. }: &KeptMatch) -> Markup {
     fields(&more, false)
 }
 
-pub fn states(KeptMatch { sent, firing, withdrawn, withheld, .. }: &KeptMatch) -> Markup {
+pub fn states(KeptMatch { sent, firing, withdrawn, withheld, released, .. }: &KeptMatch) -> Markup {
     html! {
         @if *firing { (badge("bad", "firing")) }
         @if sent.fields.get("resolved") == Some(&Value::Bool(true)) { (badge("good", "resolved")) }
         @if sent.late { (badge("warn", "late")) }
         @if withdrawn.is_some() { (badge("warn", "withdrawn")) }
-        @if let Some(why) = withheld { (badge("plain", format!("withheld: {why}"))) }
+        @if released.is_some() { (badge("plain", "sent after a silence")) }
+        @else if let Some(why) = withheld { (badge("plain", format!("withheld: {why}"))) }
         @if !sent.without.is_empty() { (badge("warn", format!("without {}", sent.without.join(", ")))) }
     }
 }

@@ -9,7 +9,7 @@ use super::parts::{
     Row, action, badge, cell, date, distance, figure, key, link, number, rate, silencer, table, tile, to, with,
 };
 use super::{Page, matches};
-use crate::service::answers::{MatchSearch, key_text};
+use crate::service::answers::{MatchSearch, whole_key_text};
 use crate::service::control::Control;
 use crate::service::status::{KeptMatch, Problem, Severity, Silence, Status};
 use crate::service::web::routes::Nothing;
@@ -127,7 +127,7 @@ pub fn muted(status: &Status, only: Option<&str>) -> Markup {
         Row(rule.name.clone(), [link("rules", &rule.name), cell("all keys"), cell("it is resumed"), resume])
     });
     let silenced = status.silences.iter().filter(|it| only.is_none_or(|rule| it.rule == rule)).map(|Silence { rule, key: values, until }| {
-        let text = key_text(values.values());
+        let text = whole_key_text(values);
         let lift = html! {
             form data-route={ "v1/" (to("rules", rule)) "/silence" } data-done="The silence has ended." {
                 input type="hidden" name="key" value=(text); input type="hidden" name="until" value="0s"; button { "End now" }

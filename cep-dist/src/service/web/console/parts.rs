@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use crate::service::Error;
-use crate::service::answers::key_text;
+use crate::service::answers::whole_key_text;
 use crate::service::status::{Time, age};
 
 /// In a list, a value is cut after so many bytes, and a match shows so many fields.
@@ -152,7 +152,7 @@ pub fn silencer(rule: &str, values: &IndexMap<String, String>) -> Markup {
         details.popover {
             summary.button { "Silence" }
             form data-route={ "v1/" (to("rules", rule)) "/silence" } data-done="The key is silenced." {
-                @if !values.is_empty() { input type="hidden" name="key" value=(key_text(values.values())); }
+                @if !values.is_empty() { input type="hidden" name="key" value=(whole_key_text(values)); }
                 label { "For, or until (UTC)" input name="until" value="2h" required autocapitalize="off"; }
                 button.primary { "Silence" }
             }

@@ -13,7 +13,7 @@ use super::parts::{
     Row, action, badge, cell, date, figure, input, link, number, pairs, rate, refusal, silent, table, tile, to, with,
 };
 use super::{Page, matches};
-use crate::service::answers::{MatchSearch, OpenKeys, RuleText, Stretch, WhyQuestion, key_text};
+use crate::service::answers::{MatchSearch, OpenKeys, RuleText, Stretch, WhyQuestion, whole_key_text};
 use crate::service::control::Control;
 use crate::service::status::{Focus, OpenKey, RuleStatus, Status, lag, size};
 use crate::service::web::routes::Named;
@@ -195,7 +195,10 @@ pub async fn keys(control: Control, status: Arc<Status>, Named { name }: Named) 
     let (OpenKeys { count, keys }, text) =
         (control.open_keys(name.clone()).await?, control.rule_text(name.clone()).await?);
     let row = |OpenKey { key, parts, since, due, outlook }: &OpenKey| {
-        let why = with(&(to("rules", &name) + "/why"), [("key", Some(key_text(parts)).filter(|_| !parts.is_empty()))]);
+        let why = with(
+            &(to("rules", &name) + "/why"),
+            [("key", Some(whole_key_text(text.key.iter().zip(parts))).filter(|_| !parts.is_empty()))],
+        );
         let shown = pairs(text.key.iter().zip(parts.iter().cloned()), false);
         let [since, due] = [since, due].map(|time| time.map(date).unwrap_or_default());
         Row(

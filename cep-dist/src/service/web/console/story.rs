@@ -6,8 +6,8 @@ use cep_lang::{SECOND, format_duration};
 use maud::{Markup, html};
 
 use super::parts::{Row, badge, cell, date, distance, fields, key, link, number, silencer, table, to, with};
-use super::{Page, charts, matches};
-use crate::service::answers::{Delivery, Event, Evidence, Story, key_text};
+use super::{Page, charts, matches, parts};
+use crate::service::answers::{Delivery, Event, Evidence, Story, whole_key_text};
 use crate::service::control::Control;
 use crate::service::status::{Status, Time};
 use crate::service::web::routes::Id;
@@ -15,7 +15,7 @@ use crate::service::web::routes::Id;
 pub async fn show(control: Control, status: Arc<Status>, Id { id }: Id) -> Page {
     let Story { kept, deliveries, evidence } = control.story(&id).await?;
     let (sent, rule, values) =
-        (&kept.sent, to("rules", &kept.sent.rule), Some(key_text(kept.key.values())).filter(|_| !kept.key.is_empty()));
+        (&kept.sent, to("rules", &kept.sent.rule), Some(whole_key_text(&kept.key)).filter(|_| !kept.key.is_empty()));
     let delivery = |Delivery { sink, node, state, reason }: &Delivery| {
         let tone = match state.as_str() {
             "delivered" => "good",
@@ -57,12 +57,13 @@ fn after(first: Time, time: Time) -> String {
     }
 }
 
-fn time_line(Evidence { events, events_left_out, no_events }: &Evidence, end: Time) -> Markup {
+fn time_line(Evidence { events, events_left_out, no_events, silent }: &Evidence, end: Time) -> Markup {
     let Some(events) = events else {
         return html! { p.banner.warn { "Its events cannot be shown. " (no_events.as_deref().unwrap_or("")) } };
     };
     let (first, last) = (events.first().map_or(end, |it| it.time), events.last().map(|it| it.time));
     html! {
+        (parts::silent(silent, "some events or their records may be missing"))
         (charts::strip(&Vec::from_iter(events.iter().map(|it| it.time)), end))
         ol.timeline {
             @for (at, it) in events.iter().enumerate() {
