@@ -26,6 +26,8 @@ pub struct Turnout<'t> {
     pub lacking: &'t [Lack],
     /// A node that is about to be mended or retired. It gets the shards whose streams no other makes, so that those stand still.
     pub vacant: Option<NodeId>,
+    /// Whether it is the former.
+    pub is_mending: bool,
 }
 
 type Lacks = BTreeMap<(ShardId, StreamId), Lack>;
@@ -159,7 +161,10 @@ impl Turnout<'_> {
                 _ => self.sender(outputs[0]).or_else(|| of_readers().filter(|_| !outputs.iter().any(is_taken))),
             };
             let above = || self.site_of(placement[at]).and_then(|site| self.next.tree.sites[site.top].parent);
-            let vacant = self.vacant.filter(|_| !held.contains(&shard) || !outputs.iter().all(|it| made.contains(it)));
+            // A filter may have been begun beside one in a site, which was then lost with rows that only its readers lack.
+            let is_doubtful = self.is_mending && matches!(unit.work, Work::Filter { .. });
+            let is_made = held.contains(&shard) && outputs.iter().all(|it| made.contains(it));
+            let vacant = self.vacant.filter(|_| is_doubtful || !is_made);
             placement[at] = site.map(|site| site.top).or(vacant).or_else(above).unwrap_or(placement[at]);
         }
         Ok(())

@@ -92,6 +92,7 @@ impl Processor {
             marks: &ack.marks,
             lacking: &Vec::from_iter(self.node.iter().flat_map(|node| node.lacking.values().copied())),
             vacant: ack.replaced.keys().map(|&node| node as usize).chain(gone).next(),
+            is_mending: !ack.replaced.is_empty(),
         };
         Ok(turnout.plan(placement).map(|mut commit| {
             let lost = if ack.behind.is_empty() { turnout.losses(&commit, retired) } else { Vec::new() };

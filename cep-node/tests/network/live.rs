@@ -318,6 +318,14 @@ fn a_node_that_loses_its_disk_is_replaced_and_no_match_is_lost() {
     );
 }
 
+#[test]
+fn rows_that_were_lost_with_a_filter_in_an_absent_site_are_told_again() {
+    for seed in [2234, 2470] {
+        let (_, outcome) = trial_of(mixed_case(seed), seed, Senders::Punctual).unwrap().unwrap();
+        assert!(!outcome.replacements.is_empty() && !outcome.with_absences.is_empty(), "{seed}");
+    }
+}
+
 /// Every other case has rules that are made to be cut.
 fn mixed_case(seed: u64) -> Case {
     if seed.is_multiple_of(2) { Case::new(seed) } else { crate::parts::case(seed) }
