@@ -58,12 +58,15 @@ class Server:
     def __init__(self, address: str) -> None:
         self.connection = HTTPConnection(address, timeout=PATIENCE)
 
-    def ask(self, method: str, path: str, body: bytes = b"") -> Any:
+    def fetch(self, method: str, path: str, body: bytes = b"") -> bytes:
         self.connection.request(method, path, body)
         answer = self.connection.getresponse()
         if answer.status != 200:
             sys.exit(f"{path} answered {answer.status}: {answer.read().decode()}")
-        return json.load(answer)
+        return answer.read()
+
+    def ask(self, method: str, path: str, body: bytes = b"") -> Any:
+        return json.loads(self.fetch(method, path, body))
 
     def send(self, batch: bytes) -> None:
         """Gives the source `in` some events, all of which it must take."""

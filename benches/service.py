@@ -11,6 +11,7 @@ from pathlib import Path
 import catalog
 import service_alone
 import service_brokers
+import service_console
 import service_network
 import service_repair
 from engines import RELEASE, Cep, java_peer
@@ -28,6 +29,7 @@ SECTIONS = {
     "idle": service_network.idle,
     "quiet": service_network.quiet,
     "savings": service_network.savings,
+    "console": service_console.console,
     "endurance": service_alone.endurance,
 }
 

@@ -253,13 +253,18 @@ pub fn back_up(BackupArguments { target, file }: &BackupArguments) -> Result<boo
 /// The status once it `is_done`, unless that takes too long.
 fn watch(remote: &Remote, is_done: impl Fn(&Status) -> bool) -> Result<Option<Status>, Failure> {
     let began = Instant::now();
-    while began.elapsed() < PATIENCE {
-        if let Some(status) = Some(remote.status(None)?).filter(&is_done) {
-            return Ok(Some(status));
+    let status = loop {
+        match remote.status(None)? {
+            status if is_done(&status) => return Ok(Some(status)),
+            status if began.elapsed() >= PATIENCE => break status,
+            _ => std::thread::sleep(POLL),
         }
-        std::thread::sleep(POLL);
-    }
+    };
     say("It is not done yet; `cep status` shows how far it is.")?;
+    for node in &status.nodes {
+        (!node.reachable).then(|| say(format!("`{}` does not answer.", node.name))).transpose()?;
+        node.behind.keys().try_for_each(|site| say(format!("`{site}` has yet to catch up with a change, and no unit moves there until then.")))?;
+    }
     Ok(None)
 }
 
