@@ -34,7 +34,7 @@ pub struct Reading {
 /// How far out of order inputs may be.
 #[derive(Clone, Copy, clap::Args)]
 pub struct Order {
-    /// Drop what is further out of order than this [default: nothing of a file; of a pipe or a followed file, what `cep run` cannot repair, and 5s for other commands]
+    /// Drop what is further out of order than this [default: nothing of a file; of a pipe or a followed file, what `cep run` cannot repair, and 5s for `cep why` and `cep sim`]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     lateness: Option<Nanos>,
     /// Take even a pipe in any order, by waiting for its end

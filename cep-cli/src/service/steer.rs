@@ -263,7 +263,9 @@ fn watch(remote: &Remote, is_done: impl Fn(&Status) -> bool) -> Result<Option<St
     say("It is not done yet; `cep status` shows how far it is.")?;
     for node in &status.nodes {
         (!node.reachable).then(|| say(format!("`{}` does not answer.", node.name))).transpose()?;
-        node.behind.keys().try_for_each(|site| say(format!("`{site}` has yet to catch up with a change, and no unit moves there until then.")))?;
+        node.behind.keys().try_for_each(|site| {
+            say(format!("`{site}` has yet to catch up with a change, and no unit moves there until then."))
+        })?;
     }
     Ok(None)
 }

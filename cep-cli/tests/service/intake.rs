@@ -198,3 +198,15 @@ fn many_small_uploads_of_unknown_length_are_taken_at_once() {
         assert_eq!(&answer, b"HTTP/1.1 200");
     }
 }
+
+#[test]
+fn a_sink_that_a_service_would_refuse_fails_the_check() {
+    for (keys, cause) in [
+        ("alertmanager = \"http://localhost:1\"\ncorrections = \"all\"", "Alertmanager has no place for a withdrawal"),
+        ("sources = [\"web\"]", "a sink can name its `sources` only in a network"),
+    ] {
+        let folder = Folder::with_rules(ORDERS);
+        let said = folder.file("c.toml", config("") + &format!("[sinks.more]\n{keys}\n")).cep("check c.toml").err;
+        assert!(said.contains(&format!("sinks.more: {cause}")), "{said}");
+    }
+}

@@ -238,6 +238,22 @@ impl Config {
 
     /// Whether it has rules and sources, and sorts only such as come to an end.
     pub(crate) fn check_can_run(&self, plan: &Plan, ends: fn(&file::Source) -> bool) -> Result<(), Mistake> {
+        for (name, sink) in &self.file.sinks {
+            let takes_all = sink.corrections == Some(file::Corrections::All);
+            let fault = match () {
+                _ if sink.sources.is_some() && self.file.nodes.is_empty() => {
+                    "a sink can name its `sources` only in a network of [nodes]"
+                }
+                _ if takes_all && sink.webhook.as_ref().is_some_and(|it| it.has_ready_body()) => {
+                    "a ready `template` has no place for a withdrawal"
+                }
+                _ if takes_all && sink.alertmanager.is_some() => {
+                    "Alertmanager has no place for a withdrawal; a false alert is resolved anyway"
+                }
+                _ => continue,
+            };
+            return Err(self.mistake(format!("sinks.{name}: {fault}")));
+        }
         let endless = self.file.sources.iter().find(|(_, source)| source.sort == Some(true) && !ends(source));
         Err(self.mistake(match endless {
             _ if plan.rules.is_empty() => "rules: its rule files have no rule".into(),

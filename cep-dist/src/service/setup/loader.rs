@@ -77,21 +77,6 @@ fn deploy(
     let (inputs, is_process) = (config.inputs(&program, &Reading::default())?, file.nodes.is_empty());
     config.check_can_run(&program.plan, |_| false)?;
     file.nodes.keys().try_for_each(|name| check_name(config, name))?;
-    if let Some((name, _)) = file.sinks.iter().find(|(_, sink)| is_process && sink.sources.is_some()) {
-        return Err(config
-            .mistake(format!("sinks.{name}: a sink can name its `sources` only in a network of [nodes]"))
-            .into());
-    }
-    for (name, sink) in file.sinks.iter().filter(|(_, sink)| sink.corrections == Some(file::Corrections::All)) {
-        let fault = match &sink.webhook {
-            Some(webhook) if webhook.has_ready_body() => "a ready `template` has no place for a withdrawal",
-            _ if sink.alertmanager.is_some() => {
-                "Alertmanager has no place for a withdrawal; a false alert is resolved anyway"
-            }
-            _ => continue,
-        };
-        return Err(config.mistake(format!("sinks.{name}: {fault}")).into());
-    }
     let settings = |(source, input): (&file::Source, &Input)| SourceSettings {
         connector: source.kinds().pop().flatten().map_or("http", |kind| kind.name()),
         syntax: input.syntax,
