@@ -24,11 +24,13 @@ TEXT = "event Login { ts: time, site: int, host: int, user: string, ok: bool }\n
 SOURCE = 'http = true, clock = "event", lateness = "0s"'
 SINK = '[sinks]\nout = { file = "out.jsonl"NODE }\n'
 ALONE = f'http = "127.0.0.1:0"\nsources.in = {{ {SOURCE} }}\n' + SINK.replace("NODE", "")
-NETWORK = "".join(
-    f'nodes.n{n} = {{ parent = "n{(n - 1) // 10}" }}\n' * (n > 0)
-    + f'sources.s{n} = {{ node = "n{n}", {SOURCE}, provides = {{ site = {n} }} }}\n'
-    for n in range(SITES)
-) + ("nodes.n0 = {}\n" + SINK.replace("NODE", ', node = "n0"'))
+NETWORK = (
+    "[nodes]\nn0 = {}\n"
+    + "".join(f'n{n} = {{ parent = "n{(n - 1) // 10}" }}\n' for n in range(1, SITES))
+    + "[sources]\n"
+    + "".join(f's{n} = {{ node = "n{n}", {SOURCE}, provides = {{ site = {n} }} }}\n' for n in range(SITES))
+    + SINK.replace("NODE", ', node = "n0"')
+)
 PAGES = {
     "Now": "/",
     "the list of rules": "/rules",

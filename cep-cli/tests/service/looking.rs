@@ -221,6 +221,36 @@ fn a_sink_gets_its_events_from_all_nodes_where_a_trial_reads_them_too() {
 }
 
 #[test]
+fn a_template_sees_the_events() {
+    let (folder, hook) = (Folder::with_rules(ROOMS), Hook::start());
+    let body = r#"'{"first": {{ events[0].fields.celsius }}, "count": {{ events | length }}}'"#;
+    let pager = format!("[sinks.pager]\nwebhook = {{ url = \"{}\", body = {body} }}\nevents = true\n", hook.url);
+    let service = folder.file("c.toml", config("") + &pager).serve();
+    service.send("web", heat("lab", 0, &[20, 35, 36]));
+    assert_eq!(hook.bodies(1), [json!({ "first": 35, "count": 2 })]);
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_dead_node_keeps_its_rows_and_a_change_anywhere_ends_a_failed_reload() {
+    let mut cluster = Cluster::start(ROOMS, &[("hub", ""), ("west", "hub")], &(source("west", "") + &sink("hub", "")));
+    let failed = |cluster: &Cluster| {
+        let problems = cluster.at("hub").get("/v1/status")["problems"].take();
+        Value::from_iter(
+            problems.as_array().unwrap().iter().filter(|it| it["kind"] == "reload").map(|it| it["node"].clone()),
+        )
+    };
+    assert_ne!(cluster.folder.file("rules.cep", "rule").cep("reload c.toml --node west").code, 0);
+    until("it shows", || (failed(&cluster) == json!(["west"])).then_some(()));
+    cluster.folder.file("rules.cep", ROOMS.replace("10s", "20s"));
+    cluster.cep("reload c.toml --node hub");
+    until("it is gone", || (failed(&cluster) == json!([]) && cluster.status("west")["generation"] == 2).then_some(()));
+    cluster.site("west").node = None;
+    let said = cluster.folder.cep("status c.toml --node hub").out;
+    assert!(said.lines().any(|line| line.split_whitespace().take(4).eq(["west", "west", "(last", "known)"])), "{said}");
+}
+
+#[test]
 fn the_openapi_file_is_the_one_that_the_service_gives() {
     let folder = Folder::with_rules(ROOMS);
     let (service, path) =
