@@ -47,7 +47,11 @@ impl Processor {
         if let Some((node, network)) = self.node_mut() {
             (0..network.tree.neighbours(node.id).len()).for_each(|link| node.abandon(link));
         }
-        names.into_iter().for_each(|name| self.say(name, Message::Replaced(())));
+        for name in names {
+            // Even an old copy may have a change that a site below it has missed.
+            self.brief(name);
+            self.say(name, Message::Replaced(()));
+        }
     }
 
     pub(super) fn relink(&mut self, Relink { peer: name, epoch }: Relink) {
