@@ -139,7 +139,7 @@ impl Place {
             Arc::new(Lineage {
                 parent: lineage.parent.as_ref().map(|parent| renumber(parent, numbers)),
                 rule: numbers.get(lineage.rule as usize).copied().flatten().map_or(lineage.rule, |new| new as u32),
-                trail: lineage.trail.clone(),
+                trail: Trail(lineage.trail.0.iter().map(|(event, step)| (event.renumbered(numbers), *step)).collect()),
                 key: lineage.key.clone(),
                 ..**lineage
             })

@@ -320,8 +320,8 @@ fn a_node_that_loses_its_disk_is_replaced_and_no_match_is_lost() {
 
 #[test]
 fn a_disk_may_be_lost_while_a_site_has_missed_a_change() {
-    // Twice a filter in the site is lost with its rows; then the site's parent gets an old copy.
-    for seed in [2234, 2470, 3606] {
+    // Twice a filter in the site is lost with its rows; twice its parent gets an old copy; rules get other numbers.
+    for seed in [2234, 2470, 3606, 8647, 5838] {
         let (_, outcome) = trial_of(mixed_case(seed), seed, Senders::Punctual).unwrap().unwrap();
         assert!(!outcome.replacements.is_empty() && !outcome.with_absences.is_empty(), "{seed}");
     }
