@@ -96,10 +96,7 @@ impl Processor {
         };
         Ok(turnout.plan(placement).map(|mut commit| {
             let lost = if ack.behind.is_empty() { turnout.losses(&commit, retired) } else { Vec::new() };
-            // Streams have been made in other places since, so not every reader knows just what it has had.
-            let is_unsure = !ack.behind.is_empty() && !ack.replaced.is_empty();
-            let unsure = "perhaps some events that were on their way through the replaced node, since a site had missed a change";
-            commit.change.lost.extend(lost.into_iter().chain(is_unsure.then(|| unsure.into())));
+            commit.change.lost.extend(lost);
             commit
         }))
     }
