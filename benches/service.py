@@ -26,6 +26,7 @@ SECTIONS = {
     "node": service_network.node,
     "chain": service_network.chain,
     "move": service_network.move,
+    "subscribers": service_network.subscribers,
     "idle": service_network.idle,
     "quiet": service_network.quiet,
     "savings": service_network.savings,

@@ -2,12 +2,14 @@
 
 import json
 import re
+import resource
 import shutil
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import partial
+from http.client import HTTPConnection, HTTPResponse
 from pathlib import Path
 from statistics import median
 
@@ -21,6 +23,7 @@ from service_load import PAID, SOURCE, Steady, flood, recorded, throughput
 CHAIN = f'rules = ["rules.cep"]\n[nodes]\nhub = {{}}\nedge = {{ parent = "hub" }}\n{SOURCE}node = "edge"\n'
 OPEN_ATTEMPTS = 100_000
 MOVES = 10
+SUBSCRIBERS = 1000
 
 
 def chain(bench: Bench) -> None:
@@ -42,6 +45,39 @@ def node(bench: Bench) -> None:
         ]
         alone, ours = (figures["cpu"] for figures in in_turns(bench.runs, runs))
         row(f"`{workload.name}`", rounded(alone), rounded(ours), under(1.2).judge(ours / alone))
+
+
+def subscribers(bench: Bench) -> None:
+    """Each new one asks at one node for an order that is sent to another once it has been answered."""
+    parents = {"a": "hub", "b": "hub", "a1": "a", "a2": "a", "b1": "b", "b2": "b"}
+    nodes = ["hub", *parents]
+    config = 'rules = ["rules.cep"]\n[nodes]\nhub = {}\n'
+    config += "".join(f'{name} = {{ parent = "{parent}" }}\n' for name, parent in parents.items())
+    config += '[sources.in]\nnode = "a1"\nhttp = true\nlateness = "0s"\n'
+    folder = fresh_folder("subscribers")
+    seconds: list[float] = []
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    (folder / "rules.cep").write_text(PAID.replace("WINDOW", "1s"))
+    with running(bench.cep.cep, folder, config) as deployment, ExitStack() as stack:
+
+        def subscribe(number: int) -> HTTPResponse:
+            connection = stack.enter_context(closing(HTTPConnection(*addresses[number % len(nodes)], timeout=30)))
+            connection.request("POST", "/v1/subscribe", f"Order(id == {number})")
+            return connection.getresponse()
+
+        servers = [deployment.server(name) for name in nodes]
+        addresses = [(it.connection.host, it.connection.port) for it in servers]
+        waiting = [subscribe(number) for number in range(SUBSCRIBERS)]
+        for number in range(SUBSCRIBERS, SUBSCRIBERS + 3 * len(nodes)):
+            began, answer = time.perf_counter(), subscribe(number)
+            servers[nodes.index("a1")].send(f'{{"type":"Order","ts":{time.time():.6f},"id":{number}}}\n'.encode())
+            first = next(json.loads(line) for line in answer if b'"rule"' in line)
+            seconds.append(time.perf_counter() - began)
+            if first["fields"]["event"]["id"] != number:
+                sys.exit(f"SUBSCRIBER {number} HAS GOT {first}")
+    table(f"Milliseconds to a new subscriber's first match, beside {len(waiting):,} others:", "Median", "Longest")
+    row(rounded(1e3 * median(seconds)), under(1000).judge(1e3 * max(seconds)))
 
 
 def send_unit(server: Server, unit: str, node: str) -> None:
