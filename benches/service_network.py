@@ -48,7 +48,7 @@ def node(bench: Bench) -> None:
 
 
 def subscribers(bench: Bench) -> None:
-    """Each new one asks at one node for an order that is sent to another once it has been answered."""
+    """The new ones ask at each node in turn, for an order that is sent to a leaf once they have been answered."""
     parents = {"a": "hub", "b": "hub", "a1": "a", "a2": "a", "b1": "b", "b2": "b"}
     nodes = ["hub", *parents]
     config = 'rules = ["rules.cep"]\n[nodes]\nhub = {}\n'

@@ -265,10 +265,10 @@ impl<'l> Ledger<'l> {
         }
     }
 
-    /// A node has lost its disk, so its sinks may get matches again. So may those of a site below it that is behind.
-    pub fn replace(&mut self, node: NodeId) {
+    /// A node has lost its disk, so its sinks may get matches again. So may those below it, if they `may_be_behind` by
+    /// the time that it is replaced.
+    pub fn replace(&mut self, node: NodeId, may_be_behind: bool) {
         self.outcome.replacements.push(node);
-        let may_be_behind = !self.outcome.with_absences.is_empty();
         let is_hit = |home| home == node || may_be_behind && self.network.tree.is_under(home, node);
         let own = self.network.sinks.iter().zip(&mut self.sinks).filter(|(sink, _)| is_hit(sink.node));
         own.for_each(|(_, sink)| (sink.until, sink.is_replaced) = (Nanos::MIN, true));

@@ -438,7 +438,7 @@ impl<'w> World<'w> {
         // A machine's clock begins at 1970, and a replacement is known by its later time.
         if self.now > 0 && !has_sources && self.hosts.len() > 1 && self.hosts.iter().all(is_well) {
             self.hosts[node].lose_disk(&self.network.tree.sites[node].name);
-            self.ledger.replace(node);
+            self.ledger.replace(node, self.chances.excuse > 0.0);
             let downtime = 2 * self.a_while();
             self.foresee(downtime, Event::Replace(node));
         }
