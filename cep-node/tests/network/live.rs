@@ -345,18 +345,26 @@ fn an_edit_without_a_site_corrects_just_what_was_sent_or_waits() {
     }
 }
 
+/// About one seed in twenty edits such a rule, which is too few to count on.
+#[test]
+fn an_edited_rule_that_reads_from_an_absent_site_goes_on_without_it_or_waits() {
+    let outcomes = [23, 52, 177, 252, 296, 297, 324, 404].map(|seed| trial_with_absences(seed).unwrap().unwrap().1);
+    let edited = || outcomes.iter().flat_map(|it| &it.lacking).filter(|(name, _)| !name.contains("Copy"));
+    assert!(outcomes.iter().all(|it| it.lost.is_empty()));
+    for waits in [false, true] {
+        assert!(edited().filter(|it| it.1 == waits).count() >= 2, "{waits}");
+    }
+}
+
 #[test]
 fn a_change_goes_on_without_absent_sites_and_no_match_is_lost() {
     for_each_seed(trial_with_absences, |(_, Outcome { reloads, with_absences, lacking, obstacles, lost, .. })| {
         assert!(lost.is_empty(), "{lost:?}");
-        let edited = |waits: bool| lacking.iter().filter(|it| !it.0.contains("Copy") && it.1 == waits).count();
         vec![
             ("changes", *reloads as usize),
             ("those without a site", with_absences.len()),
             ("reasons to wait for one", obstacles.len()),
-            ("new units that read from one", lacking.len() - edited(true) - edited(false)),
-            ("edited units that go on without one", edited(false)),
-            ("edited units that wait for one", edited(true)),
+            ("new units that read from one", lacking.iter().filter(|it| it.0.contains("Copy")).count()),
         ]
     });
 }
